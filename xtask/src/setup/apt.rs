@@ -1,0 +1,74 @@
+//! System packages.
+
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+
+use crate::command::{Run, as_root, find_program};
+
+/// A Debian package, and how to tell that it, or its like on another distribution, is there.
+pub struct Package {
+    pub name: &'static str,
+    pub provides: Provides,
+}
+
+pub enum Provides {
+    Program(&'static str),
+    /// Any one of these paths.
+    File(&'static [&'static str]),
+}
+
+impl Package {
+    pub const fn program(name: &'static str, program: &'static str) -> Self {
+        Self {
+            name,
+            provides: Provides::Program(program),
+        }
+    }
+
+    pub const fn file(name: &'static str, candidates: &'static [&'static str]) -> Self {
+        Self {
+            name,
+            provides: Provides::File(candidates),
+        }
+    }
+
+    fn is_present(&self) -> bool {
+        match self.provides {
+            Provides::Program(program) => find_program(program).is_some(),
+            Provides::File(paths) => paths.iter().any(|path| Path::new(path).exists()),
+        }
+    }
+}
+
+/// Installs those of `packages` that are missing.
+pub fn install(packages: &[Package]) -> Result<()> {
+    let missing = packages.iter().filter(|package| !package.is_present());
+    let missing: Vec<_> = missing.map(|package| package.name).collect();
+    if missing.is_empty() {
+        return Ok(());
+    }
+    let names = missing.join(" ");
+    ensure!(
+        find_program("apt-get").is_some(),
+        "there is no apt here: install what Debian calls {names} with this system's package \
+         manager, then run this again"
+    );
+    eprintln!("Installing {names}");
+    // One unreachable third-party source fails the update, but need not fail the install.
+    if let Err(error) = as_root("apt-get")?.args(["update", "-qq"]).read() {
+        eprintln!("warning: {error:#}");
+    }
+    as_root("env")?
+        .args([
+            "DEBIAN_FRONTEND=noninteractive",
+            "apt-get",
+            "install",
+            "-qq",
+        ])
+        .args(["--no-install-recommends", "-o", "DPkg::Lock::Timeout=300"])
+        .args(missing)
+        .read()
+        .with_context(|| format!("cannot install {names}"))?;
+    Ok(())
+}
