@@ -1,1 +1,20 @@
+//! What the scratch-tree and cluster tests share: running podhold, reading what it says, and
+//! staging what it should find.
+//!
+//! A helper that cannot do its job panics with the evidence, since its only callers are tests.
 
+pub mod actor;
+mod binaries;
+mod json;
+mod run;
+mod skip;
+mod wait;
+mod watch;
+
+pub use actor::Actor;
+pub use binaries::{actor_binary, podhold_binary};
+pub use json::Json;
+pub use run::{Outcome, Running, run};
+pub use skip::report_skip;
+pub use wait::{eventually, patience};
+pub use watch::{Watch, Watched};

@@ -1,0 +1,116 @@
+//! A process that makes the system calls a test dictates, so that holders, callers and servers
+//! have a pid, a name and namespaces of their own without any outside tool.
+
+mod holding;
+mod mounting;
+mod protocol;
+
+use std::io::Write;
+use std::os::fd::RawFd;
+use std::path::Path;
+use std::process::{Command, Stdio};
+
+use rustix::io::Errno;
+use rustix::process::Signal;
+
+pub use mounting::Propagation;
+pub use protocol::{Argument, OldThread, Reply, Request, Syscall};
+
+use crate::{Running, actor_binary, eventually, patience, syscall};
+
+/// A running `actor`. Dropping it kills it, which releases whatever it holds.
+pub struct Actor {
+    process: Running,
+    pid: i32,
+}
+
+impl Actor {
+    /// Starts an actor in the calling thread's namespaces.
+    pub fn start() -> Self {
+        Self::start_with(&mut Command::new(actor_binary()))
+    }
+
+    /// Starts an actor whose process name is `comm`.
+    pub fn named(comm: impl AsRef<Path>) -> Self {
+        let mut actor = Self::start();
+        actor.must(syscall!(SYS_prctl, libc::PR_SET_NAME, &comm));
+        actor
+    }
+
+    /// Starts `command`, which must end up running the actor. The actor ignores its arguments,
+    /// so they can imitate another program's.
+    pub fn start_with(command: &mut Command) -> Self {
+        let process = Running::start(command.stdin(Stdio::piped()));
+        let mut actor = Self { process, pid: 0 };
+        actor.pid = actor.must(syscall!(SYS_getpid));
+        actor
+    }
+
+    /// The process id, in the actor's own pid namespace.
+    pub fn pid(&self) -> i32 {
+        self.pid
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        self.process.signal(signal);
+    }
+
+    pub fn wait_for_exit(&mut self) {
+        eventually("an actor to exit", || {
+            self.process.has_ended().then_some(())
+        });
+    }
+
+    /// Sends a request and does not wait for it: for a call that will hang.
+    pub fn begin(&mut self, request: &Request) {
+        let line = serde_json::to_string(request).expect("a request is JSON") + "\n";
+        let stdin = self.process.child.stdin.as_mut().expect("piped");
+        stdin.write_all(line.as_bytes()).expect("reach the actor");
+    }
+
+    #[track_caller]
+    pub fn request(&mut self, request: &Request) -> Reply {
+        self.begin(request);
+        match self.process.stdout.recv_timeout(patience()) {
+            Ok(line) => serde_json::from_slice(&line).expect("a reply is JSON"),
+            Err(_) => panic!(
+                "no reply to {request:?}\n{}",
+                self.process.kill_and_collect()
+            ),
+        }
+    }
+
+    /// Makes a system call that may fail.
+    #[track_caller]
+    pub fn call(&mut self, syscall: Syscall) -> Result<i64, Errno> {
+        self.request(&Request::Call(syscall)).result()
+    }
+
+    /// Makes a system call that must succeed, and gives its result as a C `int`.
+    #[track_caller]
+    pub fn must(&mut self, syscall: Syscall) -> RawFd {
+        match self.call(syscall.clone()) {
+            Ok(value) => value as RawFd,
+            Err(error) => panic!("{syscall:?}: {error}"),
+        }
+    }
+
+    /// Later calls come from a new thread, which shares everything until told to unshare.
+    pub fn move_to_new_thread(&mut self, old: OldThread) {
+        self.request(&Request::MoveToNewThread(old));
+    }
+
+    pub fn ignore_sigterm(&mut self) {
+        self.request(&Request::IgnoreSigterm);
+    }
+
+    /// Mounts an empty FUSE file system. Dropping the actor leaves a dead mount.
+    pub fn serve_fuse(&mut self, mountpoint: &Path) {
+        self.request(&Request::ServeFuse(mountpoint.into()));
+    }
+
+    /// From now on, whoever touches the FUSE mount hangs for as long as the actor lives.
+    pub fn stop_answering_fuse(&mut self) {
+        self.request(&Request::StopAnsweringFuse);
+    }
+}

@@ -1,0 +1,85 @@
+//! The smallest FUSE server: one empty directory. The layouts are those of `linux/fuse.h`.
+
+use std::ffi::CString;
+use std::fs::File;
+use std::io::{Read, Write};
+use std::os::fd::AsRawFd;
+use std::path::Path;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::thread;
+
+use anyhow::{Context, Result};
+use rustix::io::Errno;
+use rustix::mount::{MountFlags, mount};
+
+const LOOKUP: u32 = 1;
+const FORGET: u32 = 2;
+const GETATTR: u32 = 3;
+const INIT: u32 = 26;
+const OPENDIR: u32 = 27;
+const READDIR: u32 = 28;
+const RELEASEDIR: u32 = 29;
+const BATCH_FORGET: u32 = 42;
+
+const REPLY_HEADER_SIZE: usize = 16;
+/// The kernel refuses to read a request into less.
+const MIN_READ_BUFFER: usize = 8192;
+
+static ANSWERING: AtomicBool = AtomicBool::new(true);
+
+pub fn mount_and_serve(mountpoint: &Path) -> Result<()> {
+    let device = File::options().read(true).write(true).open("/dev/fuse");
+    let mut device = device.context("open /dev/fuse")?;
+    let fd = device.as_raw_fd();
+    let options = CString::new(format!("fd={fd},rootmode=40000,user_id=0,group_id=0"))?;
+    mount("actor", mountpoint, "fuse", MountFlags::empty(), &*options).context("mount FUSE")?;
+    // The handshake comes first, so that the mount is usable whatever the test does next.
+    serve_one(&mut device)?;
+    // Reading fails once the file system is unmounted.
+    thread::spawn(move || while serve_one(&mut device).is_ok() {});
+    Ok(())
+}
+
+/// Requests are still read, since a caller becomes unkillable only once the server has its request.
+pub fn stop_answering() {
+    ANSWERING.store(false, Ordering::SeqCst);
+}
+
+fn serve_one(device: &mut File) -> Result<()> {
+    let mut buffer = [0; MIN_READ_BUFFER];
+    let length = device.read(&mut buffer)?;
+    let request = &buffer[..length];
+    let opcode = u32::from_ne_bytes(request[4..8].try_into()?);
+    let unique = &request[8..16];
+    if matches!(opcode, FORGET | BATCH_FORGET) || !ANSWERING.load(Ordering::SeqCst) {
+        return Ok(());
+    }
+    let (error, body) = match answer(opcode) {
+        Ok(words) => (0, words.into_iter().flat_map(u32::to_ne_bytes).collect()),
+        Err(errno) => (-errno.raw_os_error(), Vec::new()),
+    };
+    let length = u32::try_from(REPLY_HEADER_SIZE + body.len())?;
+    let reply = [&length.to_ne_bytes(), &error.to_ne_bytes(), unique, &body].concat();
+    Ok(device.write_all(&reply)?)
+}
+
+/// The reply's structure, as 32-bit words.
+fn answer(opcode: u32) -> Result<Vec<u32>, Errno> {
+    match opcode {
+        INIT => {
+            let mut init_out = vec![0; 16];
+            [init_out[0], init_out[1]] = [7, 31]; // protocol version
+            Ok(init_out)
+        }
+        GETATTR => {
+            // Valid for no time, so that every look at the mount reaches this server.
+            let mut attr_out = vec![0; 26];
+            [attr_out[19], attr_out[20]] = [libc::S_IFDIR | 0o755, 2]; // mode, links
+            Ok(attr_out)
+        }
+        OPENDIR => Ok(vec![0; 4]),
+        READDIR | RELEASEDIR => Ok(Vec::new()),
+        LOOKUP => Err(Errno::NOENT),
+        _ => Err(Errno::NOSYS),
+    }
+}

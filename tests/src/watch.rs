@@ -1,0 +1,84 @@
+//! A running `podhold watch -o json`.
+
+use std::process::{Command, Stdio};
+use std::time::Instant;
+
+use rustix::process::Signal;
+use serde_json::{Value, json};
+
+use crate::json::listing;
+use crate::{Json, Running, patience};
+
+/// Dropping it kills podhold.
+pub struct Watch {
+    process: Running,
+    records: Vec<Value>,
+}
+
+/// Everything that an interrupted watch wrote.
+pub struct Watched {
+    /// A JSON list, for the queries of [`Json`].
+    pub records: Value,
+    pub stderr: String,
+}
+
+impl Watch {
+    /// Starts `command`, which must write JSON records, and waits until the probes are attached.
+    #[track_caller]
+    pub fn start(command: &mut Command) -> Self {
+        let mut watch = Self {
+            process: Running::start(command.stdin(Stdio::null())),
+            records: Vec::new(),
+        };
+        watch.wait_for(json!({"type": "start"}));
+        watch
+    }
+
+    /// The first record, past or future, that matches `pattern` (see [`Json::matches`]).
+    #[track_caller]
+    pub fn wait_for(&mut self, pattern: Value) -> Value {
+        self.wait_until(&pattern.to_string(), |record| record.matches(&pattern))
+    }
+
+    /// The first record, past or future, that `wanted` accepts.
+    #[track_caller]
+    pub fn wait_until(&mut self, what: &str, mut wanted: impl FnMut(&Value) -> bool) -> Value {
+        if let Some(record) = self.records.iter().find(|record| wanted(record)) {
+            return record.clone();
+        }
+        let deadline = Instant::now() + patience();
+        while let Some(left) = deadline.checked_duration_since(Instant::now())
+            && let Ok(line) = self.process.stdout.recv_timeout(left)
+        {
+            let record = parse(&line);
+            self.records.push(record.clone());
+            if wanted(&record) {
+                return record;
+            }
+        }
+        let ending = self.process.kill_and_collect();
+        panic!("no record {what} in\n{}\n{ending}", listing(&self.records));
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        self.process.signal(signal);
+    }
+
+    /// Interrupts podhold as Ctrl-C would, checks that it exits 0, and collects its records.
+    #[track_caller]
+    pub fn interrupt(mut self) -> Watched {
+        self.process.signal(Signal::INT);
+        let outcome = self.process.finish().exits(0);
+        let rest = outcome.stdout.lines().map(|line| parse(line.as_bytes()));
+        self.records.extend(rest);
+        Watched {
+            records: Value::Array(self.records),
+            stderr: outcome.stderr,
+        }
+    }
+}
+
+fn parse(line: &[u8]) -> Value {
+    serde_json::from_slice(line)
+        .unwrap_or_else(|error| panic!("not a record ({error}): {}", line.escape_ascii()))
+}
