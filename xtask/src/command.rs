@@ -3,7 +3,7 @@
 use std::env;
 use std::ffi::OsStr;
 use std::path::PathBuf;
-use std::process::{Command, Stdio};
+use std::process::{Command, Output, Stdio};
 
 use anyhow::{Context, Result, ensure};
 
@@ -29,20 +29,27 @@ impl Run for Command {
             .stderr(Stdio::piped())
             .output()
             .with_context(|| format!("cannot start {}", describe(self)))?;
-        ensure!(
-            output.status.success(),
-            "{} failed ({}): {}",
-            describe(self),
-            output.status,
-            String::from_utf8_lossy(&output.stderr).trim()
-        );
-        Ok(String::from_utf8_lossy(&output.stdout)
-            .trim_end()
-            .to_owned())
+        stdout_of(&describe(self), &output)
     }
 }
 
-fn describe(command: &Command) -> String {
+/// What a command printed if it succeeded, and otherwise an error with its standard error.
+pub(crate) fn stdout_of(description: &str, output: &Output) -> Result<String> {
+    let Output {
+        status,
+        stdout,
+        stderr,
+    } = output;
+    let complaint = String::from_utf8_lossy(stderr);
+    ensure!(
+        status.success(),
+        "{description} failed ({status}): {}",
+        complaint.trim()
+    );
+    Ok(String::from_utf8_lossy(stdout).trim_end().to_owned())
+}
+
+pub(crate) fn describe(command: &Command) -> String {
     let words = [command.get_program()]
         .into_iter()
         .chain(command.get_args());
@@ -51,26 +58,15 @@ fn describe(command: &Command) -> String {
 }
 
 /// Looks for a program on `PATH`, and in the directories that only root has on it.
-pub fn find_program(name: &str) -> Option<PathBuf> {
+pub(crate) fn find_program(name: &str) -> Option<PathBuf> {
     env::split_paths(&env::var_os("PATH").unwrap_or_default())
         .chain(["/usr/sbin", "/sbin"].map(PathBuf::from))
         .map(|dir| dir.join(name))
         .find(|path| path.is_file())
 }
 
-/// A command that runs `program` as root, through sudo if we aren't.
-pub fn as_root(program: impl AsRef<OsStr>) -> Result<Command> {
-    if rustix::process::geteuid().is_root() {
-        return Ok(Command::new(program));
-    }
-    let sudo = find_program("sudo").context("this needs root, and sudo is not installed")?;
-    let mut command = Command::new(sudo);
-    command.arg(program);
-    Ok(command)
-}
-
 /// A cargo command that behaves as it would from a shell.
-pub fn cargo() -> Command {
+pub(crate) fn cargo() -> Command {
     let mut command = Command::new("cargo");
     // `cargo run` describes xtask in these. Build scripts that watch them would otherwise run
     // again on every switch between plain cargo and xtask.

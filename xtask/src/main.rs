@@ -1,8 +1,13 @@
 //! `cargo xtask`: the one entry point for development tasks.
 
+use std::env;
+use std::ffi::OsString;
+use std::process::{Command, ExitCode, ExitStatus};
+
 use anyhow::Result;
-use clap::Parser;
-use xtask::probes;
+use clap::{Parser, Subcommand};
+use xtask::lab::{Action, Lab, Service, Tools, layout};
+use xtask::{probes, root};
 
 /// Development tasks for podhold. Each installs what it needs.
 #[derive(Parser)]
@@ -14,11 +19,68 @@ enum Task {
         #[arg(long)]
         check: bool,
     },
+    /// Run a one-node Kubernetes cluster in namespaces of its own
+    #[command(subcommand)]
+    Lab(LabTask),
 }
 
-fn main() -> Result<()> {
+#[derive(Subcommand)]
+enum LabTask {
+    /// Start the cluster
+    Up,
+    /// Stop the cluster and remove all that it made
+    Down,
+    /// Run a command on the node, where kubectl works
+    Exec {
+        #[arg(default_value = "bash")]
+        program: OsString,
+        #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+        arguments: Vec<OsString>,
+    },
+    /// Start or stop one of the cluster's daemons
+    Service { action: Action, service: Service },
+}
+
+fn main() -> Result<ExitCode> {
     match Task::parse() {
-        Task::BuildEbpf { check: false } => probes::update(),
-        Task::BuildEbpf { check: true } => probes::check(),
+        Task::BuildEbpf { check: false } => probes::update()?,
+        Task::BuildEbpf { check: true } => probes::check()?,
+        Task::Lab(task) => return lab(task),
     }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn lab(task: LabTask) -> Result<ExitCode> {
+    if matches!(task, LabTask::Up) {
+        // Before sudo, so that the cache stays the user's.
+        Tools::install()?;
+    }
+    root::escalate()?;
+    match task {
+        LabTask::Up => {
+            Lab::start_detached()?;
+            eprintln!(
+                "The lab is up. Give pods `nodeName: {}` and `image: {}`.\n\
+                 Try: cargo xtask lab exec -- kubectl get nodes",
+                layout::NODE_NAME,
+                layout::IMAGE
+            );
+        }
+        LabTask::Down => Lab::stop_detached()?,
+        LabTask::Service { action, service } => Lab::detached()?.control(service, action)?,
+        LabTask::Exec { program, arguments } => {
+            let mut command = Command::new(program);
+            command.args(arguments).current_dir(env::current_dir()?);
+            command.envs(env::var_os("TERM").map(|terminal| ("TERM", terminal)));
+            return Ok(exit_code(Lab::detached()?.spawn(command)?.wait()?));
+        }
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn exit_code(status: ExitStatus) -> ExitCode {
+    status
+        .code()
+        .and_then(|code| u8::try_from(code).ok())
+        .map_or(ExitCode::FAILURE, ExitCode::from)
 }

@@ -4,7 +4,8 @@ use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 
-use crate::command::{Run, as_root, find_program};
+use crate::command::{Run, find_program};
+use crate::root;
 
 /// A Debian package, and how to tell that it, or its like on another distribution, is there.
 pub struct Package {
@@ -46,8 +47,13 @@ pub fn install(packages: &[Package]) -> Result<()> {
     let missing = packages.iter().filter(|package| !package.is_present());
     let missing: Vec<_> = missing.map(|package| package.name).collect();
     if missing.is_empty() {
-        return Ok(());
+        Ok(())
+    } else {
+        install_named(&missing)
     }
+}
+
+pub(super) fn install_named(missing: &[&str]) -> Result<()> {
     let names = missing.join(" ");
     ensure!(
         find_program("apt-get").is_some(),
@@ -56,10 +62,13 @@ pub fn install(packages: &[Package]) -> Result<()> {
     );
     eprintln!("Installing {names}");
     // One unreachable third-party source fails the update, but need not fail the install.
-    if let Err(error) = as_root("apt-get")?.args(["update", "-qq"]).read() {
+    if let Err(error) = root::command("apt-get", &[])?
+        .args(["update", "-qq"])
+        .read()
+    {
         eprintln!("warning: {error:#}");
     }
-    as_root("env")?
+    root::command("apt-get", &[("DEBIAN_FRONTEND", "noninteractive".as_ref())])?
         .args([
             "DEBIAN_FRONTEND=noninteractive",
             "apt-get",

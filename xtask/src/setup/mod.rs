@@ -1,7 +1,9 @@
 //! Installs what is missing, and nothing else.
 
 pub mod apt;
+pub mod busybox;
 pub mod conda;
+pub mod download;
 
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};

@@ -1,0 +1,142 @@
+//! The files that the cluster's services read.
+
+use std::fs::{self, File};
+use std::io::Read;
+use std::os::unix::fs::symlink;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::Result;
+use serde_json::{Value, json};
+
+use super::layout::{
+    CNI_PLUGINS, IMAGE, KUBECONFIG, KUBERNETES_PROGRAMS, LOGS, STATE, STATIC_PODS,
+};
+use super::tools::Tools;
+use crate::command::Run;
+
+pub const CONTAINERD: &str = "/run/lab/containerd.toml";
+pub const KUBELET: &str = "/run/lab/kubelet.json";
+pub const CERTIFICATES: &str = "/run/lab/pki";
+/// The API server makes this itself, and it is its own authority.
+pub const API_CERTIFICATE: &str = "/run/lab/pki/apiserver.crt";
+pub const SERVICE_ACCOUNT_KEY: &str = "/run/lab/pki/service-accounts.key";
+pub const TOKENS: &str = "/run/lab/pki/tokens.csv";
+/// Services create this directory. Its default lies under the machine's `/usr`.
+pub const FLEX_VOLUME_PLUGINS: &str = "/run/flex-volume";
+const CNI_NETWORKS: &str = "/run/lab/cni/net.d";
+
+/// Fills the state directory `state`.
+pub fn write(state: &Path, tools: &Tools) -> Result<()> {
+    let outside = |inside: &str| -> PathBuf {
+        state.join(inside.trim_start_matches(STATE).trim_start_matches('/'))
+    };
+    for dir in [CERTIFICATES, CNI_NETWORKS, CNI_PLUGINS, LOGS, STATIC_PODS] {
+        fs::create_dir_all(outside(dir))?;
+    }
+    symlink(&tools.kubernetes, outside(KUBERNETES_PROGRAMS))?;
+    for plugin in ["bridge", "host-local", "loopback"] {
+        symlink(
+            tools.cni_plugins.join(plugin),
+            outside(CNI_PLUGINS).join(plugin),
+        )?;
+    }
+
+    let token = random_token()?;
+    fs::write(
+        outside(TOKENS),
+        format!("{token},admin,admin,system:masters\n"),
+    )?;
+    fs::write(outside(KUBECONFIG), kubeconfig(&token).to_string())?;
+    fs::write(
+        outside(SERVICE_ACCOUNT_KEY),
+        Command::new("openssl").args(["genrsa", "2048"]).read()?,
+    )?;
+    fs::write(
+        outside(CNI_NETWORKS).join("10-lab.conflist"),
+        pod_network().to_string(),
+    )?;
+    fs::write(outside(CONTAINERD), containerd())?;
+    fs::write(outside(KUBELET), kubelet().to_string())?;
+    Ok(())
+}
+
+fn random_token() -> Result<String> {
+    let mut bytes = [0; 16];
+    File::open("/dev/urandom")?.read_exact(&mut bytes)?;
+    Ok(format!("{:032x}", u128::from_ne_bytes(bytes)))
+}
+
+fn kubeconfig(token: &str) -> Value {
+    json!({
+        "apiVersion": "v1",
+        "kind": "Config",
+        "clusters": [{
+            "name": "lab",
+            "cluster": {"server": "https://127.0.0.1:6443", "certificate-authority": API_CERTIFICATE},
+        }],
+        "users": [{"name": "admin", "user": {"token": token}}],
+        "contexts": [{"name": "lab", "context": {"cluster": "lab", "user": "admin"}}],
+        "current-context": "lab",
+    })
+}
+
+fn pod_network() -> Value {
+    json!({
+        "cniVersion": "1.0.0",
+        "name": "lab",
+        "plugins": [{
+            "type": "bridge",
+            "bridge": "cni0",
+            "isGateway": true,
+            "ipam": {"type": "host-local", "subnet": "10.88.0.0/24"},
+        }],
+    })
+}
+
+fn containerd() -> String {
+    format!(
+        r#"version = 2
+disabled_plugins = [
+  "io.containerd.internal.v1.opt",
+  "io.containerd.snapshotter.v1.aufs",
+  "io.containerd.snapshotter.v1.btrfs",
+  "io.containerd.snapshotter.v1.devmapper",
+  "io.containerd.snapshotter.v1.zfs",
+]
+
+[plugins."io.containerd.grpc.v1.cri"]
+sandbox_image = "{IMAGE}"
+disable_apparmor = true
+# Without CAP_SYS_RESOURCE, runc cannot lower a sandbox's OOM score and would fail.
+restrict_oom_score_adj = true
+cni = {{ bin_dir = "{CNI_PLUGINS}", conf_dir = "{CNI_NETWORKS}" }}
+"#
+    )
+}
+
+fn kubelet() -> Value {
+    json!({
+        "apiVersion": "kubelet.config.k8s.io/v1beta1",
+        "kind": "KubeletConfiguration",
+        "containerRuntimeEndpoint": "unix:///run/containerd/containerd.sock",
+        "cgroupDriver": "cgroupfs",
+        "staticPodPath": STATIC_PODS,
+        "volumePluginDir": FLEX_VOLUME_PLUGINS,
+        // Open to the lab's own loopback interface, for `kubectl exec`.
+        "address": "127.0.0.1",
+        "authentication": {"anonymous": {"enabled": true}, "webhook": {"enabled": false}},
+        "authorization": {"mode": "AlwaysAllow"},
+        // There is no DNS and no proxy.
+        "clusterDNS": ["10.96.0.10"],
+        "resolvConf": "",
+        "makeIPTablesUtilChains": false,
+        // The machine's swap, privileges and full disk are not the lab's concern.
+        "failSwapOn": false,
+        "oomScoreAdj": 0,
+        "imageGCHighThresholdPercent": 100,
+        "evictionHard": {"memory.available": "100Mi"},
+        // By default, a volume that outgrows its limit goes unnoticed for up to two minutes.
+        "volumeStatsAggPeriod": "5s",
+    })
+}

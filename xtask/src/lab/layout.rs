@@ -1,0 +1,19 @@
+//! Names and paths as they are inside every lab.
+
+/// The node's name and host name.
+pub const NODE_NAME: &str = "labnode";
+/// The only image: busybox, whose default command sleeps. It is the sandbox image too.
+pub const IMAGE: &str = "lab.invalid/busybox:1";
+/// An administrator's kubeconfig.
+pub const KUBECONFIG: &str = "/run/lab/kubeconfig";
+/// Manifests put here become static pods.
+pub const STATIC_PODS: &str = "/run/lab/manifests";
+/// Links to the CNI plugins, which may be replaced.
+pub const CNI_PLUGINS: &str = "/run/lab/cni/bin";
+/// One log for each service.
+pub const LOGS: &str = "/run/lab/log";
+
+/// Where the lab's state directory is mounted.
+pub(super) const STATE: &str = "/run/lab";
+pub(super) const NODE_ADDRESS: &str = "10.99.0.1";
+pub(super) const KUBERNETES_PROGRAMS: &str = "/run/lab/bin";

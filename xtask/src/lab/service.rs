@@ -1,0 +1,107 @@
+//! The cluster's daemons, and how to start and stop them.
+
+use std::process::Command;
+
+use clap::ValueEnum;
+
+use super::config::{
+    API_CERTIFICATE, CERTIFICATES, CONTAINERD, FLEX_VOLUME_PLUGINS, KUBELET, SERVICE_ACCOUNT_KEY,
+    TOKENS,
+};
+use super::layout::{KUBECONFIG, LOGS, NODE_ADDRESS, STATE};
+
+const ETCD_URL: &str = "http://127.0.0.1:2379";
+
+/// The shell exits at once, which leaves the daemon to the lab's process 1.
+const START: &str = r#"
+    if [ -e "$PID_FILE" ] && [ -e "/proc/$(cat "$PID_FILE")" ]; then exit 0; fi
+    cd /
+    setsid "$@" >> "$LOG" 2>&1 < /dev/null &
+    echo $! > "$PID_FILE"
+"#;
+const STOP: &str = r#"
+    [ -e "$PID_FILE" ] || exit 0
+    pid=$(cat "$PID_FILE")
+    kill -s "$1" "$pid"
+    while [ -e "/proc/$pid" ]; do sleep 0.05; done
+    rm "$PID_FILE"
+"#;
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum Service {
+    Etcd,
+    Apiserver,
+    ControllerManager,
+    Containerd,
+    Kubelet,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum Action {
+    /// Start it, unless it runs
+    Start,
+    /// Send SIGTERM and wait for its exit
+    Stop,
+    /// Send SIGKILL and wait for its exit
+    Kill,
+}
+
+impl Service {
+    /// The command that does `action` when it is run inside a lab.
+    pub fn command(self, action: Action) -> Command {
+        let (script, arguments) = match action {
+            Action::Start => (START, format!("{} {}", self.program(), self.arguments())),
+            Action::Stop => (STOP, "TERM".to_owned()),
+            Action::Kill => (STOP, "KILL".to_owned()),
+        };
+        let mut command = Command::new("timeout");
+        command
+            .args(["90", "sh", "-c", script, "sh"])
+            .args(arguments.split_whitespace())
+            .env("PID_FILE", format!("{STATE}/{}.pid", self.program()))
+            .env("LOG", self.log());
+        command
+    }
+
+    /// The path of its log inside a lab.
+    pub fn log(self) -> String {
+        format!("{LOGS}/{}.log", self.program())
+    }
+
+    fn program(self) -> &'static str {
+        match self {
+            Self::Etcd => "etcd",
+            Self::Apiserver => "kube-apiserver",
+            Self::ControllerManager => "kube-controller-manager",
+            Self::Containerd => "containerd",
+            Self::Kubelet => "kubelet",
+        }
+    }
+
+    fn arguments(self) -> String {
+        match self {
+            Self::Etcd => format!(
+                "--data-dir /run/etcd --listen-peer-urls http://127.0.0.1:2380
+                 --listen-client-urls {ETCD_URL} --advertise-client-urls {ETCD_URL}"
+            ),
+            Self::Apiserver => format!(
+                "--etcd-servers {ETCD_URL} --bind-address 127.0.0.1 --advertise-address {NODE_ADDRESS}
+                 --cert-dir {CERTIFICATES} --token-auth-file {TOKENS} --authorization-mode RBAC
+                 --allow-privileged --kubelet-preferred-address-types Hostname
+                 --service-cluster-ip-range 10.96.0.0/24
+                 --service-account-issuer https://kubernetes.default.svc
+                 --service-account-key-file {SERVICE_ACCOUNT_KEY}
+                 --service-account-signing-key-file {SERVICE_ACCOUNT_KEY}"
+            ),
+            Self::ControllerManager => format!(
+                "--kubeconfig {KUBECONFIG} --leader-elect=false --secure-port 0
+                 --root-ca-file {API_CERTIFICATE} --flex-volume-plugin-dir {FLEX_VOLUME_PLUGINS}
+                 --service-account-private-key-file {SERVICE_ACCOUNT_KEY}"
+            ),
+            Self::Containerd => format!("--config {CONTAINERD}"),
+            Self::Kubelet => {
+                format!("--config {KUBELET} --kubeconfig {KUBECONFIG} --node-ip {NODE_ADDRESS} -v 2")
+            }
+        }
+    }
+}
