@@ -1,9 +1,15 @@
 //! Everything that building and testing podhold needs beyond `cargo build`.
 
+pub mod bench;
+pub mod build;
 pub mod command;
+pub mod demo;
+pub mod guest;
 pub mod lab;
+pub mod lint;
 mod paths;
 pub mod probes;
 pub mod root;
 mod setup;
-pub mod wait;
+pub mod test;
+mod wait;

@@ -2,17 +2,29 @@
 
 use std::env;
 use std::ffi::OsString;
+use std::path::PathBuf;
 use std::process::{Command, ExitCode, ExitStatus};
 
 use anyhow::Result;
 use clap::{Parser, Subcommand};
+use xtask::build::Programs;
+use xtask::guest::{self, Kernel};
 use xtask::lab::{Action, Lab, Service, Tools, layout};
-use xtask::{probes, root};
+use xtask::{bench, demo, lint, probes, root, test};
 
 /// Development tasks for podhold. Each installs what it needs.
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
 enum Task {
+    /// Run the unit, scratch-tree and cluster tests as root, then the guests
+    Test {
+        /// Run only the tests whose name contains this, and no guest
+        filter: Option<String>,
+    },
+    /// Build podhold and run `podhold demo` as root
+    Demo,
+    /// Check formatting and run clippy, on the probes too
+    Lint,
     /// Rebuild the committed probe object with the pinned toolchain
     BuildEbpf {
         /// Write nothing, and fail if the committed object differs from a rebuild
@@ -22,6 +34,17 @@ enum Task {
     /// Run a one-node Kubernetes cluster in namespaces of its own
     #[command(subcommand)]
     Lab(LabTask),
+    /// Test podhold on Debian's kernels under QEMU
+    Guest {
+        /// All of them, if absent
+        kernel: Option<Kernel>,
+    },
+    /// Time a cold `podhold why` on a lab node with a stuck pod
+    BenchWhy {
+        /// Time this program instead of a release build
+        #[arg(long, value_name = "FILE", overrides_with = "podhold")]
+        podhold: Option<PathBuf>,
+    },
 }
 
 #[derive(Subcommand)]
@@ -43,9 +66,14 @@ enum LabTask {
 
 fn main() -> Result<ExitCode> {
     match Task::parse() {
+        Task::Test { filter } => test::run(filter.as_deref())?,
+        Task::Demo => demo::run()?,
+        Task::Lint => lint::run()?,
         Task::BuildEbpf { check: false } => probes::update()?,
         Task::BuildEbpf { check: true } => probes::check()?,
         Task::Lab(task) => return lab(task),
+        Task::Guest { kernel } => guest::run(kernel, &Programs::build()?)?,
+        Task::BenchWhy { podhold } => bench::why(podhold)?,
     }
     Ok(ExitCode::SUCCESS)
 }
@@ -55,7 +83,7 @@ fn lab(task: LabTask) -> Result<ExitCode> {
         // Before sudo, so that the cache stays the user's.
         Tools::install()?;
     }
-    root::escalate()?;
+    root::escalate(&[])?;
     match task {
         LabTask::Up => {
             Lab::start_detached()?;

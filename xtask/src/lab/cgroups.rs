@@ -2,6 +2,7 @@
 
 use std::fs::{self, File};
 use std::io::{self, ErrorKind};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -119,6 +120,10 @@ impl Cgroups {
 
     /// The cgroups that were noted in `state`, if the lab got that far.
     pub fn recorded(state: &Path) -> Option<Self> {
+        // Anyone can make a directory beside the labs', and must not choose what root removes.
+        fs::symlink_metadata(state)
+            .ok()
+            .filter(|dir| dir.uid() == 0)?;
         let record = fs::read_to_string(state.join(Self::RECORD)).ok()?;
         Some(Self(record.lines().map(PathBuf::from).collect()))
     }

@@ -23,7 +23,6 @@ pub fn remove_abandoned() -> Result<()> {
             .starts_with(OWNED_PREFIX)
             && Cgroups::recorded(&state).is_some()
             && let Ok(dir) = File::open(&state)
-            && rustix::fs::fstat(&dir)?.st_uid == 0
             && dir.try_lock().is_ok()
             && state.exists()
         {

@@ -12,6 +12,7 @@ mod image;
 mod init;
 pub mod layout;
 mod loop_devices;
+mod pod;
 mod service;
 mod tools;
 
@@ -26,6 +27,7 @@ use anyhow::{Context, Result, ensure};
 use self::cgroups::Cgroups;
 pub use self::cleanup::remove_abandoned;
 use self::init::{Init, Lifetime};
+pub use self::pod::PodSpec;
 pub use self::service::{Action, Service};
 pub use self::tools::Tools;
 use crate::command::{describe, stdout_of};

@@ -49,8 +49,13 @@ fn target_dir() -> PathBuf {
     paths::target().join("probes")
 }
 
+/// `cargo clippy` on the probes, for the BPF target.
+pub(crate) fn clippy() -> Result<Command> {
+    cargo(&Toolchain::install()?, "clippy")
+}
+
 /// `cargo SUBCOMMAND` on the probes.
-pub(crate) fn cargo(toolchain: &Toolchain, subcommand: &str) -> Result<Command> {
+fn cargo(toolchain: &Toolchain, subcommand: &str) -> Result<Command> {
     let mut flags = vec![
         // aya-ebpf wants an architecture. The probes use nothing that depends on it.
         r#"--cfg=bpf_target_arch="x86_64""#.to_owned(),

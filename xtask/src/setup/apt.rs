@@ -61,15 +61,10 @@ pub(super) fn install_named(missing: &[&str]) -> Result<()> {
          manager, then run this again"
     );
     eprintln!("Installing {names}");
-    // One unreachable third-party source fails the update, but need not fail the install.
-    if let Err(error) = root::command("apt-get", &[])?
-        .args(["update", "-qq"])
-        .read()
-    {
-        eprintln!("warning: {error:#}");
-    }
-    root::command("apt-get", &[("DEBIAN_FRONTEND", "noninteractive".as_ref())])?
+    update()?;
+    root::command("DEBIAN_FRONTEND=noninteractive")?
         .args([
+            "apt-get",
             "DEBIAN_FRONTEND=noninteractive",
             "apt-get",
             "install",
@@ -79,5 +74,14 @@ pub(super) fn install_named(missing: &[&str]) -> Result<()> {
         .args(missing)
         .read()
         .with_context(|| format!("cannot install {names}"))?;
+    Ok(())
+}
+
+/// Fetches the package lists.
+pub fn update() -> Result<()> {
+    // One unreachable third-party source fails this, but the lists of the others have arrived.
+    if let Err(error) = root::command("apt-get")?.args(["update", "-qq"]).read() {
+        eprintln!("warning: {error:#}");
+    }
     Ok(())
 }

@@ -1,0 +1,116 @@
+//! `cargo xtask bench-why`: how long an operator waits for a verdict.
+
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
+
+use crate::build::Programs;
+use crate::lab::{Lab, PodSpec, Tools};
+use crate::{root, wait};
+
+const STUCK_POD: &str = "stuck";
+const HEALTHY_PODS: usize = 20;
+const RUNS: usize = 21;
+
+/// Times `podhold`, or else a release build, each run being a new process with no daemon to ask.
+pub fn why(podhold: Option<PathBuf>) -> Result<()> {
+    let podhold = match podhold {
+        Some(path) => path.canonicalize()?,
+        None => Programs::build_with(&["--release", "--package", "podhold"])?
+            .binary("podhold")?
+            .to_owned(),
+    };
+    Tools::install()?;
+    root::escalate(&["--podhold".as_ref(), podhold.as_ref()])?;
+
+    let lab = Lab::start()?;
+    start_pods(&lab)?;
+    hold_and_delete_one(&lab)?;
+    let mut times = (0..RUNS)
+        .map(|_| time_verdict(&lab, &podhold))
+        .collect::<Result<Vec<_>>>()?;
+    let first = times[0];
+    times.sort();
+    println!(
+        "podhold why, 1 stuck pod beside {HEALTHY_PODS} running ones, {RUNS} runs: \
+         first {first:.0?}, fastest {:.0?}, median {:.0?}, slowest {:.0?}",
+        times[0],
+        times[RUNS / 2],
+        times[RUNS - 1]
+    );
+    Ok(())
+}
+
+fn start_pods(lab: &Lab) -> Result<()> {
+    let names = (0..HEALTHY_PODS).map(|index| format!("healthy-{index}"));
+    for name in names.chain([STUCK_POD.to_owned()]) {
+        let manifest = PodSpec::named(&name)
+            .memory_volume("cache")
+            .manifest()
+            .to_string();
+        lab.run(&[
+            "sh",
+            "-c",
+            r#"printf %s "$0" | kubectl create --filename -"#,
+            &manifest,
+        ])?;
+    }
+    lab.run(&[
+        "kubectl",
+        "wait",
+        "pods",
+        "--all",
+        "--for=condition=Ready",
+        "--timeout=5m",
+    ])
+    .map(drop)
+}
+
+fn hold_and_delete_one(lab: &Lab) -> Result<()> {
+    let field = |path: &str| {
+        lab.run(&[
+            "kubectl",
+            "get",
+            "pod",
+            STUCK_POD,
+            &format!("-ojsonpath={{{path}}}"),
+        ])
+    };
+    let volume = format!(
+        "/var/lib/kubelet/pods/{}/volumes/kubernetes.io~empty-dir/cache",
+        field(".metadata.uid")?
+    );
+    lab.run(&[
+        "sh",
+        "-c",
+        r#"cd "$0" && setsid --fork sleep infinity > /dev/null 2>&1"#,
+        &volume,
+    ])?;
+    lab.run(&["kubectl", "delete", "pod", STUCK_POD, "--wait=false"])?;
+    wait::until(
+        "the pod's containers to stop",
+        Duration::from_secs(60),
+        || {
+            let phase = field(".status.phase")?;
+            ensure!(phase != "Running", "it is {phase}");
+            Ok(())
+        },
+    )
+}
+
+fn time_verdict(lab: &Lab, podhold: &Path) -> Result<Duration> {
+    let mut why = Command::new(podhold);
+    why.arg("why").stdout(Stdio::piped());
+    let started = Instant::now();
+    let output = lab.spawn(why)?.wait_with_output()?;
+    let took = started.elapsed();
+    let verdict = String::from_utf8_lossy(&output.stdout);
+    ensure!(
+        output.status.code() == Some(1) && verdict.contains(&format!("default/{STUCK_POD}")),
+        "podhold did not find the stuck pod ({}):\n{verdict}",
+        output.status
+    );
+    Ok(took)
+}

@@ -1,0 +1,23 @@
+//! `cargo xtask lint`.
+
+use anyhow::Result;
+
+use crate::command::{Run, cargo};
+use crate::{paths, probes};
+
+const DENY_WARNINGS: [&str; 3] = ["--", "--deny", "warnings"];
+
+pub fn run() -> Result<()> {
+    for workspace in [paths::workspace(), probes::source_dir()] {
+        cargo()
+            .args(["fmt", "--all", "--check"])
+            .current_dir(workspace)
+            .run()?;
+    }
+    cargo()
+        .args(["clippy", "--locked", "--workspace", "--all-targets"])
+        .args(DENY_WARNINGS)
+        .current_dir(paths::workspace())
+        .run()?;
+    probes::clippy()?.arg("--locked").args(DENY_WARNINGS).run()
+}

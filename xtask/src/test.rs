@@ -1,0 +1,97 @@
+//! `cargo xtask test`.
+
+use std::env;
+use std::process::Command;
+
+use anyhow::{Result, ensure};
+
+use crate::build::Programs;
+use crate::command::{Run, cargo};
+use crate::lab::Tools;
+use crate::{guest, paths, root};
+
+const CLUSTER_TESTS: &str = "cluster";
+/// Cluster tests mostly wait for kubelet, so more of them fit than there are cores.
+const CLUSTER_TEST_THREADS: &str = "6";
+
+/// Runs every suite, also after one has failed.
+pub fn run(filter: Option<&str>) -> Result<()> {
+    Tools::install()?;
+    let programs = Programs::build()?;
+
+    let mut local = cargo_test_as_root(&programs)?;
+    local.args(["--lib", "--bins"]);
+    for name in programs
+        .integration_test_names()
+        .filter(|name| *name != CLUSTER_TESTS)
+    {
+        local.args(["--test", name]);
+    }
+    let mut documentation = cargo_test();
+    documentation.arg("--doc");
+    let mut cluster = cargo_test_as_root(&programs)?;
+    cluster.args([
+        "--test",
+        CLUSTER_TESTS,
+        "--",
+        "--test-threads",
+        CLUSTER_TEST_THREADS,
+    ]);
+
+    let mut results = vec![
+        ("documentation", documentation.args(filter).run()),
+        ("unit and scratch-tree", local.args(filter).run()),
+        ("cluster", cluster.args(filter).run()),
+    ];
+    if filter.is_none() {
+        results.push(("guest", guest::run(None, &programs)));
+    }
+
+    for (suite, result) in &results {
+        match result {
+            Ok(()) => eprintln!("{suite} tests: ok"),
+            Err(error) => eprintln!("{suite} tests: FAILED: {error:#}"),
+        }
+    }
+    ensure!(
+        results.iter().all(|(_, result)| result.is_ok()),
+        "some tests failed"
+    );
+    Ok(())
+}
+
+fn cargo_test() -> Command {
+    let mut command = cargo();
+    command
+        .args(["test", "--workspace", "--no-fail-fast"])
+        .current_dir(paths::workspace());
+    command
+}
+
+/// Cargo stays the user's, and only the test programs run as root.
+fn cargo_test_as_root(programs: &Programs) -> Result<Command> {
+    let mut runner = root::prefix()?;
+    runner.push(format!(
+        "PODHOLD_TEST_BINARY={}",
+        programs.binary("podhold")?.display()
+    ));
+    let mut command = cargo_test();
+    // A JSON list of strings is also a TOML one.
+    let setting = format!(
+        "target.'cfg(unix)'.runner={}",
+        serde_json::to_string(&runner)?
+    );
+    command.args(["--config", &setting]);
+    Ok(command)
+}
+
+/// Says that tests cannot run on this machine. With `CI=true` that is an error.
+pub(crate) fn skip(what: &str, reason: &str) -> Result<()> {
+    let in_ci = env::var("CI").is_ok_and(|value| value == "true");
+    ensure!(
+        !in_ci,
+        "{what} cannot run, and CI allows no skipping: {reason}"
+    );
+    eprintln!("SKIPPED {what}: {reason}");
+    Ok(())
+}
