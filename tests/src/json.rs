@@ -20,6 +20,9 @@ pub trait Json {
     /// The item of this list that matches `pattern`. Panics unless there is exactly one.
     fn only(&self, pattern: Value) -> &Value;
 
+    /// Panics if any item of this list matches `pattern`.
+    fn assert_none(&self, pattern: Value);
+
     /// This string. Panics if it is anything else.
     fn text(&self) -> &str;
 
@@ -65,6 +68,15 @@ impl Json for Value {
                 listing(self.items())
             ),
         }
+    }
+
+    #[track_caller]
+    fn assert_none(&self, pattern: Value) {
+        let found = Value::from_iter(self.all(pattern.clone()).into_iter().cloned());
+        assert!(
+            found.items().is_empty(),
+            "expected no {pattern}, found {found:#}"
+        );
     }
 
     #[track_caller]

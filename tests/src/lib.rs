@@ -5,6 +5,7 @@
 
 pub mod actor;
 mod binaries;
+pub mod cri;
 mod json;
 mod run;
 mod skip;

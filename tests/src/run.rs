@@ -9,7 +9,7 @@ use std::{fmt, fs, thread};
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 
-use crate::wait::{patience, poll};
+use crate::wait::{eventually, patience, poll};
 
 /// How long a killed process gets to go. One that a test has made unkillable goes later, when
 /// what it waits for is cleaned up.
@@ -27,21 +27,27 @@ pub struct Running {
     pub(crate) child: Child,
     pub(crate) stdout: Receiver<Vec<u8>>,
     stderr: Receiver<Vec<u8>>,
+    /// Standard output that has been looked at, and still belongs in the outcome.
+    seen: String,
 }
 
 impl Running {
     #[track_caller]
     pub fn start(command: &mut Command) -> Self {
+        Self::start_writing_to(command, Stdio::piped())
+    }
+
+    /// Standard output is collected only if `stdout` asks for a pipe.
+    #[track_caller]
+    pub fn start_writing_to(command: &mut Command, stdout: impl Into<Stdio>) -> Self {
         let description = format!("{command:?}");
-        let spawned = command
-            .stdout(Stdio::piped())
-            .stderr(Stdio::piped())
-            .spawn();
+        let spawned = command.stdout(stdout).stderr(Stdio::piped()).spawn();
         let mut child = spawned.unwrap_or_else(|error| panic!("{description}: {error}"));
         Self {
             description,
-            stdout: lines_of(child.stdout.take().expect("piped")),
-            stderr: lines_of(child.stderr.take().expect("piped")),
+            stdout: lines_of(child.stdout.take()),
+            stderr: lines_of(child.stderr.take()),
+            seen: String::new(),
             child,
         }
     }
@@ -49,6 +55,34 @@ impl Running {
     /// Signals the program itself, not a wrapper such as `nsenter` that has forked to run it.
     pub fn signal(&self, signal: Signal) {
         kill_process(self.innermost(), signal).expect("signal a running command");
+    }
+
+    /// Sends SIGSTOP and waits until it has taken effect.
+    pub fn stop(&self) {
+        self.signal(Signal::STOP);
+        let path = format!("/proc/{}/status", self.innermost());
+        eventually("a process to stop", || {
+            let status = fs::read_to_string(&path).ok()?;
+            status.contains("State:\tT").then_some(())
+        });
+    }
+
+    /// Repeats `provoke` until standard output holds `text`: for a command that does not say when
+    /// it is ready.
+    #[track_caller]
+    pub fn provoke_output(&mut self, text: &str, mut provoke: impl FnMut()) {
+        let said = poll(patience(), || {
+            provoke();
+            for line in self.stdout.try_iter() {
+                self.seen += str::from_utf8(&line).expect("output in UTF-8");
+            }
+            self.seen.contains(text).then_some(())
+        });
+        assert!(
+            said.is_some(),
+            "expected {text:?}\n{}",
+            self.kill_and_collect()
+        );
     }
 
     pub fn has_ended(&mut self) -> bool {
@@ -73,7 +107,7 @@ impl Running {
         Outcome {
             command: self.description.clone(),
             code: status.and_then(|status| status.code()),
-            stdout: drain(&self.stdout),
+            stdout: self.seen.clone() + &drain(&self.stdout),
             stderr: drain(&self.stderr),
         }
     }
@@ -91,7 +125,7 @@ impl Running {
         self.child.try_wait().expect("wait for a child")
     }
 
-    fn innermost(&self) -> Pid {
+    pub(crate) fn innermost(&self) -> Pid {
         let first_child = |pid: &Pid| {
             let children = fs::read_to_string(format!("/proc/{pid}/task/{pid}/children")).ok()?;
             Pid::from_raw(children.split_whitespace().next()?.parse().ok()?)
@@ -108,10 +142,12 @@ impl Drop for Running {
     }
 }
 
-fn lines_of(stream: impl Read + Send + 'static) -> Receiver<Vec<u8>> {
+fn lines_of(stream: Option<impl Read + Send + 'static>) -> Receiver<Vec<u8>> {
     let (sender, receiver) = mpsc::channel();
     thread::spawn(move || {
-        let mut stream = BufReader::new(stream);
+        let Some(mut stream) = stream.map(BufReader::new) else {
+            return;
+        };
         loop {
             let mut line = Vec::new();
             let ended = !matches!(stream.read_until(b'\n', &mut line), Ok(1..));

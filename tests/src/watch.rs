@@ -60,6 +60,11 @@ impl Watch {
         panic!("no record {what} in\n{}\n{ending}", listing(&self.records));
     }
 
+    /// Keeps podhold from reading its events until it gets SIGCONT.
+    pub fn stop(&self) {
+        self.process.stop();
+    }
+
     pub fn signal(&self, signal: Signal) {
         self.process.signal(signal);
     }

@@ -7,6 +7,7 @@ mod protocol;
 
 use std::io::Write;
 use std::os::fd::RawFd;
+use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Command, Stdio};
 
@@ -33,7 +34,16 @@ impl Actor {
     /// Starts an actor whose process name is `comm`.
     pub fn named(comm: impl AsRef<Path>) -> Self {
         let mut actor = Self::start();
-        actor.must(syscall!(SYS_prctl, libc::PR_SET_NAME, &comm));
+        actor.set_name(comm);
+        actor
+    }
+
+    /// Starts an actor that has `command_line`, and the process name that goes with it.
+    pub fn posing_as(command_line: &[&str]) -> Self {
+        let (program, arguments) = command_line.split_first().expect("a program");
+        let mut actor =
+            Self::start_with(Command::new(actor_binary()).arg0(program).args(arguments));
+        actor.set_name(Path::new(program).file_name().expect("a program's name"));
         actor
     }
 
@@ -49,6 +59,11 @@ impl Actor {
     /// The process id, in the actor's own pid namespace.
     pub fn pid(&self) -> i32 {
         self.pid
+    }
+
+    /// The process id in the test's pid namespace.
+    pub fn outer_pid(&self) -> i32 {
+        self.process.innermost().as_raw_pid()
     }
 
     pub fn signal(&self, signal: Signal) {
@@ -100,6 +115,15 @@ impl Actor {
         self.request(&Request::MoveToNewThread(old));
     }
 
+    pub fn set_name(&mut self, comm: impl AsRef<Path>) {
+        self.must(syscall!(SYS_prctl, libc::PR_SET_NAME, &comm));
+    }
+
+    /// Sends SIGSTOP and waits until it has taken effect.
+    pub fn stop(&self) {
+        self.process.stop();
+    }
+
     pub fn ignore_sigterm(&mut self) {
         self.request(&Request::IgnoreSigterm);
     }
@@ -112,5 +136,9 @@ impl Actor {
     /// From now on, whoever touches the FUSE mount hangs for as long as the actor lives.
     pub fn stop_answering_fuse(&mut self) {
         self.request(&Request::StopAnsweringFuse);
+    }
+
+    pub fn wait_for_hung_fuse_caller(&mut self) {
+        self.request(&Request::AwaitHungFuseCaller);
     }
 }

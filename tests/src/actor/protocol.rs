@@ -29,6 +29,8 @@ pub enum Request {
     ServeFuse(OsString),
     /// Go on taking FUSE requests, and answer none.
     StopAnsweringFuse,
+    /// Reply once a FUSE request has been taken and left unanswered.
+    AwaitHungFuseCaller,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]

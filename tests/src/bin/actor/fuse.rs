@@ -5,6 +5,7 @@ use std::fs::File;
 use std::io::{Read, Write};
 use std::os::fd::AsRawFd;
 use std::path::Path;
+use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 
@@ -26,6 +27,7 @@ const REPLY_HEADER_SIZE: usize = 16;
 const MIN_READ_BUFFER: usize = 8192;
 
 static ANSWERING: AtomicBool = AtomicBool::new(true);
+static LEFT_UNANSWERED: OnceLock<()> = OnceLock::new();
 
 pub fn mount_and_serve(mountpoint: &Path) -> Result<()> {
     let device = File::options().read(true).write(true).open("/dev/fuse");
@@ -45,13 +47,21 @@ pub fn stop_answering() {
     ANSWERING.store(false, Ordering::SeqCst);
 }
 
+pub fn await_hung_caller() {
+    LEFT_UNANSWERED.wait();
+}
+
 fn serve_one(device: &mut File) -> Result<()> {
     let mut buffer = [0; MIN_READ_BUFFER];
     let length = device.read(&mut buffer)?;
     let request = &buffer[..length];
     let opcode = u32::from_ne_bytes(request[4..8].try_into()?);
     let unique = &request[8..16];
-    if matches!(opcode, FORGET | BATCH_FORGET) || !ANSWERING.load(Ordering::SeqCst) {
+    if matches!(opcode, FORGET | BATCH_FORGET) {
+        return Ok(());
+    }
+    if !ANSWERING.load(Ordering::SeqCst) {
+        LEFT_UNANSWERED.get_or_init(|| ());
         return Ok(());
     }
     let (error, body) = match answer(opcode) {

@@ -60,6 +60,7 @@ fn perform(request: &Request) -> Result<i64> {
         }
         Request::ServeFuse(mountpoint) => fuse::mount_and_serve(mountpoint.as_ref())?,
         Request::StopAnsweringFuse => fuse::stop_answering(),
+        Request::AwaitHungFuseCaller => fuse::await_hung_caller(),
     }
     Ok(0)
 }
