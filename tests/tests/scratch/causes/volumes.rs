@@ -1,0 +1,161 @@
+//! Volumes that stay mounted.
+
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
+use podhold_tests::{Actor, Json, skip};
+use rustix::io::Errno;
+use serde_json::json;
+
+use super::{Case, ODD_NAME, assert_mentions};
+use crate::stage::{
+    Api, Confinement, LoopDevice, PidNamespace, PodCgroup, PodObject, SwapFile, make_file,
+    mount_new_disk, mounts,
+};
+
+impl Case {
+    fn check_held(&mut self, mount: &Path) {
+        let mut holder = Actor::start();
+        holder.chdir(mount);
+        let expected = json!({"cause": "held", "phase": "volumes", "path": mount, "holders": [{"pid": holder.pid()}]});
+        let finding = self.cold_and_traced(expected, Errno::BUSY);
+        finding["holders"].only(json!({"blocking": true}));
+        drop(holder);
+        self.finish_teardown();
+    }
+}
+
+#[test]
+fn a_held_memory_volume() {
+    let mut case = Case::new();
+    case.check_held(&case.pod.memory_volume("cache"));
+}
+
+#[test]
+fn a_held_sub_path() {
+    let mut case = Case::new();
+    let volume = case.pod.disk_volume("scratch");
+    let mut innocent = Actor::start();
+    innocent.chdir(volume.join("sub"));
+    case.check_held(&case.pod.sub_path(&volume));
+}
+
+#[test]
+fn a_held_local_volume() {
+    let mut case = Case::new();
+    let disk = case.node.outside("disk");
+    let mut innocent = Actor::start();
+    innocent.chdir(&disk);
+    case.check_held(&case.pod.local_volume("pv", &disk));
+}
+
+#[test]
+fn a_volume_held_by_another_pod_has_that_pod_in_its_next_step() {
+    let case = Case::new();
+    let shipper = case.node.pod("fluent-bit-x7k2p");
+    let cgroup = PodCgroup::new(&shipper);
+    let mut container = cgroup.start_container();
+    container.process.open(case.pod.memory_volume("cache"));
+    let finding = case.cold(json!({"cause": "held"}));
+    assert_mentions(&finding, "kubectl -n shop delete pod fluent-bit-x7k2p");
+}
+
+#[test]
+fn a_volume_held_by_a_loop_device_has_that_device_in_its_next_step() {
+    let case = Case::new();
+    let device = LoopDevice::attach(&case.pod.memory_volume("cache").join("data"));
+    let finding = case.cold(json!({"cause": "held", "holders": [{"kind": "loop"}]}));
+    // Not run: the device's number is the machine's, and may be another's a moment later.
+    finding.assert_matches(json!({"next_step": format!("losetup -d {}", device.path.display())}));
+}
+
+#[test]
+fn a_volume_held_by_swap_is_freed_by_its_next_step() {
+    let mut case = Case::new();
+    let volume = case.pod.volume_path("local-volume", "disk");
+    mount_new_disk(&case.node, &volume);
+    let _swap = match SwapFile::enable(&volume.join("swap file")) {
+        Ok(swap) => swap,
+        Err(error) => skip!("this kernel takes no swap file: {error}"),
+    };
+    case.take_next_step(&case.cold(json!({"cause": "held"})), &volume);
+    case.finish_teardown();
+}
+
+#[test]
+fn a_busy_volume_whose_holder_is_out_of_sight_blames_nobody() {
+    let mut case = Case::new();
+    let volume = case.pod.memory_volume("cache");
+    let mut holder = Actor::start();
+    holder.open(&volume);
+    let namespace = PidNamespace::new();
+    let mut umount = namespace.actor();
+    case.node.podhold.confinement = Confinement::Inside(namespace);
+    let mut watch = case.node.podhold.watch();
+    assert_eq!(umount.unmount(&volume), Err(Errno::BUSY));
+    let finding = case.await_finding(&mut watch, &json!({"basis": "observed"}));
+    finding.assert_matches(json!({"cause": "busy_unexplained", "blocking": true, "holders": []}));
+}
+
+#[test]
+fn a_secret_that_nobody_unmounts() {
+    let case = Case::new();
+    let secret = case.pod.secret("token");
+    let expected =
+        json!({"cause": "not_attempted", "basis": "inferred", "blocking": true, "path": secret});
+    let finding = case.cold_and_live(expected);
+    assert_mentions(&finding, "122");
+    case.take_next_step(&finding, &secret);
+    assert_eq!(mounts::unmount(&secret), Err(Errno::INVAL));
+}
+
+#[test]
+fn a_host_directory_mounted_under_a_disk_volume() {
+    let mut case = Case::new();
+    let volume = case.pod.disk_volume("scratch");
+    let host = case.node.outside("host");
+    let nested = mounts::bind(&host, volume.join("sub"));
+    let finding = case.cold_and_traced(json!({"cause": "nested_mount"}), Errno::BUSY);
+    assert_mentions(&finding, "delete");
+
+    let precious = make_file(host.join("precious"), "");
+    case.take_next_step(&finding, &nested);
+    case.finish_teardown();
+    assert!(precious.exists());
+}
+
+#[test]
+fn mounts_with_odd_names_under_a_memory_volume() {
+    let mut case = Case::new();
+    let volume = case.pod.memory_volume("cache");
+    let nested = mounts::tmpfs(volume.join(OsStr::from_bytes(ODD_NAME)));
+    mounts::tmpfs(nested.join("deeper"));
+    let finding = case.cold_and_traced(json!({"cause": "nested_mount"}), Errno::BUSY);
+    case.take_next_step(&finding, &volume);
+    case.finish_teardown();
+}
+
+#[test]
+fn findings_add_up() {
+    let case = Case::new();
+    let mut holder = Actor::start();
+    holder.open(case.pod.memory_volume("cache"));
+    mounts::tmpfs(case.pod.disk_volume("scratch").join("sub"));
+    case.pod.secret("token");
+    let causes = json!([{"cause": "held"}, {"cause": "nested_mount"}, {"cause": "not_attempted"}]);
+    case.verdict()
+        .assert_matches(json!({"state": "stuck", "phase": "volumes", "findings": causes}));
+}
+
+#[test]
+fn a_force_delete_leaves_a_busy_mount() {
+    let mut case = Case::new();
+    let api = Api::start(&mut case.node, [PodObject::completed(&case.pod).overdue()]);
+    let mut holder = Actor::start();
+    holder.open(case.pod.memory_volume("cache"));
+    case.verdict().assert_matches(json!({"state": "stuck"}));
+    api.remove(&case.pod);
+    case.cold_and_live(json!({"cause": "held", "holders": [{"pid": holder.pid()}]}));
+    case.verdict().assert_matches(json!({"state": "leftover"}));
+}
