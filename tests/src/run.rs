@@ -114,11 +114,13 @@ impl Running {
 
     fn kill(&mut self) -> Option<ExitStatus> {
         if !self.has_ended() {
-            // Either may end by itself meanwhile, which is as good.
+            // A wrapper then reaps it and exits. It may also have just ended, which is as good.
             let _ = kill_process(self.innermost(), Signal::KILL);
-            let _ = self.child.kill();
         }
-        poll(REAPING_LIMIT, || self.status())
+        poll(REAPING_LIMIT, || self.status()).or_else(|| {
+            self.child.kill().ok()?;
+            self.status()
+        })
     }
 
     fn status(&mut self) -> Option<ExitStatus> {

@@ -3,7 +3,8 @@
 use std::path::Path;
 use std::process::Command;
 
-use podhold_tests::{Actor, actor_binary};
+use podhold_tests::actor::Propagation;
+use podhold_tests::{Actor, actor_binary, syscall};
 
 /// Its mount namespace is a peer of the test's. Dropping it kills every process inside.
 pub struct PidNamespace {
@@ -12,18 +13,15 @@ pub struct PidNamespace {
 
 impl PidNamespace {
     pub fn new() -> Self {
-        let mut unshare = Command::new("unshare");
-        unshare.args([
-            "-p",
-            "-f",
-            "-m",
-            "--mount-proc",
-            "--propagation",
-            "unchanged",
-        ]);
-        Self {
-            init: Actor::start_with(unshare.arg(actor_binary())),
-        }
+        // The rest by hand, since busybox's `unshare` cannot leave propagation as it is.
+        let mut init = Actor::start_with(
+            Command::new("unshare")
+                .args(["-p", "-f"])
+                .arg(actor_binary()),
+        );
+        init.copy_mount_namespace(Propagation::Peer);
+        init.must(syscall!(SYS_mount, "proc", "/proc", "proc", 0, 0));
+        Self { init }
     }
 
     pub fn command(&self, program: &Path) -> Command {
