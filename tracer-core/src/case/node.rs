@@ -1,0 +1,164 @@
+//! The latest state of the whole node, indexed by pod.
+
+use std::collections::{BTreeMap, HashMap};
+
+use super::PodMount;
+use crate::Mode;
+use crate::blame::Holds;
+use crate::directory::Directory;
+use crate::id::{Pid, PodUid};
+use crate::layout::{Area, Place, Roots};
+use crate::mount::MountId;
+use crate::observation::{ApiPod, Gap, Inspection, Process, Runtime, Survey};
+
+pub enum Api {
+    NotAsked,
+    Failed(String),
+    Listed(BTreeMap<PodUid, ApiPod>),
+}
+
+impl Api {
+    pub fn pods(&self) -> Option<&BTreeMap<PodUid, ApiPod>> {
+        match self {
+            Self::Listed(pods) => Some(pods),
+            _ => None,
+        }
+    }
+
+    pub fn pod(&self, uid: &PodUid) -> Option<&ApiPod> {
+        self.pods()?.get(uid)
+    }
+}
+
+pub struct Node {
+    pub mode: Mode,
+    pub directory: Directory,
+    pub survey: Survey,
+    pub inspection: Inspection,
+    pub holds: Holds,
+    pub runtime: Runtime,
+    pub api: Api,
+    members: HashMap<PodUid, Vec<Pid>>,
+    mounts: BTreeMap<PodUid, Vec<(MountId, Place)>>,
+}
+
+impl Node {
+    pub fn new(roots: Roots, mode: Mode) -> Self {
+        Self {
+            mode,
+            directory: Directory::new(roots),
+            survey: Survey::default(),
+            inspection: Inspection::default(),
+            holds: Holds::default(),
+            runtime: Runtime::default(),
+            api: Api::NotAsked,
+            members: HashMap::new(),
+            mounts: BTreeMap::new(),
+        }
+    }
+
+    pub fn set_survey(&mut self, survey: Survey) {
+        self.directory.learn_survey(&survey);
+        self.members.clear();
+        for (pid, process) in &survey.processes {
+            if let Some(owner) = &process.actor.cgroup
+                && process.is_alive()
+                && !owner.is_monitor
+            {
+                self.members
+                    .entry(owner.uid.clone())
+                    .or_default()
+                    .push(*pid);
+            }
+        }
+        self.mounts.clear();
+        for mount in survey.mounts.iter() {
+            for place in self.directory.places(&mount.point) {
+                if !matches!(place.area, Area::Cgroup | Area::Layer(_) | Area::Bundle(_)) {
+                    self.mounts
+                        .entry(place.uid.clone())
+                        .or_default()
+                        .push((mount.id, place));
+                }
+            }
+        }
+        self.survey = survey;
+    }
+
+    pub fn set_inspection(&mut self, inspection: Inspection) {
+        self.holds = Holds::index(&inspection.holds);
+        self.inspection = inspection;
+    }
+
+    /// The pods that have something under the kubelet root, or an object.
+    pub fn present_pods(&self) -> impl Iterator<Item = &PodUid> {
+        let has_volume = |mounts: &[(MountId, Place)]| {
+            mounts
+                .iter()
+                .any(|(_, place)| place.area.volume_name().is_some())
+        };
+        let mounted = self
+            .mounts
+            .iter()
+            .filter(move |(_, mounts)| has_volume(mounts));
+        let objects = self.api.pods().into_iter().flat_map(BTreeMap::keys);
+        self.survey
+            .directories
+            .keys()
+            .chain(mounted.map(|(uid, _)| uid))
+            .chain(objects)
+    }
+
+    pub fn members(&self, uid: &PodUid) -> impl Iterator<Item = &Process> + use<'_> {
+        let pids = self.members.get(uid).into_iter().flatten();
+        pids.filter_map(|pid| self.survey.processes.get(pid))
+    }
+
+    pub fn mounts(&self, uid: &PodUid) -> impl Iterator<Item = PodMount<'_>> + use<'_> {
+        let table = &self.survey.mounts;
+        self.mounts
+            .get(uid)
+            .into_iter()
+            .flatten()
+            .filter_map(move |(id, place)| {
+                let mount = table.get(*id)?;
+                let is_stacked = table
+                    .parent(mount)
+                    .is_some_and(|parent| parent.point == mount.point);
+                let is_own = !is_stacked && place.mount_point().as_ref() == Some(&mount.point);
+                Some(PodMount {
+                    mount,
+                    place,
+                    is_own,
+                })
+            })
+    }
+
+    /// The pods whose teardown includes a mount.
+    pub fn users_of(&self, mount: MountId) -> impl Iterator<Item = &PodUid> {
+        let uses = move |mounts: &[(MountId, Place)]| mounts.iter().any(|(id, _)| *id == mount);
+        self.mounts
+            .iter()
+            .filter(move |(_, mounts)| uses(mounts))
+            .map(|(uid, _)| uid)
+    }
+
+    pub fn gaps(&self) -> Vec<Gap> {
+        let api = match &self.api {
+            Api::NotAsked => Some(Gap::ApiNotAsked),
+            Api::Failed(reason) => Some(Gap::ApiFailed(reason.clone())),
+            Api::Listed(_) => None,
+        };
+        let runtime = match self.runtime.clone() {
+            Runtime::NotAsked => Some(Gap::RuntimeNotFound),
+            Runtime::Silent { endpoint, reason } | Runtime::Unusable { endpoint, reason } => {
+                Some(Gap::RuntimeFailed { endpoint, reason })
+            }
+            Runtime::Answered(_) => None,
+        };
+        api.into_iter()
+            .chain(runtime)
+            .chain(self.inspection.gaps.iter().cloned())
+            .collect()
+    }
+}

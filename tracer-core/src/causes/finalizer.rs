@@ -1,0 +1,54 @@
+//! The node is finished, and a finalizer keeps the object.
+
+use super::some_of;
+use crate::case::{Case, kubectl};
+use crate::finding::{Cause, Finding, Fix, Patience};
+use crate::verdict::Phase;
+
+pub fn judge(case: &Case, _: &[Finding]) -> Vec<Finding> {
+    Vec::from_iter(finding(case))
+}
+
+fn finding(case: &Case) -> Option<Finding> {
+    let pod = case
+        .api
+        .filter(|pod| pod.deletion.is_some() && case.is_finished())?;
+    let first = pod.finalizers.first()?;
+    let summary = format!(
+        "the node is finished; the object is kept by the {} {}",
+        if pod.finalizers.len() == 1 {
+            "finalizer"
+        } else {
+            "finalizers"
+        },
+        some_of(&pod.finalizers),
+    );
+    // The test makes the patch fail if the list has changed meanwhile.
+    let patch = format!(
+        r#"[{{"op":"test","path":"/metadata/finalizers/0","value":{:?}}},{{"op":"remove","path":"/metadata/finalizers/0"}}]"#,
+        first.as_str(),
+    );
+    let fix = Fix::new(
+        format!(
+            "see why the controller of {first} has not removed it; only if that controller is gone for good"
+        ),
+        kubectl(&case.name(), "patch")?
+            .words("--type=json -p")
+            .arg(patch),
+    );
+    let finding = Finding::new(Cause::Finalizer, Phase::PodDir, summary, fix)
+        // A Job's controller removes its own within moments.
+        .patience(Patience::Passing)
+        .evidence([format!(
+            "no process, volume or cgroup of the pod is left; finalizers: {}",
+            pod.finalizers
+                .iter()
+                .map(ToString::to_string)
+                .collect::<Vec<_>>()
+                .join(", ")
+        )])
+        .warning(Some(
+            "removing it skips the clean-up that it stands for".to_owned(),
+        ));
+    Some(finding)
+}

@@ -1,0 +1,153 @@
+//! What `why` and `holders` ask of the engine after a look.
+
+use super::Engine;
+use crate::case::Case;
+use crate::finding::{Basis, Finding};
+use crate::id::PodUid;
+use crate::layout::Place;
+use crate::path::NodePath;
+use crate::record::SCHEMA;
+use crate::select::{self, Candidate, SelectError};
+use crate::time::Nanoseconds;
+use crate::verdict::{Holdings, Report, State, Status, Verdict};
+
+impl Engine {
+    pub fn select(&self, selector: &str) -> Result<PodUid, SelectError> {
+        let candidates = self.cases().map(|case| Candidate {
+            pod: case.name(),
+            mirror_uid: self
+                .node
+                .api
+                .pod(case.uid)
+                .and_then(|object| object.mirror_uid.clone()),
+        });
+        select::select(selector, &candidates.collect::<Vec<_>>())
+    }
+
+    /// The pods on this node that a path belongs to.
+    pub fn places(&self, path: &NodePath) -> Vec<Place> {
+        let mut places = self.node.directory.places(path);
+        places.retain(|place| self.pods.contains_key(&place.uid));
+        places
+    }
+
+    /// Whether a finding needs another look before it is believed.
+    pub fn is_unsettled(&self) -> bool {
+        self.pods.values().any(|pod| pod.standing.has_unsettled())
+    }
+
+    /// Whether files may be being removed, which only tracing can show.
+    pub fn may_be_removing(&self) -> bool {
+        let has_entries = |path| {
+            self.node
+                .inspection
+                .listings
+                .get(path)
+                .is_some_and(|names| !names.is_empty())
+        };
+        self.cases().any(|case| {
+            case.life.is_ending()
+                && case.is_idle()
+                && case.unmounted_volumes().any(|(left, _)| {
+                    left.volume.kind.is_deleted_as_tree() && has_entries(&left.path)
+                })
+        })
+    }
+
+    /// Whether tracing has brought what it can: each pod in the answer has either
+    /// gone or been seen to fail.
+    pub fn has_seen_retries(&self) -> bool {
+        let is_observed = |finding: &Finding| finding.blocking && finding.basis == Basis::Observed;
+        let mut pods = self
+            .cases()
+            .filter(|case| {
+                self.is_in_scope(case) && (case.pod.is_ending || self.scope.pod.is_some())
+            })
+            .peekable();
+        let has_begun = pods.peek().is_some();
+        has_begun
+            && pods.all(|case| {
+                let findings = case.pod.standing.settled();
+                case.state(&findings) == State::Done || findings.iter().any(is_observed)
+            })
+    }
+
+    fn status(&self, case: &Case, findings: &[Finding]) -> Status {
+        let state = case.state(findings);
+        let is_under_way = !matches!(state, State::Running | State::Done);
+        let start = case.pod.timeline.start().map(|(start, _)| start);
+        // Of a teardown that began unseen, only the API server knows the start.
+        let start = start.filter(|_| {
+            is_under_way && (!case.pod.began_unseen || case.pod.timeline.requested().is_some())
+        });
+        Status {
+            pod: case.name(),
+            state,
+            phase: case.phase().filter(|_| state != State::Running),
+            reason: case.life.reason(),
+            never_started: case.never_started(),
+            started_at: start.map(|start| self.clock.wall_time(start)),
+            elapsed: start.map(|start| Nanoseconds(case.now().since(start))),
+            gaps: self.gaps(),
+        }
+    }
+
+    fn report_of<Pod>(&self, pods: Vec<Pod>) -> Report<Pod> {
+        Report {
+            schema: SCHEMA,
+            lost_events: self.lost_events,
+            pods_on_node: self.node.survey.directories.len(),
+            gaps: self.gaps(),
+            pods,
+        }
+    }
+
+    /// The verdict on the pod in scope, or on each that is being torn down or leaks.
+    pub fn verdicts(&self) -> Report<Verdict> {
+        let verdicts = self
+            .cases()
+            .filter(|case| self.is_in_scope(case))
+            .map(|case| {
+                let findings = case.pod.standing.settled();
+                Verdict {
+                    status: self.status(&case, &findings),
+                    findings,
+                }
+            });
+        let is_of_note = |verdict: &Verdict| match verdict.status.state {
+            _ if self.scope.pod.is_some() => true,
+            State::Running => false,
+            State::Done => !verdict.findings.is_empty(),
+            _ => true,
+        };
+        let mut verdicts: Vec<Verdict> = verdicts.filter(is_of_note).collect();
+        verdicts
+            .sort_by_cached_key(|verdict| (verdict.status.state, verdict.status.pod.to_string()));
+        self.report_of(verdicts)
+    }
+
+    /// The holders of each pod in scope, or only those of `path`.
+    pub fn holdings(&self, path: Option<&NodePath>) -> Report<Holdings> {
+        let owners = path.map(|path| self.places(path));
+        let is_wanted = |case: &Case| match (&owners, path) {
+            (Some(owners), Some(path)) => {
+                owners.iter().any(|place| place.uid == *case.uid)
+                    || self.node.directory.roots.pod(case.uid).is_within(path)
+            }
+            _ => self.is_in_scope(case),
+        };
+        let holdings = self.cases().filter(is_wanted).map(|case| {
+            let mut holders = case.all_holders();
+            holders.retain(|holder| path.is_none_or(|path| holder.path.is_within(path)));
+            Holdings {
+                status: self.status(&case, &case.pod.standing.settled()),
+                holders,
+            }
+        });
+        let mut holdings: Vec<Holdings> = holdings.collect();
+        holdings.sort_by_cached_key(|holdings| {
+            (holdings.status.state, holdings.status.pod.to_string())
+        });
+        self.report_of(holdings)
+    }
+}

@@ -1,0 +1,263 @@
+//! Taking in events as they happen.
+
+use std::time::Duration;
+
+use super::{Engine, Urgency};
+use crate::case::Api;
+use crate::causes::MANY_FILES;
+use crate::id::{Pid, PodUid};
+use crate::layout::{self, Area, CgroupOwner, Place};
+use crate::observation::{Actor, ApiEvent, ApiPod, Call, Errno, Observation, Op, Runtime};
+use crate::pod::Pod;
+use crate::pod::history::News;
+use crate::record::{Body, CallRecord, Loss};
+use crate::time::{Moment, Nanoseconds};
+
+/// A change that arrives later than this after its timestamp was not heard as it happened.
+const MAX_API_DELAY: Duration = Duration::from_secs(5);
+
+impl Engine {
+    pub fn observe(&mut self, observation: Observation) {
+        match observation {
+            Observation::Call(call) => self.on_call(&call),
+            Observation::Closed { at, pid, fd } => {
+                self.pods
+                    .values_mut()
+                    .for_each(|pod| pod.history.close(at, pid, Some(fd)));
+            }
+            Observation::Signalled(signal) => match self.role(&signal.target) {
+                Some((uid, Role::Sandbox)) => self.step(&uid, signal.at, |pod| {
+                    pod.timeline.signal_sandbox(signal.at)
+                }),
+                Some((uid, Role::Container)) => self.step(&uid, signal.at, |pod| {
+                    pod.timeline.signal_container(&signal)
+                }),
+                None => {}
+            },
+            Observation::KillDenied { at, target, sender } => {
+                self.on_denied_kill(at, target, sender)
+            }
+            Observation::Exited { at, process } => self.on_exit(at, &process),
+            Observation::CgroupCreated { at, owner } => {
+                // The pod's own cgroup is made anew when kubelet restarts it whole.
+                self.pod(&owner.uid, at).restart();
+                self.hasten(Urgency::Routine);
+            }
+            Observation::CgroupRemoved {
+                at,
+                owner:
+                    CgroupOwner {
+                        uid,
+                        container: None,
+                        ..
+                    },
+            } => {
+                self.step(&uid, at, |pod| pod.timeline.remove_cgroup(at));
+            }
+            Observation::CgroupRemoved { .. } => {}
+            Observation::Container(container) => {
+                self.pod(&container.uid, self.clock.moment);
+                self.node.directory.learn_container(&container);
+            }
+            Observation::Lost { at, count, site } => {
+                self.lost_events += count;
+                self.record(at, None, Body::Loss(Loss { count, site }));
+                self.hasten(Urgency::Soon);
+            }
+            Observation::Api { at, event } => self.on_api(at, event),
+            Observation::Runtime(runtime) => {
+                if let Runtime::Answered(containers) = &runtime {
+                    containers
+                        .iter()
+                        .for_each(|listed| self.node.directory.learn_container(&listed.container));
+                }
+                self.node.runtime = runtime;
+            }
+        }
+    }
+
+    /// Applies what may be a step of a teardown.
+    fn step(&mut self, uid: &PodUid, at: Moment, apply: impl FnOnce(&mut Pod)) {
+        apply(self.pod(uid, at));
+        self.hasten(Urgency::Soon);
+        self.advance_teardown(uid, at);
+    }
+
+    fn role(&self, process: &Actor) -> Option<(PodUid, Role)> {
+        let owner = process.cgroup.as_ref().filter(|owner| !owner.is_monitor)?;
+        let is_sandbox = self.node.directory.is_sandbox_process(owner, &process.comm);
+        Some((
+            owner.uid.clone(),
+            if is_sandbox {
+                Role::Sandbox
+            } else {
+                Role::Container
+            },
+        ))
+    }
+
+    fn on_exit(&mut self, at: Moment, process: &Actor) {
+        if process.pid != Pid::HIDDEN {
+            self.pods
+                .values_mut()
+                .for_each(|pod| pod.history.close(at, process.pid, None));
+        }
+        match self.role(process) {
+            Some((uid, Role::Sandbox)) => self.step(&uid, at, |pod| pod.timeline.sandbox_exit(at)),
+            // Exec probes exit all the time, so this alone asks for no early look.
+            Some((uid, Role::Container)) => {
+                self.pod(&uid, at).timeline.container_exit(at, process.pid)
+            }
+            None => {}
+        }
+    }
+
+    fn on_denied_kill(&mut self, at: Moment, target: Pid, sender: Actor) {
+        let process = self.node.survey.processes.get(&target);
+        if let Some((uid, _)) = process.and_then(|process| self.role(&process.actor)) {
+            self.pod(&uid, at)
+                .history
+                .denied_kills
+                .insert(target, sender);
+            self.hasten(Urgency::Retry);
+        }
+    }
+
+    fn on_call(&mut self, call: &Call) {
+        let directory = &self.node.directory;
+        let mut places = directory.places(&call.path);
+        let is_from_pod_path = !places.is_empty();
+        if let Some(target) = call.target.as_ref().filter(|_| !is_from_pod_path) {
+            places = directory.places(target);
+        }
+        for place in &places {
+            let is_local = self.pods.get(&place.uid).is_some_and(|pod| pod.is_local);
+            if !is_local && self.node.directory.roots.place(&place.top).is_none() {
+                continue;
+            }
+            // The name goes by in the path, even as its last source is removed.
+            if place.area == Area::Logs
+                && let Some((uid, name)) = layout::parse_log_directory(place.top.file_name())
+            {
+                self.node.directory.learn_name(&uid, &name);
+            }
+            if self.records_calls {
+                self.record(
+                    call.span.start,
+                    Some(&place.uid),
+                    Body::Call(call_record(call)),
+                );
+            }
+            if is_from_pod_path {
+                self.follow(call, place);
+            }
+        }
+    }
+
+    fn follow(&mut self, call: &Call, place: &Place) {
+        let is_by_pod = call
+            .caller
+            .cgroup
+            .as_ref()
+            .is_some_and(|owner| owner.uid == place.uid);
+        let is_unprivileged = call.op == Op::Umount && call.error == Some(Errno::NOT_PERMITTED);
+        let is_by_node = call.namespace == self.node.survey.namespace;
+        let pod = self.pod(&place.uid, call.span.end);
+        pod.is_local |= call.error.is_none() && place.area != Area::Logs;
+        if is_by_pod || is_unprivileged {
+            return;
+        }
+        let progress = pod.timeline.progress;
+        pod.timeline.call(call, place, is_by_node);
+        let news = pod.history.call(call, place);
+        let has_become_slow = call.op == Op::Unlink
+            && pod
+                .history
+                .removals
+                .as_ref()
+                .is_some_and(|run| run.count == MANY_FILES);
+        let has_moved = pod.timeline.progress != progress
+            || pod
+                .history
+                .missing_volumes
+                .as_ref()
+                .is_some_and(|run| run.span.end == call.span.end);
+        self.hasten(match news {
+            News::First => Urgency::Now,
+            News::Repeat => Urgency::Retry,
+            News::None if has_become_slow => Urgency::Now,
+            News::None if has_moved => Urgency::Soon,
+            News::None => Urgency::Idle,
+        });
+        self.advance_teardown(&place.uid, call.span.end);
+    }
+
+    fn on_api(&mut self, at: Moment, event: ApiEvent) {
+        match event {
+            ApiEvent::Failed(reason) => self.node.api = Api::Failed(reason),
+            ApiEvent::Listed(pods) => {
+                pods.iter()
+                    .for_each(|pod| self.learn_object(at, pod, false));
+                self.node.api =
+                    Api::Listed(pods.into_iter().map(|pod| (pod.uid.clone(), pod)).collect());
+            }
+            ApiEvent::Changed(pod) => {
+                self.learn_object(at, &pod, true);
+                if let Api::Listed(pods) = &mut self.node.api {
+                    pods.insert(pod.uid.clone(), pod);
+                }
+            }
+            ApiEvent::Removed(pod) => {
+                self.learn_object(at, &pod, true);
+                if let Api::Listed(pods) = &mut self.node.api {
+                    pods.remove(&pod.uid);
+                }
+            }
+        }
+        self.hasten(Urgency::Soon);
+    }
+
+    fn learn_object(&mut self, at: Moment, object: &ApiPod, is_live: bool) {
+        self.node.directory.learn_name(&object.uid, &object.name);
+        // Deleting a mirror pod does nothing to the static pod.
+        if object.mirror_uid.is_some() {
+            return;
+        }
+        let (clock, began) = (self.clock, self.began);
+        let pod = self.pod(&object.uid, at);
+        if let Some(deletion) = object.deletion {
+            // The timestamp is the end of the grace period, in whole seconds.
+            let stamped = clock.moment_of(deletion.deadline) - deletion.grace;
+            let is_heard_at_once = is_live && at.since(stamped) < MAX_API_DELAY;
+            let requested = if is_heard_at_once {
+                at
+            } else {
+                stamped.min(at)
+            };
+            if pod.timeline.requested().is_none() {
+                pod.began_unseen |= requested < began;
+                pod.timeline.request(requested);
+            }
+        }
+        // kubelet also gives a deleted pod a terminal phase, so the first reason stands.
+        pod.reason = pod.reason.or(object.reason());
+    }
+}
+
+enum Role {
+    Container,
+    Sandbox,
+}
+
+fn call_record(call: &Call) -> CallRecord {
+    CallRecord {
+        op: call.op,
+        path: call.path.clone(),
+        to: call.target.clone(),
+        truncated: call.is_truncated,
+        error: call.error,
+        duration: Nanoseconds(call.span.duration()),
+        pid: call.caller.pid,
+        comm: call.caller.comm.clone(),
+    }
+}

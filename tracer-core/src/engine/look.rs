@@ -1,0 +1,226 @@
+//! A look at present state: survey, plan, inspection, diagnosis.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use super::teardown::Ending;
+use super::{Engine, Mode, Urgency};
+use crate::case::{Case, Life};
+use crate::causes;
+use crate::finding::{Cause, Finding};
+use crate::id::PodUid;
+use crate::observation::{Inspection, Op, Plan, Survey};
+use crate::path::NodePath;
+use crate::pod::Pod;
+use crate::pod::history::Explanation;
+use crate::record::Body;
+use crate::time::Moment;
+use crate::verdict::Phase;
+
+/// How long a pod is remembered once it is gone. Its logs go about a minute later.
+const MEMORY: Duration = Duration::from_secs(180);
+
+impl Engine {
+    /// Starts a look. What happens from here on asks for another.
+    pub fn begin_look(&mut self) {
+        self.urgency = Urgency::Idle;
+    }
+
+    pub fn set_survey(&mut self, survey: Survey) {
+        let now = survey.clock.moment;
+        self.node.set_survey(survey);
+        let present: Vec<PodUid> = self.node.present_pods().cloned().collect();
+        for uid in &present {
+            let has_directory = self.node.survey.directories.contains_key(uid);
+            let volumes = self
+                .node
+                .mounts(uid)
+                .filter(|mount| mount.is_own && mount.place.area.phase() == Phase::Volumes);
+            let devices = volumes
+                .map(|volume| volume.mount)
+                .filter(|mount| mount.is_on_block_device());
+            let devices: Vec<_> = devices
+                .map(|mount| (mount.device, (mount.source.clone(), mount.point.clone())))
+                .collect();
+            let pod = self.pod(uid, now);
+            pod.is_local |= has_directory;
+            pod.devices.extend(devices);
+        }
+        self.pods.retain(|_, pod| {
+            now.since(pod.last_seen) < MEMORY || !pod.standing.settled().is_empty()
+        });
+        // A holder's pod is named too, even if it has no directory under this root.
+        let (pods, survey) = (&self.pods, &self.node.survey);
+        let others: BTreeSet<&PodUid> = (survey.logs.iter().map(|logs| &logs.uid))
+            .chain(survey.containers.iter().map(|container| &container.uid))
+            .chain(survey.cgroups.keys())
+            .collect();
+        self.node
+            .directory
+            .forget(|uid| pods.contains_key(uid) || others.contains(uid));
+    }
+
+    /// The pods that are on the node, or were a moment ago.
+    pub(super) fn cases(&self) -> impl Iterator<Item = Case<'_>> {
+        let present: BTreeSet<&PodUid> = self.node.present_pods().collect();
+        let pods = self
+            .pods
+            .iter()
+            .filter(move |(uid, pod)| pod.is_local || present.contains(uid));
+        pods.map(|(uid, pod)| Case::new(&self.node, uid, pod))
+    }
+
+    pub(super) fn is_in_scope(&self, case: &Case) -> bool {
+        match &self.scope.pod {
+            Some(uid) if uid != case.uid => false,
+            Some(_) if self.node.mode == Mode::Once => true,
+            _ if self.scope.all_holders => true,
+            _ => case.life != Life::Running,
+        }
+    }
+
+    pub fn plan(&self) -> Plan {
+        let mut plan = Plan::default();
+        for case in self.cases().filter(|case| self.is_in_scope(case)) {
+            case.add_to(&mut plan);
+            if self.scope.all_holders {
+                plan.directories
+                    .extend(self.node.directory.plain_directories(case.uid));
+            }
+        }
+        plan
+    }
+
+    /// Ends the look that [`plan`](Self::plan) was made for.
+    pub fn diagnose(&mut self, inspection: Inspection, now: Moment) {
+        self.node.set_inspection(inspection);
+        let look = self.node.survey.clock.moment;
+        let judgements: Vec<Judgement> = self.cases().map(|case| self.judge(&case)).collect();
+        for judgement in judgements {
+            let uid = &judgement.uid;
+            let is_first = !self.has_looked;
+            let Some(pod) = self.pods.get_mut(uid) else {
+                continue;
+            };
+            pod.is_ending = judgement.life.is_ending();
+            pod.began_unseen |=
+                is_first && judgement.is_under_way && pod.timeline.start().is_none();
+            review_failures(pod, &judgement, look, now);
+            // An event that is later than the survey may be of a pod that it missed.
+            let has_vanished = judgement.is_gone
+                && pod.timeline.directory_removed.is_none()
+                && pod.timeline.progress < Some(look);
+            self.set_findings(uid, judgement.findings, look);
+            if has_vanished && self.is_confirmed(uid) {
+                self.report(uid, look, Ending::Missed);
+                self.close(uid, look);
+            }
+            self.advance_teardown(uid, now);
+            if judgement.life != Life::Running && !judgement.is_finished {
+                self.hasten(Urgency::Routine);
+            }
+        }
+        // The pods of other kubelets are never judged.
+        for pod in self.pods.values_mut().filter(|pod| !pod.is_local) {
+            pod.history
+                .failures
+                .retain(|_, failure| failure.open_since > look);
+        }
+        self.has_looked = true;
+    }
+
+    fn judge(&self, case: &Case) -> Judgement {
+        let mut findings = if self.is_in_scope(case) {
+            causes::judge(case)
+        } else {
+            Vec::new()
+        };
+        if self.node.mode == Mode::Live {
+            findings.retain(|finding| case.life.is_affected_by(finding));
+        }
+        let failed_umounts = case
+            .pod
+            .history
+            .failures
+            .keys()
+            .filter(|(op, _)| *op == Op::Umount);
+        let unmounted = failed_umounts.filter(|(_, point)| !case.is_mounted(point));
+        Judgement {
+            uid: case.uid.clone(),
+            life: case.life,
+            findings,
+            is_finished: case.is_finished(),
+            is_gone: case.phase().is_none(),
+            // A scratch tree has no cgroups, and its pods no process to begin with.
+            is_under_way: case.life.is_ending() && self.node.survey.cgroups.contains_key(case.uid),
+            unmounted: unmounted.map(|(_, point)| point.clone()).collect(),
+        }
+    }
+
+    pub(super) fn set_findings(&mut self, uid: &PodUid, findings: Vec<Finding>, at: Moment) {
+        let mode = self.node.mode;
+        let Some(pod) = self.pods.get_mut(uid) else {
+            return;
+        };
+        let records = pod
+            .standing
+            .update(uid, findings, at, pod.timeline.progress, mode);
+        let urgency = match pod.standing.has_unsettled() {
+            true => Urgency::Soon,
+            false if pod.standing.settled().is_empty() => Urgency::Idle,
+            false => Urgency::Routine,
+        };
+        self.hasten(urgency);
+        for record in records {
+            self.record(at, Some(uid), Body::Finding(Box::new(record)));
+        }
+    }
+}
+
+struct Judgement {
+    uid: PodUid,
+    life: Life,
+    findings: Vec<Finding>,
+    is_finished: bool,
+    is_gone: bool,
+    is_under_way: bool,
+    /// The mounts whose umount failed, and which are gone.
+    unmounted: Vec<NodePath>,
+}
+
+/// Notes what explained each failure, so that it stays explained when the holder
+/// lets go and kubelet has yet to retry.
+fn review_failures(pod: &mut Pod, judgement: &Judgement, look: Moment, now: Moment) {
+    pod.history.failures.retain(|(op, path), failure| {
+        if failure.open_since > look {
+            return true;
+        }
+        failure.is_reviewed = true;
+        let explains = |finding: &&Finding| finding.explains_busy(path, &failure.place);
+        match judgement.findings.iter().find(explains) {
+            Some(finding) => {
+                let has_let_go = finding.holders.iter().any(|holder| holder.released);
+                let earlier = failure
+                    .explanation
+                    .as_ref()
+                    .and_then(|earlier| earlier.lapsed);
+                failure.explanation = Some(Explanation {
+                    culprits: if finding.cause == Cause::Held {
+                        finding.holders.clone()
+                    } else {
+                        Vec::new()
+                    },
+                    lapsed: has_let_go.then(|| earlier.unwrap_or(now)),
+                });
+            }
+            None => {
+                if let Some(explanation) = &mut failure.explanation {
+                    explanation.lapsed.get_or_insert(now);
+                }
+            }
+        }
+        let is_unmounted = *op == Op::Umount && judgement.unmounted.contains(path);
+        // What fails on a running pod is not its teardown's failure.
+        !failure.is_resolved && !is_unmounted && judgement.life != Life::Running
+    });
+}

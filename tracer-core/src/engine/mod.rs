@@ -1,0 +1,151 @@
+//! The one place where observations become records and verdicts.
+
+mod answers;
+mod events;
+mod look;
+mod teardown;
+
+use std::collections::BTreeMap;
+
+use crate::case::Node;
+use crate::id::{Name, PodUid};
+use crate::layout::Roots;
+use crate::observation::Gap;
+use crate::pod::Pod;
+use crate::record::{Body, Record, SCHEMA};
+use crate::time::{Clock, Moment};
+
+/// How long podhold can afford to wait before it believes a finding.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mode {
+    /// One answer is wanted, now.
+    Once,
+    /// It watches, and a healthy teardown must pass without a finding.
+    Live,
+}
+
+/// Which pods to look into.
+#[derive(Clone, Debug, Default)]
+pub struct Scope {
+    /// One pod, even if it is running. Otherwise those that are being torn down.
+    pub pod: Option<PodUid>,
+    /// Every holder is wanted, of running pods too.
+    pub all_holders: bool,
+}
+
+/// How soon the next look is wanted.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Urgency {
+    /// Nothing is being torn down.
+    Idle,
+    /// Findings stand, and may clear.
+    Routine,
+    /// Something has moved, or a finding waits to be believed.
+    Soon,
+    /// A call has failed again.
+    Retry,
+    /// A call has failed, and its holder may not stay.
+    Now,
+}
+
+pub struct Settings {
+    pub roots: Roots,
+    pub node_name: Name,
+    pub mode: Mode,
+    /// Whether each traced call gets a record.
+    pub records_calls: bool,
+}
+
+pub struct Engine {
+    node: Node,
+    pods: BTreeMap<PodUid, Pod>,
+    scope: Scope,
+    node_name: Name,
+    records_calls: bool,
+    clock: Clock,
+    /// When the engine began: a teardown from before was not seen whole.
+    began: Moment,
+    has_looked: bool,
+    urgency: Urgency,
+    lost_events: u64,
+    standing_gaps: Vec<Gap>,
+    records: Vec<Record>,
+    next_seq: u64,
+}
+
+impl Engine {
+    pub fn new(settings: Settings, clock: Clock) -> Self {
+        Self {
+            node: Node::new(settings.roots, settings.mode),
+            pods: BTreeMap::new(),
+            scope: Scope::default(),
+            node_name: settings.node_name,
+            records_calls: settings.records_calls,
+            clock,
+            began: clock.moment,
+            has_looked: false,
+            urgency: Urgency::Idle,
+            lost_events: 0,
+            standing_gaps: Vec::new(),
+            records: Vec::new(),
+            next_seq: 1,
+        }
+    }
+
+    pub fn set_scope(&mut self, scope: Scope) {
+        self.scope = scope;
+    }
+
+    /// Adds something that podhold cannot see to every later verdict.
+    pub fn note_gap(&mut self, gap: Gap) {
+        self.standing_gaps.push(gap);
+    }
+
+    pub fn gaps(&self) -> Vec<Gap> {
+        let lost = (self.lost_events > 0).then_some(Gap::LostEvents(self.lost_events));
+        self.node
+            .gaps()
+            .into_iter()
+            .chain(self.standing_gaps.iter().cloned())
+            .chain(lost)
+            .collect()
+    }
+
+    pub fn urgency(&self) -> Urgency {
+        self.urgency
+    }
+
+    /// Asks for a look no later than this.
+    pub fn hasten(&mut self, urgency: Urgency) {
+        self.urgency = self.urgency.max(urgency);
+    }
+
+    pub fn take_records(&mut self) -> Vec<Record> {
+        std::mem::take(&mut self.records)
+    }
+
+    /// Adds a record to the stream, unless it is of a pod outside the scope.
+    pub fn record(&mut self, at: Moment, uid: Option<&PodUid>, body: Body) {
+        if uid
+            .zip(self.scope.pod.as_ref())
+            .is_some_and(|(uid, wanted)| uid != wanted)
+        {
+            return;
+        }
+        self.records.push(Record {
+            schema: SCHEMA,
+            time: self.clock.wall_time(at),
+            node: self.node_name.clone(),
+            seq: self.next_seq,
+            pod: uid.map(|uid| self.node.directory.pod(uid)),
+            body,
+        });
+        self.next_seq += 1;
+    }
+
+    fn pod(&mut self, uid: &PodUid, at: Moment) -> &mut Pod {
+        let pod = self.pods.entry(uid.clone()).or_default();
+        pod.last_seen = pod.last_seen.max(at);
+        pod
+    }
+}

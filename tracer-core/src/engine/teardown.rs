@@ -1,0 +1,196 @@
+//! Turning timelines into phase and teardown records.
+
+use std::time::Duration;
+
+use super::Engine;
+use crate::id::PodUid;
+use crate::pod::timeline::Sign;
+use crate::record::{Body, PhaseRecord, Teardown};
+use crate::time::{Clock, Moment, Nanoseconds, Span};
+use crate::verdict::{Phase, Reason};
+
+/// Under cgroup v1 the pod's cgroup goes from one hierarchy after another.
+const CGROUP_REMOVAL: Duration = Duration::from_millis(500);
+/// kubelet's housekeeping removes a deleted pod's directory every 2 s. If it stays
+/// for this long, the object does too.
+const DIRECTORY_WAIT: Duration = Duration::from_secs(10);
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Ending {
+    Seen,
+    /// It is over, but its last events were lost.
+    Missed,
+    /// podhold stops first.
+    NotYet,
+}
+
+impl Engine {
+    /// Lets time pass.
+    pub fn tick(&mut self, clock: Clock) {
+        self.clock = clock;
+        let waiting = self
+            .pods
+            .iter()
+            .filter(|(_, pod)| pod.timeline.cgroup_removed.is_some() && !pod.is_reported);
+        for uid in waiting.map(|(uid, _)| uid.clone()).collect::<Vec<_>>() {
+            self.advance_teardown(&uid, clock.moment);
+        }
+    }
+
+    /// Writes the teardowns that are under way, as podhold stops.
+    pub fn finish(&mut self, clock: Clock) {
+        self.clock = clock;
+        let open = self.pods.keys().filter(|uid| self.is_confirmed(uid));
+        for uid in open.cloned().collect::<Vec<_>>() {
+            let timeline = &self.pods[&uid].timeline;
+            let is_over = timeline.directory_removed.is_some()
+                || (timeline.cgroup_removed.is_some() && timeline.requested().is_none());
+            self.report(
+                &uid,
+                clock.moment,
+                if is_over {
+                    Ending::Seen
+                } else {
+                    Ending::NotYet
+                },
+            );
+        }
+    }
+
+    /// Whether the events of a pod are known to be a teardown that has no record yet.
+    pub(super) fn is_confirmed(&self, uid: &PodUid) -> bool {
+        let Some(pod) = self
+            .pods
+            .get(uid)
+            .filter(|pod| pod.is_local && !pod.is_reported)
+        else {
+            return false;
+        };
+        let object = self
+            .node
+            .api
+            .pod(uid)
+            .filter(|object| object.mirror_uid.is_none());
+        let timeline = &pod.timeline;
+        let has_calls = timeline.sign != Sign::None || timeline.has_been_signalled();
+        match object {
+            Some(object) if timeline.directory_removed.is_none() => object.reason().is_some(),
+            _ => {
+                timeline.sign == Sign::Certain
+                    || timeline.requested().is_some()
+                    || (pod.is_ending && has_calls)
+            }
+        }
+    }
+
+    /// Writes the records that a pod's timeline has become ready for.
+    pub(super) fn advance_teardown(&mut self, uid: &PodUid, now: Moment) {
+        let Some(pod) = self.pods.get(uid) else {
+            return;
+        };
+        let timeline = &pod.timeline;
+        // A failure is diagnosed before the teardown that it was part of is closed.
+        if pod.history.awaits_review() {
+            return;
+        }
+        let wait = match pod.reason {
+            Some(Reason::Deleted) => None,
+            Some(Reason::Completed | Reason::Evicted) => Some(CGROUP_REMOVAL),
+            None => Some(DIRECTORY_WAIT),
+        };
+        let is_directory_gone = timeline.directory_removed.is_some();
+        let ends_with_cgroup = timeline
+            .cgroup_removed
+            .zip(wait)
+            .is_some_and(|(at, wait)| now.since(at) >= wait);
+        if self.is_confirmed(uid) {
+            self.announce(uid, timeline.last_phase_over());
+            if is_directory_gone || ends_with_cgroup {
+                self.report(uid, now, Ending::Seen);
+            }
+        }
+        if is_directory_gone {
+            self.close(uid, now);
+        }
+    }
+
+    /// Forgets a teardown whose directory is gone, and clears its findings.
+    pub(super) fn close(&mut self, uid: &PodUid, now: Moment) {
+        self.set_findings(uid, Vec::new(), now);
+        self.pod(uid, now).begin_anew();
+    }
+
+    /// Writes a record for each removed volume, and each phase up to `last`, once.
+    fn announce(&mut self, uid: &PodUid, last: Option<Phase>) {
+        let clock = self.clock;
+        let Some(pod) = self.pods.get_mut(uid) else {
+            return;
+        };
+        let timeline = &mut pod.timeline;
+        let record = |phase, span: Span| PhaseRecord {
+            phase,
+            duration: Nanoseconds(span.duration()),
+            started_at: clock.wall_time(span.start),
+            volume: None,
+            volume_type: None,
+        };
+        let mut records = Vec::new();
+        if last > timeline.announced {
+            let is_due = |phase: Phase| Some(phase) > timeline.announced && Some(phase) <= last;
+            let phases = timeline
+                .phases()
+                .into_iter()
+                .filter(|(phase, _)| is_due(*phase));
+            records.extend(phases.map(|(phase, span)| (span.end, record(phase, span))));
+            timeline.announced = last;
+        }
+        for (name, times) in timeline
+            .volumes
+            .iter_mut()
+            .filter(|(_, times)| times.is_removed && !times.is_announced)
+        {
+            times.is_announced = true;
+            let one_volume = PhaseRecord {
+                volume: Some(name.clone()),
+                volume_type: times.kind.clone(),
+                ..record(Phase::Volumes, times.span)
+            };
+            records.push((times.span.end, one_volume));
+        }
+        records.sort_by_key(|(_, record)| (record.phase, record.volume.is_none()));
+        for (end, record) in records {
+            self.record(end, Some(uid), Body::Phase(record));
+        }
+    }
+
+    pub(super) fn report(&mut self, uid: &PodUid, now: Moment, ending: Ending) {
+        if ending != Ending::NotYet {
+            self.announce(uid, Some(Phase::PodDir));
+        }
+        let clock = self.clock;
+        let pod = self.pod(uid, now);
+        pod.is_reported = true;
+        let timeline = &pod.timeline;
+        let Some((start, start_marker)) = timeline.start() else {
+            return;
+        };
+        let seen_end = timeline.directory_removed.or(timeline.cgroup_removed);
+        let end = seen_end.filter(|_| ending == Ending::Seen).unwrap_or(now);
+        let phases = timeline.phases().into_iter();
+        let teardown = Teardown {
+            duration: Nanoseconds(end.since(start)),
+            phases: phases
+                .map(|(phase, span)| (phase, Nanoseconds(span.duration())))
+                .collect(),
+            started_at: clock.wall_time(start),
+            start_marker,
+            reason: pod.reason,
+            complete: ending == Ending::Seen && !pod.began_unseen,
+            finished: ending != Ending::NotYet,
+        };
+        if pod.timeline.directory_removed.is_some() {
+            self.set_findings(uid, Vec::new(), end);
+        }
+        self.record(end, Some(uid), Body::Teardown(teardown));
+    }
+}

@@ -1,0 +1,116 @@
+//! Traced calls and process events.
+
+use std::fmt;
+
+use serde::Serialize;
+
+use crate::id::{Name, Pid};
+use crate::layout::CgroupOwner;
+use crate::mount::{MountId, NamespaceId};
+use crate::path::NodePath;
+use crate::time::{Moment, Span};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, strum::Display)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum Op {
+    Open,
+    /// The removal of a file or a directory.
+    Unlink,
+    Rename,
+    Umount,
+}
+
+/// An error's symbolic name, which means the same on every architecture.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+pub struct Errno(pub &'static str);
+
+impl Errno {
+    pub const ACCESS: Self = Self("EACCES");
+    pub const BUSY: Self = Self("EBUSY");
+    pub const HOST_DOWN: Self = Self("EHOSTDOWN");
+    pub const INVALID: Self = Self("EINVAL");
+    pub const IO: Self = Self("EIO");
+    pub const IS_DIRECTORY: Self = Self("EISDIR");
+    pub const NO_ENTRY: Self = Self("ENOENT");
+    pub const NOT_CONNECTED: Self = Self("ENOTCONN");
+    pub const NOT_DIRECTORY: Self = Self("ENOTDIR");
+    pub const NOT_EMPTY: Self = Self("ENOTEMPTY");
+    pub const NOT_PERMITTED: Self = Self("EPERM");
+    pub const READ_ONLY: Self = Self("EROFS");
+    pub const STALE: Self = Self("ESTALE");
+
+    /// Whether it says that the file system's server is gone.
+    pub fn is_disconnection(self) -> bool {
+        [Self::NOT_CONNECTED, Self::STALE, Self::HOST_DOWN].contains(&self)
+    }
+
+    /// Whether it says that a file may not, or cannot, be removed.
+    pub fn is_refusal(self) -> bool {
+        [Self::NOT_PERMITTED, Self::ACCESS, Self::READ_ONLY, Self::IO].contains(&self)
+    }
+}
+
+impl fmt::Display for Errno {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.0)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
+pub struct Fd(pub u32);
+
+/// A process as it was at the time of an event.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Actor {
+    pub pid: Pid,
+    pub comm: Name,
+    pub cgroup: Option<CgroupOwner>,
+}
+
+impl fmt::Display for Actor {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.pid {
+            Pid::HIDDEN => write!(f, "{} (outside this pid namespace)", self.comm),
+            pid => write!(f, "{} (pid {pid})", self.comm),
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Call {
+    pub op: Op,
+    /// As kubelet would spell it.
+    pub path: NodePath,
+    /// A rename's destination.
+    pub target: Option<NodePath>,
+    pub is_truncated: bool,
+    pub error: Option<Errno>,
+    pub span: Span,
+    pub caller: Actor,
+    pub namespace: NamespaceId,
+    /// What a successful open gave.
+    pub opened: Option<(Fd, MountId)>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Signal {
+    pub at: Moment,
+    pub target: Actor,
+    pub target_started: Moment,
+    /// SIGKILL, and not a request to stop.
+    pub is_kill: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, strum::Display)]
+#[serde(rename_all = "snake_case")]
+pub enum LossSite {
+    #[strum(to_string = "the event buffer was full")]
+    RingBuffer,
+    #[strum(to_string = "too many calls were under way at once")]
+    CallTable,
+    #[strum(to_string = "a path was too deep to place")]
+    PathDepth,
+    #[strum(to_string = "the kernel skipped a probe that was already running")]
+    ProbeSkipped,
+}

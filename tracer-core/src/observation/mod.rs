@@ -1,0 +1,64 @@
+//! What the sources report.
+//!
+//! Events arrive as they happen. Present state arrives as a *look* in two steps: a
+//! cheap [`Survey`] of the whole node, from which the engine makes a [`Plan`], and
+//! then an [`Inspection`] of the few pods in that plan.
+
+mod cluster;
+mod event;
+mod gap;
+mod inspection;
+mod survey;
+
+pub use cluster::*;
+pub use event::*;
+pub use gap::*;
+pub use inspection::*;
+pub use survey::*;
+
+use crate::id::Pid;
+use crate::layout::CgroupOwner;
+use crate::time::Moment;
+
+#[derive(Clone, Debug)]
+pub enum Observation {
+    Call(Call),
+    /// A descriptor from a traced open was closed.
+    Closed {
+        at: Moment,
+        pid: Pid,
+        fd: Fd,
+    },
+    /// A process outside a container signalled one inside it to stop.
+    Signalled(Signal),
+    /// A process outside the pods was refused such a signal.
+    KillDenied {
+        at: Moment,
+        target: Pid,
+        sender: Actor,
+    },
+    Exited {
+        at: Moment,
+        process: Actor,
+    },
+    CgroupCreated {
+        at: Moment,
+        owner: CgroupOwner,
+    },
+    CgroupRemoved {
+        at: Moment,
+        owner: CgroupOwner,
+    },
+    /// A container was learnt of between surveys.
+    Container(Container),
+    Lost {
+        at: Moment,
+        count: u64,
+        site: LossSite,
+    },
+    Api {
+        at: Moment,
+        event: ApiEvent,
+    },
+    Runtime(Runtime),
+}

@@ -1,0 +1,145 @@
+//! The stream that `watch` writes. Every other output is a view of it.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use serde::Serialize;
+
+use crate::finding::Finding;
+use crate::id::{Name, Pid, PodRef, PodUid};
+use crate::layout::VolumeType;
+use crate::observation::{Errno, Gap, LossSite, Op};
+use crate::path::NodePath;
+use crate::time::Nanoseconds;
+use crate::verdict::{Phase, Reason};
+
+pub const SCHEMA: u32 = 1;
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Record {
+    pub schema: u32,
+    pub time: Timestamp,
+    pub node: Name,
+    pub seq: u64,
+    #[serde(flatten, serialize_with = "pod_fields")]
+    pub pod: Option<PodRef>,
+    #[serde(flatten)]
+    pub body: Body,
+}
+
+fn pod_fields<S: serde::Serializer>(
+    pod: &Option<PodRef>,
+    serializer: S,
+) -> Result<S::Ok, S::Error> {
+    #[derive(Serialize)]
+    struct Fields<'a> {
+        pod_uid: &'a PodUid,
+        namespace: &'a Option<Name>,
+        name: &'a Option<Name>,
+        #[serde(skip_serializing_if = "std::ops::Not::not")]
+        name_guessed: bool,
+    }
+    let fields = pod.as_ref().map(|pod| Fields {
+        pod_uid: &pod.uid,
+        namespace: &pod.namespace,
+        name: &pod.name,
+        name_guessed: pod.name_guessed,
+    });
+    fields.serialize(serializer)
+}
+
+#[derive(Clone, Debug, Serialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+pub enum Body {
+    Start(Start),
+    Call(CallRecord),
+    Phase(PhaseRecord),
+    Finding(Box<FindingRecord>),
+    Teardown(Teardown),
+    Loss(Loss),
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Start {
+    pub version: &'static str,
+    pub kernel: String,
+    pub attach_mode: AttachMode,
+    pub kubelet_root: NodePath,
+    pub gaps: Vec<Gap>,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, strum::Display)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum AttachMode {
+    Tracepoint,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct CallRecord {
+    pub op: Op,
+    pub path: NodePath,
+    /// A rename's destination.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub to: Option<NodePath>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub truncated: bool,
+    pub error: Option<Errno>,
+    #[serde(rename = "duration_ns")]
+    pub duration: Nanoseconds,
+    pub pid: Pid,
+    pub comm: Name,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct PhaseRecord {
+    pub phase: Phase,
+    #[serde(rename = "duration_ns")]
+    pub duration: Nanoseconds,
+    pub started_at: Timestamp,
+    /// Set on a record for a single volume.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub volume: Option<Name>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub volume_type: Option<VolumeType>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct FindingRecord {
+    /// The same on every record of one finding.
+    pub id: String,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub cleared: bool,
+    #[serde(flatten)]
+    pub finding: Finding,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum StartMarker {
+    DeleteRequest,
+    StopSignal,
+    TeardownCall,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Teardown {
+    #[serde(rename = "duration_ns")]
+    pub duration: Nanoseconds,
+    pub phases: BTreeMap<Phase, Nanoseconds>,
+    pub started_at: Timestamp,
+    pub start_marker: StartMarker,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reason: Option<Reason>,
+    /// It was seen from its start to its end.
+    pub complete: bool,
+    /// It has ended, whether or not its start was seen.
+    pub finished: bool,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Loss {
+    pub count: u64,
+    #[serde(rename = "where")]
+    pub site: LossSite,
+}

@@ -1,0 +1,79 @@
+//! Bytes as text that is safe to show, and numbers as people say them.
+
+use std::borrow::Cow;
+use std::fmt::Write as _;
+use std::time::Duration;
+
+/// Decodes UTF-8, writing each byte that is not as `\xNN`.
+pub fn decode(bytes: &[u8]) -> Cow<'_, str> {
+    if let Ok(text) = str::from_utf8(bytes) {
+        return text.into();
+    }
+    let mut text = String::new();
+    for chunk in bytes.utf8_chunks() {
+        text.push_str(chunk.valid());
+        for byte in chunk.invalid() {
+            let _ = write!(text, "\\x{byte:02x}");
+        }
+    }
+    text.into()
+}
+
+/// Whether a terminal would act on the character, or reorder or break the line at it.
+pub fn is_hazard(character: char) -> bool {
+    character.is_control()
+        || matches!(
+            character,
+            '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}'
+        )
+}
+
+/// Escapes every [hazard](is_hazard).
+pub fn printable(text: &str) -> Cow<'_, str> {
+    if !text.contains(is_hazard) {
+        return text.into();
+    }
+    let mut escaped = String::new();
+    for character in text.chars() {
+        let _ = match character {
+            '\n' => write!(escaped, "\\n"),
+            '\t' => write!(escaped, "\\t"),
+            _ if !is_hazard(character) => write!(escaped, "{character}"),
+            ..='\x7f' => write!(escaped, "\\x{:02x}", u32::from(character)),
+            _ => write!(escaped, "{}", character.escape_unicode()),
+        };
+    }
+    escaped.into()
+}
+
+/// A length of time to the nearest useful unit: `4m12s`.
+pub fn age(duration: Duration) -> String {
+    let seconds = duration.as_secs();
+    match seconds {
+        0..120 => format!("{seconds}s"),
+        120..3600 => format!("{}m{:02}s", seconds / 60, seconds % 60),
+        3600..172_800 => format!("{}h{:02}m", seconds / 3600, seconds / 60 % 60),
+        _ => format!("{}d", seconds / 86_400),
+    }
+}
+
+/// A measured duration to about three digits: `479ms`.
+pub fn latency(duration: Duration) -> String {
+    let micros = duration.as_micros();
+    match micros {
+        0..1000 => format!("{micros}us"),
+        1000..10_000 => format!("{:.1}ms", duration.as_secs_f64() * 1e3),
+        10_000..1_000_000 => format!("{}ms", duration.as_millis()),
+        1_000_000..120_000_000 => format!("{:.2}s", duration.as_secs_f64()),
+        _ => age(duration),
+    }
+}
+
+/// `1 attempt`, `2 attempts`.
+pub fn count(number: impl TryInto<u64>, noun: &str) -> String {
+    match number.try_into().unwrap_or(u64::MAX) {
+        1 => format!("1 {noun}"),
+        number if noun.ends_with('s') => format!("{number} {noun}es"),
+        number => format!("{number} {noun}s"),
+    }
+}
