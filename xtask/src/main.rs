@@ -64,8 +64,16 @@ enum LabTask {
     Service { action: Action, service: Service },
 }
 
-fn main() -> Result<ExitCode> {
-    match Task::parse() {
+fn main() -> ExitCode {
+    perform(Task::parse()).unwrap_or_else(|error| {
+        // Without a backtrace, which would bury the output of the program that failed.
+        eprintln!("error: {error:#}");
+        ExitCode::FAILURE
+    })
+}
+
+fn perform(task: Task) -> Result<ExitCode> {
+    match task {
         Task::Test { filter } => test::run(filter.as_deref())?,
         Task::Demo => demo::run()?,
         Task::Lint => lint::run()?,

@@ -63,13 +63,7 @@ pub(super) fn install_named(missing: &[&str]) -> Result<()> {
     eprintln!("Installing {names}");
     update()?;
     root::command("DEBIAN_FRONTEND=noninteractive")?
-        .args([
-            "apt-get",
-            "DEBIAN_FRONTEND=noninteractive",
-            "apt-get",
-            "install",
-            "-qq",
-        ])
+        .args(["apt-get", "install", "-qq"])
         .args(["--no-install-recommends", "-o", "DPkg::Lock::Timeout=300"])
         .args(missing)
         .read()

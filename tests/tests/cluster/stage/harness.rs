@@ -1,0 +1,106 @@
+//! Gives a test a lab, and runs it there by starting the test program again for that test alone.
+
+use std::process::{Command, Stdio};
+use std::sync::{Arc, Mutex, PoisonError, RwLock, Weak};
+use std::{env, thread};
+
+use podhold_tests::skip;
+use xtask::lab::Lab;
+
+/// Set for the copy of the test program that runs on the node.
+const ON_NODE: &str = "PODHOLD_TEST_ON_NODE";
+
+/// Tests share the machine by holding this for reading.
+static MACHINE: RwLock<()> = RwLock::new(());
+/// It lives for as long as some test uses it, since a static is never dropped.
+static SHARED_LAB: Mutex<Weak<Lab>> = Mutex::new(Weak::new());
+
+#[derive(Clone, Copy)]
+enum Tenancy {
+    SharedNode,
+    OwnNode,
+    IdleMachine,
+}
+
+/// For a test that disturbs only its own pods. Their names must be unique among such tests.
+pub fn on_shared_node(test: impl FnOnce()) {
+    run(Tenancy::SharedNode, test);
+}
+
+/// For a test that breaks the node, or looks at all of it. Other nodes run on the same kernel
+/// meanwhile, as they do under kind.
+pub fn on_own_node(test: impl FnOnce()) {
+    run(Tenancy::OwnNode, test);
+}
+
+/// For a test whose pods must not be slowed down by other tests.
+pub fn on_idle_machine(test: impl FnOnce()) {
+    run(Tenancy::IdleMachine, test);
+}
+
+fn run(tenancy: Tenancy, test: impl FnOnce()) {
+    if env::var_os(ON_NODE).is_some() {
+        return test();
+    }
+    if !rustix::process::geteuid().is_root() {
+        skip!("a cluster needs root: use `cargo xtask test`");
+    }
+    match tenancy {
+        Tenancy::SharedNode => {
+            let _turn = MACHINE.read();
+            rerun_in(&shared_lab());
+        }
+        Tenancy::OwnNode => {
+            let _turn = MACHINE.read();
+            rerun_in(&start_lab());
+        }
+        Tenancy::IdleMachine => {
+            let _turn = MACHINE.write();
+            rerun_in(&start_lab());
+        }
+    }
+}
+
+fn start_lab() -> Lab {
+    Lab::start().unwrap_or_else(|error| panic!("{error:#}"))
+}
+
+fn shared_lab() -> Arc<Lab> {
+    let mut shared = SHARED_LAB.lock().unwrap_or_else(PoisonError::into_inner);
+    let lab = shared.upgrade().unwrap_or_else(|| Arc::new(start_lab()));
+    *shared = Arc::downgrade(&lab);
+    lab
+}
+
+fn rerun_in(lab: &Lab) {
+    let thread = thread::current();
+    let test = thread.name().expect("a test's thread has its name");
+    let settings =
+        env::vars().filter(|(name, _)| name == "CI" || name.starts_with("PODHOLD_TEST_"));
+    let mut command = Command::new(env::current_exe().unwrap());
+    command
+        .args(["--exact", test, "--nocapture"])
+        .envs(settings)
+        .env(ON_NODE, "1");
+    command.current_dir(env::current_dir().unwrap());
+    command
+        .stdin(Stdio::null())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped());
+
+    let output = lab.spawn(command).unwrap().wait_with_output().unwrap();
+    let [stdout, stderr] =
+        [&output.stdout, &output.stderr].map(|bytes| String::from_utf8_lossy(bytes));
+    eprint!("{stderr}");
+    assert!(
+        stdout.contains("test result: ok. 1 passed"),
+        "it failed on the node, whose pods are:\n{}",
+        lab.run(&["kubectl", "get", "pods"]).unwrap_or_default()
+    );
+    if let Some(reason) = stderr
+        .lines()
+        .find_map(|line| line.strip_prefix(&format!("SKIPPED {test}: ")))
+    {
+        skip!("{reason}");
+    }
+}
