@@ -21,6 +21,7 @@ mod pod;
 pub mod record;
 pub mod select;
 mod shell;
+pub mod source;
 pub mod text;
 pub mod time;
 pub mod verdict;

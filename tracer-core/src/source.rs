@@ -1,0 +1,26 @@
+//! What an operating system's source gives the engine.
+
+use std::time::Duration;
+
+use crate::observation::{Inspection, Observation, Plan, Survey};
+use crate::record::AttachMode;
+
+/// Reads present state. Its calls block, but each has a deadline, and what it
+/// could not read becomes a gap of the inspection.
+pub trait Scanner: Send {
+    fn survey(&mut self) -> Survey;
+
+    /// Goes on from the last survey.
+    fn inspect(&mut self, plan: &Plan) -> Inspection;
+}
+
+/// Hears events from the moment that it is made, until it is dropped.
+pub trait Tracer: Send {
+    fn attach_mode(&self) -> AttachMode;
+
+    /// Appends a bounded batch of events, waiting up to `timeout` for the first.
+    fn poll(&mut self, timeout: Duration, events: &mut Vec<Observation>);
+
+    /// Stops hearing, and appends whatever is still queued or held back.
+    fn finish(&mut self, events: &mut Vec<Observation>);
+}

@@ -1,0 +1,218 @@
+//! Reading kernel structures.
+
+use core::mem::MaybeUninit;
+
+use aya_ebpf::helpers::generated as helpers;
+
+use crate::abi::{ABSENT, FIELD_COUNT, Field};
+
+#[unsafe(no_mangle)]
+static FIELDS: [u32; FIELD_COUNT] = [ABSENT; FIELD_COUNT];
+
+/// The inode number of the loader's pid namespace.
+#[unsafe(no_mangle)]
+static PID_NAMESPACE: u32 = 0;
+
+/// The kernel's own limit on nested pid namespaces.
+const PID_LEVELS: u64 = 32;
+const FILE_TYPE_MASK: u16 = 0o170_000;
+pub const DIRECTORY: u16 = 0o040_000;
+pub const SOCKET: u16 = 0o140_000;
+
+/// Reads a value that changes behind the compiler's back, such as a loader's setting.
+#[inline(always)]
+pub fn volatile<T: Copy>(value: &T) -> T {
+    // SAFETY: a reference is valid and aligned.
+    unsafe { core::ptr::read_volatile(value) }
+}
+
+#[inline(always)]
+pub fn offset(field: Field) -> u64 {
+    volatile(&FIELDS[field as usize]).into()
+}
+
+#[inline(always)]
+pub fn has(field: Field) -> bool {
+    offset(field) != ABSENT.into()
+}
+
+/// Types for which all zero bytes, and any others, are a value.
+pub trait Plain: Copy {}
+impl Plain for u8 {}
+impl Plain for u16 {}
+impl Plain for u32 {}
+impl Plain for u64 {}
+impl Plain for [u8; 16] {}
+
+/// An address in the kernel. A read that faults gives zero, so null needs no check.
+#[derive(Clone, Copy, PartialEq, Eq)]
+#[repr(transparent)]
+pub struct Address(pub u64);
+
+impl Address {
+    pub const NULL: Self = Self(0);
+
+    #[inline(always)]
+    pub fn is_null(self) -> bool {
+        self.0 == 0
+    }
+
+    #[inline(always)]
+    pub fn add(self, bytes: u64) -> Self {
+        Self(self.0.wrapping_add(bytes))
+    }
+
+    /// The address of an embedded member.
+    #[inline(always)]
+    pub fn member(self, field: Field) -> Self {
+        self.add(offset(field))
+    }
+
+    /// The struct in which this is the given member.
+    #[inline(always)]
+    pub fn container(self, field: Field) -> Self {
+        Self(self.0.wrapping_sub(offset(field)))
+    }
+
+    #[inline(always)]
+    pub fn load<T: Plain>(self) -> T {
+        let mut value = MaybeUninit::<T>::uninit();
+        // SAFETY: the helper checks the source and always fills the destination,
+        // with zeros on a fault. Any bytes are a `Plain` value.
+        unsafe {
+            helpers::bpf_probe_read_kernel(
+                value.as_mut_ptr().cast(),
+                size_of::<T>() as u32,
+                self.0 as *const _,
+            );
+            value.assume_init()
+        }
+    }
+
+    #[inline(always)]
+    pub fn get<T: Plain>(self, field: Field) -> T {
+        self.member(field).load()
+    }
+
+    /// Follows a pointer member.
+    #[inline(always)]
+    pub fn follow(self, field: Field) -> Self {
+        Self(self.get(field))
+    }
+
+    /// Follows element `index` of an array of pointers.
+    #[inline(always)]
+    pub fn element(self, index: u64) -> Self {
+        Self(self.add(index.wrapping_mul(8)).load())
+    }
+
+    /// Follows a list node, whose first member is its `next` pointer.
+    #[inline(always)]
+    pub fn next(self) -> Self {
+        self.element(0)
+    }
+}
+
+/// A `struct path`, with its `struct mount` in place of the embedded `vfsmount`.
+#[derive(Clone, Copy)]
+pub struct Path {
+    pub mount: Address,
+    pub dentry: Address,
+}
+
+impl Path {
+    #[inline(always)]
+    pub fn at(path: Address) -> Self {
+        Self {
+            mount: path.follow(Field::PathMount).container(Field::MountVfs),
+            dentry: path.follow(Field::PathDentry),
+        }
+    }
+
+    #[inline(always)]
+    pub fn of_file(file: Address) -> Self {
+        Self::at(file.member(Field::FilePath))
+    }
+}
+
+#[inline(always)]
+pub fn file_type(inode: Address) -> u16 {
+    inode.get::<u16>(Field::InodeMode) & FILE_TYPE_MASK
+}
+
+/// The first eight bytes of a string, for comparison with [`word`].
+#[inline(always)]
+pub fn first_word(string: Address) -> u64 {
+    string.load()
+}
+
+pub const fn word(text: &[u8; 8]) -> u64 {
+    u64::from_le_bytes(*text)
+}
+
+#[derive(Clone, Copy)]
+pub struct Task(pub Address);
+
+impl Task {
+    #[inline(always)]
+    pub fn current() -> Self {
+        // SAFETY: the helper has no preconditions.
+        Self(Address(unsafe { helpers::bpf_get_current_task() }))
+    }
+
+    #[inline(always)]
+    pub fn leader(self) -> Self {
+        Self(self.0.follow(Field::TaskLeader))
+    }
+
+    /// The process's id as the loader sees it, or 0.
+    #[inline(always)]
+    pub fn visible_pid(self) -> u32 {
+        self.leader().visible_thread_id()
+    }
+
+    #[inline(always)]
+    pub fn visible_thread_id(self) -> u32 {
+        number_in_loader_namespace(self.0.follow(Field::TaskPid).0)
+    }
+
+    /// The process's name, not the thread's.
+    #[inline(always)]
+    pub fn comm(self) -> [u8; 16] {
+        self.leader().0.get(Field::TaskComm)
+    }
+
+    #[inline(always)]
+    pub fn fs_path(self, which: Field) -> Path {
+        Path::at(self.0.follow(Field::TaskFs).member(which))
+    }
+
+    #[inline(always)]
+    pub fn file(self, fd: u32) -> Address {
+        let table = self.0.follow(Field::TaskFiles).follow(Field::FilesTable);
+        if fd >= table.get::<u32>(Field::TableSize) {
+            return Address::NULL;
+        }
+        table.follow(Field::TableFiles).element(fd.into())
+    }
+}
+
+#[unsafe(no_mangle)]
+#[inline(never)]
+extern "C" fn number_in_loader_namespace(pid: u64) -> u32 {
+    let pid = Address(pid);
+    let deepest = u64::from(pid.get::<u32>(Field::PidLevel));
+    for level in 0..PID_LEVELS {
+        let upid = pid
+            .member(Field::PidNumbers)
+            .add(level * offset(Field::UpidSize));
+        let namespace = upid.follow(Field::UpidNamespace);
+        if namespace.get::<u32>(Field::PidNamespaceInode) == volatile(&PID_NAMESPACE) {
+            return upid.get(Field::UpidNumber);
+        }
+        if level >= deepest {
+            break;
+        }
+    }
+    0
+}

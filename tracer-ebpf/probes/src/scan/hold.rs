@@ -1,0 +1,166 @@
+//! Writing one record, if its mount is of interest.
+
+use aya_ebpf::helpers::generated as helpers;
+use aya_ebpf::macros::map;
+use aya_ebpf::maps::{Array, HashMap};
+
+use crate::abi::{Attachment, Field, Hold, MOUNT_ID_LIMIT, MountFilter, Span};
+use crate::kernel::{self, Address, Path};
+use crate::scratch::{DATA_LIMIT, Scratch, scratch};
+use crate::walk;
+
+#[map]
+static MOUNT_FILTER: Array<MountFilter> = Array::with_max_entries(1, 0);
+
+/// The devices on which a mount that is in no table is of interest.
+#[map]
+static DEVICES: HashMap<u32, u8> = HashMap::with_max_entries(16_384, 0);
+
+/// `ERR_PTR(-EINVAL)`: the namespace of the kernel's private mounts.
+const INTERNAL_NAMESPACE: Address = Address(-22i64 as u64);
+/// One ring or socket can hold thousands of files on a mount; a few make the point.
+const MAX_REPEATS: u64 = 4;
+const HEADER: u64 = size_of::<Hold>() as u64;
+
+#[unsafe(no_mangle)]
+#[inline(never)]
+pub extern "C" fn note_file(slot: u32, kind: u32, file: u64) -> u32 {
+    if file == 0 {
+        return 0;
+    }
+    let path = user_path(Address(file));
+    note_path(slot, kind, path.mount.0, path.dentry.0)
+}
+
+/// Since 6.7 a mapped overlayfs file has its layer's private mount as its path, and
+/// keeps the overlay's beside it. The flag that marks such a file has moved between
+/// releases, so the second path is taken if it is consistent.
+#[inline(always)]
+fn user_path(file: Address) -> Path {
+    let path = Path::of_file(file);
+    if !kernel::has(Field::BackingFileUserPath)
+        || path.mount.follow(Field::MountNamespace) != INTERNAL_NAMESPACE
+    {
+        return path;
+    }
+    let user = Path::at(file.member(Field::BackingFileUserPath));
+    let superblock = user.dentry.follow(Field::DentrySuper);
+    if !superblock.is_null() && superblock == user.mount.follow(Field::MountSuper) {
+        user
+    } else {
+        path
+    }
+}
+
+#[unsafe(no_mangle)]
+#[inline(never)]
+pub extern "C" fn note_path(slot: u32, kind: u32, mount: u64, dentry: u64) -> u32 {
+    let mount = Address(mount);
+    let Some(filter) = MOUNT_FILTER.get(0).filter(|_| dentry != 0) else {
+        return 0;
+    };
+    let id: u32 = mount.get(Field::MountId);
+    let byte = core::hint::black_box(id as usize / 8);
+    let (is_wanted, is_ignored) = if byte < MOUNT_ID_LIMIT / 8 {
+        let bit = 1 << (id % 8);
+        (
+            filter.wanted[byte] & bit != 0,
+            filter.ignored[byte] & bit != 0,
+        )
+    } else {
+        (false, false)
+    };
+    if is_ignored {
+        return 0;
+    }
+    let device: u32 = mount.follow(Field::MountSuper).get(Field::SuperDevice);
+    if !is_wanted && DEVICES.get_ptr(device).is_none() {
+        return 0;
+    }
+
+    let scratch = scratch!(slot);
+    let scan = &mut scratch.scan;
+    scan.repeats = if scan.last_mount == mount {
+        scan.repeats + 1
+    } else {
+        0
+    };
+    scan.last_mount = mount;
+    if scan.repeats >= MAX_REPEATS || scratch.len >= DATA_LIMIT as u64 - HEADER {
+        return 0;
+    }
+    let hold = &mut scan.hold;
+    hold.kind = kind as u8;
+    hold.attachment = Attachment::Listed as u8;
+    hold.mount_id = id;
+    hold.device = device;
+    hold.site = Span { start: 0, len: 0 };
+    if !is_wanted {
+        describe_mount(slot, mount.0);
+    }
+
+    let start = scratch.len;
+    let Some(header) = scratch.end() else {
+        return 0;
+    };
+    scratch.len += HEADER;
+    scratch.scan.hold.path = push_path(scratch, slot, Address(dentry), start);
+    if !is_wanted {
+        scratch.scan.hold.site = push_path(scratch, slot, mount.follow(Field::MountPoint), start);
+    }
+    let scan = &mut scratch.scan;
+    scan.hold.pid = scan.task.visible_pid();
+    scan.hold.comm = scan.task.comm();
+    scan.hold.data_len = (scratch.len - start - HEADER) as u16;
+    // SAFETY: more than a header's length follows any `end`.
+    unsafe {
+        helpers::bpf_probe_read_kernel(header.cast(), HEADER as u32, (&raw const scan.hold).cast())
+    };
+    0
+}
+
+/// Appends a dentry's path within its file system to the record at `record`.
+#[inline(always)]
+fn push_path(scratch: &mut Scratch, slot: u32, dentry: Address, record: u64) -> Span {
+    let start = scratch.len;
+    let is_too_deep = walk::locate(slot, 0, dentry.0) != crate::scratch::STOP;
+    walk::push_names(slot);
+    if is_too_deep {
+        scratch.push_gap();
+    }
+    Span {
+        start: (start - record - HEADER) as u16,
+        len: scratch.span_from(start).len,
+    }
+}
+
+/// Records what the kernel's rule for a propagated umount asks of a mount.
+#[unsafe(no_mangle)]
+#[inline(never)]
+extern "C" fn describe_mount(slot: u32, mount: u64) -> u32 {
+    let hold = &mut scratch!(slot).scan.hold;
+    let mount = Address(mount);
+    let parent = mount.follow(Field::MountParent);
+    let namespace = mount.follow(Field::MountNamespace);
+    let children = mount.member(Field::MountChildren);
+    let first = children.next();
+    let only_covered = first.next() == children
+        && first
+            .container(Field::MountSibling)
+            .follow(Field::MountPoint)
+            == mount.follow(Field::MountRoot);
+    hold.attachment = if parent == mount || namespace.is_null() || namespace == INTERNAL_NAMESPACE {
+        Attachment::Detached
+    } else if first == children || only_covered {
+        Attachment::Unlisted
+    } else {
+        Attachment::Shielded
+    } as u8;
+
+    let mut receiver = parent;
+    for group in &mut hold.groups {
+        *group = receiver.get(Field::MountGroup);
+        receiver = receiver.follow(Field::MountMaster);
+    }
+    0
+}

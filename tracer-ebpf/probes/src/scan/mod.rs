@@ -1,0 +1,175 @@
+//! The iterators that list every reference to the mounts that the loader asks about.
+
+mod hold;
+mod io_uring;
+mod socket;
+
+use aya_ebpf::helpers::generated as helpers;
+use aya_ebpf::macros::map;
+use aya_ebpf::maps::HashMap;
+
+use self::hold::{note_file, note_path};
+use crate::abi::{Field, Hold, HoldKind, ScanSlot};
+use crate::kernel::{self, Address, Path, SOCKET, Task};
+use crate::scratch::{Scratch, scratch};
+
+/// The loader's descriptors on loop devices' sysfs directories.
+#[map]
+static LOOP_DIRECTORIES: HashMap<u32, u8> = HashMap::with_max_entries(1024, 0);
+
+const NO_FD: i32 = -1;
+
+#[repr(C)]
+pub struct ScanState {
+    task: Task,
+    hold: Hold,
+    /// The mount of this element's previous record, and how many records it has had.
+    last_mount: Address,
+    repeats: u64,
+    queue: socket::Queue,
+    table: io_uring::Table,
+}
+
+#[repr(C)]
+struct Meta {
+    seq: *mut aya_ebpf::bindings::seq_file,
+}
+
+/// The start of `bpf_iter__task`, `__task_file` and `__task_vma`, which are stable.
+#[repr(C)]
+struct Context<Item> {
+    meta: *const Meta,
+    task: u64,
+    item: Item,
+}
+
+#[repr(C)]
+struct Descriptor {
+    fd: u32,
+    file: u64,
+}
+
+/// Lets `visit` write records about one element, and passes them on in one piece.
+#[inline(always)]
+fn element<Item>(
+    context: &Context<Item>,
+    slot: ScanSlot,
+    fd: i32,
+    visit: impl FnOnce(u32, Task),
+) -> u32 {
+    let task = Task(Address(context.task));
+    if task.0.is_null() {
+        return 0;
+    }
+    let scratch: &mut Scratch = scratch!(slot as u32);
+    scratch.len = 0;
+    scratch.scan.task = task;
+    scratch.scan.hold.fd = fd;
+    scratch.scan.last_mount = Address::NULL;
+    visit(slot as u32, task);
+    let len = scratch.bounded_len();
+    if len != 0 {
+        // SAFETY: the kernel passes a valid `meta`, and `len` is within the data.
+        unsafe {
+            helpers::bpf_seq_write(
+                (*context.meta).seq,
+                scratch.data.as_ptr().cast(),
+                len as u32,
+            )
+        };
+    }
+    0
+}
+
+/// Visits every thread, since each can have its own working directory and root.
+#[unsafe(no_mangle)]
+#[unsafe(link_section = "iter/task")]
+extern "C" fn scan_tasks(context: &Context<()>) -> u32 {
+    element(context, ScanSlot::Tasks, NO_FD, |slot, task| {
+        visit_task(slot, task.0.0);
+    })
+}
+
+#[unsafe(no_mangle)]
+#[inline(never)]
+extern "C" fn visit_task(slot: u32, task: u64) -> u32 {
+    let task = Task(Address(task));
+    let leader = task.leader();
+    let is_own = |field| task.0 == leader.0 || task.0.follow(field) != leader.0.follow(field);
+    if is_own(Field::TaskFs) {
+        for (field, kind) in [
+            (Field::FsCwd, HoldKind::Cwd),
+            (Field::FsRoot, HoldKind::Root),
+        ] {
+            let path = task.fs_path(field);
+            note_path(slot, kind as u32, path.mount.0, path.dentry.0);
+        }
+    }
+    if is_own(Field::TaskMm) {
+        let exe = task.0.follow(Field::TaskMm).follow(Field::MmExe);
+        note_file(slot, HoldKind::Exe as u32, exe.0);
+    }
+    0
+}
+
+#[unsafe(no_mangle)]
+#[unsafe(link_section = "iter/task_file")]
+extern "C" fn scan_files(context: &Context<Descriptor>) -> u32 {
+    let Descriptor { fd, file } = context.item;
+    element(context, ScanSlot::Tasks, fd as i32, |slot, _| {
+        visit_descriptor(slot, fd, file);
+    })
+}
+
+#[unsafe(no_mangle)]
+#[inline(never)]
+extern "C" fn visit_descriptor(slot: u32, fd: u32, file: u64) -> u32 {
+    let file = Address(file);
+    let inode = file.follow(Field::FileInode);
+    let task = scratch!(slot).scan.task;
+    let tgid = |task: Task| task.0.get::<u32>(Field::TaskTgid);
+    if LOOP_DIRECTORIES.get_ptr(fd).is_some() && tgid(task) == tgid(Task::current()) {
+        return note_file(slot, HoldKind::Loop as u32, loop_backing_file(inode).0);
+    }
+    note_file(slot, HoldKind::Fd as u32, file.0);
+    if kernel::file_type(inode) == SOCKET {
+        socket::visit(slot, file);
+    } else {
+        io_uring::visit(slot, file);
+    }
+    0
+}
+
+/// From the inode of `/sys/block/loopN` to the file behind the device. Going by
+/// sysfs spares opening the device, which would delay its autoclear.
+#[inline(always)]
+fn loop_backing_file(directory: Address) -> Address {
+    directory
+        .follow(Field::InodePrivate)
+        .follow(Field::KernfsPrivate)
+        .container(Field::BlockDeviceObject)
+        .follow(Field::BlockDeviceDisk)
+        .follow(Field::DiskPrivate)
+        .follow(Field::LoopFile)
+}
+
+#[unsafe(no_mangle)]
+#[unsafe(link_section = "iter/task_vma")]
+extern "C" fn scan_mappings(context: &Context<u64>) -> u32 {
+    let vma = context.item;
+    element(context, ScanSlot::Mappings, NO_FD, |slot, _| {
+        visit_mapping(slot, vma);
+    })
+}
+
+#[unsafe(no_mangle)]
+#[inline(never)]
+extern "C" fn visit_mapping(slot: u32, vma: u64) -> u32 {
+    let file = Address(vma).follow(Field::VmaFile);
+    if !file.is_null() && !Path::of_file(file).dentry.is_null() {
+        note_file(slot, HoldKind::Mmap as u32, file.0);
+        // A ring lives on in its mapping after its descriptor is closed.
+        io_uring::visit(slot, file);
+    }
+    0
+}

@@ -1,0 +1,165 @@
+//! Signals to containers, exits, and what a thread does after a traced call.
+
+use aya_ebpf::bindings::BPF_NOEXIST;
+use aya_ebpf::macros::{map, raw_tracepoint};
+use aya_ebpf::maps::{HashMap, LruHashMap};
+use aya_ebpf::programs::RawTracePointContext;
+
+use super::ring::{self, Priority, current_process, current_thread};
+use super::{argument, cgroup};
+use crate::abi::{EventKind, Field, Loss, TraceSlot};
+use crate::kernel::{Address, Task};
+use crate::scratch::{Scratch, scratch};
+
+/// Descriptors from traced opens, by process and number.
+#[map]
+static DESCRIPTORS: LruHashMap<[u32; 2], u8> = LruHashMap::with_max_entries(16_384, 0);
+
+/// Processes that have made a traced open.
+#[map]
+static OPENERS: LruHashMap<u32, u8> = LruHashMap::with_max_entries(4096, 0);
+
+/// Threads whose umount has passed the exit tracepoint. The kernel frees the file
+/// system on their way back to user space, which is the slow part.
+#[map]
+static UMOUNTING: HashMap<u32, u8> = HashMap::with_max_entries(4096, 0);
+
+/// The size of `UMOUNTING`. It spares every other system call a look-up.
+static mut UMOUNTING_COUNT: u64 = 0;
+
+const PF_EXITING: u32 = 4;
+const SEND_SIG_PRIV: u64 = 1;
+
+/// SIGKILL, SIGTERM, and what common images set as their stop signal: SIGINT,
+/// SIGQUIT, SIGWINCH and systemd's SIGRTMIN+3.
+const STOP_SIGNALS: u64 = 1 << 9 | 1 << 15 | 1 << 2 | 1 << 3 | 1 << 28 | 1 << 37;
+
+#[inline(always)]
+pub fn remember_descriptor(fd: u32) {
+    let _ = DESCRIPTORS.insert([current_process(), fd], 0, 0);
+    let _ = OPENERS.insert(current_process(), 0, 0);
+}
+
+/// A duplicated descriptor's close ends no hold, so only the process's exit is reported.
+#[inline(always)]
+pub fn forget_descriptor(fd: u32, is_close: bool) {
+    let key = [current_process(), fd];
+    if DESCRIPTORS.get_ptr(key).is_none() || DESCRIPTORS.remove(key).is_err() || !is_close {
+        return;
+    }
+    // Above the opens' priority: an open whose close is lost looks like a holder.
+    ring::send_direct::<0>(EventKind::Close, Priority::FileRemoval, |direct| {
+        direct.event.pid = Task::current().visible_pid();
+        direct.event.value = fd as i32;
+    });
+}
+
+#[inline(always)]
+pub fn await_umount() {
+    match UMOUNTING.insert(current_thread(), 0, BPF_NOEXIST.into()) {
+        // SAFETY: it points to a static.
+        Ok(()) => unsafe { ring::add(&raw mut UMOUNTING_COUNT, 1) },
+        Err(_) => ring::count(Loss::TableFull),
+    }
+}
+
+#[inline(always)]
+pub fn settle_umount() {
+    // SAFETY: an aligned read of a static; this thread's own addition is visible to it.
+    let count = unsafe { core::ptr::read_volatile(&raw const UMOUNTING_COUNT) };
+    let thread = match count {
+        0 => return,
+        _ => current_thread(),
+    };
+    if UMOUNTING.get_ptr(thread).is_some() && UMOUNTING.remove(thread).is_ok() {
+        // SAFETY: it points to a static.
+        unsafe { ring::add(&raw mut UMOUNTING_COUNT, -1) };
+        ring::send_direct::<0>(EventKind::UmountSettled, Priority::Essential, |_| {});
+    }
+}
+
+#[inline(always)]
+fn share_cgroups(one: Task, other: Task) -> bool {
+    one.0.follow(Field::TaskCgroups) == other.0.follow(Field::TaskCgroups)
+}
+
+#[inline(always)]
+fn send_about(scratch: &mut Scratch, task: Task, priority: Priority) {
+    scratch.event.describe(task);
+    scratch.event.began = task.leader().0.get(Field::TaskStarted);
+    ring::send(scratch, priority);
+}
+
+#[inline(always)]
+fn is_stop_signal(signal: u32) -> bool {
+    signal < u64::BITS && STOP_SIGNALS >> signal & 1 != 0
+}
+
+/// A signal that a security module refuses never reaches `signal_generate`.
+#[unsafe(no_mangle)]
+#[inline(never)]
+pub extern "C" fn kill_denied(target: i32, signal: u32) -> u32 {
+    const SLOT: u32 = TraceSlot::Syscall as u32;
+    let scratch = scratch!(SLOT);
+    let sender = Task::current();
+    scratch.len = 0;
+    scratch.event.reset(EventKind::KillDenied);
+    scratch.event.value = target;
+    if is_stop_signal(signal) && cgroup::push_pod_cgroup(SLOT, sender.0.0) == 0 {
+        send_about(scratch, sender, Priority::FileRemoval);
+    }
+    0
+}
+
+/// Reports a stop signal that a process outside a container sends into it.
+#[raw_tracepoint]
+fn signal_generate(context: RawTracePointContext) -> u32 {
+    const SLOT: u32 = TraceSlot::Signal as u32;
+    let signal = argument(&context, 0) as u32;
+    if !is_stop_signal(signal) {
+        return 0;
+    }
+    let info = argument(&context, 1);
+    let from_kernel =
+        info == SEND_SIG_PRIV || Address(info).get::<u32>(Field::SiginfoCode) as i32 > 0;
+    let target = Task(Address(argument(&context, 2)));
+    if from_kernel || share_cgroups(target, Task::current()) {
+        return 0;
+    }
+    let scratch = scratch!(SLOT);
+    scratch.len = 0;
+    scratch.event.reset(EventKind::Signal);
+    scratch.event.value = signal as i32;
+    if cgroup::push_pod_cgroup(SLOT, target.0.0) != 0 {
+        send_about(scratch, target, Priority::Essential);
+    }
+    0
+}
+
+#[raw_tracepoint]
+fn sched_process_exit(context: RawTracePointContext) -> u32 {
+    const SLOT: u32 = TraceSlot::Exit as u32;
+    settle_umount();
+    let task = Task(Address(argument(&context, 0)));
+    let live_threads: u32 = task.0.follow(Field::TaskSignal).get(Field::SignalLive);
+    if live_threads != 0 {
+        return 0;
+    }
+    let process = current_process();
+    let has_opened = OPENERS.get_ptr(process).is_some() && OPENERS.remove(process).is_ok();
+
+    // A process whose parent lives on in the same container is never its last.
+    let parent = Task(task.0.follow(Field::TaskParent));
+    let may_be_last =
+        !share_cgroups(task, parent) || parent.0.get::<u32>(Field::TaskFlags) & PF_EXITING != 0;
+
+    let scratch = scratch!(SLOT);
+    scratch.len = 0;
+    scratch.event.reset(EventKind::Exit);
+    if may_be_last && cgroup::push_pod_cgroup(SLOT, task.0.0) != 0 {
+        send_about(scratch, task, Priority::Essential);
+    } else if has_opened {
+        send_about(scratch, task, Priority::FileRemoval);
+    }
+    0
+}

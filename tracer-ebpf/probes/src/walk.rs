@@ -1,0 +1,186 @@
+//! Walking from a dentry towards the root: first to find where it is, then to name it.
+
+use aya_ebpf::macros::map;
+use aya_ebpf::maps::Array;
+
+use crate::abi::{Field, ROOT_COUNT, Roots};
+use crate::kernel::{self, Address, DIRECTORY, Path};
+use crate::scratch::{AGAIN, PATH_MAX, STOP, repeat, scratch};
+
+#[map]
+pub static ROOTS: Array<Roots> = Array::with_max_entries(1, 0);
+
+/// The names nearest the root are always kept, since they say whose path it is.
+const HEAD_NAMES: u32 = 8;
+
+/// A bind mount of a directory this close to a root is a view of that root, as a
+/// node agent has. One level further down are the volumes, and a bind of a volume
+/// is a container's own business.
+const VIEW_DEPTH: u32 = 3;
+
+#[repr(C)]
+pub struct Walk {
+    start: Path,
+    at: Path,
+    /// Where the walk leaves its mount; null when it follows the file system.
+    mount_root: Address,
+    /// The number of names between the start and where [`locate`] stopped.
+    depth: u32,
+    /// The root that was reached, from 1, or 0.
+    pub root: u32,
+    /// The data's length past which only the head is named.
+    tail_limit: u64,
+    has_gap: u64,
+}
+
+enum Step {
+    /// Went from this dentry to its parent.
+    Left(Address),
+    CrossedMount,
+    End,
+}
+
+impl Walk {
+    #[inline(always)]
+    fn rewind(&mut self) {
+        self.at = self.start;
+        self.mount_root = if self.start.mount.is_null() {
+            Address::NULL
+        } else {
+            self.start.mount.follow(Field::MountRoot)
+        };
+    }
+
+    #[inline(always)]
+    fn step(&mut self) -> Step {
+        let Path { mount, dentry } = self.at;
+        let parent = dentry.follow(Field::DentryParent);
+        if dentry == self.mount_root {
+            if parent == dentry || is_view_of_root(dentry.0) == 0 {
+                let below = mount.follow(Field::MountParent);
+                if below == mount || below.is_null() {
+                    return Step::End;
+                }
+                self.at = Path {
+                    mount: below,
+                    dentry: mount.follow(Field::MountPoint),
+                };
+                self.mount_root = below.follow(Field::MountRoot);
+                return Step::CrossedMount;
+            }
+            self.mount_root = Address::NULL;
+        }
+        if parent == dentry || parent.is_null() {
+            return Step::End;
+        }
+        self.at.dentry = parent;
+        Step::Left(dentry)
+    }
+}
+
+#[inline(always)]
+fn root_number(dentry: Address) -> u32 {
+    let inode = dentry.follow(Field::DentryInode);
+    let Some(roots) = ROOTS.get(0) else { return 0 };
+    for index in 0..ROOT_COUNT {
+        if roots.inodes[index] == inode.0 && !inode.is_null() {
+            return index as u32 + 1;
+        }
+    }
+    0
+}
+
+#[unsafe(no_mangle)]
+#[inline(never)]
+extern "C" fn is_view_of_root(mount_root: u64) -> u32 {
+    let mut dentry = Address(mount_root);
+    for _ in 0..VIEW_DEPTH {
+        dentry = dentry.follow(Field::DentryParent);
+        if root_number(dentry) != 0 {
+            // A bound file, such as `etc-hosts`, is again the container's own.
+            let inode = Address(mount_root).follow(Field::DentryInode);
+            return (kernel::file_type(inode) == DIRECTORY).into();
+        }
+    }
+    0
+}
+
+#[unsafe(no_mangle)]
+#[inline(never)]
+extern "C" fn locate_step(slot: u32) -> u32 {
+    let walk = &mut scratch!(slot).walk;
+    if !walk.start.mount.is_null() {
+        walk.root = root_number(walk.at.dentry);
+        if walk.root != 0 {
+            return STOP;
+        }
+    }
+    match walk.step() {
+        Step::Left(_) => walk.depth += 1,
+        Step::CrossedMount => {}
+        Step::End => return STOP,
+    }
+    AGAIN
+}
+repeat!(locate_steps = 64 * locate_step);
+
+/// Walks up until a traced root or the top of the namespace; with a null `mount`,
+/// to the top of the file system. Returns [`AGAIN`] if that is too far away.
+#[unsafe(no_mangle)]
+#[inline(never)]
+pub extern "C" fn locate(slot: u32, mount: u64, dentry: u64) -> u32 {
+    let walk = &mut scratch!(slot).walk;
+    walk.start = Path {
+        mount: Address(mount),
+        dentry: Address(dentry),
+    };
+    walk.depth = 0;
+    walk.root = 0;
+    walk.rewind();
+    for _ in 0..64 {
+        if locate_steps(slot) == STOP {
+            return STOP;
+        }
+    }
+    AGAIN
+}
+
+#[unsafe(no_mangle)]
+#[inline(never)]
+extern "C" fn name_step(slot: u32) -> u32 {
+    let scratch = scratch!(slot);
+    if scratch.walk.depth == 0 {
+        return STOP;
+    }
+    let dentry = match scratch.walk.step() {
+        Step::Left(dentry) => dentry,
+        Step::CrossedMount => return AGAIN,
+        Step::End => return STOP,
+    };
+    if scratch.len < scratch.walk.tail_limit || scratch.walk.depth <= HEAD_NAMES {
+        scratch.push_name(dentry.follow(Field::DentryName));
+    } else if scratch.walk.has_gap == 0 {
+        scratch.walk.has_gap = 1;
+        scratch.push_gap();
+    }
+    scratch.walk.depth -= 1;
+    AGAIN
+}
+repeat!(name_steps = 64 * name_step);
+
+/// Appends the names on the way that [`locate`] last went.
+#[unsafe(no_mangle)]
+#[inline(never)]
+pub extern "C" fn push_names(slot: u32) -> u32 {
+    let scratch = scratch!(slot);
+    // A record's later paths get less, which keeps room for their heads and texts.
+    scratch.walk.tail_limit = scratch.len.max(PATH_MAX as u64) + 256;
+    scratch.walk.has_gap = 0;
+    scratch.walk.rewind();
+    for _ in 0..64 {
+        if name_steps(slot) == STOP {
+            return STOP;
+        }
+    }
+    AGAIN
+}
