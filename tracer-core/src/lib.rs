@@ -19,6 +19,7 @@ pub mod observation;
 pub mod path;
 mod pod;
 pub mod record;
+pub mod recorded;
 pub mod select;
 mod shell;
 pub mod source;

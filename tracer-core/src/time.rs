@@ -85,7 +85,7 @@ impl Span {
 }
 
 /// A duration that is written as whole nanoseconds.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Nanoseconds(pub Duration);
 
 impl serde::Serialize for Nanoseconds {
