@@ -99,6 +99,9 @@ impl Case<'_> {
 
     /// Everything that holds any of the pod's paths.
     pub fn all_holders(&self) -> Vec<Holder> {
+        if self.is_windows() {
+            return self.windows_holders();
+        }
         let mut holders = BTreeMap::new();
         for pod_mount in self.scanned_mounts() {
             for (at, via) in self.holds_on(pod_mount.mount) {

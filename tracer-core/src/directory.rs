@@ -61,6 +61,7 @@ impl Directory {
                 ContainerPath::Shm => Area::Shm,
                 ContainerPath::Netns => Area::Netns,
                 ContainerPath::LogLink => Area::Logs,
+                ContainerPath::Layer => Area::Layer(id.clone()),
             };
             self.claim(path.clone(), uid, area);
         }
@@ -183,6 +184,16 @@ impl Directory {
             .filter(|(_, owners)| owners.iter().any(is_layer));
         directories.extend(layers.map(|(top, _)| top.clone()));
         directories
+    }
+
+    /// The tops of all of a pod's paths, the runtime's bundles apart.
+    pub fn tops(&self, uid: &PodUid) -> Vec<NodePath> {
+        let is_log = |(owner, area): &(PodUid, Area)| owner == uid && *area == Area::Logs;
+        let claims = self.claims.iter();
+        let logs = claims.filter(|(_, owners)| owners.iter().any(is_log));
+        let mut tops = self.plain_directories(uid);
+        tops.extend(logs.map(|(top, _)| top.clone()));
+        tops
     }
 
     pub fn pod(&self, uid: &PodUid) -> PodRef {

@@ -36,6 +36,8 @@ pub enum Cause {
     Slow,
     LeakedMount,
     MountExplosion,
+    VhdAttached,
+    DeletePending,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -185,7 +187,8 @@ impl Finding {
     /// Whether it accounts for a call on `path` failing as busy.
     pub(crate) fn explains_busy(&self, path: &NodePath, place: &Place) -> bool {
         self.path.as_ref().is_some_and(|own| match self.cause {
-            Cause::Held => own == path,
+            Cause::Held if !own.is_windows() => own == path,
+            Cause::Held | Cause::VhdAttached | Cause::DeletePending => own.is_within(&place.top),
             Cause::NestedMount | Cause::HungFilesystem => own.is_within(&place.top),
             _ => false,
         })

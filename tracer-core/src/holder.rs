@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use serde::Serialize;
 
 use crate::id::{Name, Pid, PodRef};
-use crate::observation::Fd;
+use crate::observation::{AccessMask, Fd, HandleValue};
 use crate::path::NodePath;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
@@ -21,6 +21,9 @@ pub enum HolderKind {
     Loop,
     Swap,
     Mount,
+    Handle,
+    /// An attached virtual disk.
+    Vhd,
 }
 
 /// How a holder stands to the mount that teardown unmounts.
@@ -41,11 +44,26 @@ pub enum Via {
     LazyMount,
     /// Teardown itself ends it: the pod's own process, or kubelet's lock on a block volume.
     Teardown,
+    /// Windows: it has the file open, and does not let others delete it.
+    Handle,
+    /// Windows: it lets others delete the file.
+    SharedDelete,
+    /// Windows: the file has been deleted, and keeps its name while it is open.
+    DeletedFile,
+    /// Windows: the runtime renames a directory above it, which any open file prevents.
+    RenamedDirectory,
 }
 
 impl Via {
     pub fn blocks(self) -> bool {
-        matches!(self, Self::Mount | Self::PropagatedCopy)
+        matches!(
+            self,
+            Self::Mount
+                | Self::PropagatedCopy
+                | Self::Handle
+                | Self::DeletedFile
+                | Self::RenamedDirectory
+        )
     }
 }
 
@@ -61,6 +79,10 @@ pub struct Holder {
     pub via: Via,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub fd: Option<Fd>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub handle: Option<HandleValue>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub access: Option<AccessMask>,
     /// The loop device, or what is mounted.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub device: Option<Name>,
@@ -90,6 +112,8 @@ impl Holder {
             blocking: via.blocks(),
             via,
             fd: None,
+            handle: None,
+            access: None,
             device: None,
             pod: None,
             container: None,

@@ -69,6 +69,8 @@ impl Pid {
     /// What the kernel reports for a process outside the namespace.
     pub const HIDDEN: Self = Self(0);
     pub const INIT: Self = Self(1);
+    /// The Windows kernel.
+    pub const SYSTEM: Self = Self(4);
 }
 
 impl fmt::Display for Pid {

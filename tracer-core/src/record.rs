@@ -73,6 +73,9 @@ pub struct Start {
 #[strum(serialize_all = "snake_case")]
 pub enum AttachMode {
     Tracepoint,
+    Etw,
+    /// The events come from a capture.
+    Replay,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -85,6 +88,8 @@ pub struct CallRecord {
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub truncated: bool,
     pub error: Option<Errno>,
+    #[serde(skip_serializing_if = "Clone::clone")]
+    pub result_known: bool,
     #[serde(rename = "duration_ns")]
     pub duration: Nanoseconds,
     pub pid: Pid,

@@ -2,16 +2,33 @@
 
 use std::fmt::Write as _;
 
+use crate::path::NodePath;
 use crate::text;
 
 /// A command line in which every argument is quoted as it needs.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Command(String);
+pub struct Command(String, Shell);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Shell {
+    Posix,
+    Power,
+}
 
 impl Command {
     /// Starts from words that podhold wrote, which are taken as they are.
     pub fn new(words: &'static str) -> Self {
-        Self(words.to_owned())
+        Self(words.to_owned(), Shell::Posix)
+    }
+
+    /// Like [`new`](Self::new), for PowerShell.
+    pub fn powershell(words: &'static str) -> Self {
+        Self(words.to_owned(), Shell::Power)
+    }
+
+    /// A Windows path as an argument, in its own spelling.
+    pub fn path(self, path: &NodePath) -> Self {
+        self.arg(&*path.to_text())
     }
 
     pub fn words(mut self, words: &'static str) -> Self {
@@ -22,7 +39,10 @@ impl Command {
 
     pub fn arg(mut self, argument: impl AsRef<[u8]>) -> Self {
         self.0.push(' ');
-        quote(argument.as_ref(), &mut self.0);
+        match self.1 {
+            Shell::Posix => quote(argument.as_ref(), &mut self.0),
+            Shell::Power => quote_for_powershell(&text::decode(argument.as_ref()), &mut self.0),
+        }
         self
     }
 
@@ -65,4 +85,32 @@ fn quote(bytes: &[u8], line: &mut String) {
             line.push('\'');
         }
     }
+}
+
+fn quote_for_powershell(word: &str, line: &mut String) {
+    let is_bare = |character: char| character.is_ascii_alphanumeric() || "-_.=".contains(character);
+    // PowerShell reads a word such as 1E4 or 2D as a number, and may pass on its value.
+    let is_number_like = word.starts_with(|first: char| first.is_ascii_digit())
+        && !word.bytes().all(|byte| byte.is_ascii_digit());
+    if word.starts_with(|first: char| first.is_ascii_alphanumeric())
+        && word.chars().all(is_bare)
+        && !is_number_like
+    {
+        return line.push_str(word);
+    }
+    let mut quoted = String::from("'");
+    for character in word.chars() {
+        match character {
+            // Typographic quotes end a string too.
+            '\'' | '\u{2018}'..='\u{201b}' => quoted.extend([character; 2]),
+            _ if text::is_hazard(character) => {
+                let _ = write!(quoted, "'+[char]{}+'", u32::from(character));
+            }
+            _ => quoted.push(character),
+        }
+    }
+    let _ = match word.contains(text::is_hazard) {
+        true => write!(line, "({quoted}')"),
+        false => write!(line, "{quoted}'"),
+    };
 }

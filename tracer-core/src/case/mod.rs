@@ -1,10 +1,12 @@
 //! Everything that is known of one pod at one look: what the causes are judged on.
 
+mod handles;
 mod life;
 mod node;
 mod plan;
 mod steps;
 
+pub use handles::FileHolder;
 pub use life::Life;
 pub use node::{Api, Node};
 pub use steps::{kubectl, signal};
@@ -186,6 +188,7 @@ impl<'a> Case<'a> {
             || self.node.survey.logs.iter().any(has_logs)
             || self.api.is_some_and(|pod| pod.has_started)
             || !self.workers.is_empty()
+            || self.node.survey.windows.remains.contains(self.uid)
     }
 
     pub fn runtime_containers(
@@ -304,6 +307,9 @@ impl<'a> Case<'a> {
     pub fn label(&self, area: &Area) -> String {
         match area {
             Area::Rootfs(id) => format!("the rootfs of {}", self.container_label(Some(id))),
+            Area::Layer(id) if self.is_windows() => {
+                format!("the layer of {}", self.container_label(Some(id)))
+            }
             area => area.to_string(),
         }
     }

@@ -106,6 +106,7 @@ impl Node {
             .directories
             .keys()
             .chain(mounted.map(|(uid, _)| uid))
+            .chain(&self.survey.windows.remains)
             .chain(objects)
     }
 

@@ -9,6 +9,9 @@ pub const MAX_MOUNTS_SCANNED: usize = 512;
 
 impl Case<'_> {
     pub fn add_to(&self, plan: &mut Plan) {
+        if self.is_windows() {
+            self.add_to_windows_plan(&mut plan.windows);
+        }
         plan.mounts
             .extend(self.scanned_mounts().map(|pod_mount| pod_mount.mount.id));
         plan.wants_all_mounts |= self.life.is_ending();

@@ -59,11 +59,35 @@ impl Case<'_> {
     }
 
     pub fn restart_kubelet(&self) -> Command {
-        Command::new("systemctl restart").arg(self.kubelet_unit())
+        match &self.node.survey.windows.kubelet_service {
+            Some(service) => self.restart_service(service),
+            None => self.restart_service(self.kubelet_unit()),
+        }
+    }
+
+    pub fn restart_service(&self, name: impl AsRef<[u8]>) -> Command {
+        match self.is_windows() {
+            // Without `-Force` it refuses a service that others depend on.
+            true => Command::powershell("Restart-Service -Force").arg(name),
+            false => Command::new("systemctl restart").arg(name),
+        }
+    }
+
+    /// Ends a process at once.
+    pub fn kill(&self, pid: Pid) -> Command {
+        match self.is_windows() {
+            true => Command::powershell("Stop-Process -Force -Id").arg(pid.to_string()),
+            false => signal("kill -KILL", pid),
+        }
     }
 
     /// What kubelet has logged about this pod.
     pub fn kubelet_log(&self) -> Command {
+        if self.is_windows() {
+            // Where kubelet logs on Windows is up to whoever installed it.
+            return Command::powershell("kubectl get events -A --field-selector")
+                .arg(format!("involvedObject.uid={}", self.uid));
+        }
         Command::new("journalctl -n 20 -u")
             .arg(self.kubelet_unit())
             .words("-g")

@@ -28,13 +28,18 @@ fn finding(case: &Case) -> Option<Finding> {
         r#"[{{"op":"test","path":"/metadata/finalizers/0","value":{:?}}},{{"op":"remove","path":"/metadata/finalizers/0"}}]"#,
         first.as_str(),
     );
+    let removal = match case.is_windows() {
+        // Each version of PowerShell passes quotes to a program in its own way.
+        true => kubectl(&case.name(), "edit")?,
+        false => kubectl(&case.name(), "patch")?
+            .words("--type=json -p")
+            .arg(patch),
+    };
     let fix = Fix::new(
         format!(
             "see why the controller of {first} has not removed it; only if that controller is gone for good"
         ),
-        kubectl(&case.name(), "patch")?
-            .words("--type=json -p")
-            .arg(patch),
+        removal,
     );
     let finding = Finding::new(Cause::Finalizer, Phase::PodDir, summary, fix)
         // A Job's controller removes its own within moments.

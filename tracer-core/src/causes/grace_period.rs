@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::some_of;
-use crate::case::{Case, container_of, signal};
+use crate::case::{Case, container_of};
 use crate::finding::{Basis, Cause, Effect, Finding, Fix, Patience};
 use crate::id::ContainerId;
 use crate::observation::{Kubelet, Process};
@@ -72,8 +72,12 @@ fn finding(case: &Case, lingering: &[&Process]) -> Option<Finding> {
     }
 
     let left = end.map(|end| end.since(case.now()));
+    let (stop, kill) = match case.is_windows() {
+        true => ("the shutdown request", "termination"),
+        false => ("SIGTERM", "SIGKILL"),
+    };
     let summary = format!(
-        "{} {} SIGTERM; {}",
+        "{} {} {stop}; {}",
         some_of(
             lingering
                 .iter()
@@ -86,10 +90,11 @@ fn finding(case: &Case, lingering: &[&Process]) -> Option<Finding> {
         },
         match left {
             Some(left) => format!("{} of the grace period left", text::age(left)),
-            None => "SIGKILL follows when the grace period ends".to_owned(),
+            None => format!("{kill} follows when the grace period ends"),
         },
     );
     let describe = |process: &&Process| match process.handles_sigterm {
+        _ if case.is_windows() => format!("{} has not exited", process.actor),
         true => format!(
             "{} has a handler for it, and may be shutting down",
             process.actor
@@ -100,8 +105,12 @@ fn finding(case: &Case, lingering: &[&Process]) -> Option<Finding> {
         ),
     };
     let fix = Fix::new(
-        "wait for the SIGKILL, or send it now",
-        signal("kill -KILL", first.actor.pid),
+        if case.is_windows() {
+            "wait for that, or end it now"
+        } else {
+            "wait for the SIGKILL, or send it now"
+        },
+        case.kill(first.actor.pid),
     );
     let mut finding = Finding::new(Cause::GracePeriod, Phase::Containers, summary, fix)
         .effect(Effect::Delays)

@@ -129,7 +129,7 @@ fn idle(case: &Case) -> Option<Finding> {
             None | Some(Phase::PodDir) => ("the node is finished, but kubelet does not delete the object", None),
             Some(Phase::Containers | Phase::Sandbox) => (
                 "kubelet has not stopped the pod, though nothing on the node is in its way",
-                Some("no SIGKILL is pending; if the runtime logs \"permission denied\", a security module refuses the kill".to_owned()),
+                Some("no SIGKILL is pending; if the runtime logs \"permission denied\", a security module refuses the kill".to_owned()).filter(|_| !case.is_windows()),
             ),
             Some(_) => (
                 "kubelet is not finishing the teardown, though nothing on the node is in its way",

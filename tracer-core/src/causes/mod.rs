@@ -21,6 +21,7 @@ mod runtime_unresponsive;
 mod slow;
 mod undeletable;
 mod unkillable;
+mod windows;
 
 pub use prestop_hook::may_run_hook;
 pub use slow::MANY_FILES;
@@ -32,7 +33,7 @@ use crate::layout::Area;
 /// A rule gets the findings of the rules before it.
 type Rule = fn(&Case, &[Finding]) -> Vec<Finding>;
 
-const RULES: [Rule; 20] = [
+const RULES: &[Rule] = &[
     // What is there to be seen.
     held::judge,
     mount_explosion::judge,
@@ -59,7 +60,12 @@ const RULES: [Rule; 20] = [
 
 pub fn judge(case: &Case) -> Vec<Finding> {
     let mut findings = Vec::new();
-    for rule in RULES {
+    let rules = if case.is_windows() {
+        windows::RULES
+    } else {
+        RULES
+    };
+    for rule in rules {
         findings.extend(rule(case, &findings));
     }
     if !case.life.keeps_object() {

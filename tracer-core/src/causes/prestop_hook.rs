@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::grace_period::{self, LENIENCE};
-use crate::case::{Case, container_of, signal};
+use crate::case::{Case, container_of};
 use crate::finding::{Cause, Effect, Finding, Fix, Patience};
 use crate::id::{ContainerId, Name};
 use crate::observation::{Hook, Process};
@@ -134,7 +134,7 @@ fn running(case: &Case, container: Option<&ContainerId>, hook: &Hook) -> Option<
             let age = text::age(case.now().since(process.started));
             let fix = Fix::new(
                 "wait, or end the hook, upon which kubelet sends SIGTERM",
-                signal("kill -KILL", process.actor.pid),
+                case.kill(process.actor.pid),
             );
             Some((
                 format!("{} has run for {age}: {command}", process.actor),

@@ -5,7 +5,6 @@ use crate::finding::{Cause, Finding, Fix};
 use crate::id::ContainerId;
 use crate::observation::{Process, RunState, Runtime};
 use crate::path::NodePath;
-use crate::shell::Command;
 use crate::verdict::Phase;
 
 pub fn judge(case: &Case, _: &[Finding]) -> Vec<Finding> {
@@ -81,7 +80,7 @@ fn silent(case: &Case, endpoint: &NodePath, reason: &str) -> Finding {
                 .map_or(unit, |unit| unit.as_str());
             let fix = Fix::new(
                 "restart it, which leaves running containers alone",
-                Command::new("systemctl restart").arg(unit),
+                case.restart_service(unit),
             );
             Finding::new(
                 Cause::RuntimeUnresponsive,

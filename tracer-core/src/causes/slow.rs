@@ -39,10 +39,13 @@ pub fn judge(case: &Case, _: &[Finding]) -> Vec<Finding> {
         "{} is being removed, at {rate} files a second",
         run.place.area
     );
-    let fix = Fix::new(
-        "wait; to see how many files are left",
-        case.on_node(Command::new("du -sx --inodes").arg(&run.place.top)),
-    );
+    let count = match case.is_windows() {
+        true => Command::powershell("Get-ChildItem -Recurse -Force -LiteralPath")
+            .path(&run.place.top)
+            .words("| Measure-Object"),
+        false => case.on_node(Command::new("du -sx --inodes").arg(&run.place.top)),
+    };
+    let fix = Fix::new("wait; to see how many files are left", count);
     let mut finding = Finding::new(Cause::Slow, Phase::Volumes, summary, fix)
         .at(&run.place.top)
         .about("removal")

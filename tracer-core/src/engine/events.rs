@@ -19,7 +19,15 @@ const MAX_API_DELAY: Duration = Duration::from_secs(5);
 impl Engine {
     pub fn observe(&mut self, observation: Observation) {
         match observation {
-            Observation::Call(call) => self.on_call(&call),
+            Observation::Call(call) => self.on_call(&call, Some(&call)),
+            Observation::Unanswered(call) => self.on_call(&call, None),
+            Observation::RemovalRefused(open) => {
+                let removal = Call {
+                    op: Op::Unlink,
+                    ..open.clone()
+                };
+                self.on_call(&open, Some(&removal));
+            }
             Observation::Closed { at, pid, fd } => {
                 self.pods
                     .values_mut()
@@ -123,12 +131,17 @@ impl Engine {
         }
     }
 
-    fn on_call(&mut self, call: &Call) {
+    /// `meaning` is what the call is to a teardown, and `None` if its result is not known.
+    fn on_call(&mut self, call: &Call, meaning: Option<&Call>) {
+        let record = || Body::Call(call_record(call, meaning.is_some()));
         let directory = &self.node.directory;
         let mut places = directory.places(&call.path);
         let is_from_pod_path = !places.is_empty();
         if let Some(target) = call.target.as_ref().filter(|_| !is_from_pod_path) {
             places = directory.places(target);
+        }
+        if places.is_empty() && self.records_all_paths {
+            self.record(call.span.start, None, record());
         }
         for place in &places {
             let is_local = self.pods.get(&place.uid).is_some_and(|pod| pod.is_local);
@@ -142,13 +155,9 @@ impl Engine {
                 self.node.directory.learn_name(&uid, &name);
             }
             if self.records_calls {
-                self.record(
-                    call.span.start,
-                    Some(&place.uid),
-                    Body::Call(call_record(call)),
-                );
+                self.record(call.span.start, Some(&place.uid), record());
             }
-            if is_from_pod_path {
+            if let Some(call) = meaning.filter(|_| is_from_pod_path) {
                 self.follow(call, place);
             }
         }
@@ -166,6 +175,11 @@ impl Engine {
         pod.is_local |= call.error.is_none() && place.area != Area::Logs;
         if is_by_pod || is_unprivileged {
             return;
+        }
+        // A container is starting, which on Linux its new cgroup tells.
+        if call.op == Op::VhdAttach && call.error.is_none() && matches!(place.area, Area::Layer(_))
+        {
+            pod.restart();
         }
         let progress = pod.timeline.progress;
         pod.timeline.call(call, place, is_by_node);
@@ -249,13 +263,14 @@ enum Role {
     Sandbox,
 }
 
-fn call_record(call: &Call) -> CallRecord {
+fn call_record(call: &Call, result_known: bool) -> CallRecord {
     CallRecord {
         op: call.op,
         path: call.path.clone(),
         to: call.target.clone(),
         truncated: call.is_truncated,
         error: call.error,
+        result_known,
         duration: Nanoseconds(call.span.duration()),
         pid: call.caller.pid,
         comm: call.caller.comm.clone(),

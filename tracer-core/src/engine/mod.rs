@@ -62,6 +62,7 @@ pub struct Engine {
     scope: Scope,
     node_name: Name,
     records_calls: bool,
+    records_all_paths: bool,
     clock: Clock,
     /// When the engine began: a teardown from before was not seen whole.
     began: Moment,
@@ -81,6 +82,7 @@ impl Engine {
             scope: Scope::default(),
             node_name: settings.node_name,
             records_calls: settings.records_calls,
+            records_all_paths: false,
             clock,
             began: clock.moment,
             has_looked: false,
@@ -94,6 +96,11 @@ impl Engine {
 
     pub fn set_scope(&mut self, scope: Scope) {
         self.scope = scope;
+    }
+
+    /// Gives every call a record, also one that concerns no pod.
+    pub fn record_all_paths(&mut self) {
+        (self.records_calls, self.records_all_paths) = (true, true);
     }
 
     /// Adds something that podhold cannot see to every later verdict.

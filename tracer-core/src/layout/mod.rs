@@ -1,12 +1,14 @@
 //! Which pod a path belongs to, and what the path is to that pod.
 
 mod cgroup;
+mod layer;
 mod logs;
 mod volume;
 
 use std::fmt;
 
 pub use cgroup::{CgroupOwner, systemd_unit};
+pub use layer::{Layer, LayerKind, SCRATCH_DISK};
 pub use logs::{ContainerLog, parse_log_directory};
 pub use volume::{Volume, VolumeType};
 

@@ -19,6 +19,12 @@ pub enum Op {
     Unlink,
     Rename,
     Umount,
+    /// The last handle to an open file went.
+    Close,
+    VhdOpen,
+    VhdClose,
+    VhdAttach,
+    VhdDetach,
 }
 
 /// An error's symbolic name, which means the same on every architecture.
@@ -113,4 +119,10 @@ pub enum LossSite {
     PathDepth,
     #[strum(to_string = "the kernel skipped a probe that was already running")]
     ProbeSkipped,
+    #[strum(to_string = "the ETW session's buffers were full")]
+    EtwBuffers,
+    #[strum(to_string = "an event was not laid out as its manifest says")]
+    EtwPayload,
+    #[strum(to_string = "the ETW session was stopped from outside")]
+    EtwSession,
 }

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Fd, Gap, Op, RunState};
+use super::{Fd, Gap, Op, RunState, WindowsInspection, WindowsPlan};
 use crate::holder::HolderKind;
 use crate::id::{ContainerId, Name, Pid, PodUid};
 use crate::mount::{Device, MountId, MountTable, PeerGroup};
@@ -33,6 +33,7 @@ pub struct Plan {
     pub wants_waiting_calls: bool,
     /// Whether a FUSE or network mount is involved, on which any thread may wait.
     pub has_served_mounts: bool,
+    pub windows: WindowsPlan,
 }
 
 impl Plan {
@@ -76,6 +77,7 @@ pub struct Inspection {
     pub cni_deletions: Vec<CniDeletion>,
     /// Why each CSI driver that is gone counts as gone.
     pub missing_drivers: BTreeMap<Name, String>,
+    pub windows: WindowsInspection,
     pub gaps: Vec<Gap>,
 }
 

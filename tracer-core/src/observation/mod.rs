@@ -9,12 +9,14 @@ mod event;
 mod gap;
 mod inspection;
 mod survey;
+mod windows;
 
 pub use cluster::*;
 pub use event::*;
 pub use gap::*;
 pub use inspection::*;
 pub use survey::*;
+pub use windows::*;
 
 use crate::id::Pid;
 use crate::layout::CgroupOwner;
@@ -23,6 +25,11 @@ use crate::time::Moment;
 #[derive(Clone, Debug)]
 pub enum Observation {
     Call(Call),
+    /// A call whose result was not traced.
+    Unanswered(Call),
+    /// An open that failed, and was made in order to remove the path. On Windows that is
+    /// where a blocked removal ends.
+    RemovalRefused(Call),
     /// A descriptor from a traced open was closed.
     Closed {
         at: Moment,

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::Actor;
+use super::{Actor, WindowsSurvey};
 use crate::id::{ContainerId, Name, Pid, PodName, PodUid};
 use crate::layout::Volume;
 use crate::mount::{MountTable, NamespaceId};
@@ -26,6 +26,7 @@ pub struct Survey {
     pub networks: Vec<Network>,
     pub cgroups: BTreeMap<PodUid, PodCgroup>,
     pub processes: BTreeMap<Pid, Process>,
+    pub windows: WindowsSurvey,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -100,6 +101,8 @@ pub enum ContainerPath {
     Shm,
     Netns,
     LogLink,
+    /// On Windows, the directory of its scratch disk.
+    Layer,
 }
 
 /// A CNI result that is still on file, which it is until CNI DEL succeeds.

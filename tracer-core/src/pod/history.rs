@@ -127,6 +127,12 @@ pub enum News {
 
 fn is_blocking(call: &Call, place: &Place, error: Errno) -> bool {
     let is_mount_point = || Some(&call.path) == place.mount_point().as_ref();
+    if call.path.is_windows() {
+        let is_removal = call.op == Op::Unlink || (call.op == Op::Rename && call.path == place.top);
+        // A log directory is left like this while a deleted log is open.
+        let is_left = error == Errno::DIRECTORY_NOT_EMPTY && place.area == Area::Logs;
+        return is_removal && (error.may_mean_in_use() || is_left);
+    }
     error.is_disconnection()
         || match call.op {
             Op::Umount => error == Errno::BUSY && is_mount_point(),
@@ -135,7 +141,7 @@ fn is_blocking(call: &Call, place: &Place, error: Errno) -> bool {
                     && is_mount_point()
             }
             Op::Unlink => error == Errno::BUSY || error.is_refusal(),
-            Op::Open | Op::Rename => false,
+            _ => false,
         }
 }
 
@@ -174,6 +180,9 @@ impl History {
         }
         if matches!(call.error, None | Some(Errno::NO_ENTRY | Errno::INVALID)) {
             self.resolve(call);
+        } else if call.error.is_some_and(Errno::is_not_found) {
+            self.failures
+                .retain(|(_, path), _| !path.is_within(&call.path));
         }
         News::None
     }

@@ -178,25 +178,18 @@ impl Timeline {
     /// `is_by_node` says that the caller is in kubelet's mount namespace. An umount
     /// in another may concern only that namespace's copy.
     pub fn call(&mut self, call: &Call, place: &Place, is_by_node: bool) {
-        let found_nothing = matches!(call.error, Some(Errno::NO_ENTRY | Errno::INVALID));
+        if call.path.is_windows() && matches!(place.area, Area::Layer(_)) {
+            return self.layer_call(call, place);
+        }
+        let found_nothing = matches!(call.error, Some(Errno::NO_ENTRY | Errno::INVALID))
+            || call.error.is_some_and(Errno::is_not_found);
         if found_nothing || !matches!(call.op, Op::Umount | Op::Unlink) {
             return;
         }
         let succeeded = call.error.is_none();
         let is_on_top = call.path == place.top;
         match (&place.area, call.op) {
-            (Area::Rootfs(_), Op::Umount) if is_on_top => {
-                self.drop_if_stale(call.span.start);
-                let span = if succeeded {
-                    call.span
-                } else {
-                    Span::at(call.span.start)
-                };
-                if succeeded || self.rootfs.is_none() {
-                    extend(&mut self.rootfs, span);
-                }
-                self.is_rootfs_busy = !succeeded;
-            }
+            (Area::Rootfs(_), Op::Umount) if is_on_top => self.rootfs_call(call),
             (Area::Netns, Op::Umount) if succeeded => extend(&mut self.sandbox, call.span),
             (Area::PodDir, Op::Unlink) if succeeded && is_on_top => {
                 self.sign = Sign::Certain;
@@ -212,13 +205,42 @@ impl Timeline {
         }
     }
 
+    fn rootfs_call(&mut self, call: &Call) {
+        let succeeded = call.error.is_none();
+        self.drop_if_stale(call.span.start);
+        let span = if succeeded {
+            call.span
+        } else {
+            Span::at(call.span.start)
+        };
+        if succeeded || self.rootfs.is_none() {
+            extend(&mut self.rootfs, span);
+        }
+        self.is_rootfs_busy = !succeeded;
+    }
+
+    /// On Windows a rootfs goes as its disk is detached, and its layer renamed and removed.
+    fn layer_call(&mut self, call: &Call, place: &Place) {
+        let is_step = match call.op {
+            Op::VhdDetach => true,
+            Op::Rename | Op::Unlink => call.path == place.top,
+            _ => false,
+        };
+        if is_step && call.error.is_none_or(Errno::may_mean_in_use) {
+            self.rootfs_call(call);
+            if call.error.is_none() {
+                self.advance(call.span.end);
+            }
+        }
+    }
+
     fn volume_call(&mut self, name: &Name, call: &Call, place: &Place, is_by_node: bool) {
         let is_volume = matches!(place.area, Area::Volume(_) | Area::BlockDevice(_));
         let is_umount = call.op == Op::Umount && Some(&call.path) == place.mount_point().as_ref();
         let is_removal = call.op == Op::Unlink && is_volume && call.path == place.top;
-        let is_refused = call
-            .error
-            .is_some_and(|error| error.is_refusal() || error == Errno::BUSY);
+        let is_refused = call.error.is_some_and(|error| {
+            error.is_refusal() || error == Errno::BUSY || error.may_mean_in_use()
+        });
 
         if self.sign == Sign::None && self.requested.is_none() {
             let is_recent =

@@ -1,0 +1,38 @@
+//! How to make a Windows process let go.
+
+use crate::case::{Case, kubectl};
+use crate::finding::Fix;
+use crate::holder::Holder;
+use crate::id::Pid;
+use crate::shell::Command;
+
+/// Closes a handle from outside, with Sysinternals Handle.
+pub fn close_handle(holder: &Holder) -> Option<Command> {
+    let (pid, handle) = holder.pid.zip(holder.handle)?;
+    let command = Command::powershell("handle.exe -accepteula -p")
+        .arg(pid.to_string())
+        .words("-c")
+        .arg(format!("{:X}", handle.0));
+    Some(command.words("-y"))
+}
+
+/// For one holder. The next look names whoever is left.
+pub fn release(case: &Case, holder: &Holder) -> Fix {
+    let other_pod = holder.pod.as_ref().filter(|pod| pod.uid != *case.uid);
+    let service = holder.unit.as_ref();
+    let pid = holder.pid.unwrap_or(Pid::SYSTEM);
+    if holder.released {
+        let advice = "it has let go, so the next attempt will succeed; to make kubelet retry now";
+        Fix::new(advice, case.restart_kubelet())
+    } else if pid == Pid::SYSTEM {
+        let advice = "a driver has it open, such as a virus scanner's or the SMB server; to list the file system filters";
+        Fix::new(advice, Command::powershell("fltmc.exe filters"))
+    } else if let Some(delete) = other_pod.and_then(|pod| kubectl(pod, "delete")) {
+        Fix::new("make it close the file, or delete its pod", delete)
+    } else if let Some(service) = service {
+        let restart = Command::powershell("Restart-Service -Force").arg(service);
+        Fix::new("make it close the file, or restart its service", restart)
+    } else {
+        Fix::new("make it close the file, or end the process", case.kill(pid))
+    }
+}
