@@ -3,6 +3,7 @@
 mod cgroup;
 mod layer;
 mod logs;
+mod oci;
 mod volume;
 
 use std::fmt;
@@ -10,6 +11,7 @@ use std::fmt;
 pub use cgroup::{CgroupOwner, systemd_unit};
 pub use layer::{Layer, LayerKind, SCRATCH_DISK};
 pub use logs::{ContainerLog, parse_log_directory};
+pub use oci::OciSpec;
 pub use volume::{Volume, VolumeType};
 
 use crate::id::{ContainerId, Name, PodUid};

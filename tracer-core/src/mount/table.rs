@@ -91,6 +91,10 @@ impl MountTable {
         self.parent(mount)?.to_fs_path(&mount.point)
     }
 
+    pub fn has_point(&self, namespace: NamespaceId, path: &NodePath) -> bool {
+        self.at_point.contains_key(&(namespace, path.clone()))
+    }
+
     /// The mount that a look-up of `path` ends in, if no symlink is on its way.
     pub fn containing(&self, namespace: NamespaceId, path: &NodePath) -> Option<&Mount> {
         let mut ancestors: Vec<NodePath> = path.ancestors().collect();

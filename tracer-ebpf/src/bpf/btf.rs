@@ -1,0 +1,286 @@
+//! Just enough of BTF to find where a struct keeps a member.
+//!
+//! rustc emits no CO-RE relocations and aya does not expose member offsets. This
+//! reads the bytes in place, in a few milliseconds.
+
+use std::collections::HashMap;
+
+use zerocopy::IntoBytes;
+
+const MAGIC: u16 = 0xeb9f;
+const TYPE_WORDS: usize = 3;
+const MEMBER_WORDS: usize = 3;
+/// Deeper chains of typedefs or anonymous members mean that the types form a loop.
+const MAX_NESTING: usize = 16;
+
+const POINTER: u32 = 2;
+const STRUCT: u32 = 4;
+const UNION: u32 = 5;
+const FUNCTION: u32 = 12;
+/// typedef, volatile, const, restrict and type tags: other names for a type.
+const ALIASES: [u32; 5] = [8, 9, 10, 11, 18];
+
+#[derive(Clone, Copy)]
+struct Type<'a> {
+    name: u32,
+    kind: u32,
+    has_bitfields: bool,
+    /// A size or a type, by kind.
+    value: u32,
+    members: &'a [u8],
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Member {
+    pub offset: u32,
+    /// How many pointers lead from it to something that is not one.
+    pub pointer_depth: usize,
+}
+
+#[derive(Default)]
+pub struct Btf<'a> {
+    /// By id, from 1.
+    types: Vec<Type<'a>>,
+    /// A module's strings are numbered on from the kernel's.
+    strings: Vec<&'a [u8]>,
+    structs: HashMap<&'a [u8], Vec<Type<'a>>>,
+}
+
+fn word(bytes: &[u8], index: usize) -> Option<u32> {
+    Some(u32::from_ne_bytes(*bytes.get(index * 4..)?.first_chunk()?))
+}
+
+/// How many words follow a type's header.
+fn trailing_words(kind: u32, count: usize) -> Option<usize> {
+    Some(match kind {
+        2 | 7..=12 | 16 | 18 => 0,
+        1 | 14 | 17 => 1,
+        3 => 3,
+        6 | 13 => 2 * count,
+        4 | 5 | 15 | 19 => 3 * count,
+        _ => return None,
+    })
+}
+
+impl<'a> Btf<'a> {
+    /// Adds the kernel's types, and after them at most one module's.
+    pub fn add(&mut self, bytes: &'a [u8]) -> Option<()> {
+        if *bytes.first_chunk()? != MAGIC.to_ne_bytes() {
+            return None;
+        }
+        let body = bytes.get(word(bytes, 1)? as usize..)?;
+        let section = |index| {
+            let rest = body.get(word(bytes, index)? as usize..)?;
+            rest.get(..word(bytes, index + 1)? as usize)
+        };
+        let mut rest = section(2)?;
+        self.strings.push(section(4)?);
+        while !rest.is_empty() {
+            let info = word(rest, 1)?;
+            let kind = info >> 24 & 0x1f;
+            let words = TYPE_WORDS + trailing_words(kind, info as usize & 0xffff)?;
+            let (own, after) = rest.split_at_checked(words * 4)?;
+            let parsed = Type {
+                name: word(own, 0)?,
+                kind,
+                has_bitfields: info >> 31 != 0,
+                value: word(own, 2)?,
+                members: &own[TYPE_WORDS * 4..],
+            };
+            if kind == STRUCT && parsed.name != 0 {
+                let name = self.string(parsed.name)?;
+                self.structs.entry(name).or_default().push(parsed);
+            }
+            self.types.push(parsed);
+            rest = after;
+        }
+        Some(())
+    }
+
+    fn string(&self, offset: u32) -> Option<&'a [u8]> {
+        let mut offset = offset as usize;
+        for section in &self.strings {
+            match offset.checked_sub(section.len()) {
+                Some(beyond) => offset = beyond,
+                None => return section[offset..].split(|byte| *byte == 0).next(),
+            }
+        }
+        None
+    }
+
+    /// The type behind any typedefs and qualifiers.
+    fn resolve(&self, mut id: u32) -> Option<Type<'a>> {
+        for _ in 0..MAX_NESTING {
+            let found = *self.types.get((id as usize).checked_sub(1)?)?;
+            if !ALIASES.contains(&found.kind) {
+                return Some(found);
+            }
+            id = found.value;
+        }
+        None
+    }
+
+    /// The offset and type of a member, which may be inside anonymous ones.
+    fn find(&self, outer: Type<'a>, name: &[u8]) -> Option<(u32, u32)> {
+        const MAX_VISITS: usize = 256;
+        let mut pending = vec![(0u32, outer)];
+        for _ in 0..MAX_VISITS {
+            let (base, holder) = pending.pop()?;
+            if !matches!(holder.kind, STRUCT | UNION) {
+                continue;
+            }
+            let mask = if holder.has_bitfields {
+                0xff_ffff
+            } else {
+                u32::MAX
+            };
+            for member in holder.members.chunks_exact(MEMBER_WORDS * 4) {
+                let offset = base.checked_add((word(member, 2)? & mask) / 8)?;
+                let id = word(member, 1)?;
+                match self.string(word(member, 0)?)? {
+                    b"" => pending.extend(self.resolve(id).map(|inner| (offset, inner))),
+                    own if own == name => return Some((offset, id)),
+                    _ => {}
+                }
+            }
+        }
+        None
+    }
+
+    /// Follows `struct.member.member` through embedded structs. Names are not unique
+    /// in the kernel, so every struct of the name is tried.
+    pub fn member(&self, path: &str) -> Option<Member> {
+        let (name, members) = path.split_once('.')?;
+        self.structs.get(name.as_bytes())?.iter().find_map(|outer| {
+            let (mut offset, mut holder) = (0u32, Some(*outer));
+            for name in members.split('.') {
+                let (inner_offset, id) = self.find(holder?, name.as_bytes())?;
+                offset = offset.checked_add(inner_offset)?;
+                holder = self.resolve(id);
+            }
+            let chain = std::iter::successors(holder, |pointer| self.resolve(pointer.value));
+            let pointers = chain
+                .take(MAX_NESTING)
+                .take_while(|link| link.kind == POINTER);
+            Some(Member {
+                offset,
+                pointer_depth: pointers.count(),
+            })
+        })
+    }
+
+    pub fn offset(&self, path: &str) -> Option<u32> {
+        self.member(path).map(|member| member.offset)
+    }
+
+    /// The id of each function whose name starts with `prefix`.
+    pub fn functions(&self, prefix: &str) -> Vec<(u32, Vec<u8>)> {
+        let functions = (1..)
+            .zip(&self.types)
+            .filter(|(_, own)| own.kind == FUNCTION);
+        let named = functions.filter_map(|(id, own)| Some((id, self.string(own.name)?)));
+        let wanted = named.filter(|(_, name)| name.starts_with(prefix.as_bytes()));
+        wanted.map(|(id, name)| (id, name.to_vec())).collect()
+    }
+
+    pub fn size(&self, name: &str) -> Option<u32> {
+        Some(self.structs.get(name.as_bytes())?.first()?.value)
+    }
+}
+
+/// BTF in which these functions have the ids that they have in the kernel, and every
+/// other type is a nameless pointer. aya asks for parsed BTF only to look up such an
+/// id, and parses this many times faster than the real thing.
+pub fn index_of(functions: &[(u32, Vec<u8>)]) -> Vec<u8> {
+    let (mut types, mut strings) = (Vec::new(), vec![0]);
+    for (id, name) in functions {
+        while types.len() + 1 < *id as usize {
+            types.push([0, POINTER << 24, 0]);
+        }
+        types.push([strings.len() as u32, FUNCTION << 24, 0]);
+        strings.extend([name, &[0][..]].concat());
+    }
+    encode(types.as_flattened(), &strings)
+}
+
+fn encode(types: &[u32], strings: &[u8]) -> Vec<u8> {
+    const VERSION: u32 = 1 << 16;
+    const HEADER_LEN: u32 = 24;
+    let len = size_of_val(types) as u32;
+    let header = [
+        u32::from(MAGIC) | VERSION,
+        HEADER_LEN,
+        0,
+        len,
+        len,
+        strings.len() as u32,
+    ];
+    [header.as_bytes(), types.as_bytes(), strings].concat()
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    /// `struct s { int a; union { const struct t b; int **c; }; }; struct t { int a, b; };`
+    fn kernel() -> Vec<u8> {
+        let [s, t, a, b, c] = [1, 3, 5, 7, 9];
+        let types: [&[u32]; 7] = [
+            &[0, 1 << 24, 4, 32],
+            &[s, STRUCT << 24 | 2, 16, a, 1, 0, 0, 3, 64],
+            &[0, UNION << 24 | 2, 8, b, 4, 0, c, 6, 0],
+            &[0, 10 << 24, 5],
+            &[t, 1 << 31 | STRUCT << 24 | 2, 8, a, 1, 3 << 24, b, 1, 32],
+            &[0, POINTER << 24, 7],
+            &[0, POINTER << 24, 1],
+        ];
+        encode(&types.concat(), b"\0s\0t\0a\0b\0c\0")
+    }
+
+    #[test]
+    fn members_are_found_through_unions_qualifiers_and_bitfields() {
+        let bytes = kernel();
+        let mut btf = Btf::default();
+        btf.add(&bytes).unwrap();
+        assert_eq!(
+            ["s.a", "s.b.a", "s.b.b", "s.d", "u.a"].map(|path| btf.offset(path)),
+            [Some(0), Some(8), Some(12), None, None]
+        );
+        assert_eq!(
+            btf.member("s.c"),
+            Some(Member {
+                offset: 8,
+                pointer_depth: 2
+            })
+        );
+        assert_eq!(btf.size("s"), Some(16));
+    }
+
+    #[test]
+    fn a_module_goes_on_from_the_kernels_types_and_strings() {
+        let (kernel, module) = (
+            kernel(),
+            encode(&[11, STRUCT << 24 | 1, 24, 5, 5, 128], b"m\0"),
+        );
+        let mut btf = Btf::default();
+        btf.add(&kernel).and(btf.add(&module)).unwrap();
+        assert_eq!(btf.offset("m.a.b"), Some(20));
+    }
+
+    proptest! {
+        #[test]
+        fn damaged_bytes_end_without_a_panic(damage in prop::collection::vec((any::<prop::sample::Index>(), 0..12u8), 1..6)) {
+            let mut bytes = kernel();
+            for (at, value) in damage {
+                *at.get_mut(&mut bytes) = value;
+            }
+            let mut btf = Btf::default();
+            btf.add(&bytes);
+            for path in ["s.b.b", "s.c", "s.missing"] {
+                prop_assert!(btf.member(path).is_none_or(|member| member.pointer_depth <= MAX_NESTING));
+            }
+        }
+    }
+}

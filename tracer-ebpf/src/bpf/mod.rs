@@ -1,0 +1,167 @@
+//! Loading the kernel programs, fitted to the running kernel.
+
+mod btf;
+mod error;
+mod layout;
+mod machine;
+pub mod names;
+
+use std::fs;
+
+use aya::maps::{Map, MapError};
+use aya::programs::{Program, ProgramError};
+use aya::{Ebpf, EbpfLoader, VerifierLogLevel};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use strum::IntoEnumIterator;
+use zerocopy::IntoBytes;
+
+pub use self::error::LoadError;
+use self::layout::Layout;
+use crate::abi::{Machine, MountFilter, Roots, ScanSlot, TraceSlot};
+use crate::procfs::Task;
+
+static OBJECT: &[u8] = aya::include_bytes_aligned!("../../probes/podhold.bpf.o");
+
+/// A burst of 20,000 removals fits while podhold is busy with a look.
+const EVENT_BUFFER_BYTES: u32 = 4 << 20;
+
+// SAFETY: both are `repr(C)`, and zerocopy has checked that any bytes are a value.
+unsafe impl aya::Pod for Roots {}
+// SAFETY: as above.
+unsafe impl aya::Pod for MountFilter {}
+
+/// The tracing programs and the iterators share code but no maps, so the object is
+/// loaded once for each, with the other's maps at their smallest.
+#[derive(Clone, Copy)]
+pub enum Purpose {
+    Trace,
+    Scan,
+}
+
+pub struct Kernel {
+    layout: Layout,
+    machine: Machine,
+    iterators: Vec<(u32, Vec<u8>)>,
+    pub unseen_kinds: Vec<&'static str>,
+}
+
+impl Kernel {
+    pub fn read() -> Result<Self, LoadError> {
+        let kernel = fs::read("/sys/kernel/btf/vmlinux")
+            .map_err(|error| LoadError::NoBtf(error.to_string()))?;
+        let loop_module = fs::read("/sys/kernel/btf/loop").unwrap_or_default();
+        let mut btf = btf::Btf::default();
+        btf.add(&kernel)
+            .ok_or_else(|| LoadError::NoBtf("its format is unknown".to_owned()))?;
+        // There is none if the driver is built in, or has not been loaded.
+        btf.add(&loop_module);
+        let layout = Layout::read(&btf)?;
+        Ok(Self {
+            unseen_kinds: layout.unseen_kinds(&btf),
+            iterators: btf.functions("bpf_iter_task"),
+            machine: machine::read(&btf)?,
+            layout,
+        })
+    }
+
+    pub fn reaches_loop_files(&self) -> bool {
+        self.layout.reaches_loop_files()
+    }
+
+    /// What aya needs to load an iterator.
+    pub fn attach_targets(&self) -> Result<aya::Btf, LoadError> {
+        let parsed = aya::Btf::parse(&btf::index_of(&self.iterators), aya::Endianness::default());
+        parsed.map_err(|error| LoadError::during("find the kernel's iterators", error))
+    }
+
+    /// Creates the maps. The caller loads the programs that it needs.
+    pub fn load(&self, purpose: Purpose) -> Result<Object, LoadError> {
+        LoadError::check_capabilities()?;
+        raise_memlock_limit();
+        let pid_namespace = Task::own().namespace("pid").unwrap_or_default();
+        let mut loader = EbpfLoader::new();
+        loader
+            .btf(None)
+            // The log is only asked for once a load has failed.
+            .verifier_log_level(VerifierLogLevel::DEBUG)
+            .override_global("FIELDS", &self.layout.0[..], true)
+            .override_global("MACHINE", self.machine.as_bytes(), true)
+            .override_global("PID_NAMESPACE", &pid_namespace, true)
+            .override_global(aya_log::LEVEL, log_level(), true);
+        let (slots, events, unused): (_, _, &[&str]) = match purpose {
+            Purpose::Trace => (
+                TraceSlot::iter().len(),
+                EVENT_BUFFER_BYTES,
+                &["DEVICES", "LOOP_DIRECTORIES"],
+            ),
+            Purpose::Scan => (
+                ScanSlot::iter().len(),
+                1,
+                &["ENTERED", "DESCRIPTORS", "OPENERS", "UMOUNTING", "POD_UIDS"],
+            ),
+        };
+        loader
+            .map_max_entries("SCRATCH", slots as u32)
+            .map_max_entries("EVENTS", events);
+        for name in unused {
+            loader.map_max_entries(name, 1);
+        }
+        let loaded = loader.load(OBJECT);
+        loaded
+            .map(Object)
+            .map_err(|error| LoadError::during("create its BPF maps", error))
+    }
+}
+
+/// With logging off, the verifier drops the probes' log statements as dead code.
+fn log_level() -> &'static u8 {
+    const DEBUG: u8 = aya_log::Level::Debug as u8;
+    if tracing::enabled!(tracing::Level::DEBUG) {
+        &DEBUG
+    } else {
+        &0
+    }
+}
+
+/// Before 5.11, maps count as locked memory. Where this is refused they may still fit.
+fn raise_memlock_limit() {
+    let allowed = getrlimit(Resource::Memlock).maximum;
+    let _ = [None, allowed].into_iter().find(|limit| {
+        let limits = Rlimit {
+            current: *limit,
+            maximum: *limit,
+        };
+        setrlimit(Resource::Memlock, limits).is_ok()
+    });
+}
+
+/// Dropping it detaches and unloads its programs.
+pub struct Object(pub Ebpf);
+
+impl Object {
+    pub fn take_map<M: TryFrom<Map, Error = MapError>>(
+        &mut self,
+        name: &str,
+    ) -> Result<M, LoadError> {
+        let map = self.0.take_map(name).ok_or_else(|| missing(name))?;
+        map.try_into()
+            .map_err(|error| LoadError::during(format!("use the map {name}"), error))
+    }
+
+    pub fn program<'a, P>(&'a mut self, name: &'static str) -> Result<&'a mut P, LoadError>
+    where
+        &'a mut P: TryFrom<&'a mut Program, Error = ProgramError>,
+    {
+        let program = self.0.program_mut(name).ok_or_else(|| missing(name))?;
+        program
+            .try_into()
+            .map_err(|error| LoadError::of_program(name, error))
+    }
+}
+
+fn missing(name: &str) -> LoadError {
+    LoadError::Other {
+        step: format!("find {name}"),
+        reason: "the probe object does not have it".to_owned(),
+    }
+}

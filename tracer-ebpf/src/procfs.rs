@@ -1,0 +1,207 @@
+//! Reading `/proc`. Names and paths in it are bytes, and any entry may go at any time.
+
+use std::ffi::OsStr;
+use std::fs::{self, File};
+use std::io::{self, Read};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::str::FromStr;
+
+use tracer_core::id::{Name, Pid};
+use tracer_core::mount::NamespaceId;
+use tracer_core::observation::RunState;
+use tracer_core::path::NodePath;
+
+const PF_EXITING: u32 = 0x4;
+const PF_SIGNALED: u32 = 0x400;
+const PF_KTHREAD: u32 = 0x20_0000;
+
+/// The directory of a process, or of one of its threads.
+#[derive(Clone, Debug)]
+pub struct Task(PathBuf);
+
+impl Task {
+    pub fn process(pid: Pid) -> Self {
+        Self(format!("/proc/{pid}").into())
+    }
+
+    /// The calling thread.
+    pub fn own() -> Self {
+        Self("/proc/thread-self".into())
+    }
+
+    pub fn path(&self, entry: impl AsRef<Path>) -> PathBuf {
+        self.0.join(entry)
+    }
+
+    pub fn read(&self, entry: &str) -> io::Result<Vec<u8>> {
+        read(&self.path(entry))
+    }
+
+    pub fn link(&self, entry: impl AsRef<Path>) -> io::Result<NodePath> {
+        fs::read_link(self.path(entry)).map(|target| link_target(target.as_os_str().as_bytes()))
+    }
+
+    pub fn threads(&self) -> impl Iterator<Item = (Pid, Self)> + use<> {
+        let directory = self.path("task");
+        let ids = numbers_in(&directory).into_iter();
+        ids.map(move |id| (Pid(id), Self(directory.join(id.to_string()))))
+    }
+
+    /// The inode number of its namespace of this kind.
+    pub fn namespace(&self, kind: &str) -> Option<u32> {
+        let link = fs::read_link(self.path("ns").join(kind)).ok()?;
+        let (_, inode) = link.to_str()?.strip_suffix(']')?.split_once('[')?;
+        inode.parse().ok()
+    }
+
+    pub fn mount_namespace(&self) -> Option<NamespaceId> {
+        self.namespace("mnt").map(NamespaceId)
+    }
+
+    pub fn stat(&self) -> Option<Stat> {
+        Stat::parse(&self.read("stat").ok()?)
+    }
+
+    /// The kernel function that it sleeps in.
+    pub fn waits_in(&self) -> Option<Name> {
+        let function = self.read("wchan").ok()?;
+        // The compiler names a function's clones `name.isra.0` and the like.
+        let function = function.split(|byte| *byte == b'.').next()?;
+        (!matches!(function, b"" | b"0")).then(|| Name::new(function))
+    }
+
+    /// The words of `cmdline` or `environ`. This waits for the process's `mmap_lock`.
+    pub fn words(&self, entry: &str) -> Vec<Vec<u8>> {
+        let bytes = self.read(entry).unwrap_or_default();
+        let words = bytes
+            .split(|byte| *byte == 0)
+            .filter(|word| !word.is_empty());
+        words.map(<[u8]>::to_vec).collect()
+    }
+}
+
+/// A magic link's text, without the kernel's mark on a file that has been removed.
+pub fn link_target(text: &[u8]) -> NodePath {
+    NodePath::new(text.strip_suffix(b" (deleted)").unwrap_or(text))
+}
+
+/// Like `fs::read`, without asking for a size that these files don't have.
+pub fn read(path: &Path) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::with_capacity(1024);
+    File::open(path)?.take(u64::MAX).read_to_end(&mut bytes)?;
+    Ok(bytes)
+}
+
+pub fn pids() -> impl Iterator<Item = Pid> {
+    numbers_in(Path::new("/proc")).into_iter().map(Pid)
+}
+
+/// The entries of a directory whose names are numbers.
+pub fn numbers_in(directory: &Path) -> Vec<u32> {
+    let entries = fs::read_dir(directory).into_iter().flatten().flatten();
+    entries
+        .filter_map(|entry| number(entry.file_name().as_bytes()))
+        .collect()
+}
+
+pub fn number<T: FromStr>(bytes: &[u8]) -> Option<T> {
+    str::from_utf8(bytes).ok()?.trim().parse().ok()
+}
+
+pub fn lines(text: &[u8]) -> impl Iterator<Item = &[u8]> {
+    text.split(|byte| *byte == b'\n')
+        .filter(|line| !line.is_empty())
+}
+
+/// The number on the line `name: value`.
+pub fn field<T: FromStr>(text: &[u8], name: &str) -> Option<T> {
+    lines(text).find_map(|line| number(line.strip_prefix(name.as_bytes())?.strip_prefix(b":")?))
+}
+
+pub fn as_path(bytes: &[u8]) -> &Path {
+    Path::new(OsStr::from_bytes(bytes))
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub struct Stat {
+    pub comm: Name,
+    pub state: RunState,
+    pub is_asleep: bool,
+    pub parent: Pid,
+    flags: u32,
+    pub thread_count: u32,
+    pub start_ticks: u64,
+    pending_signals: u64,
+    caught_signals: u64,
+}
+
+impl Stat {
+    fn parse(text: &[u8]) -> Option<Self> {
+        // The name can have any byte in it, so only the last bracket ends it.
+        let open = text.iter().position(|byte| *byte == b'(')?;
+        let close = text.iter().rposition(|byte| *byte == b')')?;
+        let fields: Vec<&[u8]> = text.get(close + 2..)?.split(|byte| *byte == b' ').collect();
+        // Numbered as in proc_pid_stat(5).
+        let field = |number: usize| fields.get(number - 3).copied();
+        Some(Self {
+            comm: Name::new(text.get(open + 1..close)?),
+            state: match field(3)? {
+                b"D" => RunState::Uninterruptible,
+                b"T" | b"t" => RunState::Stopped,
+                b"Z" | b"X" => RunState::Zombie,
+                _ => RunState::Runnable,
+            },
+            is_asleep: matches!(field(3)?, b"S" | b"D"),
+            parent: Pid(number(field(4)?)?),
+            flags: number(field(9)?)?,
+            thread_count: number(field(20)?)?,
+            start_ticks: number(field(22)?)?,
+            pending_signals: number(field(31)?)?,
+            caught_signals: number(field(34)?)?,
+        })
+    }
+
+    pub fn is_kernel_thread(&self) -> bool {
+        self.flags & PF_KTHREAD != 0
+    }
+
+    /// A fatal signal of any kind shows as SIGKILL pending in every thread.
+    pub fn is_dying(&self) -> bool {
+        let is_exiting = self.flags & (PF_EXITING | PF_SIGNALED) != 0;
+        self.state != RunState::Zombie && (is_exiting || has(self.pending_signals, libc::SIGKILL))
+    }
+
+    pub fn handles_sigterm(&self) -> bool {
+        has(self.caught_signals, libc::SIGTERM)
+    }
+}
+
+fn has(signals: u64, signal: i32) -> bool {
+    signals >> (signal - 1) & 1 != 0
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    const REST: &str =
+        "D 7 42 42 0 -1 4194560 1 0 0 0 0 0 0 0 20 0 3 0 9001 1 1 1 1 1 1 0 0 256 0 0 16384 0";
+
+    proptest! {
+        #[test]
+        fn no_name_misleads_the_stat_parser(comm in prop::collection::vec(any::<u8>(), 0..16)) {
+            let stat = Stat::parse(&[b"42 (", &comm[..], b") ", REST.as_bytes()].concat()).unwrap();
+            prop_assert_eq!(&stat.comm, &Name::new(&comm));
+            prop_assert_eq!((stat.parent, stat.thread_count, stat.start_ticks), (Pid(7), 3, 9001));
+            prop_assert!(stat.is_dying() && stat.handles_sigterm() && stat.is_asleep);
+        }
+
+        #[test]
+        fn a_cut_stat_is_refused(len in 0..REST.len() - 8) {
+            prop_assert_eq!(Stat::parse(format!("42 (a) {}", &REST[..len]).as_bytes()), None);
+        }
+    }
+}

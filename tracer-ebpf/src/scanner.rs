@@ -1,0 +1,56 @@
+//! Present state, read when the engine asks for it.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use tracer_core::id::Pid;
+use tracer_core::observation::{Inspection, Plan, Survey};
+use tracer_core::source::Scanner;
+
+use crate::bpf::LoadError;
+use crate::inspect::{self, LazyIterators};
+use crate::node::Node;
+use crate::survey::{self, Bundles, Sighting, Surveyed};
+
+pub struct NodeScanner {
+    node: Arc<Node>,
+    bundles: Bundles,
+    iterators: LazyIterators,
+    /// What the inspection takes over from the survey.
+    last: Option<(Surveyed, BTreeMap<Pid, Sighting>)>,
+}
+
+impl NodeScanner {
+    pub fn new(node: Arc<Node>) -> Self {
+        Self {
+            node,
+            bundles: Bundles::default(),
+            iterators: LazyIterators::start(),
+            last: None,
+        }
+    }
+
+    /// Why holders have to be read from `/proc`, if they do.
+    pub fn check_iterators(&mut self) -> Result<(), LoadError> {
+        self.iterators.get().map(drop)
+    }
+}
+
+impl Scanner for NodeScanner {
+    fn survey(&mut self) -> Survey {
+        let (survey, surveyed) = survey::read(&self.node, &mut self.bundles);
+        let sightings = survey
+            .processes
+            .iter()
+            .map(|(pid, process)| (*pid, Sighting::of(process)));
+        self.last = Some((surveyed, sightings.collect()));
+        survey
+    }
+
+    fn inspect(&mut self, plan: &Plan) -> Inspection {
+        let Some((surveyed, processes)) = self.last.take() else {
+            return Inspection::default();
+        };
+        inspect::read(&self.node, &surveyed, &processes, &mut self.iterators, plan)
+    }
+}
