@@ -20,6 +20,7 @@ pub mod path;
 mod pod;
 pub mod record;
 pub mod recorded;
+pub mod run;
 pub mod select;
 mod shell;
 pub mod source;
