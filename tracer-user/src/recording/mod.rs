@@ -1,0 +1,119 @@
+//! Reads a recording as a stream, however it was saved.
+//!
+//! Bytes pass through [`encoding`] and [`lines`], and each line is parsed by
+//! [`tracer_core::recorded`]. Only one line is in memory at a time.
+
+mod encoding;
+mod error;
+mod lines;
+#[cfg(test)]
+mod tests;
+
+use std::fs::File;
+use std::io::{self, BufRead, Read};
+use std::path::Path;
+
+use tracer_core::id::Name;
+use tracer_core::recorded::{ParseError, Record};
+
+pub use self::error::{CutOff, Error, Fault};
+use self::lines::Lines;
+
+/// The path that stands for standard input.
+pub const STANDARD_INPUT: &str = "-";
+
+/// The records of one recording, without those of unknown types.
+///
+/// Reading can go on after an [`Error::Line`]. Any other error is the last item.
+pub struct Reader {
+    origin: Name,
+    lines: Lines<Box<dyn BufRead + Send>>,
+    cut_off: Option<CutOff>,
+    has_failed: bool,
+}
+
+impl Reader {
+    /// Opens a file, or [standard input](STANDARD_INPUT).
+    pub fn open(path: &Path) -> Result<Self, Error> {
+        if path == Path::new(STANDARD_INPUT) {
+            return Self::new(Name::new("standard input"), io::stdin());
+        }
+        let origin = Name::new(path.as_os_str().as_encoded_bytes());
+        match File::open(path) {
+            Ok(file) => Self::new(origin, file),
+            Err(source) => Err(Error::Read { origin, source }),
+        }
+    }
+
+    /// `origin` is what messages call the recording.
+    pub fn new(origin: Name, bytes: impl Read + Send + 'static) -> Result<Self, Error> {
+        Ok(Self {
+            lines: Lines::new(encoding::decode(&origin, bytes)?),
+            origin,
+            cut_off: None,
+            has_failed: false,
+        })
+    }
+
+    pub fn origin(&self) -> &Name {
+        &self.origin
+    }
+
+    /// The text of the record that was read last, with the fields that [`Record`] lacks.
+    pub fn line(&self) -> &str {
+        self.lines.text().unwrap_or_default()
+    }
+
+    /// Once all is read: the warning to give, if the recording ends too early.
+    pub fn cut_off(&self) -> Option<&CutOff> {
+        self.cut_off.as_ref()
+    }
+
+    fn read(&mut self) -> io::Result<Option<Result<Record, Fault>>> {
+        while self.lines.advance()? {
+            let parse = |text| Record::parse(text).map_err(|error| Fault::of(error, text));
+            match self.lines.text().and_then(parse) {
+                Ok(None) => {}
+                Ok(Some(record)) => return Ok(Some(Ok(record))),
+                Err(Fault::Parse(ParseError::CutOff)) if self.lines.is_last()? => {
+                    self.note_cut_off(Some(self.lines.number()));
+                }
+                Err(Fault::Parse(ParseError::CutOff)) if self.line() == "{" => {
+                    return Ok(Some(Err(Fault::Indented)));
+                }
+                Err(fault) => return Ok(Some(Err(fault))),
+            }
+        }
+        if self.lines.ended_early() {
+            self.note_cut_off(None);
+        }
+        Ok(None)
+    }
+
+    fn note_cut_off(&mut self, line: Option<u64>) {
+        let origin = self.origin.clone();
+        self.cut_off.get_or_insert(CutOff { origin, line });
+    }
+}
+
+impl Iterator for Reader {
+    type Item = Result<Record, Error>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        if self.has_failed {
+            return None;
+        }
+        match self.read() {
+            Ok(item) => Some(item?.map_err(|fault| Error::Line {
+                origin: self.origin.clone(),
+                number: self.lines.number(),
+                fault,
+            })),
+            Err(source) => {
+                self.has_failed = true;
+                let origin = self.origin.clone();
+                Some(Err(Error::Read { origin, source }))
+            }
+        }
+    }
+}
