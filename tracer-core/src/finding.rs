@@ -1,6 +1,6 @@
 //! One reason why a pod has not gone away.
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use crate::holder::Holder;
 use crate::layout::Place;
@@ -11,7 +11,17 @@ use crate::time::Nanoseconds;
 use crate::verdict::Phase;
 
 #[derive(
-    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, strum::Display, strum::EnumIter,
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Serialize,
+    Deserialize,
+    strum::Display,
+    strum::EnumIter,
 )]
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
@@ -40,7 +50,7 @@ pub enum Cause {
     DeletePending,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Effect {
     /// Teardown cannot finish until someone acts.

@@ -23,6 +23,9 @@ pub struct Record {
     pub seq: u64,
     #[serde(flatten, serialize_with = "pod_fields")]
     pub pod: Option<PodRef>,
+    /// The teardown's start as it was first known: the same on all of its records.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub teardown_started_at: Option<Timestamp>,
     #[serde(flatten)]
     pub body: Body,
 }
@@ -147,4 +150,7 @@ pub struct Loss {
     pub count: u64,
     #[serde(rename = "where")]
     pub site: LossSite,
+    /// Where the gap begins, if it is a stretch of time.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub since: Option<Timestamp>,
 }

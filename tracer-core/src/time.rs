@@ -4,11 +4,11 @@ use std::ops::{Add, Sub};
 use std::time::Duration;
 
 use jiff::{SignedDuration, Timestamp};
-use serde::Serializer;
+use serde::{Deserialize, Serialize, Serializer};
 
 /// Nanoseconds on the node's monotonic clock. A wall time from before the node
 /// booted is negative.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Moment(pub i64);
 
 impl Moment {
@@ -39,7 +39,7 @@ impl Sub<Duration> for Moment {
 }
 
 /// One instant on both clocks, which converts between them.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct Clock {
     pub moment: Moment,
     pub wall: Timestamp,
@@ -58,7 +58,7 @@ impl Clock {
 }
 
 /// From a first event to a last one.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Span {
     pub start: Moment,
     pub end: Moment,
@@ -88,7 +88,7 @@ impl Span {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Nanoseconds(pub Duration);
 
-impl serde::Serialize for Nanoseconds {
+impl Serialize for Nanoseconds {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         serializer.serialize_i64(nanoseconds(self.0))
     }

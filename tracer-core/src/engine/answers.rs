@@ -13,7 +13,15 @@ use crate::verdict::{Holdings, Report, State, Status, Verdict};
 
 impl Engine {
     pub fn select(&self, selector: &str) -> Result<PodUid, SelectError> {
-        let candidates = self.cases().map(|case| Candidate {
+        self.select_among(selector, self.cases())
+    }
+
+    pub(super) fn select_among<'a>(
+        &self,
+        selector: &str,
+        cases: impl Iterator<Item = Case<'a>>,
+    ) -> Result<PodUid, SelectError> {
+        let candidates = cases.map(|case| Candidate {
             pod: case.name(),
             mirror_uid: self
                 .node
@@ -72,7 +80,7 @@ impl Engine {
             })
     }
 
-    fn status(&self, case: &Case, findings: &[Finding]) -> Status {
+    pub(super) fn status(&self, case: &Case, findings: &[Finding]) -> Status {
         let state = case.state(findings);
         let is_under_way = !matches!(state, State::Running | State::Done);
         let start = case.pod.timeline.start().map(|(start, _)| start);
@@ -92,7 +100,7 @@ impl Engine {
         }
     }
 
-    fn report_of<Pod>(&self, pods: Vec<Pod>) -> Report<Pod> {
+    pub(super) fn report_of<Pod>(&self, pods: Vec<Pod>) -> Report<Pod> {
         Report {
             schema: SCHEMA,
             lost_events: self.lost_events,

@@ -69,7 +69,8 @@ impl Engine {
             }
             Observation::Lost { at, count, site } => {
                 self.lost_events += count;
-                self.record(at, None, Body::Loss(Loss { count, site }));
+                let since = None;
+                self.record(at, None, Body::Loss(Loss { count, site, since }));
                 self.hasten(Urgency::Soon);
             }
             Observation::Api { at, event } => self.on_api(at, event),
@@ -196,6 +197,15 @@ impl Engine {
                 .missing_volumes
                 .as_ref()
                 .is_some_and(|run| run.span.end == call.span.end);
+        let failure = pod.history.failure(call.op, &call.path);
+        if news != News::None
+            && failure.is_some_and(|failure| !failure.is_in_burst())
+            && self.records_failures
+        {
+            self.pin_start(&place.uid, call.span.start);
+            let record = Body::Call(call_record(call, true));
+            self.record(call.span.start, Some(&place.uid), record);
+        }
         self.hasten(match news {
             News::First => Urgency::Now,
             News::Repeat => Urgency::Retry,

@@ -81,7 +81,8 @@ impl Engine {
 
     pub fn plan(&self) -> Plan {
         let mut plan = Plan::default();
-        for case in self.cases().filter(|case| self.is_in_scope(case)) {
+        let is_wanted = |case: &Case| self.is_in_scope(case) || self.asked.contains(case.uid);
+        for case in self.cases().filter(is_wanted) {
             case.add_to(&mut plan);
             if self.scope.all_holders {
                 plan.directories
@@ -95,6 +96,7 @@ impl Engine {
     pub fn diagnose(&mut self, inspection: Inspection, now: Moment) {
         self.node.set_inspection(inspection);
         let look = self.node.survey.clock.moment;
+        self.review_restored(look);
         let judgements: Vec<Judgement> = self.cases().map(|case| self.judge(&case)).collect();
         for judgement in judgements {
             let uid = &judgement.uid;

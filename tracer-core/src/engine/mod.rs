@@ -3,10 +3,16 @@
 mod answers;
 mod events;
 mod look;
+mod memo;
+mod questions;
 mod teardown;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
+use jiff::Timestamp;
+
+pub use self::memo::Memo;
+pub use self::questions::Wanted;
 use crate::case::Node;
 use crate::id::{Name, PodUid};
 use crate::layout::Roots;
@@ -63,6 +69,9 @@ pub struct Engine {
     node_name: Name,
     records_calls: bool,
     records_all_paths: bool,
+    records_failures: bool,
+    /// The pods that are looked into even if they are running.
+    asked: BTreeSet<PodUid>,
     clock: Clock,
     /// When the engine began: a teardown from before was not seen whole.
     began: Moment,
@@ -83,6 +92,8 @@ impl Engine {
             node_name: settings.node_name,
             records_calls: settings.records_calls,
             records_all_paths: false,
+            records_failures: false,
+            asked: BTreeSet::new(),
             clock,
             began: clock.moment,
             has_looked: false,
@@ -101,6 +112,11 @@ impl Engine {
     /// Gives every call a record, also one that concerns no pod.
     pub fn record_all_paths(&mut self) {
         (self.records_calls, self.records_all_paths) = (true, true);
+    }
+
+    /// Gives a record to each call that fails in a way that holds a teardown up.
+    pub fn record_failures(&mut self) {
+        self.records_failures = !self.records_calls;
     }
 
     /// Adds something that podhold cannot see to every later verdict.
@@ -139,15 +155,30 @@ impl Engine {
         {
             return;
         }
+        let teardown_started_at = uid.and_then(|uid| match &body {
+            Body::Phase(_) | Body::Teardown(_) => self.pin_start(uid, at),
+            Body::Finding(finding) if !finding.cleared => self.pin_start(uid, at),
+            // A running pod has these too.
+            _ => self.pods.get(uid)?.timeline.pinned_start,
+        });
         self.records.push(Record {
             schema: SCHEMA,
             time: self.clock.wall_time(at),
             node: self.node_name.clone(),
             seq: self.next_seq,
             pod: uid.map(|uid| self.node.directory.pod(uid)),
+            teardown_started_at,
             body,
         });
         self.next_seq += 1;
+    }
+
+    /// Fixes the start by which a teardown's records are known, at `at` if it was not seen.
+    fn pin_start(&mut self, uid: &PodUid, at: Moment) -> Option<Timestamp> {
+        let timeline = &mut self.pods.get_mut(uid)?.timeline;
+        let start = timeline.start().map_or(at, |(start, _)| start);
+        let start = self.clock.wall_time(start);
+        Some(*timeline.pinned_start.get_or_insert(start))
     }
 
     fn pod(&mut self, uid: &PodUid, at: Moment) -> &mut Pod {

@@ -117,7 +117,9 @@ impl Engine {
     /// Forgets a teardown whose directory is gone, and clears its findings.
     pub(super) fn close(&mut self, uid: &PodUid, now: Moment) {
         self.set_findings(uid, Vec::new(), now);
-        self.pod(uid, now).begin_anew();
+        let pod = self.pod(uid, now);
+        pod.begin_anew();
+        pod.closed = Some(now);
     }
 
     /// Writes a record for each removed volume, and each phase up to `last`, once.
@@ -185,7 +187,7 @@ impl Engine {
             started_at: clock.wall_time(start),
             start_marker,
             reason: pod.reason,
-            complete: ending == Ending::Seen && !pod.began_unseen,
+            complete: ending == Ending::Seen && !pod.began_unseen && !pod.is_interrupted,
             finished: ending != Ending::NotYet,
         };
         if pod.timeline.directory_removed.is_some() {

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use serde::{Serialize, Serializer};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::id::Name;
 
@@ -48,6 +48,26 @@ impl fmt::Display for VolumeType {
 impl Serialize for VolumeType {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         serializer.collect_str(self)
+    }
+}
+
+impl<'de> Deserialize<'de> for VolumeType {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let name = Name::deserialize(deserializer)?;
+        let known = [
+            Self::EmptyDir,
+            Self::Secret,
+            Self::ConfigMap,
+            Self::Projected,
+            Self::DownwardApi,
+            Self::GitRepo,
+            Self::Csi,
+            Self::Local,
+        ];
+        let known = known
+            .into_iter()
+            .find(|kind| kind.to_string() == name.as_str());
+        Ok(known.unwrap_or(Self::Other(name)))
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use crate::id::{Name, Pid};
 use crate::layout::CgroupOwner;
@@ -10,7 +10,9 @@ use crate::mount::{MountId, NamespaceId};
 use crate::path::NodePath;
 use crate::time::{Moment, Span};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, strum::Display)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, strum::Display,
+)]
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
 pub enum Op {
@@ -125,4 +127,8 @@ pub enum LossSite {
     EtwPayload,
     #[strum(to_string = "the ETW session was stopped from outside")]
     EtwSession,
+    #[strum(to_string = "the daemon was not running")]
+    NotRunning,
+    #[strum(to_string = "the reader fell behind the daemon's stream")]
+    Stream,
 }

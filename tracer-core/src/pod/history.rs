@@ -26,7 +26,7 @@ pub struct Failure {
     pub error: Errno,
     pub attempts: u32,
     pub last: Span,
-    gap: Duration,
+    pub gap: Duration,
     pub caller: Actor,
     pub namespace: NamespaceId,
     /// The first attempt that no look has accounted for.
@@ -45,6 +45,11 @@ pub struct Explanation {
 }
 
 impl Failure {
+    /// Whether the last attempt is one of many in quick succession, as on a rootfs.
+    pub fn is_in_burst(&self) -> bool {
+        self.attempts > 10 && self.gap < Duration::from_secs(1)
+    }
+
     pub fn as_call(&self, op: Op, now: Moment) -> FailedCall {
         let backs_off = self.place.area.volume_name().is_some() && self.attempts > 1;
         let next = self.last.end + (self.gap * 2).min(MAX_BACK_OFF);

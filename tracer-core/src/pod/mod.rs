@@ -27,6 +27,12 @@ pub struct Pod {
     pub is_ending: bool,
     /// Its teardown was under way before podhold began.
     pub began_unseen: bool,
+    /// Part of its teardown fell between two runs of the daemon.
+    pub is_interrupted: bool,
+    /// When the last run of the daemon ended. The first look that follows takes it.
+    pub restored: Option<Moment>,
+    /// When its directory last went.
+    pub closed: Option<Moment>,
     /// Its teardown's record has been written, though its directory may stay.
     pub is_reported: bool,
     pub reason: Option<Reason>,
@@ -49,6 +55,7 @@ impl Pod {
         self.history.forget_failures();
         self.is_ending = false;
         self.began_unseen = false;
+        self.is_interrupted = false;
         self.is_reported = false;
         self.reason = None;
     }

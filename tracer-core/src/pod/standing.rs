@@ -76,6 +76,11 @@ fn is_news(finding: &Finding, told: &Finding, silence: Duration) -> bool {
         || (attempts(finding) != attempts(told) && may_repeat)
 }
 
+pub fn in_order(mut findings: Vec<Finding>) -> Vec<Finding> {
+    findings.sort_by_key(|finding| (finding.effect, finding.phase, finding.cause));
+    findings
+}
+
 impl Standing {
     /// Takes the findings of the look at `now`, and returns the records that they call for.
     pub fn update(
@@ -127,9 +132,39 @@ impl Standing {
     /// The findings that are believed, the blocking ones of the earliest phase first.
     pub fn settled(&self) -> Vec<Finding> {
         let told = self.entries.values().filter(|entry| entry.told.is_some());
-        let mut findings: Vec<Finding> = told.map(|entry| entry.latest.clone()).collect();
-        findings.sort_by_key(|finding| (finding.effect, finding.phase, finding.cause));
-        findings
+        in_order(told.map(|entry| entry.latest.clone()).collect())
+    }
+
+    /// [`settled`](Self::settled), and what a cold look would believe by now, unless the
+    /// teardown has moved of late.
+    pub fn believed_when_asked(&self, now: Moment, progress: Option<Moment>) -> Vec<Finding> {
+        let is_believed = |entry: &&Entry| {
+            let patience = entry.latest.patience;
+            entry.told.is_some()
+                || (now.since(entry.since) >= patience.duration(Mode::Once)
+                    && progress.is_none_or(|at| now.since(at) >= patience.duration(Mode::Live)))
+        };
+        let believed = self.entries.values().filter(is_believed);
+        in_order(believed.map(|entry| entry.latest.clone()).collect())
+    }
+
+    /// Takes a finding as told, so that the next look either repeats or clears it.
+    pub fn restore(&mut self, finding: Finding, at: Moment) {
+        let told = Finding {
+            revision: u64::MAX,
+            ..finding.clone()
+        };
+        let entry = Entry {
+            latest: finding,
+            since: at,
+            told: Some((told, at)),
+        };
+        self.entries.insert(Key::of(&entry.latest), entry);
+    }
+
+    /// How many findings there are, believed or not.
+    pub fn count(&self) -> usize {
+        self.entries.len()
     }
 
     pub fn has_unsettled(&self) -> bool {

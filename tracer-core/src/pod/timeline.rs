@@ -8,6 +8,9 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
 use crate::id::{Name, Pid};
 use crate::layout::{Area, Place, VolumeType};
 use crate::observation::{Call, Errno, Op, Signal};
@@ -25,7 +28,8 @@ const SIGNAL_GAP: Duration = Duration::from_secs(60);
 const API_LAG: Duration = Duration::from_secs(2);
 
 /// How strongly the traced calls say that this is a teardown.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Sign {
     #[default]
     None,
@@ -35,7 +39,7 @@ pub enum Sign {
     Certain,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct VolumeTimes {
     pub span: Span,
     pub kind: Option<VolumeType>,
@@ -45,7 +49,9 @@ pub struct VolumeTimes {
     pub is_announced: bool,
 }
 
-#[derive(Debug, Default)]
+/// The daemon keeps it across upgrades, so a field that is renamed is forgotten then.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Timeline {
     requested: Option<Moment>,
     stop: Option<Moment>,
@@ -63,6 +69,8 @@ pub struct Timeline {
     pub progress: Option<Moment>,
     /// The latest phase that has had its record.
     pub announced: Option<Phase>,
+    /// The start that its first record gave.
+    pub pinned_start: Option<Timestamp>,
 }
 
 fn extend(span: &mut Option<Span>, more: Span) {
@@ -81,6 +89,41 @@ impl Timeline {
 
     pub fn has_been_signalled(&self) -> bool {
         self.stop.is_some()
+    }
+
+    /// Moves every moment to another clock.
+    pub fn convert(&mut self, convert: impl Fn(Moment) -> Moment) {
+        let Self {
+            requested,
+            stop,
+            awaited,
+            last_exit,
+            rootfs,
+            is_rootfs_busy: _,
+            sandbox,
+            volumes,
+            cgroup_removed,
+            directory_removed,
+            sign: _,
+            progress,
+            announced: _,
+            pinned_start: _,
+        } = self;
+        let spans = (rootfs.iter_mut().chain(sandbox))
+            .chain(volumes.values_mut().map(|times| &mut times.span));
+        [
+            requested,
+            stop,
+            last_exit,
+            cgroup_removed,
+            directory_removed,
+            progress,
+        ]
+        .into_iter()
+        .flatten()
+        .chain(awaited.values_mut())
+        .chain(spans.flat_map(|span| [&mut span.start, &mut span.end]))
+        .for_each(|moment| *moment = convert(*moment));
     }
 
     fn advance(&mut self, at: Moment) {
@@ -110,7 +153,10 @@ impl Timeline {
         if self.requested.is_some() {
             return;
         }
-        let is_older = self.start().is_some_and(|(start, _)| start < at - API_LAG);
+        let is_older = match self.start() {
+            Some((start, _)) => start < at - API_LAG,
+            None => self.pinned_start.is_some(),
+        };
         // An eviction or completion that is still under way keeps its start.
         if is_older && self.sign != Sign::Certain {
             *self = Self::default();

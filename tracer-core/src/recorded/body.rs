@@ -127,4 +127,5 @@ pub struct Loss {
     pub count: u64,
     #[serde(rename = "where")]
     pub site: Option<Name>,
+    pub since: Option<Timestamp>,
 }

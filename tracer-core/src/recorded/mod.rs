@@ -28,6 +28,7 @@ pub struct Record {
     pub node: Option<Name>,
     pub seq: Option<u64>,
     pub pod: Option<Pod>,
+    pub teardown_started_at: Option<Timestamp>,
     pub body: Body,
 }
 
@@ -108,6 +109,7 @@ struct Envelope {
     name: Option<Name>,
     #[serde(default, deserialize_with = "field::or_default")]
     name_guessed: bool,
+    teardown_started_at: Option<Timestamp>,
 }
 
 /// Whether more text could make the line valid JSON. The digit completes a number
@@ -157,6 +159,7 @@ impl Record {
                 name: envelope.name,
                 name_guessed: envelope.name_guessed,
             }),
+            teardown_started_at: envelope.teardown_started_at,
             body,
         }))
     }

@@ -125,6 +125,7 @@ fn no_field_of_a_written_finding_is_lost() {
         schema: SCHEMA,
         time: Timestamp::UNIX_EPOCH,
         node: Name::new("node"),
+        teardown_started_at: None,
         seq: 1,
         pod: Some(pod.clone()),
         body: record::Body::Finding(Box::new(finding.clone())),

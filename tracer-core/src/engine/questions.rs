@@ -1,0 +1,88 @@
+//! What the daemon's clients ask of an engine that goes on watching the whole node.
+
+use std::collections::BTreeSet;
+
+use super::Engine;
+use crate::case::{Case, Life};
+use crate::causes;
+use crate::finding::{Finding, Patience};
+use crate::id::PodUid;
+use crate::pod::standing::in_order;
+use crate::select::SelectError;
+use crate::verdict::{Report, State, Verdict};
+
+/// Which pods a client wants a verdict on.
+#[derive(Clone, Copy, Debug)]
+pub enum Wanted<'a> {
+    /// For a running pod, the verdict needs a look that was [asked](Engine::ask_about) for.
+    One(&'a PodUid),
+    /// Those that are being torn down or leak.
+    OfNote,
+    /// Also those that run, without findings.
+    All,
+}
+
+impl Engine {
+    /// Has the looks that follow go into these pods, even if they are running.
+    pub fn ask_about(&mut self, pods: BTreeSet<PodUid>) {
+        self.asked = pods;
+    }
+
+    /// Like [`select`](Self::select), but a pod that has gone gives way to its successor.
+    pub fn select_present(&self, selector: &str) -> Result<PodUid, SelectError> {
+        let present: BTreeSet<&PodUid> = self.node.present_pods().collect();
+        let cases = self.cases().filter(|case| present.contains(case.uid));
+        match self.select_among(selector, cases) {
+            Err(SelectError::Unknown(_)) => self.select(selector),
+            selected => selected,
+        }
+    }
+
+    /// What a cold `why` would say, with all that has been traced.
+    pub fn answer(&self, wanted: Wanted) -> Report<Verdict> {
+        let present: BTreeSet<&PodUid> = self.node.present_pods().collect();
+        let cases = self.cases().filter(|case| match wanted {
+            Wanted::One(uid) => case.uid == uid,
+            _ => present.contains(case.uid) || !case.pod.standing.settled().is_empty(),
+        });
+        let verdicts = cases.map(|case| {
+            let findings = match case.life {
+                Life::Running if matches!(wanted, Wanted::One(_)) => would_block(&case),
+                _ => {
+                    (case.pod.standing).believed_when_asked(case.now(), case.pod.timeline.progress)
+                }
+            };
+            let mut status = self.status(&case, &findings);
+            if !present.contains(case.uid) && findings.is_empty() {
+                (status.state, status.started_at, status.elapsed) = (State::Done, None, None);
+            }
+            Verdict { status, findings }
+        });
+        let is_wanted = |verdict: &Verdict| match (wanted, verdict.status.state) {
+            (Wanted::OfNote, State::Running) => false,
+            (Wanted::OfNote, State::Done) => !verdict.findings.is_empty(),
+            _ => true,
+        };
+        let mut verdicts: Vec<Verdict> = verdicts.filter(is_wanted).collect();
+        verdicts
+            .sort_by_cached_key(|verdict| (verdict.status.state, verdict.status.pod.to_string()));
+        self.report_of(verdicts)
+    }
+
+    /// Whether a finding of this pod, or of any, needs another look before it is believed.
+    pub fn is_in_doubt(&self, uid: Option<&PodUid>) -> bool {
+        let now = self.node.survey.clock.moment;
+        let mut pods = (self.pods.iter()).filter(|(own, _)| uid.is_none_or(|uid| uid == *own));
+        pods.any(|(_, pod)| {
+            let believed = pod.standing.believed_when_asked(now, pod.timeline.progress);
+            believed.len() < pod.standing.count()
+        })
+    }
+}
+
+fn would_block(case: &Case) -> Vec<Finding> {
+    let mut findings = causes::judge(case);
+    // One look cannot tell these from what is over in a moment.
+    findings.retain(|finding| finding.patience != Patience::Passing);
+    in_order(findings)
+}
