@@ -4,10 +4,9 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use tracer_core::id::Pid;
-use tracer_core::observation::{Inspection, Plan, Survey};
+use tracer_core::observation::{Gap, Inspection, Plan, Survey};
 use tracer_core::source::Scanner;
 
-use crate::bpf::LoadError;
 use crate::inspect::{self, LazyIterators};
 use crate::node::Node;
 use crate::survey::{self, Bundles, Sighting, Surveyed};
@@ -30,9 +29,14 @@ impl NodeScanner {
         }
     }
 
-    /// Why holders have to be read from `/proc`, if they do.
-    pub fn check_iterators(&mut self) -> Result<(), LoadError> {
-        self.iterators.get().map(drop)
+    /// The holders that no scan on this node can see.
+    pub fn blind_spots(&mut self) -> Vec<Gap> {
+        let mut gaps = match self.iterators.get() {
+            Ok(iterators) => iterators.unseen_kinds(),
+            Err(error) => vec![Gap::NoIterators(error.to_string())],
+        };
+        gaps.extend(inspect::pid_namespace_gap());
+        gaps
     }
 }
 

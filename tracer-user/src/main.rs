@@ -1,1 +1,46 @@
-fn main() {}
+//! Says why a Kubernetes pod will not go away, and times every teardown.
+
+mod cli;
+mod cluster;
+mod commands;
+mod output;
+mod platform;
+mod session;
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use clap::Parser;
+use tracer_core::text;
+
+use crate::cli::Cli;
+use crate::commands::Exit;
+
+fn main() -> ExitCode {
+    let cli = Cli::parse();
+    tracing_subscriber::fmt()
+        .with_writer(io::stderr)
+        .with_max_level(cli.log_level)
+        .with_target(false)
+        .init();
+    let exit = run(cli).unwrap_or_else(|error| {
+        if output::is_reader_gone(&error) {
+            return Exit::Clear;
+        }
+        let message = format!("{error:#}");
+        let lines: Vec<_> = message.lines().map(text::printable).collect();
+        let _ = writeln!(io::stderr(), "podhold: {}", lines.join("\n"));
+        Exit::Failed
+    });
+    ExitCode::from(exit as u8)
+}
+
+fn run(cli: Cli) -> anyhow::Result<Exit> {
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()?;
+    let exit = runtime.block_on(commands::run(cli));
+    // A look that is under way is of no use to anybody now.
+    runtime.shutdown_background();
+    exit
+}

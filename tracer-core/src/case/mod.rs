@@ -252,13 +252,14 @@ impl<'a> Case<'a> {
         if !self.is_idle() || self.api.is_some_and(|pod| pod.outcome.is_some()) {
             return false;
         }
-        let has_netns = self
-            .own_mounts()
-            .any(|mount| mount.place.area == Area::Netns);
-        match self.node.runtime {
-            Runtime::Answered(_) => self.containers.iter().any(|listed| listed.keeps_network),
-            _ => has_netns || (self.has_volumes() && self.networks().next().is_some()),
-        }
+        // containerd's goes with CNI DEL. CRI-O keeps its own until the sandbox is removed.
+        let has_netns = self.own_mounts().any(|own| {
+            own.place.area == Area::Netns && own.mount.point.file_name().starts_with(b"cni-")
+        });
+        let said = self.containers.iter().filter_map(|it| it.keeps_network);
+        said.max().unwrap_or_else(|| {
+            has_netns || (self.has_volumes() && self.networks().next().is_some())
+        })
     }
 
     /// The earliest phase that has something left to do.

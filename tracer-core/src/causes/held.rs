@@ -65,6 +65,10 @@ fn finding(case: &Case, point: &NodePath, area: &Area, holders: Vec<Holder>) -> 
     // runc is in a rootfs for a moment whenever it starts a container.
     let may_pass = matches!(area, Area::Rootfs(_)) && !matches!(case.life, Life::Ending(Some(_)));
     let failure = case.pod.history.failure(Op::Umount, point);
+    let evidence = match case.mounts.iter().find(|own| own.mount.point == *point) {
+        Some(own) => format!("{} is mounted at {point}", own.mount.fs_type),
+        None => format!("the umount of {point} failed as busy"),
+    };
     Finding::new(Cause::Held, area.phase(), summary, fix(case, &holders))
         .at(point)
         .effect(effect_in(area))
@@ -75,6 +79,7 @@ fn finding(case: &Case, point: &NodePath, area: &Area, holders: Vec<Holder>) -> 
         })
         .traced(failure.map(|failure| failure.as_call(Op::Umount, case.now())))
         .holders(holders)
+        .evidence([evidence])
         .warning(warning)
 }
 

@@ -26,6 +26,11 @@ impl Engine {
         self.urgency = Urgency::Idle;
     }
 
+    /// Says how far the events have caught up. A look can run ahead of them.
+    pub fn set_heard_until(&mut self, moment: Option<Moment>) {
+        self.heard_until = moment;
+    }
+
     pub fn set_survey(&mut self, survey: Survey) {
         let now = survey.clock.moment;
         self.node.set_survey(survey);
@@ -109,7 +114,9 @@ impl Engine {
                 is_first && judgement.is_under_way && pod.timeline.start().is_none();
             review_failures(pod, &judgement, look, now);
             // An event that is later than the survey may be of a pod that it missed.
-            let has_vanished = judgement.is_gone
+            pod.gone_since = judgement.is_gone.then(|| pod.gone_since.unwrap_or(look));
+            let is_caught_up = |gone| self.heard_until.is_none_or(|heard| heard >= gone);
+            let has_vanished = pod.gone_since.is_some_and(is_caught_up)
                 && pod.timeline.directory_removed.is_none()
                 && pod.timeline.progress < Some(look);
             self.set_findings(uid, judgement.findings, look);

@@ -76,6 +76,8 @@ pub struct Engine {
     /// When the engine began: a teardown from before was not seen whole.
     began: Moment,
     has_looked: bool,
+    /// Later events may still be on their way. `None` if none are.
+    heard_until: Option<Moment>,
     urgency: Urgency,
     lost_events: u64,
     standing_gaps: Vec<Gap>,
@@ -97,6 +99,7 @@ impl Engine {
             clock,
             began: clock.moment,
             has_looked: false,
+            heard_until: None,
             urgency: Urgency::Idle,
             lost_events: 0,
             standing_gaps: Vec::new(),

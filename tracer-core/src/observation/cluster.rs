@@ -97,8 +97,8 @@ pub struct RuntimeContainer {
     pub state: ContainerState,
     /// Asked for only where the survey found no process.
     pub pid: Option<Pid>,
-    /// A stopped sandbox that still has its address.
-    pub keeps_network: bool,
+    /// Whether a stopped sandbox still has its network, if the runtime says.
+    pub keeps_network: Option<bool>,
     pub grace: Option<Duration>,
     pub pre_stop: Option<Hook>,
 }

@@ -69,3 +69,21 @@ pub enum Observation {
     },
     Runtime(Runtime),
 }
+
+impl Observation {
+    /// When it happened, if it is an event of the kernel's.
+    pub fn moment(&self) -> Option<Moment> {
+        match self {
+            Self::Call(call) | Self::Unanswered(call) | Self::RemovalRefused(call) => {
+                Some(call.span.start)
+            }
+            Self::Signalled(signal) => Some(signal.at),
+            Self::Closed { at, .. }
+            | Self::KillDenied { at, .. }
+            | Self::Exited { at, .. }
+            | Self::CgroupCreated { at, .. }
+            | Self::CgroupRemoved { at, .. } => Some(*at),
+            Self::Container(_) | Self::Lost { .. } | Self::Api { .. } | Self::Runtime(_) => None,
+        }
+    }
+}

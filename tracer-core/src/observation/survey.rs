@@ -94,6 +94,12 @@ pub struct Container {
     pub paths: Vec<(ContainerPath, NodePath)>,
 }
 
+impl Container {
+    pub fn has_network_namespace(&self) -> bool {
+        (self.paths.iter()).any(|(kind, _)| *kind == ContainerPath::Netns)
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ContainerPath {
     Bundle,

@@ -33,6 +33,8 @@ pub struct Pod {
     pub restored: Option<Moment>,
     /// When its directory last went.
     pub closed: Option<Moment>,
+    /// The first of the latest looks that found nothing left of it.
+    pub gone_since: Option<Moment>,
     /// Its teardown's record has been written, though its directory may stay.
     pub is_reported: bool,
     pub reason: Option<Reason>,

@@ -126,7 +126,9 @@ pub fn read(
     inspection
         .holds
         .retain(|hold| !matches!(hold.owner, HoldOwner::Process { pid, .. } if pid == own));
-    if Task::own().namespace("pid") != Some(FIRST_PID_NAMESPACE) {
-        inspection.gaps.push(Gap::PidNamespace);
-    }
+    inspection.gaps.extend(pid_namespace_gap());
+}
+
+pub fn pid_namespace_gap() -> Option<Gap> {
+    (Task::own().namespace("pid") != Some(FIRST_PID_NAMESPACE)).then_some(Gap::PidNamespace)
 }

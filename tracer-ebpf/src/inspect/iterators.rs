@@ -127,6 +127,11 @@ impl Iterators {
         link.map_err(failed)?.into_file().map_err(failed)
     }
 
+    pub fn unseen_kinds(&self) -> Vec<Gap> {
+        let kinds = self.kernel.unseen_kinds.iter();
+        kinds.map(|kind| Gap::KindUnseen(kind)).collect()
+    }
+
     pub fn scan(
         &mut self,
         wanted: &Wanted,
@@ -166,12 +171,7 @@ impl Iterators {
             mappings.map(|iterator| MAPPING_SCANS.start(MAPPINGS_DEADLINE, || read_all(iterator)));
         let mut bytes = read_all(self.open(FILES)?).map_err(failed)?;
         bytes.extend(read_all(self.open(TASKS)?).map_err(failed)?);
-        let mut gaps: Vec<Gap> = self
-            .kernel
-            .unseen_kinds
-            .iter()
-            .map(|kind| Gap::KindUnseen(kind))
-            .collect();
+        let mut gaps = self.unseen_kinds();
         if let Some(job) = mappings {
             match job.wait() {
                 Ok(mappings) => bytes.extend(mappings.map_err(failed)?),

@@ -17,6 +17,7 @@ use std::time::Duration;
 use tracer_core::id::Pid;
 use tracer_core::observation::{Gap, Inspection, Plan};
 
+pub use self::holds::pid_namespace_gap;
 pub use self::iterators::LazyIterators;
 use crate::deadline::Job;
 use crate::node::Node;

@@ -1,0 +1,147 @@
+//! The command line.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::{Args, Parser, Subcommand};
+use jiff::SignedDuration;
+use tracing::level_filters::LevelFilter;
+
+use crate::output::Format;
+use crate::platform;
+
+const AFTER_HELP: &str = "\
+POD is a UID, a unique UID prefix, NAME or NAMESPACE/NAME.
+Exit status: 0 nothing blocks, 1 something blocks, 2 podhold could not do its job.";
+
+/// Says why a Kubernetes pod will not go away, and times every teardown
+#[derive(Parser)]
+#[command(name = "podhold", version, after_help = AFTER_HELP)]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+
+    /// How results are written
+    #[arg(short, long, global = true, env = "PODHOLD_OUTPUT")]
+    #[arg(value_name = "FORMAT", default_value = "text")]
+    pub output: Format,
+
+    /// What is logged to standard error: off, error, warn, info, debug or trace
+    #[arg(long, global = true, env = "PODHOLD_LOG_LEVEL")]
+    #[arg(value_name = "LEVEL", default_value = "info")]
+    pub log_level: LevelFilter,
+
+    #[command(flatten, next_help_heading = "Node options")]
+    pub node: NodeArgs,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Say why a pod is stuck, or every pod that is being torn down
+    ///
+    /// For a running pod, it says what would block its deletion.
+    Why(WhyArgs),
+    /// List everything that holds a pod's paths, blocking or harmless
+    Holders(HoldersArgs),
+    /// Show phases, findings and teardowns as they happen
+    Watch(WatchArgs),
+    /// Check what works on this node, and prove that the probes fire
+    Doctor,
+    /// Stage a stuck teardown in a scratch tree, diagnose it, free it and time it
+    Demo,
+    /// Play one of the demo's processes
+    #[command(hide = true, subcommand)]
+    DemoRole(platform::Role),
+}
+
+#[derive(Args)]
+pub struct WhyArgs {
+    /// A UID, a unique UID prefix, NAME or NAMESPACE/NAME
+    pub pod: Option<String>,
+
+    /// Also trace for up to this long, until kubelet retries (it does so every 122 s at most)
+    #[arg(long, env = "PODHOLD_WAIT", value_name = "DUR", value_parser = duration)]
+    pub wait: Option<Duration>,
+}
+
+#[derive(Args)]
+pub struct HoldersArgs {
+    /// A pod, or a path that belongs to one; every pod if left out
+    #[arg(value_name = "POD|PATH")]
+    pub target: Option<OsString>,
+}
+
+#[derive(Args)]
+pub struct WatchArgs {
+    /// A UID, a unique UID prefix, NAME or NAMESPACE/NAME
+    pub pod: Option<String>,
+
+    /// Also show each traced call
+    #[arg(long, env = "PODHOLD_CALLS", value_parser = clap::builder::BoolishValueParser::new())]
+    pub calls: bool,
+}
+
+/// Where things are. What is left out is found.
+#[derive(Args, Clone, Debug, Default)]
+#[command(about = None, long_about = None)]
+pub struct NodeArgs {
+    /// kubelet's --root-dir [default: that of the running kubelet]
+    #[arg(long, global = true, env = "PODHOLD_KUBELET_ROOT", value_name = "DIR")]
+    pub kubelet_root: Option<PathBuf>,
+
+    /// Where kubelet keeps pod logs [default: as kubelet is configured]
+    #[arg(long, global = true, env = "PODHOLD_POD_LOGS", value_name = "DIR")]
+    pub pod_logs: Option<PathBuf>,
+
+    /// Adds the API server's view [default: a pod's service account, or none]
+    #[arg(long, global = true, env = "PODHOLD_KUBECONFIG", value_name = "FILE")]
+    pub kubeconfig: Option<PathBuf>,
+
+    /// This node's name in the API [default: as kubelet registers it]
+    #[arg(long, global = true, env = "PODHOLD_NODE_NAME", value_name = "NAME")]
+    pub node_name: Option<String>,
+
+    /// The runtime's CRI socket [default: kubelet's]
+    #[arg(long, global = true, env = "PODHOLD_RUNTIME_ENDPOINT")]
+    #[arg(value_name = "SOCKET")]
+    pub runtime_endpoint: Option<PathBuf>,
+
+    /// containerd's state directory [default: the one beside its socket]
+    #[arg(long, global = true, env = "PODHOLD_RUNTIME_STATE", value_name = "DIR")]
+    pub runtime_state: Option<PathBuf>,
+}
+
+/// `90s`, `1m30s`, `250ms`, or a number of seconds.
+pub fn duration(text: &str) -> Result<Duration, String> {
+    const YEAR: Duration = Duration::from_secs(365 * 86_400);
+    let parsed = match text.parse::<f64>() {
+        Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
+        Err(_) => (text.parse::<SignedDuration>().ok()).and_then(|signed| signed.try_into().ok()),
+    };
+    parsed
+        .filter(|duration| *duration <= YEAR)
+        .ok_or_else(|| "expected a duration of up to a year, such as 250ms, 90s or 2m30s".into())
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::CommandFactory;
+
+    use super::*;
+
+    #[test]
+    fn the_definition_is_consistent() {
+        Cli::command().debug_assert();
+    }
+
+    #[test]
+    fn durations_have_units_or_are_seconds() {
+        for (text, millis) in [("250ms", 250), ("2m30s", 150_000), ("1.5", 1500), ("0", 0)] {
+            assert_eq!(duration(text), Ok(Duration::from_millis(millis)), "{text}");
+        }
+        for text in ["", "soon", "-1s", "-1", "inf", "NaN", "1e18"] {
+            assert!(duration(text).is_err(), "{text}");
+        }
+    }
+}

@@ -1,0 +1,241 @@
+//! The runtime's view of what runs, through CRI.
+
+use std::collections::{HashMap, HashSet};
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use hyper_util::rt::TokioIo;
+use prost::Message;
+use serde::Deserialize;
+use tokio::time::timeout;
+use tonic::client::Grpc;
+use tonic::codegen::http::uri::PathAndQuery;
+use tonic::transport::{Channel, Endpoint};
+use tonic::{Code, Request, Status};
+use tonic_prost::ProstCodec;
+use tracer_core::id::{ContainerId, Name, Pid, PodName, PodUid};
+use tracer_core::layout::OciSpec;
+use tracer_core::observation::{Container, ContainerState, Runtime, RuntimeContainer, Survey};
+
+use super::pod_object::Handler;
+use super::{cri_messages as cri, root_cause};
+use crate::platform::{self, Node, RuntimeEndpoint};
+
+pub const RUNTIME_DEADLINE: Duration = Duration::from_millis(1500);
+/// A status may go through the pod's shim, which can hang while the runtime is well.
+const STATUS_DEADLINE: Duration = Duration::from_millis(300);
+/// kubelet's own limit.
+const LARGEST_ANSWER: usize = 16 << 20;
+
+/// What the survey leaves open.
+pub struct Question {
+    deadline: Duration,
+    with_process: HashSet<ContainerId>,
+    /// The pods that have more left than their directory.
+    unfinished: HashSet<PodUid>,
+}
+
+impl Default for Question {
+    fn default() -> Self {
+        Self::after(&Survey::default(), RUNTIME_DEADLINE)
+    }
+}
+
+impl Question {
+    pub fn after(survey: &Survey, deadline: Duration) -> Self {
+        let alive = survey.processes.values().filter(|found| found.is_alive());
+        let owners = alive.filter_map(|process| process.actor.cgroup.as_ref());
+        let with_volumes = (survey.directories.iter())
+            .filter_map(|(uid, directory)| (!directory.volumes.is_empty()).then_some(uid));
+        Self {
+            deadline,
+            with_process: owners.filter_map(|owner| owner.container.clone()).collect(),
+            unfinished: with_volumes.chain(survey.cgroups.keys()).cloned().collect(),
+        }
+    }
+
+    /// A status costs the runtime far more than a line in a list.
+    fn needs_status(&self, listed: &RuntimeContainer) -> bool {
+        let container = &listed.container;
+        match listed.state {
+            ContainerState::Running => !self.with_process.contains(&container.id),
+            ContainerState::Stopped => {
+                container.is_sandbox && self.unfinished.contains(&container.uid)
+            }
+            ContainerState::Created => false,
+        }
+    }
+}
+
+pub async fn ask_runtime(node: Node, question: Question) -> Runtime {
+    let Some(RuntimeEndpoint { path, socket }) = node.runtime_endpoint() else {
+        return Runtime::NotAsked;
+    };
+    let connector = tower::service_fn(move |_| {
+        let socket = socket.clone();
+        async move { platform::connect(&socket).await.map(TokioIo::new) }
+    });
+    let runtime =
+        Client(Endpoint::from_static("http://localhost").connect_with_connector_lazy(connector));
+    let silent = |reason| Runtime::Silent {
+        endpoint: path.clone(),
+        reason,
+    };
+    let mut containers = match timeout(question.deadline, runtime.list()).await {
+        Ok(Ok(containers)) => containers,
+        Err(_) => {
+            let seconds = question.deadline.as_secs_f32();
+            return silent(format!("no answer in {seconds:.1}s"));
+        }
+        // An error of the transport has a source. One that the runtime sent has none.
+        Ok(Err(status)) if std::error::Error::source(&status).is_some() => {
+            return silent(root_cause(&status));
+        }
+        Ok(Err(status)) => {
+            return Runtime::Unusable {
+                endpoint: path,
+                reason: match status.code() {
+                    Code::Unimplemented => "it does not serve CRI v1".to_owned(),
+                    _ => status.message().to_owned(),
+                },
+            };
+        }
+    };
+    let unclear = (containers.iter_mut()).filter(|listed| question.needs_status(listed));
+    let statuses = unclear.map(|listed| runtime.add_status(listed, &node));
+    // What has not come by then stays unknown.
+    let _ = timeout(STATUS_DEADLINE, join_all(statuses)).await;
+    Runtime::Answered(containers)
+}
+
+struct Client(Channel);
+
+/// What containerd and CRI-O put in a verbose status.
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Details {
+    pid: u32,
+    runtime_spec: Option<OciSpec>,
+    net_namespace_closed: Option<bool>,
+}
+
+impl Client {
+    async fn call<Answer: Message + Default + 'static>(
+        &self,
+        method: &'static str,
+        request: impl Message + 'static,
+    ) -> Result<Answer, Status> {
+        let mut grpc = Grpc::new(self.0.clone()).max_decoding_message_size(LARGEST_ANSWER);
+        let ready = grpc.ready().await;
+        ready.map_err(|error| Status::from_error(error.into()))?;
+        let method = PathAndQuery::from_static(method);
+        let answer = grpc.unary(Request::new(request), method, ProstCodec::default());
+        Ok(answer.await?.into_inner())
+    }
+
+    async fn list(&self) -> Result<Vec<RuntimeContainer>, Status> {
+        let (sandboxes, containers) = tokio::try_join!(
+            self.call::<cri::SandboxList>(cri::LIST_SANDBOXES, ()),
+            self.call::<cri::ContainerList>(cri::LIST_CONTAINERS, ()),
+        )?;
+        let mut all: Vec<_> = sandboxes.items.into_iter().filter_map(sandbox).collect();
+        let by_id = (all.iter()).map(|listed| (listed.container.id.as_str(), &listed.container));
+        let by_id: HashMap<&str, &Container> = by_id.collect();
+        let containers: Vec<_> = (containers.containers.into_iter())
+            .filter_map(|listed| {
+                let sandbox = by_id.get(listed.pod_sandbox_id.as_str());
+                container(listed, sandbox.copied())
+            })
+            .collect();
+        all.extend(containers);
+        Ok(all)
+    }
+
+    async fn add_status(&self, listed: &mut RuntimeContainer, node: &Node) -> Option<()> {
+        let container = &mut listed.container;
+        let method = match container.is_sandbox {
+            true => cri::SANDBOX_STATUS,
+            false => cri::CONTAINER_STATUS,
+        };
+        let request = cri::StatusRequest {
+            id: container.id.to_string(),
+            verbose: true,
+        };
+        let status: cri::StatusResponse = self.call(method, request).await.ok()?;
+        let details: Details = serde_json::from_str(status.info.get("info")?).ok()?;
+        let is_running = listed.state == ContainerState::Running;
+        listed.pid = (is_running && details.pid != 0).then_some(Pid(details.pid));
+        container.paths = details.runtime_spec?.container(&container.id, None)?.paths;
+        node.respell(container);
+        // A pod on the host's network has no namespace to close.
+        let has_own_network = container.has_network_namespace();
+        listed.keeps_network = (details.net_namespace_closed.filter(|_| !is_running))
+            .map(|is_closed| has_own_network && !is_closed);
+        Some(())
+    }
+}
+
+fn in_state(container: Container, state: ContainerState) -> RuntimeContainer {
+    RuntimeContainer {
+        container,
+        state,
+        pid: None,
+        keeps_network: None,
+        grace: None,
+        pre_stop: None,
+    }
+}
+
+fn sandbox(listed: cri::Sandbox) -> Option<RuntimeContainer> {
+    let metadata = listed.metadata?;
+    let container = Container {
+        id: ContainerId::parse(listed.id)?,
+        uid: PodUid::parse(metadata.uid)?,
+        is_sandbox: true,
+        name: None,
+        pod: Some(PodName {
+            namespace: Name::new(metadata.namespace),
+            name: Name::new(metadata.name),
+        }),
+        paths: Vec::new(),
+    };
+    let state = match listed.state {
+        cri::SANDBOX_READY => ContainerState::Running,
+        _ => ContainerState::Stopped,
+    };
+    Some(in_state(container, state))
+}
+
+/// kubelet's labels name the pod of a container whose sandbox has been removed.
+fn container(listed: cri::Container, sandbox: Option<&Container>) -> Option<RuntimeContainer> {
+    let label = |name: &str| listed.labels.get(&format!("io.kubernetes.pod.{name}"));
+    let annotation = |name: &str| listed.annotations.get(&format!("io.kubernetes.{name}"));
+    let labelled = || {
+        Some(PodName {
+            namespace: Name::new(label("namespace")?),
+            name: Name::new(label("name")?),
+        })
+    };
+    let container = Container {
+        id: ContainerId::parse(&listed.id)?,
+        uid: (sandbox.map(|sandbox| sandbox.uid.clone()))
+            .or_else(|| PodUid::parse(label("uid")?))?,
+        is_sandbox: false,
+        name: (listed.metadata.as_ref()).map(|metadata| Name::new(&metadata.name)),
+        pod: sandbox.map_or_else(labelled, |sandbox| sandbox.pod.clone()),
+        paths: Vec::new(),
+    };
+    let state = match listed.state {
+        cri::CONTAINER_CREATED => ContainerState::Created,
+        cri::CONTAINER_RUNNING => ContainerState::Running,
+        _ => ContainerState::Stopped,
+    };
+    Some(RuntimeContainer {
+        grace: annotation("pod.terminationGracePeriod")
+            .and_then(|seconds| seconds.parse().ok())
+            .map(Duration::from_secs),
+        pre_stop: annotation("container.preStopHandler")
+            .and_then(|handler| serde_json::from_str::<Handler>(handler).ok()?.read()),
+        ..in_state(container, state)
+    })
+}

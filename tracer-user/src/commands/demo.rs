@@ -1,0 +1,88 @@
+//! `demo`: a real stuck teardown in a scratch tree, from the failed call to its timing.
+
+use std::time::Duration;
+
+use anyhow::{Context, ensure};
+use tokio::time::timeout;
+use tracer_core::finding::Cause;
+use tracer_core::record::{Body, Record};
+
+use super::Exit;
+use crate::output::{Format, Heading, Output, Verdicts};
+use crate::platform::{self, Attempt, Interrupts, Stage};
+use crate::session::{Session, Use};
+
+const PATIENCE: Duration = Duration::from_secs(30);
+
+pub async fn run(out: &mut Output) -> anyhow::Result<Exit> {
+    let mut interrupts = Interrupts::listen()?;
+    let mut stage = Stage::new()?;
+    tokio::select! {
+        () = interrupts.next() => {}
+        result = play(&mut stage, out) => result?,
+    }
+    Ok(Exit::Clear)
+}
+
+async fn play(stage: &mut Stage, out: &mut Output) -> anyhow::Result<()> {
+    let node = platform::Node::locate(&stage.node_args())?;
+    let mut session = Session::on(node, None, Use::Live { calls: true }).await?;
+    let holder = stage.hold()?;
+    session.look().await;
+    out.narration(Heading(&format!(
+        "1. {}. The pod is deleted.",
+        stage.description()
+    )))?;
+    ensure!(
+        stage.tear_down()? == Attempt::Blocked,
+        "the staged teardown was not blocked"
+    );
+    let names_holder = |body: &Body| {
+        matches!(body, Body::Finding(record) if record.finding.cause == Cause::Held
+            && record.finding.call.is_some()
+            && record.finding.holders.iter().any(|named| named.pid == Some(holder)))
+    };
+    let mut records = records_until(&mut session, names_holder)
+        .await
+        .context("podhold did not trace the failed call and name its holder")?;
+    if out.format() == Format::Text {
+        records.retain(|record| matches!(record.body, Body::Call(_)));
+    }
+    out.records(&records)?;
+
+    out.narration(Heading("2. podhold why"))?;
+    let mut report = session.engine.verdicts();
+    // A scratch tree has no API server or runtime to miss.
+    report.gaps.clear();
+    out.narration(Verdicts(&report, platform::clock().wall))?;
+
+    out.narration(Heading("3. The holder ends, and the teardown is retried."))?;
+    stage.release()?;
+    ensure!(
+        stage.tear_down()? == Attempt::Done,
+        "the staged teardown stayed blocked after its holder had ended"
+    );
+    let mut records = records_until(&mut session, |body| matches!(body, Body::Teardown(_)))
+        .await
+        .context("podhold did not see the teardown end")?;
+    if out.format() == Format::Text {
+        records.retain(|record| !matches!(record.body, Body::Call(_)));
+    }
+    out.records(&records)?;
+    session.close().await;
+    Ok(())
+}
+
+async fn records_until(
+    session: &mut Session,
+    is_last: impl Fn(&Body) -> bool,
+) -> Option<Vec<Record>> {
+    let collect = async {
+        let mut records: Vec<Record> = Vec::new();
+        while !records.iter().any(|record| is_last(&record.body)) {
+            records.extend(session.next_records().await);
+        }
+        records
+    };
+    timeout(PATIENCE, collect).await.ok()
+}

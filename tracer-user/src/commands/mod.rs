@@ -1,0 +1,33 @@
+//! One file for each command.
+
+mod demo;
+mod doctor;
+mod holders;
+mod watch;
+mod why;
+
+pub use doctor::Check;
+
+use crate::cli::{Cli, Command};
+use crate::output::Output;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Exit {
+    Clear = 0,
+    /// Something blocks a teardown, or has regressed.
+    Blocked = 1,
+    /// podhold could not do its job.
+    Failed = 2,
+}
+
+pub async fn run(cli: Cli) -> anyhow::Result<Exit> {
+    let (node, out) = (&cli.node, &mut Output::stdout(cli.output));
+    match cli.command {
+        Command::Why(args) => why::run(&args, node, out).await,
+        Command::Holders(args) => holders::run(&args, node, out).await,
+        Command::Watch(args) => watch::run(&args, node, out).await,
+        Command::Doctor => doctor::run(node, out).await,
+        Command::Demo => demo::run(out).await,
+        Command::DemoRole(role) => role.play(),
+    }
+}

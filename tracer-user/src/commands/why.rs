@@ -1,0 +1,74 @@
+//! `why`: the verdict on one pod, or on each that is being torn down.
+
+use std::time::Duration;
+
+use tokio::time::{Instant, timeout_at};
+use tracer_core::observation::Gap;
+use tracer_core::verdict::Verdict;
+
+use super::Exit;
+use crate::cli::{NodeArgs, WhyArgs};
+use crate::output::{Output, Verdicts};
+use crate::platform::{self, Interrupts};
+use crate::session::{Session, Use};
+
+/// A healthy teardown passes through states that would be faults if they lasted.
+const SECOND_LOOK_AFTER: Duration = Duration::from_millis(510);
+/// Long enough to tell the rate at which files are being removed.
+const REMOVAL_SAMPLE: Duration = Duration::from_millis(400);
+
+pub async fn run(args: &WhyArgs, node: &NodeArgs, out: &mut Output) -> anyhow::Result<Exit> {
+    let deadline = args.wait.map(|wait| Instant::now() + wait);
+    let usage = if deadline.is_some() {
+        Use::Wait
+    } else {
+        Use::Once
+    };
+    let mut session = Session::open(node, usage).await?;
+    platform::leave_working_directory();
+    session.focus(args.pod.as_deref())?;
+    let first_look = Instant::now();
+    session.look().await;
+
+    match deadline {
+        Some(deadline) => await_retries(&mut session, deadline).await?,
+        None if session.engine.may_be_removing() => sample_removals(&mut session).await,
+        None => {}
+    }
+    if session.engine.is_unsettled() {
+        session.follow_until(first_look + SECOND_LOOK_AFTER).await;
+        session.look().await;
+    }
+
+    let report = session.engine.verdicts();
+    out.result(&report, Verdicts(&report, platform::clock().wall))?;
+    Ok(match report.pods.iter().any(Verdict::is_blocked) {
+        true => Exit::Blocked,
+        false => Exit::Clear,
+    })
+}
+
+/// An interrupt ends the wait, and the verdict is given all the same.
+async fn await_retries(session: &mut Session, deadline: Instant) -> anyhow::Result<()> {
+    let mut interrupts = Interrupts::listen()?;
+    let retries = async {
+        while !session.engine.has_seen_retries() {
+            session.step().await;
+            session.engine.take_records();
+        }
+    };
+    tokio::select! {
+        _ = timeout_at(deadline, retries) => {}
+        () = interrupts.next() => {}
+    }
+    session.look().await;
+    Ok(())
+}
+
+async fn sample_removals(session: &mut Session) {
+    match session.trace().await {
+        Ok(()) => session.follow_until(Instant::now() + REMOVAL_SAMPLE).await,
+        Err(error) => session.engine.note_gap(Gap::NoTracing(error.to_string())),
+    }
+    session.look().await;
+}

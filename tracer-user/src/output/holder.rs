@@ -1,0 +1,99 @@
+//! A holder in words: who it is, and what it holds.
+
+use std::fmt::Write;
+
+use jiff::Timestamp;
+use tracer_core::holder::{Holder, HolderKind, Via};
+use tracer_core::id::Pid;
+use tracer_core::path::NodePath;
+use tracer_core::text;
+
+/// `fluent-bit (pid 812) in pod logging/fluent-bit-x7k2p`.
+pub fn who(holder: &Holder) -> String {
+    let comm = holder.comm.as_ref().map(ToString::to_string);
+    let comm = comm.unwrap_or_else(|| "a process".to_owned());
+    let device = (holder.device.as_ref()).map_or_else(String::new, |name| format!(" {name}"));
+    let mut who = match (holder.pid, holder.kind) {
+        (Some(Pid::HIDDEN), _) => format!("{comm} (outside this pid namespace)"),
+        (Some(pid), _) => format!("{comm} (pid {pid})"),
+        (None, HolderKind::Loop) => format!("the loop device{device}"),
+        (None, HolderKind::Mount) => format!("a mount of{device}"),
+        (None, _) => "the kernel".to_owned(),
+    };
+    let _ = match (&holder.pod, &holder.container, &holder.unit) {
+        (Some(pod), Some(container), _) => write!(who, " in pod {pod}, container {container}"),
+        (Some(pod), None, _) => write!(who, " in pod {pod}"),
+        (None, _, Some(unit)) => write!(who, " in unit {unit}"),
+        (None, _, None) => Ok(()),
+    };
+    who
+}
+
+/// `fd 31 -> cache/app.log, opened 3h ago`, with the path from the last name of `top` on.
+pub fn what(holder: &Holder, top: Option<&NodePath>, now: Timestamp) -> String {
+    let base = top.filter(|top| holder.path.is_within(top));
+    let path = match base.and_then(NodePath::parent) {
+        Some(base) => {
+            let rest = holder.path.to_string().split_off(base.to_string().len());
+            rest.trim_start_matches(['/', '\\']).to_owned()
+        }
+        None => holder.path.to_string(),
+    };
+    let mut what = match (holder.kind, holder.fd, holder.handle) {
+        (HolderKind::Fd, Some(fd), _) => format!("fd {} -> {path}", fd.0),
+        (HolderKind::Handle, _, Some(handle)) => format!("handle {handle} -> {path}"),
+        (HolderKind::Fd | HolderKind::Handle, ..) => format!("open file {path}"),
+        (HolderKind::Cwd, ..) => format!("working directory {path}"),
+        (HolderKind::Root, ..) => format!("root directory {path}"),
+        (HolderKind::Exe, ..) => format!("runs the program {path}"),
+        (HolderKind::Mmap, ..) => format!("has mapped {path}"),
+        (HolderKind::Socket, ..) => format!("unix socket bound to {path}"),
+        (HolderKind::InFlightFd, ..) => format!("unread descriptor in a unix socket -> {path}"),
+        (HolderKind::IoUring, ..) => format!("file registered with io_uring -> {path}"),
+        (HolderKind::Loop, ..) => format!("backed by {path}"),
+        (HolderKind::Swap, ..) => format!("swaps to {path}"),
+        (HolderKind::Mount, ..) => format!("mounted at {path}"),
+        (HolderKind::Vhd, ..) => format!("attached disk {path}"),
+    };
+    if holder.truncated {
+        what.push_str(" (path cut short)");
+    }
+    if let Some(since) = holder.since {
+        let age = now.duration_since(since).try_into().unwrap_or_default();
+        let _ = write!(what, ", opened {} ago", text::age(age));
+    }
+    if holder.released {
+        what.push_str(", since closed");
+    }
+    what + how(holder.via)
+}
+
+fn how(via: Via) -> &'static str {
+    match via {
+        Via::Mount | Via::Handle => "",
+        Via::PropagatedCopy => ", through its own copy of the mount",
+        Via::ShieldedCopy => ", through a copy of the mount that the umount passes over",
+        Via::OtherMount => ", through another mount, which the umount does not touch",
+        Via::Directory => ", which can be removed while it is in use",
+        Via::LazyMount => ", on a mount that is detached lazily",
+        Via::Teardown => ", which teardown itself ends",
+        Via::SharedDelete => ", which it lets others delete",
+        Via::DeletedFile => ", which has been deleted and keeps its name until it is closed",
+        Via::RenamedDirectory => ", in a directory that has to be renamed",
+    }
+}
+
+/// The holders of each process together, in the order of their first mention.
+pub fn by_owner<'a>(holders: impl IntoIterator<Item = &'a Holder>) -> Vec<Vec<&'a Holder>> {
+    let mut groups: Vec<Vec<&Holder>> = Vec::new();
+    let mut index = std::collections::HashMap::new();
+    for holder in holders {
+        let owner = (holder.pid, &holder.comm, &holder.device);
+        let at = *index.entry(owner).or_insert(groups.len());
+        if at == groups.len() {
+            groups.push(Vec::new());
+        }
+        groups[at].push(holder);
+    }
+    groups
+}

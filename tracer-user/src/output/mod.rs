@@ -1,0 +1,98 @@
+//! Results on standard output, as text for people or as JSON.
+
+mod finding;
+mod holder;
+mod json;
+mod stream;
+pub mod style;
+mod verdict;
+
+use std::fmt::Display;
+use std::io::{self, Stdout, Write};
+
+use anstream::AutoStream;
+use anyhow::Context;
+use serde::Serialize;
+use tracer_core::record::Record;
+
+pub use self::json::write_line as write_json_line;
+use self::stream::Story;
+pub use self::style::Heading;
+pub use self::verdict::{HolderLists, Verdicts};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum Format {
+    Text,
+    Json,
+}
+
+pub struct Output {
+    format: Format,
+    /// Strips colour, unless it is a terminal and `NO_COLOR` is unset.
+    text: AutoStream<Stdout>,
+    story: Story,
+}
+
+impl Output {
+    pub fn stdout(format: Format) -> Self {
+        Self {
+            format,
+            text: AutoStream::auto(io::stdout()),
+            story: Story::default(),
+        }
+    }
+
+    pub fn format(&self) -> Format {
+        self.format
+    }
+
+    /// A command's one result, in whichever form is wanted.
+    pub fn result(&mut self, json: &impl Serialize, text: impl Display) -> anyhow::Result<()> {
+        let mut bytes = Vec::new();
+        match self.format {
+            Format::Text => write!(bytes, "{text}")?,
+            Format::Json => json::write_document(&mut bytes, json)?,
+        }
+        self.write(&bytes)
+    }
+
+    /// Text that has no place in JSON.
+    pub fn narration(&mut self, text: impl Display) -> anyhow::Result<()> {
+        match self.format {
+            Format::Text => self.write(text.to_string().as_bytes()),
+            Format::Json => Ok(()),
+        }
+    }
+
+    /// The next records of a stream.
+    pub fn records(&mut self, records: &[Record]) -> anyhow::Result<()> {
+        let mut bytes = Vec::new();
+        for record in records {
+            match self.format {
+                Format::Text => write!(bytes, "{}", self.story.tell(record))?,
+                Format::Json => write_json_line(&mut bytes, record)?,
+            }
+        }
+        self.write(&bytes)
+    }
+
+    fn write(&mut self, bytes: &[u8]) -> anyhow::Result<()> {
+        let out: &mut dyn Write = match self.format {
+            Format::Text => &mut self.text,
+            Format::Json => &mut io::stdout(),
+        };
+        let written = out.write_all(bytes).and_then(|()| out.flush());
+        written.context(CannotWrite)
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("cannot write to standard output")]
+struct CannotWrite;
+
+/// Whether it says that the reader has had enough, as `head` does.
+pub fn is_reader_gone(error: &anyhow::Error) -> bool {
+    let cause = error.downcast_ref::<io::Error>();
+    error.is::<CannotWrite>()
+        && cause.is_some_and(|cause| cause.kind() == io::ErrorKind::BrokenPipe)
+}

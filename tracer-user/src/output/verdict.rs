@@ -1,0 +1,141 @@
+//! The text of `why` and of `holders`.
+
+use std::fmt::{self, Display, Formatter};
+
+use jiff::Timestamp;
+use tracer_core::observation::Gap;
+use tracer_core::text;
+use tracer_core::verdict::{Holdings, Phase, Reason, Report, State, Status, Verdict};
+
+use super::style::{BAD, CAUTION, FAINT, GOOD, PLAIN, STRONG, paint, row};
+use super::{finding, holder};
+
+/// With the time at which it is shown.
+pub struct Verdicts<'a>(pub &'a Report<Verdict>, pub Timestamp);
+
+pub struct HolderLists<'a>(pub &'a Report<Holdings>, pub Timestamp);
+
+impl Display for Verdicts<'_> {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let Self(report, now) = *self;
+        if report.pods.is_empty() {
+            let pods = text::count(report.pods_on_node, "pod");
+            writeln!(f, "No pod is being torn down. This node has {pods}.")?;
+        }
+        for (index, verdict) in report.pods.iter().enumerate() {
+            if index > 0 && !report.pods[index - 1].findings.is_empty() {
+                writeln!(f)?;
+            }
+            write_verdict(f, verdict, now)?;
+        }
+        write_gaps(f, &report.gaps)
+    }
+}
+
+fn write_verdict(f: &mut Formatter<'_>, verdict: &Verdict, now: Timestamp) -> fmt::Result {
+    write_status(f, &verdict.status)?;
+    let is_blocked = verdict.findings.iter().any(|finding| finding.blocking);
+    let remark = match (verdict.status.state, verdict.findings.is_empty()) {
+        (State::Running, true) => "; nothing on the node would block its deletion",
+        (State::Running, false) if is_blocked => "; if it were deleted now, this would block it:",
+        (State::Running, false) => "; nothing would block its deletion, but:",
+        (State::TearingDown, true) => "; nothing is in its way",
+        _ => "",
+    };
+    writeln!(f, "{remark}")?;
+    let mut previous = None;
+    for finding in &verdict.findings {
+        let kind = Some((finding.cause, &finding.advice, &finding.warning));
+        writeln!(f, "\n  {}", finding::headline(finding))?;
+        match kind == previous {
+            true => finding::write_briefly(f, finding, now)?,
+            false => finding::write_details(f, finding, now)?,
+        }
+        previous = kind;
+    }
+    Ok(())
+}
+
+/// `shop/web-0  9f00…  stuck for 4m12s, unmounting volumes`, without the line's end.
+fn write_status(f: &mut Formatter<'_>, status: &Status) -> fmt::Result {
+    let pod = &status.pod;
+    match (&pod.name, pod.name_guessed) {
+        (Some(_), false) => write!(f, "{}  {}  ", paint(STRONG, pod), pod.uid),
+        (Some(_), true) => write!(f, "{} (name guessed)  {}  ", paint(STRONG, pod), pod.uid),
+        (None, _) => write!(f, "{}  ", paint(STRONG, pod)),
+    }?;
+    let (colour, state) = match (status.state, status.reason) {
+        (State::Stuck, _) => (BAD, "stuck"),
+        (State::Leftover, _) => (BAD, "leftover"),
+        (State::TearingDown, _) => (CAUTION, "tearing down"),
+        (State::Running, _) => (GOOD, "running"),
+        (State::Done, _) => (GOOD, "done"),
+    };
+    write!(f, "{}", paint(colour, state))?;
+    if let Some(elapsed) = status.elapsed {
+        write!(f, " for {}", text::age(elapsed.0))?;
+    }
+    match (status.state, status.reason) {
+        (State::Leftover, _) => write!(f, " (its object is gone)")?,
+        (_, Some(reason @ (Reason::Completed | Reason::Evicted))) => write!(f, " ({reason})")?,
+        _ => {}
+    }
+    if let Some(phase) = status.phase.filter(|_| status.state != State::Done) {
+        write!(f, ", {}", activity(phase))?;
+    }
+    if status.never_started {
+        write!(f, "; it never started")?;
+    }
+    Ok(())
+}
+
+fn activity(phase: Phase) -> &'static str {
+    match phase {
+        Phase::Containers => "stopping containers",
+        Phase::Rootfs => "releasing container root file systems",
+        Phase::Sandbox => "stopping the sandbox",
+        Phase::Volumes => "unmounting volumes",
+        Phase::Cgroup => "removing its cgroup",
+        Phase::PodDir => "removing its directory",
+    }
+}
+
+fn write_gaps(f: &mut Formatter<'_>, gaps: &[Gap]) -> fmt::Result {
+    if !gaps.is_empty() {
+        writeln!(f)?;
+    }
+    (gaps.iter()).try_for_each(|gap| writeln!(f, "{}", paint(FAINT, format!("not seen: {gap}"))))
+}
+
+impl Display for HolderLists<'_> {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let Self(report, now) = *self;
+        if report.pods.is_empty() {
+            writeln!(f, "This node has no pod.")?;
+        }
+        for Holdings { status, holders } in &report.pods {
+            write_status(f, status)?;
+            writeln!(
+                f,
+                "{}",
+                if holders.is_empty() {
+                    "; no holder"
+                } else {
+                    ""
+                }
+            )?;
+            for (is_blocking, colour, label) in [(true, BAD, "blocking"), (false, GOOD, "harmless")]
+            {
+                let alike = holders.iter().filter(|hold| hold.blocking == is_blocking);
+                for holds in holder::by_owner(alike) {
+                    let who = paint(STRONG, holder::who(holds[0]));
+                    writeln!(f, "  {} {who}", paint(colour, label))?;
+                    for hold in holds {
+                        row(f, "", PLAIN, holder::what(hold, None, now))?;
+                    }
+                }
+            }
+        }
+        write_gaps(f, &report.gaps)
+    }
+}

@@ -1,0 +1,116 @@
+//! What `doctor` checks on Linux.
+
+use std::fs;
+use std::process::{Command, Stdio};
+use std::sync::Arc;
+
+use anyhow::Context;
+use tracer_core::id::Pid;
+use tracer_core::observation::{Gap, Kubelet, Plan};
+use tracer_core::source::Scanner;
+use tracer_core::text;
+use tracer_ebpf::{LocateError, NodeScanner, check_privilege, kernel_release};
+
+use super::Node;
+use super::stage::OWN_BINARY;
+use crate::cli::NodeArgs;
+use crate::commands::Check;
+
+/// Returns the node too, if there is one.
+pub fn examine(args: &NodeArgs) -> (Vec<Check>, Option<Node>) {
+    let kernel = format!("Linux {} on {}", kernel_release(), std::env::consts::ARCH);
+    let mut checks = vec![Check::ok("kernel", kernel)];
+    if let Err(error) = check_privilege() {
+        checks.push(Check::failed("privilege", error));
+        return (checks, None);
+    }
+    let node = Node::locate(args);
+    let kernel_checks = match &node {
+        Ok(node) => Ok(check_kernel(node)),
+        Err(_) => check_kernel_without_a_node(),
+    };
+    checks.extend(kernel_checks.unwrap_or_else(|error| vec![Check::failed("probes", error)]));
+    match &node {
+        Ok(node) => checks.extend(check_kubelet(node)),
+        Err(error) if matches!(error.downcast_ref(), Some(LocateError::NoRoot)) => {
+            checks.push(Check::limited("kubelet root", error));
+        }
+        Err(error) => checks.push(Check::failed("kubelet root", error)),
+    }
+    (checks, node.ok())
+}
+
+fn check_kernel_without_a_node() -> anyhow::Result<Vec<Check>> {
+    let root = tempfile::tempdir().context("cannot make a scratch directory; set TMPDIR")?;
+    fs::create_dir(root.path().join("pods"))?;
+    let args = NodeArgs {
+        kubelet_root: Some(root.path().into()),
+        ..NodeArgs::default()
+    };
+    Ok(check_kernel(&Node::locate(&args)?))
+}
+
+fn check_kernel(node: &Node) -> Vec<Check> {
+    let mut checks = Vec::new();
+    let tracer = node.tracer().map(|tracer| tracer.attach_mode());
+    checks.push(match &tracer {
+        Ok(mode) => Check::ok("probes", format!("attached ({mode}), and seen to fire")),
+        Err(error) => Check::failed("probes", error),
+    });
+    checks.push(check_scan(node));
+    if tracer.is_ok() {
+        checks.push(check_staged_teardown());
+    }
+    checks
+}
+
+fn check_scan(node: &Node) -> Check {
+    const NAME: &str = "holder scan";
+    let mut scanner = NodeScanner::new(Arc::clone(&node.0));
+    let processes = text::count(scanner.survey().processes.len(), "process");
+    let mut gaps = scanner.inspect(&Plan::default()).gaps;
+    gaps.extend(scanner.blind_spots());
+    gaps.dedup();
+    if gaps.is_empty() {
+        return Check::ok(NAME, format!("BPF iterators, over {processes}"));
+    }
+    let unseen = |gap: &Gap| format!("not seen: {gap}");
+    Check::limited(NAME, gaps.iter().map(unseen).collect::<Vec<_>>().join("\n"))
+}
+
+/// The demo runs in a process of its own, as it needs a mount namespace of its own.
+fn check_staged_teardown() -> Check {
+    const NAME: &str = "self-test";
+    let demo = Command::new(OWN_BINARY)
+        .args(["demo", "--output", "json", "--log-level", "off"])
+        .stdin(Stdio::null())
+        .stdout(Stdio::null())
+        .output();
+    match demo {
+        Ok(demo) if demo.status.success() => Check::ok(
+            NAME,
+            "a staged umount failed, its holder was named, and the teardown was timed",
+        ),
+        Ok(demo) => {
+            let complaint = String::from_utf8_lossy(&demo.stderr);
+            Check::limited(NAME, complaint.trim().trim_start_matches("podhold: "))
+        }
+        Err(error) => Check::limited(NAME, format!("cannot run `podhold demo`: {error}")),
+    }
+}
+
+fn check_kubelet(node: &Node) -> [Check; 2] {
+    const NAME: &str = "kubelet";
+    let roots = node.roots();
+    let places = format!("{}, with pod logs in {}", roots.kubelet, roots.pod_logs);
+    let kubelet = match node.0.kubelet() {
+        Kubelet::Running(Pid::HIDDEN) => Check::limited(
+            NAME,
+            "runs outside podhold's pid namespace; in a pod, podhold needs hostPID",
+        ),
+        Kubelet::Running(pid) => Check::ok(NAME, format!("runs as pid {pid}")),
+        Kubelet::Down => Check::limited(NAME, "is not running, so no pod is torn down"),
+        Kubelet::Unknown => Check::limited(NAME, "nothing shows that one uses this root"),
+    };
+    [Check::ok("kubelet root", places), kubelet]
+}

@@ -1,0 +1,103 @@
+//! Linux, through `tracer-ebpf`.
+
+mod checks;
+mod roles;
+mod stage;
+
+use std::io;
+use std::path::Path;
+use std::sync::Arc;
+
+use tokio::net::UnixStream;
+use tokio::signal::unix::{Signal, SignalKind, signal};
+use tracer_core::id::Name;
+use tracer_core::layout::Roots;
+use tracer_core::observation::Container;
+use tracer_core::path::NodePath;
+use tracer_core::source::{Scanner, Tracer};
+use tracer_ebpf::{NodeOptions, NodeScanner, Probes};
+pub use tracer_ebpf::{clock, kernel_release};
+
+pub use self::checks::examine;
+pub use self::roles::Role;
+pub use self::stage::Stage;
+use super::RuntimeEndpoint;
+use crate::cli::NodeArgs;
+
+#[derive(Clone)]
+pub struct Node(Arc<tracer_ebpf::Node>);
+
+impl Node {
+    pub fn locate(args: &NodeArgs) -> anyhow::Result<Self> {
+        let mut node = tracer_ebpf::Node::locate(&NodeOptions {
+            kubelet_root: args.kubelet_root.clone(),
+            pod_logs: args.pod_logs.clone(),
+            runtime_endpoint: args.runtime_endpoint.clone(),
+            runtime_state: args.runtime_state.clone(),
+        })?;
+        if let Some(name) = &args.node_name {
+            node.name = Name::new(name);
+        }
+        Ok(Self(Arc::new(node)))
+    }
+
+    pub fn roots(&self) -> &Roots {
+        &self.0.roots
+    }
+
+    pub fn name(&self) -> &Name {
+        &self.0.name
+    }
+
+    pub fn scanner(&self) -> Box<dyn Scanner> {
+        Box::new(NodeScanner::new(Arc::clone(&self.0)))
+    }
+
+    pub fn tracer(&self) -> anyhow::Result<Box<dyn Tracer>> {
+        Ok(Box::new(Probes::attach(Arc::clone(&self.0))?))
+    }
+
+    pub fn runtime_endpoint(&self) -> Option<RuntimeEndpoint> {
+        let tracer_ebpf::RuntimeEndpoint { path, socket } = self.0.runtime_endpoint()?;
+        Some(RuntimeEndpoint { path, socket })
+    }
+
+    /// Spells the paths that the runtime gave as the scanner does.
+    pub fn respell(&self, container: &mut Container) {
+        self.0.respell(container);
+    }
+
+    /// A path that the operator gave, as kubelet would spell it.
+    pub fn spell(&self, path: &Path) -> NodePath {
+        self.0.spell(path)
+    }
+}
+
+pub async fn connect(socket: &Path) -> io::Result<UnixStream> {
+    UnixStream::connect(socket).await
+}
+
+/// Started from inside a volume, podhold would be one of its holders.
+pub fn leave_working_directory() {
+    let _ = std::env::set_current_dir("/");
+}
+
+/// Requests to stop, heard from the moment that this is made.
+pub struct Interrupts([Signal; 2]);
+
+impl Interrupts {
+    pub fn listen() -> io::Result<Self> {
+        Ok(Self([
+            signal(SignalKind::interrupt())?,
+            signal(SignalKind::terminate())?,
+        ]))
+    }
+
+    pub async fn next(&mut self) {
+        let [interrupt, terminate] = &mut self.0;
+        tokio::select! {
+            _ = interrupt.recv() => {}
+            _ = terminate.recv() => {}
+        }
+    }
+}

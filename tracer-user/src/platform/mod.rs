@@ -1,0 +1,25 @@
+//! All that differs between operating systems. Each offers the same names.
+
+#[cfg(target_os = "linux")]
+mod linux;
+
+use std::path::PathBuf;
+
+use tracer_core::path::NodePath;
+
+#[cfg(target_os = "linux")]
+pub use self::linux::*;
+
+pub struct RuntimeEndpoint {
+    /// As the node has it.
+    pub path: NodePath,
+    /// As [`connect`] takes it.
+    pub socket: PathBuf,
+}
+
+/// How one of the demo's attempts at teardown ended.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Attempt {
+    Blocked,
+    Done,
+}

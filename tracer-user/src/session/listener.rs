@@ -1,0 +1,91 @@
+//! The thread that reads a tracer's events.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicI64, Ordering};
+use std::time::Duration;
+use std::{io, mem, thread};
+
+use tokio::sync::{mpsc, oneshot};
+use tracer_core::observation::Observation;
+use tracer_core::record::AttachMode;
+use tracer_core::source::Tracer;
+use tracer_core::time::Moment;
+
+use crate::platform;
+
+/// How long the thread may take to notice that it should stop.
+const POLL_TIMEOUT: Duration = Duration::from_millis(100);
+
+pub struct Listener {
+    pub attach_mode: AttachMode,
+    pub since: Moment,
+    shared: Arc<Shared>,
+    /// Closed when the thread has sent its last batch.
+    end: oneshot::Receiver<()>,
+}
+
+struct Shared {
+    should_stop: AtomicBool,
+    heard_until: AtomicI64,
+}
+
+impl Listener {
+    pub fn start(
+        mut tracer: Box<dyn Tracer>,
+        batches: mpsc::Sender<Vec<Observation>>,
+    ) -> io::Result<Self> {
+        let since = platform::clock().moment;
+        let shared = Arc::new(Shared {
+            should_stop: AtomicBool::new(false),
+            heard_until: AtomicI64::new(since.0),
+        });
+        let (running, end) = oneshot::channel();
+        let listener = Self {
+            attach_mode: tracer.attach_mode(),
+            since,
+            shared: Arc::clone(&shared),
+            end,
+        };
+        thread::Builder::new()
+            .name("events".into())
+            .spawn(move || {
+                let mut events = Vec::new();
+                while !shared.should_stop.load(Ordering::Relaxed) {
+                    let before = platform::clock().moment;
+                    tracer.poll(POLL_TIMEOUT, &mut events);
+                    let heard_until = events.iter().rev().find_map(Observation::moment);
+                    if !events.is_empty() && batches.blocking_send(mem::take(&mut events)).is_err()
+                    {
+                        break;
+                    }
+                    (shared.heard_until)
+                        .fetch_max(heard_until.unwrap_or(before).0, Ordering::Release);
+                }
+                tracer.finish(&mut events);
+                drop(tracer);
+                // Nobody reads them if the session has been dropped.
+                let _ = batches.blocking_send(events);
+                drop(running);
+            })?;
+        Ok(listener)
+    }
+
+    /// The events up to this moment have been sent.
+    pub fn heard_until(&self) -> Moment {
+        Moment(self.shared.heard_until.load(Ordering::Acquire))
+    }
+
+    pub fn stop(&self) {
+        self.shared.should_stop.store(true, Ordering::Relaxed);
+    }
+
+    pub async fn ended(&mut self) {
+        let _ = (&mut self.end).await;
+    }
+}
+
+impl Drop for Listener {
+    fn drop(&mut self) {
+        self.stop();
+    }
+}
