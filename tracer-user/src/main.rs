@@ -12,17 +12,15 @@ use std::process::ExitCode;
 
 use clap::Parser;
 use tracer_core::text;
+use tracing_subscriber::filter::{LevelFilter, Targets};
+use tracing_subscriber::prelude::*;
 
 use crate::cli::Cli;
 use crate::commands::Exit;
 
 fn main() -> ExitCode {
     let cli = Cli::parse();
-    tracing_subscriber::fmt()
-        .with_writer(io::stderr)
-        .with_max_level(cli.log_level)
-        .with_target(false)
-        .init();
+    log_to_stderr(cli.log_level);
     let exit = run(cli).unwrap_or_else(|error| {
         if output::is_reader_gone(&error) {
             return Exit::Clear;
@@ -33,6 +31,22 @@ fn main() -> ExitCode {
         Exit::Failed
     });
     ExitCode::from(exit as u8)
+}
+
+/// The libraries say in many lines what a verdict says in one, so only `trace` shows them.
+fn log_to_stderr(level: LevelFilter) {
+    let libraries = match level {
+        LevelFilter::TRACE => LevelFilter::DEBUG,
+        _ => LevelFilter::OFF,
+    };
+    let own = Targets::new().with_targets([("podhold", level), ("tracer_", level)]);
+    tracing_subscriber::fmt()
+        .with_writer(io::stderr)
+        .with_max_level(level)
+        .with_target(false)
+        .finish()
+        .with(own.with_default(libraries))
+        .init();
 }
 
 fn run(cli: Cli) -> anyhow::Result<Exit> {

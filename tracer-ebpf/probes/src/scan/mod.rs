@@ -22,6 +22,9 @@ const NO_FD: i32 = -1;
 #[repr(C)]
 pub struct ScanState {
     task: Task,
+    /// The file or mapping that is being visited. A global function takes no typed
+    /// pointer, and in a map the kernel's becomes a plain number.
+    item: Address,
     hold: Hold,
     /// The mount of this element's previous record, and how many records it has had.
     last_mount: Address,
@@ -54,8 +57,8 @@ struct Descriptor {
 fn element<Item>(
     context: &Context<Item>,
     slot: ScanSlot,
-    fd: i32,
-    visit: impl FnOnce(u32, Task),
+    (fd, item): (i32, u64),
+    visit: extern "C" fn(slot: u32) -> u32,
 ) -> u32 {
     let task = Task(Address(context.task));
     if task.0.is_null() {
@@ -64,9 +67,10 @@ fn element<Item>(
     let scratch: &mut Scratch = scratch!(slot as u32);
     scratch.len = 0;
     scratch.scan.task = task;
+    scratch.scan.item = Address(item);
     scratch.scan.hold.fd = fd;
     scratch.scan.last_mount = Address::NULL;
-    visit(slot as u32, task);
+    visit(slot as u32);
     let len = scratch.bounded_len();
     if len != 0 {
         // SAFETY: the kernel passes a valid `meta`, and `len` is within the data.
@@ -85,15 +89,13 @@ fn element<Item>(
 #[unsafe(no_mangle)]
 #[unsafe(link_section = "iter/task")]
 extern "C" fn scan_tasks(context: &Context<()>) -> u32 {
-    element(context, ScanSlot::Tasks, NO_FD, |slot, task| {
-        visit_task(slot, task.0.0);
-    })
+    element(context, ScanSlot::Tasks, (NO_FD, 0), visit_task)
 }
 
 #[unsafe(no_mangle)]
 #[inline(never)]
-extern "C" fn visit_task(slot: u32, task: u64) -> u32 {
-    let task = Task(Address(task));
+extern "C" fn visit_task(slot: u32) -> u32 {
+    let task = scratch!(slot).scan.task;
     let leader = task.leader();
     let is_own = |field| task.0 == leader.0 || task.0.follow(field) != leader.0.follow(field);
     if is_own(Field::TaskFs) {
@@ -116,17 +118,15 @@ extern "C" fn visit_task(slot: u32, task: u64) -> u32 {
 #[unsafe(link_section = "iter/task_file")]
 extern "C" fn scan_files(context: &Context<Descriptor>) -> u32 {
     let Descriptor { fd, file } = context.item;
-    element(context, ScanSlot::Tasks, fd as i32, |slot, _| {
-        visit_descriptor(slot, fd, file);
-    })
+    element(context, ScanSlot::Tasks, (fd as i32, file), visit_descriptor)
 }
 
 #[unsafe(no_mangle)]
 #[inline(never)]
-extern "C" fn visit_descriptor(slot: u32, fd: u32, file: u64) -> u32 {
-    let file = Address(file);
+extern "C" fn visit_descriptor(slot: u32) -> u32 {
+    let scan = &scratch!(slot).scan;
+    let (task, fd, file) = (scan.task, scan.hold.fd as u32, scan.item);
     let inode = file.follow(Field::FileInode);
-    let task = scratch!(slot).scan.task;
     let tgid = |task: Task| task.0.get::<u32>(Field::TaskTgid);
     if LOOP_DIRECTORIES.get_ptr(fd).is_some() && tgid(task) == tgid(Task::current()) {
         return note_file(slot, HoldKind::Loop as u32, loop_backing_file(inode).0);
@@ -157,15 +157,13 @@ fn loop_backing_file(directory: Address) -> Address {
 #[unsafe(link_section = "iter/task_vma")]
 extern "C" fn scan_mappings(context: &Context<u64>) -> u32 {
     let vma = context.item;
-    element(context, ScanSlot::Mappings, NO_FD, |slot, _| {
-        visit_mapping(slot, vma);
-    })
+    element(context, ScanSlot::Mappings, (NO_FD, vma), visit_mapping)
 }
 
 #[unsafe(no_mangle)]
 #[inline(never)]
-extern "C" fn visit_mapping(slot: u32, vma: u64) -> u32 {
-    let file = Address(vma).follow(Field::VmaFile);
+extern "C" fn visit_mapping(slot: u32) -> u32 {
+    let file = scratch!(slot).scan.item.follow(Field::VmaFile);
     if !file.is_null() && !Path::of_file(file).dentry.is_null() {
         note_file(slot, HoldKind::Mmap as u32, file.0);
         // A ring lives on in its mapping after its descriptor is closed.
