@@ -71,8 +71,24 @@ impl Node {
                     .push(*pid);
             }
         }
+        self.survey = survey;
+        self.index_mounts();
+    }
+
+    pub fn set_runtime(&mut self, runtime: Runtime) {
+        if let Runtime::Answered(all) = &runtime {
+            let containers = || all.iter().map(|listed| &listed.container);
+            containers().for_each(|container| self.directory.learn_container(container));
+            if containers().any(|container| !container.paths.is_empty()) {
+                self.index_mounts();
+            }
+        }
+        self.runtime = runtime;
+    }
+
+    fn index_mounts(&mut self) {
         self.mounts.clear();
-        for mount in survey.mounts.iter() {
+        for mount in self.survey.mounts.iter() {
             for place in self.directory.places(&mount.point) {
                 if !matches!(place.area, Area::Cgroup | Area::Layer(_) | Area::Bundle(_)) {
                     self.mounts
@@ -82,7 +98,6 @@ impl Node {
                 }
             }
         }
-        self.survey = survey;
     }
 
     pub fn set_inspection(&mut self, inspection: Inspection) {

@@ -126,6 +126,7 @@ fn finding(case: &Case, path: &NodePath, leaks: &[&Mount]) -> Option<Finding> {
         .at(path)
         .effect(Effect::Leaks)
         .holders(holders.collect())
+        .evidence(["an umount on the node does not propagate to that copy".to_owned()])
         .warning(Some(
             "the pod can go, but the device cannot be safely detached or reused".to_owned(),
         ));

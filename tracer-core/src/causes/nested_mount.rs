@@ -6,7 +6,7 @@ use super::{effect_in, some_of};
 use crate::blame::mount_as_holder;
 use crate::case::{Case, PodMount};
 use crate::finding::{Cause, Finding, Fix};
-use crate::holder::Via;
+use crate::holder::{Holder, Via};
 use crate::layout::Area;
 use crate::observation::{Errno, Op};
 use crate::path::NodePath;
@@ -15,6 +15,7 @@ use crate::text;
 
 /// An explosion's finding counts the rest.
 const MAX_LISTED: usize = 16;
+const MAX_DESCRIBED: usize = 3;
 
 pub fn judge(case: &Case, _: &[Finding]) -> Vec<Finding> {
     let groups = intruders(case).into_values();
@@ -100,6 +101,13 @@ fn finding(case: &Case, intruders: &[&PodMount]) -> Finding {
         .filter_map(|holder| Some(format!("{} (pid {})", holder.comm?, holder.pid?)))
         .collect();
     users.dedup();
+    let mounts: Vec<Holder> = listed()
+        .map(|intruder| mount_as_holder(intruder.mount, Via::Mount))
+        .collect();
+    let entries = mounts.iter().take(MAX_DESCRIBED).map(|mount| {
+        let source = mount.device.clone().unwrap_or_default();
+        format!("{source} is mounted at {}", mount.path)
+    });
     Finding::new(
         Cause::NestedMount,
         place.area.phase(),
@@ -110,11 +118,8 @@ fn finding(case: &Case, intruders: &[&PodMount]) -> Finding {
     .about(&place.top)
     .effect(effect_in(&place.area))
     .traced(call)
-    .holders(
-        listed()
-            .map(|intruder| mount_as_holder(intruder.mount, Via::Mount))
-            .collect(),
-    )
+    .evidence(entries)
+    .holders(mounts)
     .evidence(
         (!users.is_empty()).then(|| format!("that mount is itself in use by {}", some_of(users))),
     )

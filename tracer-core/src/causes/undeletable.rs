@@ -75,7 +75,11 @@ fn locked_files(case: &Case) -> Vec<Finding> {
             if files.len() == 1 { "is" } else { "are" },
             files[0].lock
         );
-        undeletable(case, &place, &files[0].path, &reason, fix)
+        let flag = format!(
+            "{} is {}, which binds root too",
+            files[0].path, files[0].lock
+        );
+        undeletable(case, &place, &files[0].path, &reason, fix).evidence([flag])
     });
     findings.collect()
 }
@@ -110,7 +114,8 @@ fn leftover_files(case: &Case) -> Vec<Finding> {
             case.on_node(Command::new("mv -T").arg(if parent == point { &point } else { &files[0] }).arg(aside)),
         );
         let reason = format!("it is not mounted, but files are left in its directory ({names})");
-        Some(undeletable(case, &place, &parent, &reason, fix))
+        let rule = format!("kubelet removes {parent} only when it is empty");
+        Some(undeletable(case, &place, &parent, &reason, fix).evidence([rule]))
     });
     findings.collect()
 }
@@ -133,13 +138,9 @@ fn read_only_root(case: &Case) -> Option<Finding> {
         "see whether the kernel remounted it after a disk error",
         Command::new("dmesg --level=err,crit"),
     );
-    Some(undeletable(
-        case,
-        &case.node.directory.place(path)?,
-        path,
-        &reason,
-        fix,
-    ))
+    let entry = format!("the mount table has {} as ro", mount.source);
+    let place = case.node.directory.place(path)?;
+    Some(undeletable(case, &place, path, &reason, fix).evidence([entry]))
 }
 
 /// A traced refusal that present state does not explain.
@@ -164,7 +165,11 @@ fn other_refusals(case: &Case, explained: &[Finding]) -> Vec<Finding> {
             "see its owner, mode and security label",
             case.on_node(Command::new("ls -ldZ").args(paths)),
         );
-        undeletable(case, &failure.place, path, &reason, fix)
+        let doubt = format!(
+            "it got {}, though no file flag or read-only mount was found",
+            failure.error
+        );
+        undeletable(case, &failure.place, path, &reason, fix).evidence([doubt])
     });
     findings.collect()
 }

@@ -7,7 +7,7 @@ use crate::case::Api;
 use crate::causes::MANY_FILES;
 use crate::id::{Pid, PodUid};
 use crate::layout::{self, Area, CgroupOwner, Place};
-use crate::observation::{Actor, ApiEvent, ApiPod, Call, Errno, Observation, Op, Runtime};
+use crate::observation::{Actor, ApiEvent, ApiPod, Call, Errno, Observation, Op};
 use crate::pod::Pod;
 use crate::pod::history::News;
 use crate::record::{Body, CallRecord, Loss};
@@ -74,14 +74,7 @@ impl Engine {
                 self.hasten(Urgency::Soon);
             }
             Observation::Api { at, event } => self.on_api(at, event),
-            Observation::Runtime(runtime) => {
-                if let Runtime::Answered(containers) = &runtime {
-                    containers
-                        .iter()
-                        .for_each(|listed| self.node.directory.learn_container(&listed.container));
-                }
-                self.node.runtime = runtime;
-            }
+            Observation::Runtime(runtime) => self.node.set_runtime(runtime),
         }
     }
 

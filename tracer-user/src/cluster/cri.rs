@@ -15,6 +15,7 @@ use tonic::{Code, Request, Status};
 use tonic_prost::ProstCodec;
 use tracer_core::id::{ContainerId, Name, Pid, PodName, PodUid};
 use tracer_core::layout::OciSpec;
+use tracer_core::mount::Mount;
 use tracer_core::observation::{Container, ContainerState, Runtime, RuntimeContainer, Survey};
 
 use super::pod_object::Handler;
@@ -31,8 +32,8 @@ const LARGEST_ANSWER: usize = 16 << 20;
 pub struct Question {
     deadline: Duration,
     with_process: HashSet<ContainerId>,
-    /// The pods that have more left than their directory.
-    unfinished: HashSet<PodUid>,
+    /// The pods that have no process, and may have more left than their directory.
+    stopped: HashSet<PodUid>,
 }
 
 impl Default for Question {
@@ -45,23 +46,28 @@ impl Question {
     pub fn after(survey: &Survey, deadline: Duration) -> Self {
         let alive = survey.processes.values().filter(|found| found.is_alive());
         let owners = alive.filter_map(|process| process.actor.cgroup.as_ref());
-        let with_volumes = (survey.directories.iter())
-            .filter_map(|(uid, directory)| (!directory.volumes.is_empty()).then_some(uid));
+        let with_work: HashSet<&PodUid> = owners.clone().map(|owner| &owner.uid).collect();
+        let is_netns = |mount: &&Mount| mount.point.file_name().starts_with(b"cni-");
+        let claimed = survey.containers.iter().flat_map(|known| &known.paths);
+        let claimed: HashSet<_> = claimed.map(|(_, path)| path).collect();
+        let mut namespaces = survey.mounts.iter().filter(is_netns);
+        let has_stray_netns = namespaces.any(|mount| !claimed.contains(&mount.point));
+        let unfinished = survey.directories.iter().filter(|(uid, directory)| {
+            !directory.volumes.is_empty() || survey.cgroups.contains_key(uid) || has_stray_netns
+        });
+        let stopped = unfinished.filter(|(uid, _)| !with_work.contains(uid));
         Self {
             deadline,
+            stopped: stopped.map(|(uid, _)| uid.clone()).collect(),
             with_process: owners.filter_map(|owner| owner.container.clone()).collect(),
-            unfinished: with_volumes.chain(survey.cgroups.keys()).cloned().collect(),
         }
     }
 
     /// A status costs the runtime far more than a line in a list.
     fn needs_status(&self, listed: &RuntimeContainer) -> bool {
-        let container = &listed.container;
         match listed.state {
-            ContainerState::Running => !self.with_process.contains(&container.id),
-            ContainerState::Stopped => {
-                container.is_sandbox && self.unfinished.contains(&container.uid)
-            }
+            ContainerState::Running => !self.with_process.contains(&listed.container.id),
+            ContainerState::Stopped => self.stopped.contains(&listed.container.uid),
             ContainerState::Created => false,
         }
     }

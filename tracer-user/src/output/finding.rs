@@ -4,7 +4,7 @@ use std::fmt::{self, Display, Formatter};
 
 use jiff::Timestamp;
 use tracer_core::finding::{Basis, Effect, Finding};
-use tracer_core::holder::HolderKind;
+use tracer_core::holder::{Holder, HolderKind};
 use tracer_core::text;
 
 use super::holder;
@@ -66,9 +66,11 @@ pub fn write_briefly(f: &mut Formatter<'_>, finding: &Finding, now: Timestamp) -
 }
 
 fn write_holders(f: &mut Formatter<'_>, finding: &Finding, now: Timestamp) -> fmt::Result {
-    let owners = holder::by_owner(&finding.holders);
+    // The evidence describes the node's own mounts.
+    let is_someone = |hold: &&Holder| hold.kind != HolderKind::Mount || hold.pid.is_some();
+    let owners = holder::by_owner(finding.holders.iter().filter(is_someone));
     for holds in owners.iter().take(OWNERS_SHOWN) {
-        let is_kept = holds[0].kind == HolderKind::Mount && holds[0].pid.is_some();
+        let is_kept = holds[0].kind == HolderKind::Mount;
         let label = if is_kept { "kept by" } else { "held by" };
         row(f, label, STRONG, holder::who(holds[0]))?;
         let shown = if owners.len() > 2 { 1 } else { HOLDS_SHOWN };

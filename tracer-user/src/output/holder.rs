@@ -32,6 +32,7 @@ pub fn who(holder: &Holder) -> String {
 /// `fd 31 -> cache/app.log, opened 3h ago`, with the path from the last name of `top` on.
 pub fn what(holder: &Holder, top: Option<&NodePath>, now: Timestamp) -> String {
     let base = top.filter(|top| holder.path.is_within(top));
+    let base = base.filter(|_| holder.kind != HolderKind::Mount);
     let path = match base.and_then(NodePath::parent) {
         Some(base) => {
             let rest = holder.path.to_string().split_off(base.to_string().len());

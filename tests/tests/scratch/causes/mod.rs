@@ -142,8 +142,8 @@ fn assert_well_formed(finding: &Value) {
 /// Panics unless the finding's own words, its command included, have `words` in them.
 #[track_caller]
 fn assert_mentions(finding: &Value, words: &str) {
-    let prose =
-        ["summary", "evidence", "advice", "next_step"].map(|field| finding[field].to_string());
+    let prose = ["summary", "evidence", "advice", "next_step", "warning"]
+        .map(|field| finding[field].to_string());
     assert!(
         prose
             .concat()
