@@ -1,11 +1,12 @@
 //! The stream that `watch` writes. Every other output is a view of it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 use serde::Serialize;
 
 use crate::finding::Finding;
+use crate::holder::Holder;
 use crate::id::{Name, Pid, PodRef, PodUid};
 use crate::layout::VolumeType;
 use crate::observation::{Errno, Gap, LossSite, Op};
@@ -14,6 +15,8 @@ use crate::time::Nanoseconds;
 use crate::verdict::{Phase, Reason};
 
 pub const SCHEMA: u32 = 1;
+/// In bytes of JSON: about 4,000 holders.
+const ROOM_FOR_HOLDERS: usize = 1 << 20;
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Record {
@@ -118,8 +121,40 @@ pub struct FindingRecord {
     pub id: String,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub cleared: bool,
+    /// How many holders the record had no room for.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub holders_omitted: Option<usize>,
     #[serde(flatten)]
     pub finding: Finding,
+}
+
+impl FindingRecord {
+    /// Readers limit a line, and a node does not limit holders. Where not all fit, each
+    /// process is listed once before any is listed twice.
+    pub(crate) fn new(id: String, cleared: bool, mut finding: Finding) -> Self {
+        let all = finding.holders.len();
+        let fitting = |holders: &[Holder]| {
+            let sizes = holders.iter().scan(0, |size, holder| {
+                *size += serde_json::to_vec(holder).map_or(0, |json| json.len());
+                (*size <= ROOM_FOR_HOLDERS).then_some(())
+            });
+            sizes.count()
+        };
+        if fitting(&finding.holders) < all {
+            let mut seen = BTreeSet::new();
+            let (first, further) = (finding.holders.into_iter())
+                .partition::<Vec<_>, _>(|holder| seen.insert(holder.pid));
+            finding.holders = first;
+            finding.holders.extend(further);
+            finding.holders.truncate(fitting(&finding.holders));
+        }
+        Self {
+            id,
+            cleared,
+            holders_omitted: Some(all - finding.holders.len()).filter(|omitted| *omitted > 0),
+            finding,
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]

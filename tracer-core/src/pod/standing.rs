@@ -54,11 +54,7 @@ impl Key {
         let hash = Sha256::new()
             .chain_update(format!("{uid}\0{cause}\0{subject}\0"))
             .chain_update(path.clone().unwrap_or_default());
-        FindingRecord {
-            id: format!("{:.16x}", hash.finalize()),
-            cleared,
-            finding,
-        }
+        FindingRecord::new(format!("{:.16x}", hash.finalize()), cleared, finding)
     }
 }
 

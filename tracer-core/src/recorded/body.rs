@@ -50,7 +50,7 @@ pub struct Start {
     pub kernel: Option<Name>,
     pub attach_mode: Option<Name>,
     pub kubelet_root: Option<Name>,
-    #[serde(default, deserialize_with = "field::or_default")]
+    #[serde(default, deserialize_with = "field::list")]
     pub gaps: Vec<Name>,
 }
 

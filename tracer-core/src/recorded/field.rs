@@ -1,9 +1,10 @@
 //! Fields that other programs spell in more than one way.
 
 use std::fmt;
+use std::marker::PhantomData;
 use std::time::Duration;
 
-use serde::de::{self, Deserialize, Deserializer, Unexpected, Visitor};
+use serde::de::{self, Deserialize, Deserializer, SeqAccess, Unexpected, Visitor};
 
 use crate::time::Nanoseconds;
 
@@ -58,6 +59,43 @@ where
     T: Deserialize<'de> + Default,
 {
     Ok(Option::deserialize(deserializer)?.unwrap_or_default())
+}
+
+/// Above what podhold writes. An item in memory can be a hundred times its JSON.
+pub const LONGEST_LIST: usize = 20_000;
+
+struct ListVisitor<Item>(PhantomData<Item>);
+
+impl<'de, Item: Deserialize<'de>> Visitor<'de> for ListVisitor<Item> {
+    type Value = Vec<Item>;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a list")
+    }
+
+    fn visit_unit<E: de::Error>(self) -> Result<Vec<Item>, E> {
+        Ok(Vec::new())
+    }
+
+    fn visit_seq<Items: SeqAccess<'de>>(self, mut items: Items) -> Result<Vec<Item>, Items::Error> {
+        let mut list = Vec::new();
+        while let Some(item) = items.next_element()? {
+            if list.len() == LONGEST_LIST {
+                let message = format!("a list has more than the limit of {LONGEST_LIST} items");
+                return Err(de::Error::custom(message));
+            }
+            list.push(item);
+        }
+        Ok(list)
+    }
+}
+
+pub fn list<'de, D, Item>(deserializer: D) -> Result<Vec<Item>, D::Error>
+where
+    D: Deserializer<'de>,
+    Item: Deserialize<'de>,
+{
+    deserializer.deserialize_any(ListVisitor(PhantomData))
 }
 
 pub fn or_true<'de, D: Deserializer<'de>>(deserializer: D) -> Result<bool, D::Error> {

@@ -27,9 +27,12 @@ pub struct Finding {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub summary: Option<Name>,
     pub call: Option<FailedCall>,
-    #[serde(default, deserialize_with = "field::or_default")]
+    #[serde(default, deserialize_with = "field::list")]
     pub holders: Vec<Holder>,
-    #[serde(default, deserialize_with = "field::or_default")]
+    #[serde(default, deserialize_with = "field::optional_whole")]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub holders_omitted: Option<u64>,
+    #[serde(default, deserialize_with = "field::list")]
     pub evidence: Vec<Name>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub advice: Option<Name>,
@@ -78,6 +81,12 @@ pub struct Holder {
     #[serde(default, deserialize_with = "field::optional_whole")]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub fd: Option<u64>,
+    #[serde(default, deserialize_with = "field::optional_whole")]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub handle: Option<u64>,
+    #[serde(default, deserialize_with = "field::optional_whole")]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub access: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub device: Option<Name>,
     #[serde(skip_serializing_if = "Option::is_none")]

@@ -95,7 +95,14 @@ struct Head {
     #[serde(deserialize_with = "field::whole")]
     schema: u64,
     #[serde(rename = "type")]
-    kind: Option<serde_json::Value>,
+    kind: Option<Name>,
+}
+
+/// What is left of the head if `type` is not text.
+#[derive(Deserialize)]
+struct Version {
+    #[serde(deserialize_with = "field::whole")]
+    schema: u64,
 }
 
 #[derive(Deserialize)]
@@ -129,7 +136,9 @@ impl Record {
         if !line.trim_start().starts_with('{') {
             return Err(ParseError::NotAnObject);
         }
-        let head: Head = from_str(line).map_err(|error| match is_cut_off(line) {
+        let head = from_str(line)
+            .or_else(|_| from_str(line).map(|Version { schema }| Head { schema, kind: None }));
+        let head = head.map_err(|error| match is_cut_off(line) {
             true => ParseError::CutOff,
             false => error.into(),
         })?;
@@ -138,7 +147,7 @@ impl Record {
             schema if schema > SCHEMA.into() => return Err(ParseError::NewerSchema(schema)),
             _ => {}
         }
-        let body = match head.kind.as_ref().and_then(|kind| kind.as_str()) {
+        let body = match head.kind.as_ref().map(Name::as_str) {
             Some("start") => Body::Start(from_str(line)?),
             Some("call") => Body::Call(from_str(line)?),
             Some("phase") => Body::Phase(from_str(line)?),

@@ -6,7 +6,7 @@ use super::*;
 use crate::finding::{self, Cause, Fix};
 use crate::holder::{self, HolderKind, Via};
 use crate::id::{Pid, PodRef, PodUid};
-use crate::observation::{Errno, Fd, Op};
+use crate::observation::{AccessMask, Errno, Fd, HandleValue, Op};
 use crate::path::NodePath;
 use crate::shell::Command;
 use crate::time::Nanoseconds;
@@ -94,6 +94,8 @@ fn no_field_of_a_written_finding_is_lost() {
         pid: Some(Pid(7)),
         comm: Some(Name::new("sh")),
         fd: Some(Fd(3)),
+        handle: Some(HandleValue(4)),
+        access: Some(AccessMask(1)),
         device: Some(Name::new("loop0")),
         pod: Some(pod.clone()),
         container: Some(Name::new("app")),
@@ -119,6 +121,7 @@ fn no_field_of_a_written_finding_is_lost() {
     let finding = record::FindingRecord {
         id: "1".into(),
         cleared: true,
+        holders_omitted: Some(2),
         finding,
     };
     let written = record::Record {
@@ -144,4 +147,30 @@ fn every_start_of_a_line_is_cut_off() {
     for end in 1..whole.len() {
         assert_eq!(Record::parse(&whole[..end]), Err(ParseError::CutOff));
     }
+}
+
+#[test]
+fn a_list_has_a_limit() {
+    let with = |count| {
+        let holders = vec!["{}"; count].join(",");
+        Record::parse(&line(&format!(r#""type":"finding","cause":"held","holders":[{holders}]"#)))
+    };
+    assert!(with(field::LONGEST_LIST).is_ok());
+    let error = with(field::LONGEST_LIST + 1).unwrap_err().to_string();
+    assert!(error.contains("limit of 20000 items"), "{error}");
+}
+
+#[test]
+fn a_finding_with_any_number_of_holders_can_be_read_back() {
+    let holder = |pid| holder::Holder {
+        pid: Some(Pid(pid)),
+        ..holder::Holder::new(HolderKind::Fd, NodePath::new("/"), Via::Mount)
+    };
+    let holders = std::iter::repeat_n(1, 50_000).chain([2]).map(holder);
+    let fix = Fix::new("close it", Command::new("true"));
+    let finding = finding::Finding::new(Cause::Held, Phase::Volumes, "busy".into(), fix);
+    let written = record::FindingRecord::new("1".into(), false, finding.holders(holders.collect()));
+    let read: Finding = serde_json::from_value(json!(written)).unwrap();
+    assert_eq!(read.holders.len() as u64 + read.holders_omitted.unwrap(), 50_001);
+    assert_eq!(read.holders[1].pid, Some(2));
 }
