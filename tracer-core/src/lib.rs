@@ -28,4 +28,4 @@ pub mod text;
 pub mod time;
 pub mod verdict;
 
-pub use engine::{Engine, Memo, Mode, Scope, Settings, Urgency, Wanted};
+pub use engine::{Engine, Memo, Mode, Scope, Settings, UnderWay, Urgency, Wanted};

@@ -46,6 +46,16 @@ pub enum Command {
     Holders(HoldersArgs),
     /// Show phases, findings and teardowns as they happen
     Watch(WatchArgs),
+    /// Record teardowns to a file, for a time or while a command runs
+    ///
+    /// Exits 2 if COMMAND fails, and keeps the recording.
+    Record(RecordArgs),
+    /// Give the percentiles, slowest pods and findings of recordings
+    Report(ReportArgs),
+    /// Say whether teardown got slower between two runs, and in which phase
+    ///
+    /// Exits 1 on a regression or on newly stuck pods, and 2 on too few samples.
+    Compare(CompareArgs),
     /// Check what works on this node, and prove that the probes fire
     Doctor,
     /// Stage a stuck teardown in a scratch tree, diagnose it, free it and time it
@@ -80,6 +90,73 @@ pub struct WatchArgs {
     /// Also show each traced call
     #[arg(long, env = "PODHOLD_CALLS", value_parser = clap::builder::BoolishValueParser::new())]
     pub calls: bool,
+}
+
+#[derive(Args)]
+pub struct RecordArgs {
+    /// Where to write: gzip if it ends in .gz, - for standard output. An earlier one becomes FILE.old
+    #[arg(short, long, env = "PODHOLD_FILE")]
+    pub file: PathBuf,
+
+    /// Stop after this long, and stop COMMAND too [default: when COMMAND ends, or at Ctrl-C]
+    #[arg(long, env = "PODHOLD_DURATION", value_name = "DUR", value_parser = duration)]
+    pub duration: Option<Duration>,
+
+    /// At the end, wait at most this long for teardowns under way
+    #[arg(long, env = "PODHOLD_DRAIN", value_name = "DUR", value_parser = duration)]
+    #[arg(default_value = "35s")]
+    pub drain: Duration,
+
+    /// Record every traced call, and not only those that block a teardown
+    #[arg(long, env = "PODHOLD_CALLS", value_parser = clap::builder::BoolishValueParser::new())]
+    pub calls: bool,
+
+    /// The load to run, once the probes are attached
+    #[arg(last = true)]
+    pub command: Vec<OsString>,
+}
+
+#[derive(Args)]
+pub struct ReportArgs {
+    /// Recordings, directories of them, or - for standard input
+    #[arg(required = true, value_name = "FILE")]
+    pub files: Vec<PathBuf>,
+
+    /// Also write a self-contained page; - for standard output
+    #[arg(long, env = "PODHOLD_HTML", value_name = "OUT")]
+    pub html: Option<PathBuf>,
+
+    /// How many of the slowest teardowns to list
+    #[arg(long, env = "PODHOLD_SLOWEST", value_name = "N", default_value = "10")]
+    #[arg(value_parser = clap::value_parser!(u16).range(..=1000))]
+    pub slowest: u16,
+}
+
+#[derive(Args)]
+pub struct CompareArgs {
+    /// The run before the change: a recording, a directory of them, or - for standard input
+    pub base: PathBuf,
+
+    /// The run after it
+    pub new: PathBuf,
+
+    /// By how many percent the median or p90 may grow
+    #[arg(long, env = "PODHOLD_THRESHOLD", value_name = "PCT", value_parser = percentage)]
+    #[arg(default_value = "10", allow_negative_numbers = true)]
+    pub threshold: f64,
+
+    /// Pass over a change that is shorter than this, whatever its percentage
+    #[arg(long, env = "PODHOLD_MIN_CHANGE", value_name = "DUR", value_parser = duration)]
+    #[arg(default_value = "0")]
+    pub min_change: Duration,
+
+    /// Also write Markdown for a pull request; - for standard output
+    #[arg(long, env = "PODHOLD_MARKDOWN", value_name = "OUT")]
+    pub markdown: Option<PathBuf>,
+
+    /// Also write a self-contained page of both runs; - for standard output
+    #[arg(long, env = "PODHOLD_HTML", value_name = "OUT")]
+    pub html: Option<PathBuf>,
 }
 
 /// Where things are. What is left out is found.
@@ -122,6 +199,14 @@ pub fn duration(text: &str) -> Result<Duration, String> {
     parsed
         .filter(|duration| *duration <= YEAR)
         .ok_or_else(|| "expected a duration of up to a year, such as 250ms, 90s or 2m30s".into())
+}
+
+/// `10`, `2.5` or `10%`.
+fn percentage(text: &str) -> Result<f64, String> {
+    let number = text.strip_suffix('%').unwrap_or(text).trim().parse();
+    (number.ok())
+        .filter(|number: &f64| number.is_finite() && number.is_sign_positive())
+        .ok_or_else(|| "expected a percentage of zero or more, such as 10 or 2.5%".into())
 }
 
 #[cfg(test)]

@@ -5,6 +5,8 @@ mod cluster;
 mod commands;
 mod output;
 mod platform;
+mod recording;
+mod regression;
 mod session;
 
 use std::io::{self, Write};

@@ -13,6 +13,7 @@ use jiff::Timestamp;
 
 pub use self::memo::Memo;
 pub use self::questions::Wanted;
+pub use self::teardown::UnderWay;
 use crate::case::Node;
 use crate::id::{Name, PodUid};
 use crate::layout::Roots;

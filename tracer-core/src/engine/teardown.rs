@@ -24,7 +24,29 @@ pub(super) enum Ending {
     NotYet,
 }
 
+/// The teardowns that have begun and have no record yet.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct UnderWay {
+    pub all: usize,
+    pub blocked: usize,
+}
+
 impl Engine {
+    /// Also counts what may yet turn out to be a container's restart.
+    pub fn under_way(&self) -> UnderWay {
+        let mut under_way = UnderWay::default();
+        for (uid, pod) in &self.pods {
+            let timeline = &pod.timeline;
+            let has_begun = pod.is_local && !pod.is_reported && timeline.start().is_some();
+            if has_begun && (self.is_confirmed(uid) || timeline.may_go_on(self.clock.moment)) {
+                let findings = pod.standing.settled();
+                under_way.all += 1;
+                under_way.blocked += usize::from(findings.iter().any(|found| found.blocking));
+            }
+        }
+        under_way
+    }
+
     /// Lets time pass.
     pub fn tick(&mut self, clock: Clock) {
         self.clock = clock;

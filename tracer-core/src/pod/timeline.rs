@@ -135,10 +135,15 @@ impl Timeline {
         if self.requested.is_some() || self.sign == Sign::Certain {
             return;
         }
-        let is_waiting = !self.awaited.is_empty() || self.is_rootfs_busy;
-        if !is_waiting && self.progress.is_none_or(|last| at.since(last) > STEP_GAP) {
+        if !self.may_go_on(at) {
             *self = Self::default();
         }
+    }
+
+    /// Whether a next step could still belong with the events so far.
+    pub fn may_go_on(&self, at: Moment) -> bool {
+        let is_waiting = !self.awaited.is_empty() || self.is_rootfs_busy;
+        is_waiting || self.progress.is_some_and(|last| at.since(last) <= STEP_GAP)
     }
 
     /// Volumes go only after the containers, so earlier calls on them were something else.

@@ -153,7 +153,9 @@ fn every_start_of_a_line_is_cut_off() {
 fn a_list_has_a_limit() {
     let with = |count| {
         let holders = vec!["{}"; count].join(",");
-        Record::parse(&line(&format!(r#""type":"finding","cause":"held","holders":[{holders}]"#)))
+        Record::parse(&line(&format!(
+            r#""type":"finding","cause":"held","holders":[{holders}]"#
+        )))
     };
     assert!(with(field::LONGEST_LIST).is_ok());
     let error = with(field::LONGEST_LIST + 1).unwrap_err().to_string();
@@ -171,6 +173,9 @@ fn a_finding_with_any_number_of_holders_can_be_read_back() {
     let finding = finding::Finding::new(Cause::Held, Phase::Volumes, "busy".into(), fix);
     let written = record::FindingRecord::new("1".into(), false, finding.holders(holders.collect()));
     let read: Finding = serde_json::from_value(json!(written)).unwrap();
-    assert_eq!(read.holders.len() as u64 + read.holders_omitted.unwrap(), 50_001);
+    assert_eq!(
+        read.holders.len() as u64 + read.holders_omitted.unwrap(),
+        50_001
+    );
     assert_eq!(read.holders[1].pid, Some(2));
 }

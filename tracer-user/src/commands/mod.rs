@@ -1,8 +1,11 @@
 //! One file for each command.
 
+mod compare;
 mod demo;
 mod doctor;
 mod holders;
+mod record;
+mod report;
 mod watch;
 mod why;
 
@@ -26,6 +29,9 @@ pub async fn run(cli: Cli) -> anyhow::Result<Exit> {
         Command::Why(args) => why::run(&args, node, out).await,
         Command::Holders(args) => holders::run(&args, node, out).await,
         Command::Watch(args) => watch::run(&args, node, out).await,
+        Command::Record(args) => record::run(&args, node, out).await,
+        Command::Report(args) => report::run(&args, out),
+        Command::Compare(args) => compare::run(&args, out),
         Command::Doctor => doctor::run(node, out).await,
         Command::Demo => demo::run(out).await,
         Command::DemoRole(role) => role.play(),

@@ -1,0 +1,51 @@
+//! `compare`: whether teardown got slower between two runs.
+
+use std::path::Path;
+use std::{fmt, slice};
+
+use anyhow::{bail, ensure};
+use tracer_core::run::{Conclusion, Criteria};
+use tracer_core::time::Nanoseconds;
+
+use super::Exit;
+use crate::cli::CompareArgs;
+use crate::output::{self, Output};
+use crate::recording::STANDARD_INPUT;
+use crate::regression::{Contrast, Pages, Report, html, markdown, text, wording};
+
+/// How many of each run's slowest teardowns the page draws.
+const SLOWEST: usize = 5;
+
+pub fn run(args: &CompareArgs, out: &mut Output) -> anyhow::Result<Exit> {
+    let pages = Pages::check(args.html.as_deref(), args.markdown.as_deref(), out.format())?;
+    ensure!(
+        args.base != args.new || args.base != Path::new(STANDARD_INPUT),
+        "only one of the two runs can come from standard input"
+    );
+    let load = |path| Report::load(slice::from_ref(path), SLOWEST);
+    let criteria = Criteria {
+        threshold: args.threshold,
+        min_change: Nanoseconds(args.min_change),
+    };
+    let contrast = Contrast::new(load(&args.base)?, load(&args.new)?, criteria);
+    // A regression fails the job even if its output went through `head`.
+    let unless_reader_is_gone = |written: anyhow::Result<()>| match written {
+        Err(error) if output::is_reader_gone(&error) => Ok(()),
+        written => written,
+    };
+    if let Some(page) = &pages.html {
+        unless_reader_is_gone(page.write(&html::comparison(&contrast), out))?;
+    }
+    if let Some(page) = &pages.markdown {
+        unless_reader_is_gone(page.write(&markdown::comparison(&contrast), out))?;
+    }
+    if !pages.takes_standard_output() {
+        let text = fmt::from_fn(|f| text::comparison(f, &contrast));
+        unless_reader_is_gone(out.result(&contrast, text))?;
+    }
+    match contrast.comparison.conclusion {
+        Conclusion::NoRegression => Ok(Exit::Clear),
+        Conclusion::Regression => Ok(Exit::Blocked),
+        Conclusion::TooFewSamples => bail!("too few samples: {}", wording::shortage(&contrast)),
+    }
+}

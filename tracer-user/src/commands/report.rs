@@ -1,0 +1,20 @@
+//! `report`: the figures of one run.
+
+use std::fmt;
+
+use super::Exit;
+use crate::cli::ReportArgs;
+use crate::output::Output;
+use crate::regression::{Pages, Report, html, text};
+
+pub fn run(args: &ReportArgs, out: &mut Output) -> anyhow::Result<Exit> {
+    let pages = Pages::check(args.html.as_deref(), None, out.format())?;
+    let report = Report::load(&args.files, args.slowest.into())?;
+    if let Some(page) = &pages.html {
+        page.write(&html::report(&report), out)?;
+    }
+    if !pages.takes_standard_output() {
+        out.result(&report, fmt::from_fn(|f| text::report(f, &report)))?;
+    }
+    Ok(Exit::Clear)
+}

@@ -1,0 +1,89 @@
+//! One teardown, with a bar for each phase and volume.
+
+use std::time::Duration;
+
+use maud::{Markup, html};
+use tracer_core::run::{Outcome, Step, Story};
+use tracer_core::text::latency;
+
+use crate::regression::wording;
+
+struct Bar {
+    label: String,
+    class: String,
+    start: Duration,
+    length: Duration,
+}
+
+impl Bar {
+    fn of(start: Duration, step: &Step) -> Self {
+        let (label, class) = match (&step.volume, &step.volume_type) {
+            (None, None) => (step.phase.to_string(), step.phase.to_string()),
+            (Some(name), Some(kind)) => (format!("{name} ({kind})"), "volume".into()),
+            (Some(name), None) | (None, Some(name)) => (name.to_string(), "volume".into()),
+        };
+        Self {
+            label,
+            class,
+            start,
+            length: step.duration.0,
+        }
+    }
+
+    /// For as long as it was blocked, or else for as long as its last step has been over.
+    fn of_wait(story: &Story, last_step: Duration) -> Option<Self> {
+        let (label, start, end) = match story.blocked_at {
+            Some(since) => {
+                let end = story.freed_at.map(|time| story.offset(time));
+                ("blocked", story.offset(since), end)
+            }
+            None if story.outcome == Outcome::Unfinished => ("waiting", last_step, None),
+            None => return None,
+        };
+        Some(Self {
+            label: label.into(),
+            class: label.into(),
+            start,
+            length: end.unwrap_or(story.duration.0).saturating_sub(start),
+        })
+    }
+
+    fn end(&self) -> Duration {
+        self.start + self.length
+    }
+}
+
+pub fn figure(story: &Story, is_open: bool) -> Markup {
+    let steps = story.waterfall();
+    let mut bars: Vec<_> = steps.map(|(start, step)| Bar::of(start, step)).collect();
+    let last_end = |bars: &[Bar]| bars.iter().map(Bar::end).max().unwrap_or_default();
+    bars.extend(Bar::of_wait(story, last_end(&bars)));
+    let whole = last_end(&bars).max(story.duration.0);
+    let share = |time: Duration| 100.0 * time.as_secs_f64() / whole.as_secs_f64().max(1e-9);
+    html! {
+        details.waterfall open[is_open] {
+            summary {
+                b { (story.pod) } " " span.length { (wording::length(story)) } " "
+                @for cause in &story.causes { span.tag.bad { (cause) } " " }
+                @if story.outcome != Outcome::Complete {
+                    span.tag { (wording::outcome(story.outcome)) }
+                }
+            }
+            p.aside {
+                (story.pod.uid)
+                @if let Some(node) = &story.node { " on " (node) }
+                ", from " (format!("{:.3}", story.started_at))
+            }
+            @for bar in &bars {
+                div class={ "lane " (bar.class) } {
+                    span title=(bar.label) { (bar.label) }
+                    .track {
+                        .bar title={ "from " (latency(bar.start)) " to " (latency(bar.end())) }
+                            style=(format!("left:{:.2}%;width:{:.2}%", share(bar.start), share(bar.length))) {}
+                    }
+                    span.figure { (latency(bar.length)) }
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,246 @@
+//! The tables of a report and of a comparison, before they are laid out.
+
+use std::fmt::Display;
+
+use tracer_core::run::{Conclusion, Distribution, List, Measure, Movement, Outcome, Run, Story};
+use tracer_core::text::latency;
+
+use super::{Contrast, wording};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Content {
+    Words,
+    /// Text from a recording, which a pod may control.
+    Name,
+    Figure,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Tone {
+    Plain,
+    Good,
+    Bad,
+    /// It is shown, and decides nothing.
+    Aside,
+}
+
+impl From<Conclusion> for Tone {
+    fn from(conclusion: Conclusion) -> Self {
+        match conclusion {
+            Conclusion::NoRegression => Self::Good,
+            Conclusion::Regression => Self::Bad,
+            Conclusion::TooFewSamples => Self::Plain,
+        }
+    }
+}
+
+impl Tone {
+    pub fn of(measure: &Measure, movement: Movement) -> Self {
+        match movement {
+            _ if !measure.counts() => Self::Aside,
+            Movement::Slower => Self::Bad,
+            Movement::Faster => Self::Good,
+            Movement::Unchanged | Movement::TooFewSamples => Self::Plain,
+        }
+    }
+}
+
+pub struct Table {
+    pub columns: Vec<(&'static str, Content)>,
+    pub rows: Vec<(Tone, Vec<String>)>,
+    /// How many more rows there would be.
+    pub omitted: u64,
+}
+
+/// The label of a measure, which for a volume type says that it is one.
+pub fn label(measure: &Measure) -> String {
+    match measure {
+        Measure::VolumeType(name) => format!("volume: {name}"),
+        _ => measure.to_string(),
+    }
+}
+
+/// Every distribution of a run that has samples, with its label.
+pub fn distributions(run: &Run) -> Vec<(String, &Distribution)> {
+    let phases = run.phases.keys().copied().map(Measure::Phase);
+    let volume_types = run.volume_types.keys().cloned().map(Measure::VolumeType);
+    let measures = [Measure::Active].into_iter().chain(phases);
+    let measures = (measures.chain(volume_types))
+        .filter_map(|measure| Some((label(&measure), measure.of(run)?)));
+    let all = [("total".into(), &run.total)].into_iter().chain(measures);
+    all.filter(|(_, samples)| samples.count() > 0).collect()
+}
+
+fn or_blank(value: Option<impl Display>) -> String {
+    value.map(|value| value.to_string()).unwrap_or_default()
+}
+
+pub fn percentiles(run: &Run) -> Table {
+    let row = |(label, samples): (String, &Distribution)| {
+        let times = [50, 90, 99].map(|percent| samples.percentile(percent));
+        let times = times.into_iter().chain([samples.max()]);
+        let cells = [label, samples.count().to_string()].into_iter();
+        let cells = cells.chain(times.map(|time| or_blank(time.map(latency))));
+        (Tone::Plain, cells.collect())
+    };
+    let figures = ["count", "p50", "p90", "p99", "max"].map(|title| (title, Content::Figure));
+    Table {
+        columns: [&[("", Content::Name)], &figures[..]].concat(),
+        rows: distributions(run).into_iter().map(row).collect(),
+        omitted: 0,
+    }
+}
+
+fn pods(
+    stories: &[Story],
+    last_columns: [(&'static str, Content); 2],
+    last_cells: impl Fn(&Story) -> [String; 2],
+) -> Table {
+    let row = |story: &Story| {
+        let node = or_blank(story.node.as_ref());
+        let first = [story.pod.to_string(), node, wording::length(story)];
+        let cells = first.into_iter().chain(last_cells(story));
+        (Tone::Plain, cells.collect())
+    };
+    let first_columns = [
+        ("pod", Content::Name),
+        ("node", Content::Name),
+        ("total", Content::Figure),
+    ];
+    Table {
+        columns: [&first_columns[..], &last_columns[..]].concat(),
+        rows: stories.iter().map(row).collect(),
+        omitted: 0,
+    }
+}
+
+pub fn slowest(run: &Run) -> Table {
+    let columns = [("longest phase", Content::Words), ("", Content::Figure)];
+    pods(&run.slowest, columns, |story| {
+        let longest = story.phases().max_by_key(|step| step.duration);
+        [
+            or_blank(longest.map(|step| step.phase)),
+            or_blank(longest.map(|step| latency(step.duration.0))),
+        ]
+    })
+}
+
+/// At most `most` of the stuck or the incomplete teardowns.
+pub fn troubled(stories: &List<Story>, most: usize) -> Table {
+    let shown = &stories.listed[..stories.listed.len().min(most)];
+    let columns = [("outcome", Content::Words), ("blocked by", Content::Name)];
+    let table = pods(shown, columns, |story| {
+        let outcome = match story.outcome {
+            Outcome::Complete => "finished in the end",
+            outcome => wording::outcome(outcome),
+        };
+        [outcome.into(), wording::join(&story.causes)]
+    });
+    Table {
+        omitted: stories.count() - shown.len() as u64,
+        ..table
+    }
+}
+
+pub fn changes(contrast: &Contrast) -> Table {
+    let mut rows = Vec::new();
+    for row in &contrast.comparison.measures {
+        let samples = format!("{}/{}", row.base_count, row.new_count);
+        let mut head = [label(&row.measure), samples];
+        let mut push = |figures: [String; 5], movement| {
+            let said = wording::movement(&row.measure, movement).to_owned();
+            let cells = std::mem::take(&mut head).into_iter().chain(figures);
+            rows.push((
+                Tone::of(&row.measure, movement),
+                cells.chain([said]).collect(),
+            ));
+        };
+        if row.quantiles.is_empty() {
+            push(Default::default(), row.movement);
+        }
+        for shift in &row.quantiles {
+            let change = &shift.change;
+            let figures = [
+                shift.quantile.to_string(),
+                latency(change.base.0),
+                latency(change.new.0),
+                wording::percent(change.percent),
+                wording::interval(change),
+            ];
+            push(figures, shift.movement);
+        }
+    }
+    let figures = ["samples", "", "base", "new", "change", "interval"];
+    let figures = figures.map(|title| (title, Content::Figure));
+    Table {
+        columns: [
+            &[("", Content::Name)],
+            &figures[..],
+            &[("", Content::Words)],
+        ]
+        .concat(),
+        rows,
+        omitted: 0,
+    }
+}
+
+pub fn sides(contrast: &Contrast) -> Table {
+    let rows = contrast.sides().map(|(side, report)| {
+        let overview = &report.run.overview;
+        let counts = overview.teardowns;
+        let figures = [
+            overview.nodes.len() as u64,
+            counts.complete,
+            counts.unfinished,
+            counts.partial,
+            counts.stuck,
+        ];
+        let cells = [side.to_owned(), wording::sources(report)].into_iter();
+        let cells = cells.chain(figures.map(|figure| figure.to_string()));
+        (Tone::Plain, cells.collect())
+    });
+    let names = [("run", Content::Words), ("from", Content::Name)];
+    let figures = ["nodes", "complete", "unfinished", "seen in part", "stuck"];
+    Table {
+        columns: [&names[..], &figures.map(|title| (title, Content::Figure))].concat(),
+        rows: rows.into(),
+        omitted: 0,
+    }
+}
+
+pub fn nodes(run: &Run) -> Table {
+    let rows = run.overview.nodes.iter().map(|node| {
+        let cells = vec![
+            node.name.to_string(),
+            node.teardowns.to_string(),
+            or_blank(node.kernel.as_ref()),
+            or_blank(node.version.as_ref()),
+        ];
+        (Tone::Plain, cells)
+    });
+    Table {
+        columns: vec![
+            ("node", Content::Name),
+            ("teardowns", Content::Figure),
+            ("kernel", Content::Name),
+            ("podhold", Content::Name),
+        ],
+        rows: rows.collect(),
+        omitted: 0,
+    }
+}
+
+impl Table {
+    /// Without the columns that have nothing in them.
+    pub fn compact(mut self) -> Self {
+        for column in (0..self.columns.len()).rev() {
+            if self.rows.iter().all(|(_, cells)| cells[column].is_empty()) {
+                self.columns.remove(column);
+                for (_, cells) in &mut self.rows {
+                    cells.remove(column);
+                }
+            }
+        }
+        self
+    }
+}

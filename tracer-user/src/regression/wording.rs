@@ -1,0 +1,280 @@
+//! The sentences of a report and of a comparison.
+
+use std::fmt::Display;
+use std::time::Duration;
+
+use tracer_core::id::Name;
+use tracer_core::recorded::{Finding, Holder};
+use tracer_core::run::{
+    Change, Conclusion, MIN_SAMPLES, Measure, Movement, Occurrence, Outcome, Overview, Story,
+};
+use tracer_core::text::{age, count, latency};
+
+use super::{Contrast, Report};
+
+const MOST_NAMED: usize = 3;
+const MOST_HOLDERS: usize = 5;
+
+pub(super) fn join(items: impl IntoIterator<Item = impl Display>) -> String {
+    let items: Vec<_> = items.into_iter().map(|item| item.to_string()).collect();
+    items.join(", ")
+}
+
+/// The first few, and how many more there are.
+fn some_of(items: impl ExactSizeIterator<Item = impl Display>) -> String {
+    let more = items.len().saturating_sub(MOST_NAMED);
+    let named = join(items.take(MOST_NAMED));
+    match more {
+        0 => named,
+        _ => format!("{named} and {more} more"),
+    }
+}
+
+pub(super) fn sources(report: &Report) -> String {
+    some_of(report.sources.iter())
+}
+
+/// `212 teardowns on 3 nodes in 4m12s`.
+fn extent(overview: &Overview) -> String {
+    let mut text = count(overview.teardowns.all(), "teardown");
+    match &overview.nodes[..] {
+        [] => {}
+        [node] => text += &format!(" on {}", node.name),
+        nodes => text += &format!(" on {}", count(nodes.len(), "node")),
+    }
+    let times = overview.started_at.zip(overview.ended_at);
+    let length = times.map(|(start, end)| end.duration_since(start).unsigned_abs());
+    if let Some(length) = length.filter(|length| length.as_secs() > 0) {
+        text += &format!(" in {}", age(length));
+    }
+    text
+}
+
+pub(super) fn headline(report: &Report) -> String {
+    let run = &report.run;
+    let times = [50, 99].into_iter().filter_map(|percent| {
+        let time = latency(run.total.percentile(percent)?);
+        Some(format!("p{percent} {time}"))
+    });
+    let stuck = run.overview.teardowns.stuck;
+    let stuck = (stuck > 0).then(|| format!("{stuck} stuck"));
+    match join(times.chain(stuck)).as_str() {
+        "" => extent(&run.overview),
+        figures => format!("{}: {figures}", extent(&run.overview)),
+    }
+}
+
+/// What a reader must know before trusting the figures.
+pub(super) fn caveats(report: &Report) -> Vec<String> {
+    let overview = &report.run.overview;
+    let counts = overview.teardowns;
+    let mut caveats = Vec::new();
+    if counts.complete < counts.all() {
+        caveats.push(format!(
+            "{} complete, {} unfinished, {} seen in part: only complete teardowns are timed",
+            counts.complete, counts.unfinished, counts.partial
+        ));
+    }
+    if overview.lost_events > 0 {
+        let lost = count(overview.lost_events, "event");
+        caveats.push(format!("{lost} lost: times and findings may be missing"));
+    }
+    if overview.start_markers.len() > 1 {
+        let markers = overview.start_markers.iter();
+        let markers = join(markers.map(|(marker, count)| format!("{count} at {marker}")));
+        caveats.push(format!("the clock started in different ways: {markers}"));
+    }
+    caveats.extend(report.warnings.iter().cloned());
+    caveats
+}
+
+fn usual_start(report: &Report) -> Option<&Name> {
+    let markers = report.run.overview.start_markers.iter();
+    markers.max_by_key(|(_, count)| **count).map(|(at, _)| at)
+}
+
+pub(super) fn caveats_of_both(contrast: &Contrast) -> Vec<String> {
+    let mut all = Vec::new();
+    for (side, report) in contrast.sides() {
+        all.extend(caveats(report).iter().map(|text| format!("{side}: {text}")));
+    }
+    let starts = usual_start(&contrast.base).zip(usual_start(&contrast.new));
+    if let Some((base, new)) = starts.filter(|(base, new)| base != new) {
+        all.push(format!(
+            "the clock started at {base} in base and at {new} in new, which moves containers and \
+             the total: record both runs with --kubeconfig, or both without"
+        ));
+    }
+    all
+}
+
+pub(super) fn percent(percent: f64) -> String {
+    match percent.abs() {
+        ..100.0 => format!("{percent:+.1}%"),
+        _ => format!("{percent:+.0}%"),
+    }
+}
+
+pub(super) fn interval(change: &Change) -> String {
+    format!("{} to {}", percent(change.low), percent(change.high))
+}
+
+fn samples(contrast: &Contrast) -> [u64; 2] {
+    (contrast.sides()).map(|(_, report)| report.run.overview.teardowns.complete)
+}
+
+pub fn shortage(contrast: &Contrast) -> String {
+    let [base, new] = samples(contrast);
+    let base = count(base, "complete teardown");
+    format!("base has {base} and new has {new}, and each needs at least {MIN_SAMPLES}")
+}
+
+/// The conclusion, and then any further reasons for it.
+pub(super) fn verdict(contrast: &Contrast) -> Vec<String> {
+    let comparison = &contrast.comparison;
+    let [base, new] = samples(contrast);
+    match comparison.conclusion {
+        Conclusion::TooFewSamples => vec![format!("No verdict: {}", shortage(contrast))],
+        Conclusion::NoRegression => vec![format!(
+            "No regression: nothing is shown to be more than {}% slower, in {base} and {new} teardowns",
+            comparison.criteria.threshold
+        )],
+        Conclusion::Regression => {
+            let slower = comparison
+                .regressions()
+                .into_iter()
+                .map(|(measure, shift)| {
+                    let change = &shift.change;
+                    format!(
+                        "{measure} is {} slower at {}, from {} to {} (interval {})",
+                        percent(change.percent).trim_start_matches('+'),
+                        shift.quantile,
+                        latency(change.base.0),
+                        latency(change.new.0),
+                        interval(change)
+                    )
+                });
+            let mut reasons: Vec<_> = newly_stuck(contrast).into_iter().chain(slower).collect();
+            if let Some(first) = reasons.first_mut() {
+                first.insert_str(0, "Regression: ");
+            }
+            reasons
+        }
+    }
+}
+
+fn newly_stuck(contrast: &Contrast) -> Option<String> {
+    let stuck = Some(&contrast.comparison.stuck).filter(|stuck| stuck.regressed)?;
+    let (new, base) = (count(stuck.new, "pod"), stuck.base);
+    let causes = match some_of(stuck.new_causes.iter()).as_str() {
+        "" => String::new(),
+        causes => format!(" (newly: {causes})"),
+    };
+    Some(format!("{new} got stuck, against {base} in base{causes}"))
+}
+
+pub(super) fn method(contrast: &Contrast) -> String {
+    let comparison = &contrast.comparison;
+    let floor = match comparison.criteria.min_change.0 {
+        Duration::ZERO => String::new(),
+        floor => format!(" and {}", latency(floor)),
+    };
+    format!(
+        "Slower means by more than {}%{floor}, with an interval above zero. The intervals hold \
+         together at {:.0}% confidence.",
+        comparison.criteria.threshold,
+        comparison.confidence * 100.0
+    )
+}
+
+pub(super) fn movement(measure: &Measure, movement: Movement) -> &'static str {
+    match (movement, measure.counts()) {
+        (Movement::TooFewSamples, _) => "too few samples",
+        (Movement::Slower, true) => "SLOWER",
+        (Movement::Slower, false) => "slower, not counted",
+        (Movement::Faster, _) => "faster",
+        (Movement::Unchanged, _) => "",
+    }
+}
+
+/// How long a teardown took, or the least that it can have taken.
+pub(super) fn length(story: &Story) -> String {
+    match story.outcome {
+        Outcome::Complete => latency(story.duration.0),
+        _ => format!(">{}", latency(story.duration.0)),
+    }
+}
+
+pub(super) fn outcome(outcome: Outcome) -> &'static str {
+    match outcome {
+        Outcome::Complete => "finished",
+        Outcome::Unfinished => "unfinished",
+        Outcome::Partial => "seen in part",
+    }
+}
+
+/// Which pod a finding is of, and where.
+pub(super) fn subject(occurrence: &Occurrence) -> String {
+    match (&occurrence.pod, &occurrence.node) {
+        (Some(pod), Some(node)) => format!("{pod} on {node}"),
+        (Some(pod), None) => pod.to_string(),
+        (None, Some(node)) => format!("node {node}"),
+        (None, None) => "the node".into(),
+    }
+}
+
+/// `blocking, cleared after 4s`.
+pub(super) fn standing(occurrence: &Occurrence) -> String {
+    let effect = match occurrence.finding.blocking {
+        true => "blocking",
+        false => "not blocking",
+    };
+    let since = occurrence.first_seen;
+    match occurrence.cleared_at {
+        Some(end) => {
+            let lasted = latency(end.duration_since(since).unsigned_abs());
+            format!("{effect}, cleared after {lasted}")
+        }
+        None => format!("{effect} since {since:.0}"),
+    }
+}
+
+/// What there is to say of a finding, each line with its label.
+pub(super) fn details(finding: &Finding) -> Vec<(&'static str, String)> {
+    let labelled = |label, text: &Option<Name>| Some((label, text.as_ref()?.to_string()));
+    let call = finding.call.as_ref().and_then(|call| {
+        let attempts = call.attempts.filter(|attempts| *attempts > 0);
+        let parts = [&call.op, &call.error].into_iter().flatten();
+        let parts = (parts.map(Name::to_string)).chain(attempts.map(|n| count(n, "attempt")));
+        Some(("call", join(parts))).filter(|(_, text)| !text.is_empty())
+    });
+    let holders = finding.holders.iter().filter(|holder| holder.blocking);
+    let unlisted = holders.clone().count().saturating_sub(MOST_HOLDERS) as u64;
+    let unlisted = unlisted.saturating_add(finding.holders_omitted.unwrap_or(0));
+    let holders = holders.take(MOST_HOLDERS).map(holder);
+    let holders = holders.chain((unlisted > 0).then(|| format!("and {unlisted} more")));
+    (labelled("what", &finding.summary).into_iter())
+        .chain(labelled("path", &finding.path))
+        .chain(call.filter(|_| finding.summary.is_none()))
+        .chain(holders.map(|text| ("held by", text)))
+        .chain(labelled("fix", &finding.next_step).filter(|_| !finding.cleared))
+        .collect()
+}
+
+fn holder(holder: &Holder) -> String {
+    let parts = [
+        holder.comm.as_ref().map(Name::to_string),
+        holder.pid.map(|pid| format!("(pid {pid})")),
+        holder.device.as_ref().map(Name::to_string),
+        holder.pod.as_ref().map(|pod| format!("in pod {pod}")),
+        holder.kind.as_ref().map(|kind| format!("by {kind}")),
+        holder.path.as_ref().map(|path| format!("on {path}")),
+    ];
+    parts.into_iter().flatten().collect::<Vec<_>>().join(" ")
+}
+
+/// `2 held, 1 slow`.
+pub(super) fn causes(report: &Report) -> String {
+    let causes = report.run.overview.causes.iter();
+    join(causes.map(|(cause, count)| format!("{count} {cause}")))
+}
