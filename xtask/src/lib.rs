@@ -2,6 +2,7 @@
 
 pub mod bench;
 pub mod build;
+pub mod churn;
 pub mod command;
 pub mod demo;
 pub mod guest;

@@ -10,7 +10,7 @@ use clap::{Parser, Subcommand};
 use xtask::build::Programs;
 use xtask::guest::{self, Kernel};
 use xtask::lab::{Action, Lab, Service, Tools, layout};
-use xtask::{bench, demo, lint, probes, root, test};
+use xtask::{bench, churn, demo, lint, probes, root, test};
 
 /// Development tasks for podhold. Each installs what it needs.
 #[derive(Parser)]
@@ -39,6 +39,8 @@ enum Task {
         /// All of them, if absent
         kernel: Option<Kernel>,
     },
+    /// Record three runs of pod deletions on the lab cluster, and compare them
+    Churn(churn::Options),
     /// Time a cold `podhold why` on a lab node with a stuck pod
     BenchWhy {
         /// Time this program instead of a release build
@@ -81,6 +83,7 @@ fn perform(task: Task) -> Result<ExitCode> {
         Task::BuildEbpf { check: true } => probes::check()?,
         Task::Lab(task) => return lab(task),
         Task::Guest { kernel } => guest::run(kernel, &Programs::build()?)?,
+        Task::Churn(options) => churn::run(options)?,
         Task::BenchWhy { podhold } => bench::why(podhold)?,
     }
     Ok(ExitCode::SUCCESS)
