@@ -4,6 +4,7 @@
 //! `propagate_mount_busy`. A device or a path's text only ever finds harmless holders.
 
 use std::collections::{BTreeMap, HashMap};
+use std::time::Duration;
 
 use crate::case::{Case, PodMount};
 use crate::holder::{Holder, HolderKind, Via};
@@ -152,7 +153,10 @@ impl Case<'_> {
         let hold = &self.node.inspection.holds[at];
         let PodMount { mount, place, .. } = pod_mount;
         let is_released_by_teardown = match &hold.owner {
-            HoldOwner::Process { pid, .. } => self.is_own_process(*pid),
+            // umount(8) opens what it is about to unmount.
+            HoldOwner::Process { pid, comm, .. } => {
+                self.is_own_process(*pid) || (comm.as_str() == "umount" && self.is_newborn(*pid))
+            }
             // kubelet keeps a loop device on a block volume, so that it cannot be swapped.
             HoldOwner::Kernel(_) => {
                 hold.kind == HolderKind::Loop
@@ -176,6 +180,14 @@ impl Case<'_> {
             .iter()
             .chain(&self.sandbox)
             .any(|process| process.actor.pid == pid)
+    }
+
+    /// Whether the process has only just started, as a helper of kubelet's would have.
+    fn is_newborn(&self, pid: Pid) -> bool {
+        let age = self
+            .process(pid)
+            .map(|found| self.now().since(found.started));
+        pid != Pid::HIDDEN && age.is_none_or(|age| age < Duration::from_secs(2))
     }
 
     fn holder(&self, hold: &Hold, path: NodePath, via: Via) -> Holder {

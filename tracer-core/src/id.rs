@@ -61,6 +61,13 @@ identifier! {
     ContainerId
 }
 
+impl PodUid {
+    /// Whether it has the form that the API server gives.
+    pub fn is_uuid(&self) -> bool {
+        self.0.split('-').map(str::len).eq([8, 4, 4, 4, 12])
+    }
+}
+
 impl ContainerId {
     /// The start of the id, as runtimes print it.
     pub fn short(&self) -> &str {

@@ -28,7 +28,7 @@ fn assert_counts_as_running(pod: &Pod) {
 }
 
 #[track_caller]
-fn assert_nothing_recorded(pod: &Pod, watches: [Watch; 2]) {
+fn assert_nothing_recorded(pod: &Pod, watches: impl IntoIterator<Item = Watch>) {
     for watch in watches {
         let records = watch.interrupt().records;
         let about_pod = records.all(json!({"pod_uid": pod.uid}));
@@ -103,11 +103,15 @@ fn a_liveness_restart_is_no_teardown() {
             .memory_volume("gate")
             .running("exec sleep infinity");
         let pod = Pod::start(spec.grace_seconds(8).container("livenessProbe", probe));
-        let watches = watch_and_open_gate(&pod);
+        let [on_node, with_api] = watch_and_open_gate(&pod);
 
         pod.await_status("containerStatuses[0].restartCount", "1");
         assert_counts_as_running(&pod);
-        assert_nothing_recorded(&pod, watches);
+        assert_nothing_recorded(&pod, [with_api]);
+        // The node alone cannot tell until the container is back, so it notes the wait.
+        for record in on_node.interrupt().records.all(json!({"pod_uid": pod.uid})) {
+            record.assert_matches(json!({"cause": "grace_period", "blocking": false}));
+        }
     });
 }
 

@@ -32,13 +32,19 @@ impl Life {
             .runtime_containers(ContainerState::Created)
             .next()
             .is_some();
+        // Only a static pod, whose UID is a hash, can start without an object.
+        let is_unlisted = case
+            .node
+            .api
+            .pods()
+            .is_some_and(|pods| !pods.contains_key(case.uid));
+        let is_abandoned = is_unlisted && case.uid.is_uuid();
         let has_stopped = case.is_idle()
             && !is_starting
             // A pod that is starting has its cgroup before anything else.
-            && (case.has_run() || !case.strays.is_empty() || (timeline.sign != Sign::None && !has_cgroup));
+            && (case.has_run() || !case.strays.is_empty() || ((timeline.sign != Sign::None || is_abandoned) && !has_cgroup));
         if has_stopped || timeline.sign == Sign::Certain || timeline.requested().is_some() {
-            let api = case.node.api.pods();
-            return match api.is_some_and(|pods| !pods.contains_key(case.uid)) {
+            return match is_unlisted {
                 true => Self::Orphaned,
                 false => Self::Ending(None),
             };
@@ -111,6 +117,7 @@ impl Case<'_> {
     }
 
     pub fn never_started(&self) -> bool {
-        self.life.is_ending() && self.api.is_some() && !self.has_run()
+        let would_know = self.api.is_some() || (self.life == Life::Orphaned && self.has_volumes());
+        self.life.is_ending() && would_know && !self.has_run()
     }
 }

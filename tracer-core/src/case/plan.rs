@@ -19,7 +19,9 @@ impl Case<'_> {
         let removals = self.pod.history.removals.as_ref();
         let is_being_removed =
             removals.is_some_and(|run| self.now().since(run.span.end).as_secs() < 1);
-        if self.directory().is_some() && !is_being_removed {
+        let mut failures = self.pod.history.failures.values();
+        let was_refused = failures.any(|failure| failure.error.is_refusal());
+        if self.directory().is_some() && (was_refused || !is_being_removed) {
             plan.trees.push(self.node.directory.roots.pod(self.uid));
         }
         for (_, place) in self.unmounted_volumes() {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::some_of;
-use crate::case::{Case, container_of};
+use crate::case::{Case, Life, container_of};
 use crate::finding::{Basis, Cause, Effect, Finding, Fix, Patience};
 use crate::id::ContainerId;
 use crate::observation::{Kubelet, Process};
@@ -120,7 +120,10 @@ fn finding(case: &Case, lingering: &[&Process]) -> Option<Finding> {
         } else {
             Basis::Inferred
         })
-        .evidence(lingering.iter().map(describe));
+        .evidence(lingering.iter().map(describe))
+        .evidence((case.life == Life::Stopping).then(|| {
+            "without the API server, a restart looks the same as a deletion so far".to_owned()
+        }));
     finding.grace_left = left.map(Nanoseconds);
     Some(finding)
 }

@@ -63,7 +63,14 @@ fn finding(case: &Case, point: &NodePath, area: &Area, holders: Vec<Holder>) -> 
         }),
     };
     // runc is in a rootfs for a moment whenever it starts a container.
-    let may_pass = matches!(area, Area::Rootfs(_)) && !matches!(case.life, Life::Ending(Some(_)));
+    let may_be_runc =
+        matches!(area, Area::Rootfs(_)) && !matches!(case.life, Life::Ending(Some(_)));
+    // kubelet is in a volume for a moment whenever it measures or refreshes it.
+    let kubelet = case.kubelet().map(|kubelet| kubelet.actor.pid);
+    let may_pass = may_be_runc
+        || holders
+            .iter()
+            .all(|it| it.pid.is_some() && it.pid == kubelet);
     let failure = case.pod.history.failure(Op::Umount, point);
     let evidence = match case.mounts.iter().find(|own| own.mount.point == *point) {
         Some(own) => format!("{} is mounted at {point}", own.mount.fs_type),

@@ -3,16 +3,19 @@
 use std::collections::BTreeMap;
 
 use super::{effect_in, some_of};
-use crate::case::Case;
-use crate::finding::{Cause, Finding, Fix};
+use crate::case::{Case, Life};
+use crate::finding::{Cause, Finding, Fix, Patience};
 use crate::layout::{Place, VolumeType};
 use crate::observation::{Errno, FileLock, LockedFile, Op};
 use crate::path::NodePath;
 use crate::shell::Command;
 
+const CSI_NOTE: &str = "vol_data.json";
+
 pub fn judge(case: &Case, _: &[Finding]) -> Vec<Finding> {
     let mut findings = locked_files(case);
     findings.extend(leftover_files(case));
+    findings.extend(orphaned_notes(case));
     findings.extend(read_only_root(case));
     findings.extend(other_refusals(case, &findings));
     findings
@@ -101,7 +104,7 @@ fn leftover_files(case: &Case) -> Vec<Finding> {
         let point = place.mount_point()?;
         let mut files: Vec<NodePath> = listing(&point).map(|name| point.join(name)).collect();
         if directory.volume.kind == VolumeType::Csi {
-            let strangers = listing(&place.top).filter(|name| !matches!(name.as_str(), "mount" | "vol_data.json"));
+            let strangers = listing(&place.top).filter(|name| !matches!(name.as_str(), "mount" | CSI_NOTE));
             files.extend(strangers.map(|name| place.top.join(name)));
         }
         files.retain(|file| !case.mounts.iter().any(|nested| nested.mount.point.is_within(file)));
@@ -117,6 +120,32 @@ fn leftover_files(case: &Case) -> Vec<Finding> {
         let rule = format!("kubelet removes {parent} only when it is empty");
         Some(undeletable(case, &place, &parent, &reason, fix).evidence([rule]))
     });
+    findings.collect()
+}
+
+/// kubelet's sweep for orphans takes its own note on a CSI volume for a user's data.
+fn orphaned_notes(case: &Case) -> Vec<Finding> {
+    let volumes = case.unmounted_volumes();
+    let findings = volumes
+        .filter(|_| case.life == Life::Orphaned)
+        .filter_map(|(_, place)| {
+            let names = case.node.inspection.listings.get(&place.top)?;
+            let is_alone = matches!(&names[..], [only] if only.as_str() == CSI_NOTE);
+            let note = (is_alone && place.area.is_csi()).then(|| place.top.join(CSI_NOTE))?;
+            let fix = Fix::new(
+                "remove it; it only describes a volume that is not mounted",
+                case.on_node(Command::new("rm").arg(&note)),
+            );
+            let reason = format!("kubelet's own {CSI_NOTE} is left in its directory");
+            let rule =
+                "kubelet removes an orphaned pod's volume directories only when they are empty";
+            let finding = undeletable(case, &place, &note, &reason, fix);
+            Some(
+                finding
+                    .patience(Patience::Passing)
+                    .evidence([rule.to_owned()]),
+            )
+        });
     findings.collect()
 }
 
@@ -156,7 +185,10 @@ fn other_refusals(case: &Case, explained: &[Finding]) -> Vec<Finding> {
         .failures
         .iter()
         .filter(|((op, path), failure)| {
-            *op == Op::Unlink && failure.error.is_refusal() && !is_explained(&failure.place, path)
+            *op == Op::Unlink
+                && failure.error.is_refusal()
+                && failure.open_since <= case.now()
+                && !is_explained(&failure.place, path)
         });
     let findings = refusals.map(|((_, path), failure)| {
         let reason = format!("{} was refused the removal of {path}", failure.caller);

@@ -165,6 +165,7 @@ impl Engine {
             .is_some_and(|owner| owner.uid == place.uid);
         let is_unprivileged = call.op == Op::Umount && call.error == Some(Errno::NOT_PERMITTED);
         let is_by_node = call.namespace == self.node.survey.namespace;
+        let last_look = self.node.survey.clock.moment;
         let pod = self.pod(&place.uid, call.span.end);
         pod.is_local |= call.error.is_none() && place.area != Area::Logs;
         if is_by_pod || is_unprivileged {
@@ -177,7 +178,7 @@ impl Engine {
         }
         let progress = pod.timeline.progress;
         pod.timeline.call(call, place, is_by_node);
-        let news = pod.history.call(call, place);
+        let news = pod.history.call(call, place, last_look);
         let has_become_slow = call.op == Op::Unlink
             && pod
                 .history

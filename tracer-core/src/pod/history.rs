@@ -166,10 +166,12 @@ impl History {
         self.failures.values().any(|failure| !failure.is_reviewed)
     }
 
-    pub fn call(&mut self, call: &Call, place: &Place) -> News {
+    /// `last_look` was planned without this call, so it cannot account for it.
+    pub fn call(&mut self, call: &Call, place: &Place, last_look: Moment) -> News {
         match (call.op, call.error) {
             (_, Some(error)) if is_blocking(call, place, error) => {
-                return self.fail(call, place, error);
+                let heard = call.span.end.max(last_look + Duration::from_nanos(1));
+                return self.fail(call, place, error, heard);
             }
             (Op::Open, None) => self.open(call),
             (Op::Open, Some(Errno::NO_ENTRY))
@@ -192,7 +194,7 @@ impl History {
         News::None
     }
 
-    fn fail(&mut self, call: &Call, place: &Place, error: Errno) -> News {
+    fn fail(&mut self, call: &Call, place: &Place, error: Errno, heard: Moment) -> News {
         let key = (call.op, call.path.clone());
         if let Some(failure) = self.failures.get_mut(&key) {
             failure.attempts = failure.attempts.saturating_add(1);
@@ -205,7 +207,7 @@ impl History {
                 explanation.lapsed.is_some_and(|at| at < call.span.start)
             };
             if failure.explanation.take_if(lapsed).is_some() {
-                failure.open_since = call.span.end;
+                failure.open_since = heard;
                 return News::First;
             }
             return News::Repeat;
@@ -222,7 +224,7 @@ impl History {
             gap: Duration::ZERO,
             caller: call.caller.clone(),
             namespace: call.namespace,
-            open_since: call.span.end,
+            open_since: heard,
             explanation: None,
             is_reviewed: false,
             is_resolved: false,
