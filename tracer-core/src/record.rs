@@ -79,6 +79,7 @@ pub struct Start {
 #[strum(serialize_all = "snake_case")]
 pub enum AttachMode {
     Tracepoint,
+    Fentry,
     Etw,
     /// The events come from a capture.
     Replay,

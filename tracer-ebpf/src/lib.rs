@@ -24,4 +24,4 @@ pub use bpf::LoadError;
 pub use clock::clock;
 pub use node::{LocateError, Node, NodeOptions, RuntimeEndpoint, check_privilege, kernel_release};
 pub use scanner::NodeScanner;
-pub use trace::Probes;
+pub use trace::{Attach, Probes};

@@ -187,6 +187,22 @@ pub struct NodeArgs {
     /// containerd's state directory [default: the one beside its socket]
     #[arg(long, global = true, env = "PODHOLD_RUNTIME_STATE", value_name = "DIR")]
     pub runtime_state: Option<PathBuf>,
+
+    /// Where the probes hear system calls on Linux
+    #[arg(long, global = true, env = "PODHOLD_ATTACH")]
+    #[arg(value_name = "MODE", default_value = "auto")]
+    pub attach: Attach,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
+pub enum Attach {
+    /// fentry if the kernel allows it, and tracepoint otherwise
+    #[default]
+    Auto,
+    /// On the traced calls' own functions, so that other calls cost nothing
+    Fentry,
+    /// On the tracepoints that every system call passes
+    Tracepoint,
 }
 
 /// `90s`, `1m30s`, `250ms`, or a number of seconds.

@@ -38,6 +38,8 @@ enum Task {
     Guest {
         /// All of them, if absent
         kernel: Option<Kernel>,
+        /// Run the scratch-tree tests whose name contains this, in place of the usual ones
+        filter: Option<String>,
     },
     /// Record three runs of pod deletions on the lab cluster, and compare them
     Churn(churn::Options),
@@ -82,7 +84,9 @@ fn perform(task: Task) -> Result<ExitCode> {
         Task::BuildEbpf { check: false } => probes::update()?,
         Task::BuildEbpf { check: true } => probes::check()?,
         Task::Lab(task) => return lab(task),
-        Task::Guest { kernel } => guest::run(kernel, &Programs::build()?)?,
+        Task::Guest { kernel, filter } => {
+            guest::run(kernel, filter.as_deref(), &Programs::build()?)?
+        }
         Task::Churn(options) => churn::run(options)?,
         Task::BenchWhy { podhold } => bench::why(podhold)?,
     }

@@ -44,7 +44,7 @@ pub fn run(filter: Option<&str>) -> Result<()> {
         ("cluster", cluster.args(filter).run()),
     ];
     if filter.is_none() {
-        results.push(("guest", guest::run(None, &programs)));
+        results.push(("guest", guest::run(None, None, &programs)));
     }
 
     for (suite, result) in &results {

@@ -43,6 +43,7 @@ impl Plain for u16 {}
 impl Plain for u32 {}
 impl Plain for u64 {}
 impl Plain for [u8; 16] {}
+impl<const N: usize> Plain for [u64; N] {}
 
 /// An address in the kernel. A read that faults gives zero, so null needs no check.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -100,6 +101,17 @@ impl Address {
         Self(self.get(field))
     }
 
+    /// Follows two pointer members, in one read if they are the ends of a run of `WORDS`,
+    /// as they are unless the kernel shuffles its structs. The verifier drops the other branch.
+    #[inline(always)]
+    pub fn follow_both<const WORDS: usize>(self, first: Field, last: Field) -> [Self; 2] {
+        if offset(first) + (WORDS as u64 - 1) * 8 != offset(last) {
+            return [self.follow(first), self.follow(last)];
+        }
+        let words: [u64; WORDS] = self.get(first);
+        [Self(words[0]), Self(words[WORDS - 1])]
+    }
+
     /// Follows element `index` of an array of pointers.
     #[inline(always)]
     pub fn element(self, index: u64) -> Self {
@@ -123,9 +135,10 @@ pub struct Path {
 impl Path {
     #[inline(always)]
     pub fn at(path: Address) -> Self {
+        let [vfsmount, dentry] = path.follow_both::<2>(Field::PathMount, Field::PathDentry);
         Self {
-            mount: path.follow(Field::PathMount).container(Field::MountVfs),
-            dentry: path.follow(Field::PathDentry),
+            mount: vfsmount.container(Field::MountVfs),
+            dentry,
         }
     }
 
@@ -189,11 +202,23 @@ impl Task {
 
     #[inline(always)]
     pub fn file(self, fd: u32) -> Address {
-        let table = self.0.follow(Field::TaskFiles).follow(Field::FilesTable);
-        if fd >= table.get::<u32>(Field::TableSize) {
+        if fd >= self.file_table().get::<u32>(Field::TableSize) {
             return Address::NULL;
         }
-        table.follow(Field::TableFiles).element(fd.into())
+        self.new_file(fd)
+    }
+
+    /// For a descriptor that the kernel has just given out, and so is within the table.
+    #[inline(always)]
+    pub fn new_file(self, fd: u32) -> Address {
+        self.file_table()
+            .follow(Field::TableFiles)
+            .element(fd.into())
+    }
+
+    #[inline(always)]
+    fn file_table(self) -> Address {
+        self.0.follow(Field::TaskFiles).follow(Field::FilesTable)
     }
 }
 

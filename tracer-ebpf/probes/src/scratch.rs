@@ -70,7 +70,7 @@ impl Scratch {
     #[inline(always)]
     pub fn of(slot: u32) -> Option<&'static mut Self> {
         // SAFETY: a map value lives as long as the program. A slot belongs to one
-        // program, which stays on its CPU and never runs twice there at once. The
+        // program at a time, which stays on its CPU and never runs twice there at once. The
         // compiler assumes no uniqueness of a `&mut` to a type that is not `Unpin`.
         SCRATCH
             .get_ptr_mut(slot)

@@ -18,6 +18,9 @@ const HEAD_NAMES: u32 = 8;
 /// is a container's own business.
 const VIEW_DEPTH: u32 = 3;
 
+/// Each step more costs the verifier time at every load.
+const SHORT_WAY: u32 = 20;
+
 #[repr(C)]
 pub struct Walk {
     start: Path,
@@ -52,18 +55,17 @@ impl Walk {
     }
 
     #[inline(always)]
-    fn step(&mut self) -> Step {
+    fn step(&mut self, parent: Address) -> Step {
         let Path { mount, dentry } = self.at;
-        let parent = dentry.follow(Field::DentryParent);
         if dentry == self.mount_root {
             if parent == dentry || is_view_of_root(dentry.0) == 0 {
-                let below = mount.follow(Field::MountParent);
+                let [below, point] = mount.follow_both::<2>(Field::MountParent, Field::MountPoint);
                 if below == mount || below.is_null() {
                     return Step::End;
                 }
                 self.at = Path {
                     mount: below,
-                    dentry: mount.follow(Field::MountPoint),
+                    dentry: point,
                 };
                 self.mount_root = below.follow(Field::MountRoot);
                 return Step::CrossedMount;
@@ -79,8 +81,12 @@ impl Walk {
 }
 
 #[inline(always)]
-fn root_number(dentry: Address) -> u32 {
-    let inode = dentry.follow(Field::DentryInode);
+fn parent_and_inode(dentry: Address) -> [Address; 2] {
+    dentry.follow_both::<4>(Field::DentryParent, Field::DentryInode)
+}
+
+#[inline(always)]
+fn root_number(inode: Address) -> u32 {
     let Some(roots) = ROOTS.get(0) else { return 0 };
     for index in 0..ROOT_COUNT {
         if roots.inodes[index] == inode.0 && !inode.is_null() {
@@ -93,29 +99,54 @@ fn root_number(dentry: Address) -> u32 {
 #[unsafe(no_mangle)]
 #[inline(never)]
 extern "C" fn is_view_of_root(mount_root: u64) -> u32 {
-    let mut dentry = Address(mount_root);
+    let [mut dentry, bound] = parent_and_inode(Address(mount_root));
     for _ in 0..VIEW_DEPTH {
-        dentry = dentry.follow(Field::DentryParent);
-        if root_number(dentry) != 0 {
+        let [parent, inode] = parent_and_inode(dentry);
+        if root_number(inode) != 0 {
             // A bound file, such as `etc-hosts`, is again the container's own.
-            let inode = Address(mount_root).follow(Field::DentryInode);
-            return (kernel::file_type(inode) == DIRECTORY).into();
+            return (kernel::file_type(bound) == DIRECTORY).into();
         }
+        dentry = parent;
     }
     0
+}
+
+/// [`locate`] for a short way, on the stack. It is sure only when it says no.
+#[inline(always)]
+pub fn may_reach_a_root(start: Path) -> bool {
+    let mut walk = Walk {
+        start,
+        at: start,
+        mount_root: start.mount.follow(Field::MountRoot),
+        depth: 0,
+        root: 0,
+        tail_limit: 0,
+        has_gap: 0,
+    };
+    for _ in 0..SHORT_WAY {
+        let [parent, inode] = parent_and_inode(walk.at.dentry);
+        if root_number(inode) != 0 {
+            break;
+        }
+        if matches!(walk.step(parent), Step::End) {
+            return false;
+        }
+    }
+    true
 }
 
 #[unsafe(no_mangle)]
 #[inline(never)]
 extern "C" fn locate_step(slot: u32) -> u32 {
     let walk = &mut scratch!(slot).walk;
+    let [parent, inode] = parent_and_inode(walk.at.dentry);
     if !walk.start.mount.is_null() {
-        walk.root = root_number(walk.at.dentry);
+        walk.root = root_number(inode);
         if walk.root != 0 {
             return STOP;
         }
     }
-    match walk.step() {
+    match walk.step(parent) {
         Step::Left(_) => walk.depth += 1,
         Step::CrossedMount => {}
         Step::End => return STOP,
@@ -152,7 +183,8 @@ extern "C" fn name_step(slot: u32) -> u32 {
     if scratch.walk.depth == 0 {
         return STOP;
     }
-    let dentry = match scratch.walk.step() {
+    let parent = scratch.walk.at.dentry.follow(Field::DentryParent);
+    let dentry = match scratch.walk.step(parent) {
         Step::Left(dentry) => dentry,
         Step::CrossedMount => return AGAIN,
         Step::End => return STOP,

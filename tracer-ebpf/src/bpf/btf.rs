@@ -173,13 +173,13 @@ impl<'a> Btf<'a> {
         self.member(path).map(|member| member.offset)
     }
 
-    /// The id of each function whose name starts with `prefix`.
-    pub fn functions(&self, prefix: &str) -> Vec<(u32, Vec<u8>)> {
+    /// The id of each function whose name is wanted.
+    pub fn functions(&self, is_wanted: impl Fn(&[u8]) -> bool) -> Vec<(u32, Vec<u8>)> {
         let functions = (1..)
             .zip(&self.types)
             .filter(|(_, own)| own.kind == FUNCTION);
         let named = functions.filter_map(|(id, own)| Some((id, self.string(own.name)?)));
-        let wanted = named.filter(|(_, name)| name.starts_with(prefix.as_bytes()));
+        let wanted = named.filter(|(_, name)| is_wanted(name));
         wanted.map(|(id, name)| (id, name.to_vec())).collect()
     }
 

@@ -39,6 +39,7 @@ fn lookup(field: Field) -> Lookup {
         TaskCgroups => Needed(&["task_struct.cgroups"]),
         TaskStarted => Needed(&["task_struct.start_time"]),
         TaskSignal => Needed(&["task_struct.signal"]),
+        TaskWorks => Needed(&["task_struct.task_works"]),
         TaskCompatWord => Needed(&[COMPAT_WORD]),
         SignalLive => Needed(&["signal_struct.live"]),
         SiginfoCode => Needed(&["kernel_siginfo.si_code"]),

@@ -5,6 +5,7 @@ mod error;
 mod layout;
 mod machine;
 pub mod names;
+pub mod wrappers;
 
 use std::fs;
 
@@ -17,7 +18,8 @@ use zerocopy::IntoBytes;
 
 pub use self::error::LoadError;
 use self::layout::Layout;
-use crate::abi::{Machine, MountFilter, Roots, ScanSlot, TraceSlot};
+use self::wrappers::{TASK_WORK, WRAPPERS, Wrapper};
+use crate::abi::{Machine, MountFilter, Roots, SYSCALL_SLOTS, ScanSlot, TraceSlot};
 use crate::procfs::Task;
 
 static OBJECT: &[u8] = aya::include_bytes_aligned!("../../probes/podhold.bpf.o");
@@ -41,7 +43,8 @@ pub enum Purpose {
 pub struct Kernel {
     layout: Layout,
     machine: Machine,
-    iterators: Vec<(u32, Vec<u8>)>,
+    /// The functions that programs may be attached to, with their ids.
+    targets: Vec<(u32, Vec<u8>)>,
     pub unseen_kinds: Vec<&'static str>,
 }
 
@@ -58,7 +61,7 @@ impl Kernel {
         let layout = Layout::read(&btf)?;
         Ok(Self {
             unseen_kinds: layout.unseen_kinds(&btf),
-            iterators: btf.functions("bpf_iter_task"),
+            targets: btf.functions(is_target),
             machine: machine::read(&btf)?,
             layout,
         })
@@ -68,10 +71,14 @@ impl Kernel {
         self.layout.reaches_loop_files()
     }
 
-    /// What aya needs to load an iterator.
+    pub fn has_function(&self, name: &str) -> bool {
+        self.targets.iter().any(|(_, own)| own == name.as_bytes())
+    }
+
+    /// What aya needs to load an iterator, or a program for a function.
     pub fn attach_targets(&self) -> Result<aya::Btf, LoadError> {
-        let parsed = aya::Btf::parse(&btf::index_of(&self.iterators), aya::Endianness::default());
-        parsed.map_err(|error| LoadError::during("find the kernel's iterators", error))
+        let parsed = aya::Btf::parse(&btf::index_of(&self.targets), aya::Endianness::default());
+        parsed.map_err(|error| LoadError::during("find the kernel's functions", error))
     }
 
     /// Creates the maps. The caller loads the programs that it needs.
@@ -90,14 +97,21 @@ impl Kernel {
             .override_global(aya_log::LEVEL, log_level(), true);
         let (slots, events, unused): (_, _, &[&str]) = match purpose {
             Purpose::Trace => (
-                TraceSlot::iter().len(),
+                TraceSlot::Syscall as usize + SYSCALL_SLOTS as usize,
                 EVENT_BUFFER_BYTES,
                 &["DEVICES", "LOOP_DIRECTORIES"],
             ),
             Purpose::Scan => (
                 ScanSlot::iter().len(),
                 1,
-                &["ENTERED", "DESCRIPTORS", "OPENERS", "UMOUNTING", "POD_UIDS"],
+                &[
+                    "ENTERED",
+                    "SPILLED",
+                    "DESCRIPTORS",
+                    "OPENERS",
+                    "UMOUNTING",
+                    "POD_UIDS",
+                ],
             ),
         };
         loader
@@ -111,6 +125,13 @@ impl Kernel {
             .map(Object)
             .map_err(|error| LoadError::during("create its BPF maps", error))
     }
+}
+
+fn is_target(name: &[u8]) -> bool {
+    let is_wrapper = |wrapper: &Wrapper| wrapper.name.as_bytes() == name;
+    name.starts_with(b"bpf_iter_task")
+        || name == TASK_WORK.as_bytes()
+        || (name.starts_with(b"__") && WRAPPERS.iter().any(is_wrapper))
 }
 
 /// With logging off, the verifier drops the probes' log statements as dead code.

@@ -6,12 +6,9 @@ use tracer_core::observation::{LossSite, Observation};
 
 use crate::abi::Loss;
 use crate::clock;
-use crate::procfs::{self, Task};
 
 pub struct Losses {
     counters: Array<MapData, u64>,
-    /// The descriptors of the attached programs.
-    programs: Vec<i32>,
     reported: Vec<u64>,
 }
 
@@ -24,27 +21,15 @@ fn site(loss: Loss) -> LossSite {
 }
 
 impl Losses {
-    pub fn new(counters: Array<MapData, u64>, programs: Vec<i32>) -> Self {
+    pub fn new(counters: Array<MapData, u64>) -> Self {
         Self {
             counters,
-            programs,
             reported: vec![0; Loss::iter().len() + 1],
         }
     }
 
-    /// The kernel never runs a program twice at once on a CPU, and counts the runs that it skips.
-    fn skipped(&self) -> u64 {
-        let misses = |fd| {
-            procfs::field::<u64>(
-                &Task::own().read(&format!("fdinfo/{fd}")).ok()?,
-                "recursion_misses",
-            )
-        };
-        self.programs.iter().filter_map(misses).sum()
-    }
-
     /// Reports what has been lost since the last time.
-    pub fn report(&mut self, out: &mut Vec<Observation>) {
+    pub fn report(&mut self, skipped_runs: u64, out: &mut Vec<Observation>) {
         let counted = Loss::iter().map(|loss| {
             (
                 site(loss),
@@ -52,7 +37,7 @@ impl Losses {
             )
         });
         let totals: Vec<_> = counted
-            .chain([(LossSite::ProbeSkipped, self.skipped())])
+            .chain([(LossSite::ProbeSkipped, skipped_runs)])
             .collect();
         for ((site, total), reported) in totals.into_iter().zip(&mut self.reported) {
             if total > *reported {

@@ -2,16 +2,16 @@
 
 mod decode;
 mod errno;
+mod hooks;
 mod losses;
 mod roots;
 mod views;
 
-use std::os::fd::{AsFd, AsRawFd};
+use std::os::fd::AsFd;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use aya::maps::{MapData, RingBuf};
-use aya::programs::RawTracePoint;
 use aya_log::EbpfLogger;
 use rustix::event::{PollFd, PollFlags, Timespec};
 use tracer_core::observation::Observation;
@@ -19,30 +19,23 @@ use tracer_core::record::AttachMode;
 use tracer_core::source::Tracer;
 
 use self::decode::Decoder;
+pub use self::hooks::Attach;
+use self::hooks::Hooks;
 use self::losses::Losses;
 use self::roots::Filter;
 pub(crate) use self::views::spell;
-use crate::bpf::{Kernel, LoadError, Object, Purpose};
+use crate::bpf::{Kernel, LoadError, Purpose};
 use crate::clock;
 use crate::node::Node;
 
-/// Each is named for its tracepoint. `sys_exit` comes before `sys_enter`, so that
-/// no call is entered whose exit goes unseen.
-const PROGRAMS: [&str; 6] = [
-    "sys_exit",
-    "sys_enter",
-    "signal_generate",
-    "sched_process_exit",
-    "cgroup_mkdir",
-    "cgroup_rmdir",
-];
 const BATCH: usize = 1024;
 const UPKEEP_INTERVAL: Duration = Duration::from_secs(1);
 
 pub struct Probes {
     node: Arc<Node>,
     /// `None` once detached.
-    object: Option<Object>,
+    hooks: Option<Hooks>,
+    attach_mode: AttachMode,
     ring: RingBuf<MapData>,
     logger: EbpfLogger<&'static dyn log::Log>,
     filter: Filter,
@@ -53,29 +46,21 @@ pub struct Probes {
 
 impl Probes {
     /// Returns once the probes have been seen to fire.
-    pub fn attach(node: Arc<Node>) -> Result<Self, LoadError> {
-        let mut object = Kernel::read()?.load(Purpose::Trace)?;
-        let mut descriptors = Vec::new();
-        for name in PROGRAMS {
-            let failed = |error| LoadError::of_program(name, error);
-            let program: &mut RawTracePoint = object.program(name)?;
-            program.load().map_err(failed)?;
-            descriptors.push(program.fd().map_err(failed)?.as_fd().as_raw_fd());
-        }
-        for name in PROGRAMS {
-            let attached = object.program::<RawTracePoint>(name)?.attach(name);
-            attached.map_err(|error| {
-                LoadError::during(format!("attach to the tracepoint {name}"), error)
-            })?;
-        }
+    pub fn attach(node: Arc<Node>, choice: Attach) -> Result<Self, LoadError> {
+        let kernel = Kernel::read()?;
+        let mut object = kernel.load(Purpose::Trace)?;
+        let mut filter = Filter::new(&mut object, &node)?;
+        // The filter learns its roots from the probe on open, which proves that it fires.
+        let hooks = Hooks::attach(&kernel, &mut object, choice, || filter.refresh(&node))?;
         Ok(Self {
             ring: object.take_map("EVENTS")?,
             logger: EbpfLogger::init(&mut object.0)
                 .map_err(|error| LoadError::during("read the probes' log", error))?,
-            filter: Filter::new(&mut object, &node)?,
+            filter,
             decoder: Decoder::new(Arc::clone(&node)),
-            losses: Losses::new(object.take_map("LOST")?, descriptors),
-            object: Some(object),
+            losses: Losses::new(object.take_map("LOST")?),
+            attach_mode: hooks.mode,
+            hooks: Some(hooks),
             node,
             last_upkeep: Instant::now(),
         })
@@ -92,9 +77,14 @@ impl Probes {
         true
     }
 
+    fn report_losses(&mut self, events: &mut Vec<Observation>) {
+        let skipped = self.hooks.as_ref().map_or(0, Hooks::skipped_runs);
+        self.losses.report(skipped, events);
+    }
+
     fn keep_up(&mut self, events: &mut Vec<Observation>) {
         self.last_upkeep = Instant::now();
-        self.losses.report(events);
+        self.report_losses(events);
         self.logger.flush();
         self.decoder.release_umounts(Some(clock().moment), events);
         self.decoder.views.expire();
@@ -106,7 +96,7 @@ impl Probes {
 
 impl Tracer for Probes {
     fn attach_mode(&self) -> AttachMode {
-        AttachMode::Tracepoint
+        self.attach_mode
     }
 
     fn poll(&mut self, timeout: Duration, events: &mut Vec<Observation>) {
@@ -124,8 +114,8 @@ impl Tracer for Probes {
     }
 
     fn finish(&mut self, events: &mut Vec<Observation>) {
-        self.losses.report(events);
-        self.object = None;
+        self.report_losses(events);
+        self.hooks = None;
         while self.read_batch(events) {}
         self.decoder.release_umounts(None, events);
     }

@@ -63,8 +63,9 @@ fn uid_key(name: &[u8]) -> Option<u64> {
 }
 
 impl Filter {
+    /// It lets nothing through until it has been refreshed.
     pub fn new(object: &mut Object, node: &Node) -> Result<Self, LoadError> {
-        let mut filter = Self {
+        Ok(Self {
             roots: TracedRoots::of(node),
             learnt: [None; ROOT_COUNT],
             inodes: object.take_map("ROOTS")?,
@@ -72,9 +73,7 @@ impl Filter {
             uid_map: object.take_map("POD_UIDS")?,
             uids: BTreeSet::new(),
             watches: inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK).map_err(failed)?,
-        };
-        filter.refresh(node)?;
-        Ok(filter)
+        })
     }
 
     /// Catches up with roots that have appeared or been replaced, and pods that have gone.

@@ -8,24 +8,28 @@ use tracer_core::finding::Cause;
 use tracer_core::record::{Body, Record};
 
 use super::Exit;
+use crate::cli::NodeArgs;
 use crate::output::{Format, Heading, Output, Verdicts};
 use crate::platform::{self, Attempt, Interrupts, Stage};
 use crate::session::{Session, Use};
 
 const PATIENCE: Duration = Duration::from_secs(30);
 
-pub async fn run(out: &mut Output) -> anyhow::Result<Exit> {
+pub async fn run(args: &NodeArgs, out: &mut Output) -> anyhow::Result<Exit> {
     let mut interrupts = Interrupts::listen()?;
     let mut stage = Stage::new()?;
     tokio::select! {
         () = interrupts.next() => {}
-        result = play(&mut stage, out) => result?,
+        result = play(&mut stage, args, out) => result?,
     }
     Ok(Exit::Clear)
 }
 
-async fn play(stage: &mut Stage, out: &mut Output) -> anyhow::Result<()> {
-    let node = platform::Node::locate(&stage.node_args())?;
+async fn play(stage: &mut Stage, args: &NodeArgs, out: &mut Output) -> anyhow::Result<()> {
+    let node = platform::Node::locate(&NodeArgs {
+        attach: args.attach,
+        ..stage.node_args()
+    })?;
     let mut session = Session::on(node, None, Use::Live { calls: true }).await?;
     let holder = stage.hold()?;
     session.look().await;

@@ -33,7 +33,7 @@ pub async fn run(cli: Cli) -> anyhow::Result<Exit> {
         Command::Report(args) => report::run(&args, out),
         Command::Compare(args) => compare::run(&args, out),
         Command::Doctor => doctor::run(node, out).await,
-        Command::Demo => demo::run(out).await,
+        Command::Demo => demo::run(node, out).await,
         Command::DemoRole(role) => role.play(),
     }
 }

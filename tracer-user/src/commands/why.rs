@@ -7,7 +7,7 @@ use tracer_core::observation::Gap;
 use tracer_core::verdict::Verdict;
 
 use super::Exit;
-use crate::cli::{NodeArgs, WhyArgs};
+use crate::cli::{Attach, NodeArgs, WhyArgs};
 use crate::output::{Output, Verdicts};
 use crate::platform::{self, Interrupts};
 use crate::session::{Session, Use};
@@ -19,12 +19,16 @@ const REMOVAL_SAMPLE: Duration = Duration::from_millis(400);
 
 pub async fn run(args: &WhyArgs, node: &NodeArgs, out: &mut Output) -> anyhow::Result<Exit> {
     let deadline = args.wait.map(|wait| Instant::now() + wait);
-    let usage = if deadline.is_some() {
-        Use::Wait
-    } else {
-        Use::Once
+    let mut node = node.clone();
+    let usage = match deadline {
+        Some(_) => Use::Wait,
+        None => Use::Once,
     };
-    let mut session = Session::open(node, usage).await?;
+    // Attaching to some thirty functions would take longer than the sample that it is for.
+    if usage == Use::Once && node.attach == Attach::Auto {
+        node.attach = Attach::Tracepoint;
+    }
+    let mut session = Session::open(&node, usage).await?;
     platform::leave_working_directory();
     session.focus(args.pod.as_deref())?;
     let first_look = Instant::now();

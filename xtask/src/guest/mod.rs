@@ -10,6 +10,8 @@ use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::sync::Mutex;
+use std::thread;
 use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
@@ -30,8 +32,14 @@ const SYSTEM_PACKAGES: &[Package] = &[
     Package::program("xz-utils", "xz"),
 ];
 
+/// Each attach mode with its tests. A scan is the same in both.
+const SUITES: [(&str, &str); 2] = [
+    ("fentry", "tracing::"),
+    ("tracepoint", "holders::,tracing::"),
+];
+
 /// Tests on `only` that kernel, or else on all, also after one has failed.
-pub fn run(only: Option<Kernel>, programs: &Programs) -> Result<()> {
+pub fn run(only: Option<Kernel>, filter: Option<&str>, programs: &Programs) -> Result<()> {
     if env::consts::ARCH != "x86_64" {
         return skip(
             "the guests",
@@ -47,26 +55,39 @@ pub fn run(only: Option<Kernel>, programs: &Programs) -> Result<()> {
     apt::install(SYSTEM_PACKAGES)?;
     let busybox = Busybox::install()?;
     let scratch = tempfile::tempdir()?;
-    let (disk, initramfs) = (
-        scratch.path().join("disk"),
-        scratch.path().join("initramfs"),
-    );
+    let disk = scratch.path().join("disk");
     disk::write(programs, &busybox, &disk)?;
 
-    let mut failed = Vec::new();
-    for kernel in only
-        .as_ref()
-        .map_or(Kernel::value_variants(), std::slice::from_ref)
-    {
+    let mut guests = Vec::new();
+    let kernels = only.as_ref().map(std::slice::from_ref);
+    for kernel in kernels.unwrap_or(Kernel::value_variants()) {
         let package = kernel.install(&mirror)?;
         let image = find_file(&package, "vmlinuz-*")?.context("the package has no kernel")?;
+        let initramfs = scratch.path().join(kernel.to_string());
         initramfs::write(&package, &busybox, &initramfs)?;
-        let started = Instant::now();
-        match qemu::boot(&image, &initramfs, &disk) {
-            Ok(()) => eprintln!("Linux {kernel}: ok in {:.0?}", started.elapsed()),
-            Err(error) => failed.push(format!("Linux {kernel}: {error:#}")),
-        }
+        guests.extend(SUITES.map(|suite| (*kernel, suite, image.clone(), initramfs.clone())));
     }
+    let waiting = Mutex::new(guests.into_iter());
+    let failed = Mutex::new(Vec::new());
+    let next = || waiting.lock().ok()?.next();
+    let work = || {
+        while let Some((kernel, (mode, tests), image, initramfs)) = next() {
+            let (started, tests) = (Instant::now(), filter.unwrap_or(tests));
+            let variables = format!("PODHOLD_TEST_ATTACH={mode} FILTERS={tests}");
+            match (
+                qemu::boot(&image, &initramfs, &disk, &variables),
+                failed.lock(),
+            ) {
+                (Err(error), Ok(mut failed)) => {
+                    failed.push(format!("Linux {kernel}, {mode}: {error:#}"))
+                }
+                _ => eprintln!("Linux {kernel}, {mode}: ok in {:.0?}", started.elapsed()),
+            }
+        }
+    };
+    let cores = thread::available_parallelism()?.get();
+    thread::scope(|scope| (0..cores).for_each(|_| drop(scope.spawn(work))));
+    let failed = failed.into_inner()?;
     ensure!(failed.is_empty(), "{}", failed.join("; "));
     Ok(())
 }

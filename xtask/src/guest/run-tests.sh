@@ -10,11 +10,21 @@ mount -t sysfs sysfs /sys
 mount -t cgroup2 cgroup2 /sys/fs/cgroup
 
 result=passed
-for check in "podhold doctor" "podhold demo" "scratch holders:: tracing::"; do
-    echo "[$(uname -r)] $check"
+check() {
+    echo "[$(uname -r), $PODHOLD_TEST_ATTACH] $*"
     # The pipe keeps terminal escapes out of the log.
-    (set -o pipefail; $check 2>&1 < /dev/null | cat) || result=failed
-done
+    (set -o pipefail; "$@" 2>&1 < /dev/null | cat) || result=failed
+}
+chooses_fentry() {
+    podhold doctor | tee /dev/stderr | grep -q "attached (fentry)"
+}
+# The host gives both variables on the kernel's command line.
+if [ "$PODHOLD_TEST_ATTACH" = fentry ]; then
+    check chooses_fentry
+else
+    check podhold demo --attach tracepoint
+fi
+check scratch --quiet $(echo "$FILTERS" | tr , " ")
 echo "guest $result"
 # Waits until the serial port has sent everything.
 stty sane

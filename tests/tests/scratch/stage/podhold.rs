@@ -50,6 +50,7 @@ impl Podhold {
         command
             .env_clear()
             .envs(env::var_os("PATH").map(|path| ("PATH", path)));
+        command.envs(attach_mode().map(|mode| ("PODHOLD_ATTACH", mode)));
         command.args(arguments);
         for (option, value) in &self.options {
             command.arg(option).arg(value);
@@ -86,13 +87,28 @@ impl Podhold {
 
     #[track_caller]
     pub fn watch(&self) -> Watch {
-        Watch::start(&mut self.command(&["watch", "-o", "json"]))
+        start_watch(self.command(&["watch", "-o", "json"]))
     }
 
     #[track_caller]
     pub fn watch_calls(&self) -> Watch {
-        Watch::start(&mut self.command(&["watch", "--calls", "-o", "json"]))
+        start_watch(self.command(&["watch", "--calls", "-o", "json"]))
     }
+}
+
+/// The guests run the tests once in each mode.
+fn attach_mode() -> Option<String> {
+    env::var("PODHOLD_TEST_ATTACH").ok()
+}
+
+#[track_caller]
+fn start_watch(mut command: Command) -> Watch {
+    let mut watch = Watch::start(&mut command);
+    if let Some(mode) = attach_mode() {
+        let start = watch.wait_for(json!({"type": "start"}));
+        start.assert_matches(json!({"attach_mode": mode}));
+    }
+    watch
 }
 
 #[track_caller]

@@ -20,6 +20,7 @@ numbered! {
         TaskCgroups,
         TaskStarted,
         TaskSignal,
+        TaskWorks,
         TaskCompatWord,
         SignalLive,
         SiginfoCode,

@@ -4,6 +4,8 @@ use super::Span;
 
 /// System call numbers from this one up are never traced.
 pub const SYSCALL_LIMIT: usize = 512;
+/// How many calls can be worked on at once on one CPU.
+pub const SYSCALL_SLOTS: u32 = 3;
 pub const ROOT_COUNT: usize = 4;
 /// How much of a path's text the filter looks at.
 pub const PREFIX_LEN: usize = 256;
@@ -53,9 +55,10 @@ numbered! {
 
     /// The programs that can interrupt each other need a buffer each.
     pub enum TraceSlot {
-        Syscall,
         Signal,
         Exit,
+        /// The first of `SYSCALL_SLOTS`.
+        Syscall,
     }
 }
 

@@ -71,8 +71,8 @@ fn element<Item>(
     scratch.scan.hold.fd = fd;
     scratch.scan.last_mount = Address::NULL;
     visit(slot as u32);
-    let len = scratch.bounded_len();
-    if len != 0 {
+    if scratch.len != 0 {
+        let len = scratch.bounded_len();
         // SAFETY: the kernel passes a valid `meta`, and `len` is within the data.
         unsafe {
             helpers::bpf_seq_write(
@@ -118,7 +118,12 @@ extern "C" fn visit_task(slot: u32) -> u32 {
 #[unsafe(link_section = "iter/task_file")]
 extern "C" fn scan_files(context: &Context<Descriptor>) -> u32 {
     let Descriptor { fd, file } = context.item;
-    element(context, ScanSlot::Tasks, (fd as i32, file), visit_descriptor)
+    element(
+        context,
+        ScanSlot::Tasks,
+        (fd as i32, file),
+        visit_descriptor,
+    )
 }
 
 #[unsafe(no_mangle)]

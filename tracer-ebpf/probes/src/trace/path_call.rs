@@ -5,12 +5,11 @@ use aya_ebpf::helpers::bpf_probe_read_user;
 use super::filter::{self, Match};
 use super::ring::{self, Priority};
 use super::{cgroup, process};
-use crate::abi::{EventKind, Field, Loss, PathArgument, ROOT_COUNT, Syscall, TraceSlot};
+use crate::abi::{EventKind, Field, Loss, PathArgument, ROOT_COUNT, Syscall};
 use crate::kernel::{Address, Path, Task};
 use crate::scratch::{AGAIN, Scratch, scratch};
 use crate::walk::{self, ROOTS};
 
-const SLOT: u32 = TraceSlot::Syscall as u32;
 pub const UNREADABLE: u32 = 2;
 
 const AT_FDCWD: i32 = -100;
@@ -42,8 +41,8 @@ fn is_loader(opened: Address) -> bool {
 }
 
 #[inline(always)]
-fn locate(path: Path) {
-    if walk::locate(SLOT, path.mount.0, path.dentry.0) == AGAIN {
+fn locate(slot: u32, path: Path) {
+    if walk::locate(slot, path.mount.0, path.dentry.0) == AGAIN {
         ring::count(Loss::PathTooDeep);
     }
 }
@@ -57,34 +56,45 @@ fn begin(scratch: &mut Scratch, kind: EventKind, began: u64, result: i32) {
 }
 
 #[inline(always)]
-fn finish(scratch: &mut Scratch, priority: Priority) {
+fn finish(slot: u32, scratch: &mut Scratch, priority: Priority) {
     let task = Task::current();
     scratch.event.describe(task);
-    cgroup::push_pod_cgroup(SLOT, task.0.0);
+    cgroup::push_pod_cgroup(slot, task.0.0);
     ring::send(scratch, priority);
+}
+
+/// Nearly every open on a node ends here, so this needs no scratch and reads little.
+#[unsafe(no_mangle)]
+#[inline(never)]
+pub extern "C" fn may_be_of_a_pod(fd: u32) -> u32 {
+    let file = Task::current().new_file(fd);
+    if file.is_null() || is_loader(file) {
+        return 0;
+    }
+    walk::may_reach_a_root(Path::of_file(file)).into()
 }
 
 /// A successful open is placed by the file that it gave, so symlinks don't matter.
 #[unsafe(no_mangle)]
 #[inline(never)]
-pub extern "C" fn opened(began: u64, fd: i32) -> u32 {
-    let file = Task::current().file(fd as u32);
-    if file.is_null() || is_loader(file) {
+pub extern "C" fn opened(slot: u32, began: u64, fd: i32) -> u32 {
+    let file = Task::current().new_file(fd as u32);
+    if file.is_null() {
         return 0;
     }
-    let scratch = scratch!(SLOT);
+    let scratch = scratch!(slot);
     let path = Path::of_file(file);
-    locate(path);
+    locate(slot, path);
     if scratch.walk.root == 0 {
         return 0;
     }
     begin(scratch, EventKind::Open, began, fd);
-    walk::push_names(SLOT);
+    walk::push_names(slot);
     scratch.event.path.root = scratch.walk.root;
     scratch.event.path.base = scratch.span_from(0);
     scratch.event.mount_id = path.mount.get(Field::MountId);
     process::remember_descriptor(fd as u32);
-    finish(scratch, Priority::Open);
+    finish(slot, scratch, Priority::Open);
     0
 }
 
@@ -98,30 +108,39 @@ struct Spelled {
 /// Locates the directory that a path starts from, and tells whether the path may be a pod's.
 #[unsafe(no_mangle)]
 #[inline(never)]
-extern "C" fn examine(dirfd: i32, text: u64, dirfd_is_root: u32, is_removal: u32) -> u32 {
-    let scratch = scratch!(SLOT);
+extern "C" fn examine(
+    slot: u32,
+    dirfd: i32,
+    text: u64,
+    dirfd_is_root: u32,
+    is_removal: u32,
+) -> u32 {
+    let scratch = scratch!(slot);
     let Some(is_absolute) = filter::read_prefix(scratch, text) else {
         return Match::Unreadable as u32;
     };
     let task = Task::current();
-    locate(if is_absolute && dirfd_is_root == 0 {
-        task.fs_path(Field::FsRoot)
-    } else if dirfd == AT_FDCWD {
-        task.fs_path(Field::FsCwd)
-    } else {
-        Path::of_file(task.file(dirfd as u32))
-    });
+    locate(
+        slot,
+        if is_absolute && dirfd_is_root == 0 {
+            task.fs_path(Field::FsRoot)
+        } else if dirfd == AT_FDCWD {
+            task.fs_path(Field::FsCwd)
+        } else {
+            Path::of_file(task.file(dirfd as u32))
+        },
+    );
     if scratch.walk.root != 0 {
         return Match::Yes as u32;
     }
-    filter::match_prefix(SLOT, is_removal)
+    filter::match_prefix(slot, is_removal)
 }
 
 /// Appends the path that was last examined.
 #[inline(always)]
-fn push(scratch: &mut Scratch, text: u64) -> PathArgument {
+fn push(slot: u32, scratch: &mut Scratch, text: u64) -> PathArgument {
     let start = scratch.len;
-    walk::push_names(SLOT);
+    walk::push_names(slot);
     let base = scratch.span_from(start);
     let start = scratch.len;
     scratch.push_user_text(text);
@@ -147,11 +166,11 @@ fn priority(kind: EventKind, result: i32) -> Priority {
 /// Every other call is placed by its directory and its text.
 #[unsafe(no_mangle)]
 #[inline(never)]
-pub extern "C" fn by_text(syscall: u32, began: u64, result: i32) -> u32 {
+pub extern "C" fn by_text(slot: u32, syscall: u32, began: u64, result: i32) -> u32 {
     if is_loader(Address::NULL) {
         return 0;
     }
-    let scratch = scratch!(SLOT);
+    let scratch = scratch!(slot);
     let [first, second, third, _] = scratch.trace.arguments;
     let is = |wanted: Syscall| syscall == wanted as u32;
 
@@ -168,7 +187,7 @@ pub extern "C" fn by_text(syscall: u32, began: u64, result: i32) -> u32 {
             scratch.trace.arguments[2] = AT_FDCWD as u64;
             scratch.trace.arguments[3] = second;
         }
-        return renamed(path.dirfd, path.text, began, result);
+        return renamed(slot, path.dirfd, path.text, began, result);
     }
     let kind = if is(Syscall::Umount) {
         EventKind::Umount
@@ -187,6 +206,7 @@ pub extern "C" fn by_text(syscall: u32, began: u64, result: i32) -> u32 {
 
     let is_removal = kind == EventKind::Rmdir;
     let found = examine(
+        slot,
         path.dirfd,
         path.text,
         dirfd_is_root.into(),
@@ -200,25 +220,25 @@ pub extern "C" fn by_text(syscall: u32, began: u64, result: i32) -> u32 {
         return 0;
     }
     begin(scratch, kind, began, result);
-    scratch.event.path = push(scratch, path.text);
+    scratch.event.path = push(slot, scratch, path.text);
     if kind == EventKind::Umount && result == 0 {
         process::await_umount();
     }
-    finish(scratch, priority(kind, result));
+    finish(slot, scratch, priority(kind, result));
     0
 }
 
 /// A rename is sent if either end may be a pod's. Its target is in the last two arguments.
 #[unsafe(no_mangle)]
 #[inline(never)]
-extern "C" fn renamed(dirfd: i32, text: u64, began: u64, result: i32) -> u32 {
-    let scratch = scratch!(SLOT);
+extern "C" fn renamed(slot: u32, dirfd: i32, text: u64, began: u64, result: i32) -> u32 {
+    let scratch = scratch!(slot);
     let target = Spelled {
         dirfd: scratch.trace.arguments[2] as i32,
         text: scratch.trace.arguments[3],
     };
-    let to = examine(target.dirfd, target.text, 0, 0);
-    let from = examine(dirfd, text, 0, 0);
+    let to = examine(slot, target.dirfd, target.text, 0, 0);
+    let from = examine(slot, dirfd, text, 0, 0);
     if from == Match::Unreadable as u32 || to == Match::Unreadable as u32 {
         return UNREADABLE;
     }
@@ -226,9 +246,9 @@ extern "C" fn renamed(dirfd: i32, text: u64, began: u64, result: i32) -> u32 {
         return 0;
     }
     begin(scratch, EventKind::Rename, began, result);
-    scratch.event.path = push(scratch, text);
-    examine(target.dirfd, target.text, 0, 0);
-    scratch.event.target = push(scratch, target.text);
-    finish(scratch, priority(EventKind::Rename, result));
+    scratch.event.path = push(slot, scratch, text);
+    examine(slot, target.dirfd, target.text, 0, 0);
+    scratch.event.target = push(slot, scratch, target.text);
+    finish(slot, scratch, priority(EventKind::Rename, result));
     0
 }

@@ -2,7 +2,7 @@
 
 use aya_ebpf::bindings::BPF_NOEXIST;
 use aya_ebpf::macros::{map, raw_tracepoint};
-use aya_ebpf::maps::{HashMap, LruHashMap};
+use aya_ebpf::maps::{Array, HashMap, LruHashMap};
 use aya_ebpf::programs::RawTracePointContext;
 
 use super::ring::{self, Priority, current_process, current_thread};
@@ -18,6 +18,12 @@ static DESCRIPTORS: LruHashMap<[u32; 2], u8> = LruHashMap::with_max_entries(16_3
 /// Processes that have made a traced open.
 #[map]
 static OPENERS: LruHashMap<u32, u8> = LruHashMap::with_max_entries(4096, 0);
+
+/// How many of `OPENERS` have each remainder of their id. It spares the closes of other
+/// processes a look-up.
+#[map]
+static OPENER_COUNTS: Array<u64> = Array::with_max_entries(OPENER_BUCKETS, 0);
+const OPENER_BUCKETS: u32 = 1024;
 
 /// Threads whose umount has passed the exit tracepoint. The kernel frees the file
 /// system on their way back to user space, which is the slow part.
@@ -37,7 +43,26 @@ const STOP_SIGNALS: u64 = 1 << 9 | 1 << 15 | 1 << 2 | 1 << 3 | 1 << 28 | 1 << 37
 #[inline(always)]
 pub fn remember_descriptor(fd: u32) {
     let _ = DESCRIPTORS.insert([current_process(), fd], 0, 0);
-    let _ = OPENERS.insert(current_process(), 0, 0);
+    if OPENERS
+        .insert(current_process(), 0, BPF_NOEXIST.into())
+        .is_ok()
+    {
+        count_opener(1);
+    }
+}
+
+#[inline(always)]
+fn count_opener(change: i64) {
+    if let Some(count) = OPENER_COUNTS.get_ptr_mut(current_process() % OPENER_BUCKETS) {
+        // SAFETY: it points to a map value.
+        unsafe { ring::add(count, change) };
+    }
+}
+
+#[inline(always)]
+pub fn may_have_opened() -> bool {
+    let count = OPENER_COUNTS.get(current_process() % OPENER_BUCKETS);
+    count.is_some_and(|count| *count != 0)
 }
 
 /// A duplicated descriptor's close ends no hold, so only the process's exit is reported.
@@ -64,13 +89,17 @@ pub fn await_umount() {
 }
 
 #[inline(always)]
-pub fn settle_umount() {
+pub fn is_any_umounting() -> bool {
     // SAFETY: an aligned read of a static; this thread's own addition is visible to it.
-    let count = unsafe { core::ptr::read_volatile(&raw const UMOUNTING_COUNT) };
-    let thread = match count {
-        0 => return,
-        _ => current_thread(),
-    };
+    unsafe { core::ptr::read_volatile(&raw const UMOUNTING_COUNT) != 0 }
+}
+
+#[inline(always)]
+pub fn settle_umount() {
+    if !is_any_umounting() {
+        return;
+    }
+    let thread = current_thread();
     if UMOUNTING.get_ptr(thread).is_some() && UMOUNTING.remove(thread).is_ok() {
         // SAFETY: it points to a static.
         unsafe { ring::add(&raw mut UMOUNTING_COUNT, -1) };
@@ -98,14 +127,14 @@ fn is_stop_signal(signal: u32) -> bool {
 /// A signal that a security module refuses never reaches `signal_generate`.
 #[unsafe(no_mangle)]
 #[inline(never)]
-pub extern "C" fn kill_denied(target: i32, signal: u32) -> u32 {
-    const SLOT: u32 = TraceSlot::Syscall as u32;
-    let scratch = scratch!(SLOT);
+pub extern "C" fn kill_denied(slot: u32) -> u32 {
+    let scratch = scratch!(slot);
+    let [target, signal, ..] = scratch.trace.arguments;
     let sender = Task::current();
     scratch.len = 0;
     scratch.event.reset(EventKind::KillDenied);
-    scratch.event.value = target;
-    if is_stop_signal(signal) && cgroup::push_pod_cgroup(SLOT, sender.0.0) == 0 {
+    scratch.event.value = target as i32;
+    if is_stop_signal(signal as u32) && cgroup::push_pod_cgroup(slot, sender.0.0) == 0 {
         send_about(scratch, sender, Priority::FileRemoval);
     }
     0
@@ -147,6 +176,9 @@ fn sched_process_exit(context: RawTracePointContext) -> u32 {
     }
     let process = current_process();
     let has_opened = OPENERS.get_ptr(process).is_some() && OPENERS.remove(process).is_ok();
+    if has_opened {
+        count_opener(-1);
+    }
 
     // A process whose parent lives on in the same container is never its last.
     let parent = Task(task.0.follow(Field::TaskParent));

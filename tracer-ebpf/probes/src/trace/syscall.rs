@@ -1,14 +1,12 @@
-//! The two programs that see every system call, and leave nearly all of them at once.
+//! A system call's entry and exit, whichever hook brought them.
 
-use aya_ebpf::macros::{map, raw_tracepoint};
-use aya_ebpf::maps::HashMap;
-use aya_ebpf::programs::RawTracePointContext;
-
-use super::ring::{self, current_thread};
-use super::{argument, path_call, process};
-use crate::abi::{Convention, Field, Loss, Machine, SYSCALL_LIMIT, Syscall, TraceSlot};
+use super::ring;
+use super::{entered, path_call, process};
+use crate::abi::{
+    Convention, Field, Loss, Machine, SYSCALL_LIMIT, SYSCALL_SLOTS, Syscall, TraceSlot,
+};
 use crate::kernel::{Address, Task, volatile};
-use crate::scratch::scratch;
+use crate::scratch::Scratch;
 
 const EPERM: i32 = 1;
 const EACCES: i32 = 13;
@@ -26,15 +24,18 @@ static MACHINE: Machine = Machine {
     compat_bit: 0,
 };
 
-/// When each thread entered the path call that it is in.
-#[map]
-static ENTERED: HashMap<u32, u64> = HashMap::with_max_entries(16_384, 0);
-
 #[derive(Clone, Copy)]
-struct Call {
+#[repr(C)]
+pub struct Call {
+    number: u16,
     /// A [`Syscall`].
     syscall: u8,
     is_compat: bool,
+}
+
+#[inline(always)]
+fn is_about_descriptors(syscall: u8) -> bool {
+    syscall == Syscall::Close as u8 || syscall == Syscall::Dup as u8
 }
 
 impl Call {
@@ -47,13 +48,21 @@ impl Call {
         }
         let native = volatile(&MACHINE.native.syscalls[index]);
         let compat = volatile(&MACHINE.compat.syscalls[index]);
-        if native | compat == Syscall::Untraced as u8 {
+        if native | compat == Syscall::Untraced as u8
+            || (native.min(compat) == 0
+                && is_about_descriptors(native | compat)
+                && !process::may_have_opened())
+        {
             return None;
         }
         let flags: u32 = Task::current().0.get(Field::TaskCompatWord);
         let is_compat = flags & volatile(&MACHINE.compat_bit) != 0;
         let syscall = if is_compat { compat } else { native };
-        (syscall != Syscall::Untraced as u8).then_some(Self { syscall, is_compat })
+        (syscall != Syscall::Untraced as u8).then_some(Self {
+            number: number as u16,
+            syscall,
+            is_compat,
+        })
     }
 
     #[inline(always)]
@@ -73,59 +82,75 @@ impl Call {
     }
 }
 
-#[raw_tracepoint]
-fn sys_enter(context: RawTracePointContext) -> u32 {
+#[inline(always)]
+pub fn number(registers: Address) -> u32 {
+    registers.add(volatile(&MACHINE.number).into()).load()
+}
+
+#[inline(always)]
+pub fn enter(registers: Address, number: u32) {
     process::settle_umount();
-    let Some(call) = Call::numbered(argument(&context, 1) as u32) else {
-        return 0;
-    };
-    if call.is(Syscall::Close) || call.is(Syscall::Dup) {
-        let fd = call.argument(Address(argument(&context, 0)), 0) as u32;
-        process::forget_descriptor(fd, call.is(Syscall::Close));
-    } else if !call.is(Syscall::Kill) && ENTERED.insert(current_thread(), ring::now(), 0).is_err() {
-        ring::count(Loss::TableFull);
+    match Call::numbered(number) {
+        Some(call) if is_about_descriptors(call.syscall) => {
+            process::forget_descriptor(call.argument(registers, 0) as u32, call.is(Syscall::Close));
+        }
+        Some(call) => entered::note(call),
+        None => {}
     }
-    0
 }
 
 /// Paths are read here, not on entry: by now the kernel has faulted their pages in.
-#[raw_tracepoint]
-fn sys_exit(context: RawTracePointContext) -> u32 {
-    let registers = Address(argument(&context, 0));
-    let number = registers.add(volatile(&MACHINE.number).into()).load();
-    let Some(call) = Call::numbered(number) else {
+#[inline(always)]
+pub fn leave(registers: Address, result: i32) -> u32 {
+    let Some(entered::Entry { call, began, .. }) = entered::take() else {
         return 0;
     };
-    if call.is(Syscall::Close) || call.is(Syscall::Dup) {
-        return 0;
-    }
-    let result = argument(&context, 1) as i32;
-    if call.is(Syscall::Kill) {
-        if matches!(-result, EPERM | EACCES) {
-            let [target, signal] = [0, 1].map(|index| call.argument(registers, index));
-            process::kill_denied(target as i32, signal as u32);
-        }
-        return 0;
-    }
-    let thread = current_thread();
-    // No entry: the call began before the probes, or seccomp refused it.
-    // SAFETY: only this thread removes its entry.
-    let Some(&began) = (unsafe { ENTERED.get(thread) }) else {
-        return 0;
-    };
-    let _ = ENTERED.remove(thread);
-
     let is_open = call.is(Syscall::Open) || call.is(Syscall::OpenAt) || call.is(Syscall::OpenAt2);
-    if is_open && result >= 0 {
-        path_call::opened(began, result);
+    let has_opened = is_open && result >= 0;
+    if (has_opened && path_call::may_be_of_a_pod(result as u32) == 0)
+        || (call.is(Syscall::Kill) && !matches!(-result, EPERM | EACCES))
+        // The entry is an earlier call's, whose exit the kernel skipped.
+        || number(registers) != call.number.into()
+    {
         return 0;
     }
-    let arguments = &mut scratch!(TraceSlot::Syscall as u32).trace.arguments;
-    for (index, value) in arguments.iter_mut().enumerate() {
+    let slot = claim_scratch();
+    let Some(scratch) = Scratch::of(slot) else {
+        ring::count(Loss::TableFull);
+        return 0;
+    };
+    for (index, value) in scratch.trace.arguments.iter_mut().enumerate() {
         *value = call.argument(registers, index);
     }
-    if path_call::by_text(call.syscall.into(), began, result) == path_call::UNREADABLE {
-        aya_log_ebpf::debug!(&context, "call {} has a path that cannot be read", number);
+    let outcome = if has_opened {
+        path_call::opened(slot, began, result)
+    } else if call.is(Syscall::Kill) {
+        process::kill_denied(slot)
+    } else {
+        path_call::by_text(slot, call.syscall.into(), began, result)
+    };
+    // SAFETY: it points to a map value.
+    unsafe { ring::add(&raw mut scratch.trace.claims, -1) };
+    outcome
+}
+
+/// On a kernel with preemption, one wrapper's program can interrupt another's.
+/// Returns a slot past the last if all are taken.
+#[unsafe(no_mangle)]
+#[inline(never)]
+extern "C" fn claim_scratch() -> u32 {
+    const FIRST: u32 = TraceSlot::Syscall as u32;
+    for slot in FIRST..FIRST + SYSCALL_SLOTS {
+        let Some(scratch) = Scratch::of(slot) else {
+            break;
+        };
+        // SAFETY: it points to a map value.
+        unsafe { ring::add(&raw mut scratch.trace.claims, 1) };
+        if volatile(&scratch.trace.claims) == 1 {
+            return slot;
+        }
+        // SAFETY: as above.
+        unsafe { ring::add(&raw mut scratch.trace.claims, -1) };
     }
-    0
+    FIRST + SYSCALL_SLOTS
 }

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use anyhow::Context;
 use tracer_core::id::Pid;
 use tracer_core::observation::{Gap, Kubelet, Plan};
+use tracer_core::record::AttachMode;
 use tracer_core::source::Scanner;
 use tracer_core::text;
 use tracer_ebpf::{LocateError, NodeScanner, check_privilege, kernel_release};
@@ -27,7 +28,7 @@ pub fn examine(args: &NodeArgs) -> (Vec<Check>, Option<Node>) {
     let node = Node::locate(args);
     let kernel_checks = match &node {
         Ok(node) => Ok(check_kernel(node)),
-        Err(_) => check_kernel_without_a_node(),
+        Err(_) => check_kernel_without_a_node(args),
     };
     checks.extend(kernel_checks.unwrap_or_else(|error| vec![Check::failed("probes", error)]));
     match &node {
@@ -40,11 +41,12 @@ pub fn examine(args: &NodeArgs) -> (Vec<Check>, Option<Node>) {
     (checks, node.ok())
 }
 
-fn check_kernel_without_a_node() -> anyhow::Result<Vec<Check>> {
+fn check_kernel_without_a_node(args: &NodeArgs) -> anyhow::Result<Vec<Check>> {
     let root = tempfile::tempdir().context("cannot make a scratch directory; set TMPDIR")?;
     fs::create_dir(root.path().join("pods"))?;
     let args = NodeArgs {
         kubelet_root: Some(root.path().into()),
+        attach: args.attach,
         ..NodeArgs::default()
     };
     Ok(check_kernel(&Node::locate(&args)?))
@@ -58,15 +60,13 @@ fn check_kernel(node: &Node) -> Vec<Check> {
         Err(error) => Check::failed("probes", error),
     });
     checks.push(check_scan(node));
-    if tracer.is_ok() {
-        checks.push(check_staged_teardown());
-    }
+    checks.extend(tracer.ok().map(check_staged_teardown));
     checks
 }
 
 fn check_scan(node: &Node) -> Check {
     const NAME: &str = "holder scan";
-    let mut scanner = NodeScanner::new(Arc::clone(&node.0));
+    let mut scanner = NodeScanner::new(Arc::clone(&node.places));
     let processes = text::count(scanner.survey().processes.len(), "process");
     let mut gaps = scanner.inspect(&Plan::default()).gaps;
     gaps.extend(scanner.blind_spots());
@@ -79,10 +79,11 @@ fn check_scan(node: &Node) -> Check {
 }
 
 /// The demo runs in a process of its own, as it needs a mount namespace of its own.
-fn check_staged_teardown() -> Check {
+fn check_staged_teardown(mode: AttachMode) -> Check {
     const NAME: &str = "self-test";
     let demo = Command::new(OWN_BINARY)
         .args(["demo", "--output", "json", "--log-level", "off"])
+        .args(["--attach", &mode.to_string()])
         .stdin(Stdio::null())
         .stdout(Stdio::null())
         .output();
@@ -103,7 +104,7 @@ fn check_kubelet(node: &Node) -> [Check; 2] {
     const NAME: &str = "kubelet";
     let roots = node.roots();
     let places = format!("{}, with pod logs in {}", roots.kubelet, roots.pod_logs);
-    let kubelet = match node.0.kubelet() {
+    let kubelet = match node.places.kubelet() {
         Kubelet::Running(Pid::HIDDEN) => Check::limited(
             NAME,
             "runs outside podhold's pid namespace; in a pod, podhold needs hostPID",

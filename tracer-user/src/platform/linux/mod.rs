@@ -22,10 +22,13 @@ pub use self::checks::examine;
 pub use self::roles::Role;
 pub use self::stage::Stage;
 use super::RuntimeEndpoint;
-use crate::cli::NodeArgs;
+use crate::cli::{Attach, NodeArgs};
 
 #[derive(Clone)]
-pub struct Node(Arc<tracer_ebpf::Node>);
+pub struct Node {
+    places: Arc<tracer_ebpf::Node>,
+    attach: tracer_ebpf::Attach,
+}
 
 impl Node {
     pub fn locate(args: &NodeArgs) -> anyhow::Result<Self> {
@@ -38,38 +41,48 @@ impl Node {
         if let Some(name) = &args.node_name {
             node.name = Name::new(name);
         }
-        Ok(Self(Arc::new(node)))
+        Ok(Self {
+            places: Arc::new(node),
+            attach: match args.attach {
+                Attach::Auto => tracer_ebpf::Attach::Cheapest,
+                Attach::Fentry => tracer_ebpf::Attach::Fentry,
+                Attach::Tracepoint => tracer_ebpf::Attach::Tracepoint,
+            },
+        })
     }
 
     pub fn roots(&self) -> &Roots {
-        &self.0.roots
+        &self.places.roots
     }
 
     pub fn name(&self) -> &Name {
-        &self.0.name
+        &self.places.name
     }
 
     pub fn scanner(&self) -> Box<dyn Scanner> {
-        Box::new(NodeScanner::new(Arc::clone(&self.0)))
+        Box::new(NodeScanner::new(Arc::clone(&self.places)))
     }
 
     pub fn tracer(&self) -> anyhow::Result<Box<dyn Tracer>> {
-        Ok(Box::new(Probes::attach(Arc::clone(&self.0))?))
+        Ok(Box::new(Probes::attach(
+            Arc::clone(&self.places),
+            self.attach,
+        )?))
     }
 
     pub fn runtime_endpoint(&self) -> Option<RuntimeEndpoint> {
-        let tracer_ebpf::RuntimeEndpoint { path, socket } = self.0.runtime_endpoint()?;
+        let tracer_ebpf::RuntimeEndpoint { path, socket } = self.places.runtime_endpoint()?;
         Some(RuntimeEndpoint { path, socket })
     }
 
     /// Spells the paths that the runtime gave as the scanner does.
     pub fn respell(&self, container: &mut Container) {
-        self.0.respell(container);
+        self.places.respell(container);
     }
 
     /// A path that the operator gave, as kubelet would spell it.
     pub fn spell(&self, path: &Path) -> NodePath {
-        self.0.spell(path)
+        self.places.spell(path)
     }
 }
 
