@@ -43,9 +43,11 @@ enum Task {
     },
     /// Record three runs of pod deletions on the lab cluster, and compare them
     Churn(churn::Options),
-    /// Time a cold `podhold why` on a lab node with a stuck pod
-    BenchWhy {
-        /// Time this program instead of a release build
+    /// Measure podhold beside its peers, and against its targets
+    Bench {
+        /// All of them, if absent
+        parts: Vec<bench::Part>,
+        /// Measure this program instead of a release build
         #[arg(long, value_name = "FILE", overrides_with = "podhold")]
         podhold: Option<PathBuf>,
     },
@@ -88,7 +90,7 @@ fn perform(task: Task) -> Result<ExitCode> {
             guest::run(kernel, filter.as_deref(), &Programs::build()?)?
         }
         Task::Churn(options) => churn::run(options)?,
-        Task::BenchWhy { podhold } => bench::why(podhold)?,
+        Task::Bench { parts, podhold } => bench::run(&parts, podhold)?,
     }
     Ok(ExitCode::SUCCESS)
 }

@@ -1,45 +1,33 @@
-//! `cargo xtask bench-why`: how long an operator waits for a verdict.
+//! How long an operator waits for a verdict on a real node.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 
-use crate::build::Programs;
-use crate::lab::{Lab, PodSpec, Tools};
-use crate::{root, wait};
+use super::figures::{Samples, Sheet};
+use crate::lab::{Lab, PodSpec};
+use crate::wait;
 
 const STUCK_POD: &str = "stuck";
 const HEALTHY_PODS: usize = 20;
 const RUNS: usize = 21;
 
-/// Times `podhold`, or else a release build, each run being a new process with no daemon to ask.
-pub fn why(podhold: Option<PathBuf>) -> Result<()> {
-    let podhold = match podhold {
-        Some(path) => path.canonicalize()?,
-        None => Programs::build_with(&["--release", "--package", "podhold"])?
-            .binary("podhold")?
-            .to_owned(),
-    };
-    Tools::install()?;
-    root::escalate(&["--podhold".as_ref(), podhold.as_ref()])?;
-
+/// Each run is a new process, with no daemon to ask.
+pub fn run(podhold: &Path, sheet: &mut Sheet) -> Result<()> {
     let lab = Lab::start()?;
     start_pods(&lab)?;
     hold_and_delete_one(&lab)?;
-    let mut times = (0..RUNS)
-        .map(|_| time_verdict(&lab, &podhold))
-        .collect::<Result<Vec<_>>>()?;
-    let first = times[0];
-    times.sort();
-    println!(
-        "podhold why, 1 stuck pod beside {HEALTHY_PODS} running ones, {RUNS} runs: \
-         first {first:.0?}, fastest {:.0?}, median {:.0?}, slowest {:.0?}",
-        times[0],
-        times[RUNS / 2],
-        times[RUNS - 1]
-    );
+    let mut times = Samples::default();
+    for _ in 0..RUNS {
+        times.push(time_verdict(&lab, podhold)?.as_secs_f64() * 1e3);
+    }
+    sheet.heading(format!(
+        "The lab cluster, with 1 stuck pod beside {HEALTHY_PODS} running ones ({RUNS} runs)"
+    ));
+    sheet.figure("podhold why", times.show(0, " ms"));
+    sheet.target("within 1 s", times.quantile(1.0) < 1000.0);
     Ok(())
 }
 

@@ -1,0 +1,86 @@
+//! `cargo xtask bench`: what podhold costs, beside its peers and against its targets.
+
+mod endurance;
+mod figures;
+mod lab;
+mod node;
+mod overhead;
+mod process;
+mod reaction;
+mod scan;
+mod tracers;
+
+use std::path::PathBuf;
+
+use anyhow::{Result, ensure};
+use clap::ValueEnum;
+use rustix::mount::MountPropagationFlags;
+use rustix::thread::UnshareFlags;
+
+use self::figures::Sheet;
+use crate::build::Programs;
+use crate::lab::Tools;
+use crate::root;
+use crate::setup::apt::{self, Package};
+
+const PEERS: &[Package] = &[
+    Package::program("bpftrace", "bpftrace"),
+    Package::program("libbpf-tools", "opensnoop"),
+    Package::program("psmisc", "fuser"),
+    Package::program("lsof", "lsof"),
+];
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum Part {
+    /// What tracing costs other processes
+    Overhead,
+    /// A cold `why` on a full node, and on one of ten times the size
+    Scan,
+    /// From a failed umount to its finding, and the daemon's memory
+    Reaction,
+    /// A flood of opens, 10,000 teardowns and 32,000 mounts
+    Endurance,
+    /// A cold `why` on the lab cluster
+    Lab,
+}
+
+/// Measures `podhold`, or else a release build. Without `parts`, it runs them all.
+pub fn run(parts: &[Part], podhold: Option<PathBuf>) -> Result<()> {
+    let podhold = match podhold {
+        Some(path) => path.canonicalize()?,
+        None => Programs::build_with(&["--release", "--package", "podhold"])?
+            .binary("podhold")?
+            .to_owned(),
+    };
+    let parts = match parts {
+        [] => Part::value_variants(),
+        some => some,
+    };
+    apt::install(PEERS)?;
+    if parts.contains(&Part::Lab) {
+        Tools::install()?;
+    }
+    root::escalate(&["--podhold".as_ref(), podhold.as_ref()])?;
+
+    // SAFETY: the descriptor table, which other threads could lose, is not unshared.
+    unsafe { rustix::thread::unshare_unsafe(UnshareFlags::NEWNS) }?;
+    let private = MountPropagationFlags::PRIVATE | MountPropagationFlags::REC;
+    rustix::mount::mount_change("/", private)?;
+
+    let mut sheet = Sheet::default();
+    for part in parts {
+        match part {
+            Part::Overhead => overhead::run(&podhold, &mut sheet),
+            Part::Scan => scan::run(&podhold, &mut sheet),
+            Part::Reaction => reaction::run(&podhold, &mut sheet),
+            Part::Endurance => endurance::run(&podhold, &mut sheet),
+            Part::Lab => lab::run(&podhold, &mut sheet),
+        }?;
+    }
+    ensure!(
+        sheet.missed.is_empty(),
+        "missed: {}",
+        sheet.missed.join("; ")
+    );
+    Ok(())
+}

@@ -1,0 +1,159 @@
+//! A kubelet root with real mounts and real processes, and no kubelet.
+
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::Result;
+use rustix::io::FdFlags;
+use rustix::mount::{MountFlags, UnmountFlags};
+use tempfile::TempDir;
+
+use super::process::Background;
+
+const VOLUMES: [&str; 3] = ["empty-dir/cache", "secret/tls", "projected/kube-api-access"];
+const DESCRIPTORS_EACH: usize = 100;
+
+/// Of a node that is full by kubelet's default.
+pub const PODS: usize = 110;
+pub const PROCESSES: usize = 1000;
+
+pub struct Node {
+    processes: Vec<Background>,
+    scratch: TempDir,
+    podhold: PathBuf,
+    pods_made: u32,
+}
+
+pub struct Pod {
+    pub uid: String,
+    directory: PathBuf,
+    logs: PathBuf,
+}
+
+pub fn mount_tmpfs(point: &Path) -> Result<()> {
+    fs::create_dir_all(point)?;
+    Ok(rustix::mount::mount(
+        "tmpfs",
+        point,
+        "tmpfs",
+        MountFlags::empty(),
+        None,
+    )?)
+}
+
+impl Node {
+    pub fn new(podhold: &Path) -> Result<Self> {
+        let scratch = tempfile::Builder::new()
+            .prefix("podhold-bench-")
+            .tempdir()?;
+        mount_tmpfs(scratch.path())?;
+        for directory in ["kubelet/pods", "logs", "files"] {
+            fs::create_dir_all(scratch.path().join(directory))?;
+        }
+        Ok(Self {
+            processes: Vec::new(),
+            scratch,
+            podhold: podhold.into(),
+            pods_made: 0,
+        })
+    }
+
+    /// `scale` times 110 pods, 1,000 processes and 100,000 descriptors.
+    pub fn full(podhold: &Path, scale: usize) -> Result<(Self, Vec<Pod>)> {
+        let mut node = Self::new(podhold)?;
+        let pods = (0..PODS * scale).map(|_| node.add_pod());
+        let pods = pods.collect::<Result<Vec<_>>>()?;
+        for index in 0..PROCESSES * scale {
+            let mut paths: Vec<PathBuf> = (0..DESCRIPTORS_EACH)
+                .map(|number| node.path(&format!("files/{number}")))
+                .collect();
+            if let Some(pod) = pods.get(index) {
+                paths[0] = pod.volume().join("held");
+            }
+            node.processes.push(hold(&paths)?);
+        }
+        Ok((node, pods))
+    }
+
+    pub fn path(&self, relative: &str) -> PathBuf {
+        self.scratch.path().join(relative)
+    }
+
+    /// podhold, pointed at this node alone.
+    pub fn podhold(&self) -> Command {
+        let mut command = Command::new(&self.podhold);
+        command.arg("--kubelet-root").arg(self.path("kubelet"));
+        command.arg("--pod-logs").arg(self.path("logs"));
+        command.env("PODHOLD_SOCKET", self.path("daemon.sock"));
+        command
+    }
+
+    /// It counts as starting until it is [stopped](Pod::stop).
+    pub fn add_pod(&mut self) -> Result<Pod> {
+        self.pods_made += 1;
+        let number = self.pods_made;
+        let uid = format!("{:08x}-0000-4000-8000-{number:012x}", number.reverse_bits());
+        let pod = Pod {
+            directory: self.path("kubelet/pods").join(&uid),
+            logs: self.path(&format!("logs/bench_pod-{number}_{uid}")),
+            uid,
+        };
+        fs::create_dir(&pod.logs)?;
+        pod.volumes().try_for_each(|volume| mount_tmpfs(&volume))?;
+        Ok(pod)
+    }
+}
+
+impl Drop for Node {
+    fn drop(&mut self) {
+        self.processes.clear();
+        let _ = rustix::mount::unmount(self.scratch.path(), UnmountFlags::DETACH);
+    }
+}
+
+/// A process that has these files open, and does nothing.
+pub fn hold(paths: &[PathBuf]) -> Result<Background> {
+    let open = |path| -> Result<File> {
+        let file = File::create(path)?;
+        rustix::io::fcntl_setfd(&file, FdFlags::empty())?;
+        Ok(file)
+    };
+    let _inherited = paths.iter().map(open).collect::<Result<Vec<_>>>()?;
+    Background::start(Command::new("sleep").arg("3600"))
+}
+
+impl Pod {
+    fn volumes(&self) -> impl Iterator<Item = PathBuf> {
+        let path = |volume| {
+            self.directory
+                .join(format!("volumes/kubernetes.io~{volume}"))
+        };
+        VOLUMES.into_iter().map(path)
+    }
+
+    pub fn volume(&self) -> PathBuf {
+        self.volumes().next().unwrap_or_default()
+    }
+
+    /// Leaves what a pod leaves whose containers have run and ended.
+    pub fn stop(&self) -> Result<()> {
+        Ok(fs::create_dir_all(self.directory.join("containers/app"))?)
+    }
+
+    pub fn is_busy(&self) -> bool {
+        rustix::mount::unmount(self.volume(), UnmountFlags::empty()) == Err(rustix::io::Errno::BUSY)
+    }
+
+    pub fn remove_volumes(&self) -> Result<()> {
+        self.volumes().try_for_each(|volume| {
+            rustix::mount::unmount(&volume, UnmountFlags::empty())?;
+            Ok(fs::remove_dir(volume)?)
+        })
+    }
+
+    pub fn remove(&self) -> Result<()> {
+        fs::remove_dir_all(&self.directory)?;
+        Ok(fs::remove_dir_all(&self.logs)?)
+    }
+}

@@ -1,0 +1,143 @@
+//! What tracing costs a process that has nothing to do with pods.
+
+use std::fs::{self, File};
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use rustix::mount::MountFlags;
+
+use super::figures::{Samples, Sheet, milliseconds};
+use super::node::{Node, PODS};
+use super::tracers::{Attached, Tracer};
+use crate::paths;
+
+const ROUNDS: usize = 9;
+const OPENS_IN_A_BATCH: usize = 20_000;
+
+struct Work {
+    title: String,
+    batch: Box<dyn Fn() -> Result<()>>,
+    batches: usize,
+    limit: f64,
+    untraced: Samples,
+    /// For each of [`Tracer::ALL`].
+    ratios: [Samples; 4],
+}
+
+impl Work {
+    fn new(
+        title: String,
+        batches: usize,
+        limit: f64,
+        batch: impl Fn() -> Result<()> + 'static,
+    ) -> Self {
+        Self {
+            title,
+            batch: Box::new(batch),
+            batches,
+            limit,
+            untraced: Samples::default(),
+            ratios: Default::default(),
+        }
+    }
+
+    fn measure(&self) -> Result<f64> {
+        let mut times = Samples::default();
+        for _ in 0..self.batches {
+            times.push(milliseconds(&self.batch)?);
+        }
+        Ok(times.median())
+    }
+}
+
+pub fn run(podhold: &Path, sheet: &mut Sheet) -> Result<()> {
+    // The peers need it. It may be there already.
+    let _ = rustix::mount::mount(
+        "tracefs",
+        "/sys/kernel/tracing",
+        "tracefs",
+        MountFlags::empty(),
+        None,
+    );
+    let mut node = Node::new(podhold)?;
+    (0..PODS).try_for_each(|_| node.add_pod().map(drop))?;
+    let mut works = [open_and_close(), walk_a_tree()?];
+    let measure = |works: &[Work]| works.iter().map(Work::measure).collect::<Result<Vec<_>>>();
+
+    let mut memory: [Samples; 4] = Default::default();
+    let mut attach_mode = String::new();
+    let mut before = measure(&works)?;
+    for _ in 0..ROUNDS {
+        for (index, tracer) in Tracer::ALL.into_iter().enumerate() {
+            let attached = tracer.attach(&node)?;
+            let traced = measure(&works)?;
+            if let Some(process) = attached.process() {
+                memory[index].push(process.memory("VmRSS")?);
+            }
+            if let Attached::Podhold(watch) = &attached {
+                attach_mode.clone_from(&watch.attach_mode);
+            }
+            drop(attached);
+            let after = measure(&works)?;
+            for (at, work) in works.iter_mut().enumerate() {
+                work.untraced.push(after[at]);
+                work.ratios[index].push(traced[at] * 2.0 / (before[at] + after[at]));
+            }
+            before = after;
+        }
+    }
+
+    for work in &works {
+        sheet.heading(format!("{} ({attach_mode}, {ROUNDS} rounds)", work.title));
+        sheet.figure("untraced", work.untraced.show(1, " ms"));
+        for (tracer, ratios) in Tracer::ALL.iter().zip(&work.ratios) {
+            sheet.figure(tracer.name(), ratios.show(3, "x"));
+        }
+        let [_, own, bpftrace, opensnoop] = work.ratios.each_ref().map(Samples::median);
+        sheet.target(&format!("at most {:.2}x", work.limit), own <= work.limit);
+        sheet.target("below both peers", own < bpftrace.min(opensnoop));
+    }
+    sheet.heading("Resident memory of each tracer");
+    for (tracer, memory) in Tracer::ALL.iter().zip(&memory).skip(1) {
+        sheet.figure(tracer.name(), memory.show(0, " MB"));
+    }
+    Ok(())
+}
+
+fn open_and_close() -> Work {
+    let file = paths::workspace().join("Cargo.toml");
+    let title = format!("{OPENS_IN_A_BATCH} times open and close of an unrelated file");
+    Work::new(title, 15, 1.20, move || {
+        (0..OPENS_IN_A_BATCH).try_for_each(|_| Ok(drop(File::open(&file)?)))
+    })
+}
+
+/// The sources of the workspace's dependencies, from the page cache.
+fn walk_a_tree() -> Result<Work> {
+    let home = std::env::var_os("CARGO_HOME").map(PathBuf::from);
+    let home = home.or_else(|| Some(std::env::home_dir()?.join(".cargo")));
+    let tree = home
+        .context("cargo's home is not known")?
+        .join("registry/src");
+    let files = read_all(&tree, &mut Vec::new()).with_context(|| tree.display().to_string())?;
+    let title = format!("Walking and reading a source tree of {files} files");
+    Ok(Work::new(title, 3, 1.05, move || {
+        read_all(&tree, &mut Vec::new()).map(drop)
+    }))
+}
+
+fn read_all(directory: &Path, buffer: &mut Vec<u8>) -> Result<usize> {
+    let mut files = 0;
+    for entry in fs::read_dir(directory)? {
+        let entry = entry?;
+        if entry.file_type()?.is_dir() {
+            files += read_all(&entry.path(), buffer)?;
+        } else {
+            buffer.clear();
+            File::open(entry.path())?.read_to_end(buffer)?;
+            files += 1;
+        }
+    }
+    Ok(files)
+}
