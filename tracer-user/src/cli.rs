@@ -1,13 +1,15 @@
 //! The command line.
 
 use std::ffi::OsString;
-use std::path::PathBuf;
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use clap::{Args, Parser, Subcommand};
 use jiff::SignedDuration;
 use tracing::level_filters::LevelFilter;
 
+use crate::otlp::OtlpArgs;
 use crate::output::Format;
 use crate::platform;
 
@@ -46,6 +48,10 @@ pub enum Command {
     Holders(HoldersArgs),
     /// Show phases, findings and teardowns as they happen
     Watch(WatchArgs),
+    /// Watch for good: keep a history, answer on a socket, serve metrics and export traces
+    ///
+    /// `why` and `watch` use a running daemon by themselves. On Windows it can be a service.
+    Daemon(DaemonArgs),
     /// Record teardowns to a file, for a time or while a command runs
     ///
     /// Exits 2 if COMMAND fails, and keeps the recording.
@@ -56,6 +62,8 @@ pub enum Command {
     ///
     /// Exits 1 on a regression or on newly stuck pods, and 2 on too few samples.
     Compare(CompareArgs),
+    /// Send recordings to a collector as OTLP traces
+    Export(ExportArgs),
     /// Check what works on this node, and prove that the probes fire
     Doctor,
     /// Stage a stuck teardown in a scratch tree, diagnose it, free it and time it
@@ -90,6 +98,49 @@ pub struct WatchArgs {
     /// Also show each traced call
     #[arg(long, env = "PODHOLD_CALLS", value_parser = clap::builder::BoolishValueParser::new())]
     pub calls: bool,
+}
+
+#[derive(Args)]
+pub struct DaemonArgs {
+    /// Serve /metrics, /healthz and /readyz here, and nothing else; :PORT for every address
+    #[arg(long, env = "PODHOLD_LISTEN", value_name = "ADDR", value_parser = address)]
+    pub listen: Option<SocketAddr>,
+
+    /// Serve the socket's routes on this loopback address too, for `kubectl podhold`
+    #[arg(long, env = "PODHOLD_API_LISTEN", value_name = "ADDR", value_parser = address)]
+    pub api_listen: Option<SocketAddr>,
+
+    /// Admit to --api-listen only a token of this user, as system:serviceaccount:NAMESPACE:NAME.
+    /// On the host's network nobody is admitted without it
+    #[arg(long, env = "PODHOLD_API_READER", value_name = "USER")]
+    pub api_reader: Option<String>,
+
+    /// Where the history is kept
+    #[arg(long, env = "PODHOLD_STATE_DIR", value_name = "DIR")]
+    #[arg(default_value = platform::DEFAULT_STATE_DIR)]
+    pub state_dir: PathBuf,
+
+    /// The most that the history's records may take
+    #[arg(long, env = "PODHOLD_HISTORY_SIZE", value_name = "SIZE", value_parser = history_size)]
+    #[arg(default_value = "32Mi")]
+    pub history_size: u64,
+
+    /// Post no Kubernetes Events on stuck pods
+    #[arg(long, env = "PODHOLD_NO_EVENTS", value_parser = clap::builder::BoolishValueParser::new())]
+    pub no_events: bool,
+
+    #[command(flatten)]
+    pub otlp: OtlpArgs,
+}
+
+#[derive(Args)]
+pub struct ExportArgs {
+    /// Recordings, directories of them, or - for standard input
+    #[arg(required = true, value_name = "FILE")]
+    pub files: Vec<PathBuf>,
+
+    #[command(flatten)]
+    pub otlp: OtlpArgs,
 }
 
 #[derive(Args)]
@@ -192,6 +243,50 @@ pub struct NodeArgs {
     #[arg(long, global = true, env = "PODHOLD_ATTACH")]
     #[arg(value_name = "MODE", default_value = "auto")]
     pub attach: Attach,
+
+    #[arg(long, global = true, env = "PODHOLD_SOCKET", value_name = "PATH")]
+    #[arg(help = format!("The daemon's socket [default: {}]", platform::DEFAULT_SOCKET))]
+    pub socket: Option<PathBuf>,
+
+    /// Look at the node even if a daemon runs
+    #[arg(long, global = true, env = "PODHOLD_NO_DAEMON")]
+    #[arg(value_parser = clap::builder::BoolishValueParser::new())]
+    pub no_daemon: bool,
+}
+
+impl NodeArgs {
+    pub fn socket(&self) -> &Path {
+        (self.socket.as_deref()).unwrap_or(Path::new(platform::DEFAULT_SOCKET))
+    }
+}
+
+/// `ADDRESS:PORT`, or `:PORT` for every address.
+fn address(text: &str) -> Result<SocketAddr, String> {
+    let spelt = match text.split_once(':') {
+        Some(("", port)) if !port.contains(':') => format!("[::]:{port}"),
+        Some(("localhost", port)) => format!("127.0.0.1:{port}"),
+        _ => text.to_owned(),
+    };
+    (spelt.parse()).map_err(|_| "expected an address such as 127.0.0.1:9847, or :9847".into())
+}
+
+/// A number of bytes, with a unit as Kubernetes writes it or without.
+fn history_size(text: &str) -> Result<u64, String> {
+    let (digits, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
+    let unit = match unit.strip_suffix('B').unwrap_or(unit) {
+        "" => Some(1),
+        "k" | "K" => Some(1000),
+        "M" => Some(1_000_000),
+        "G" => Some(1_000_000_000),
+        "Ki" => Some(1 << 10),
+        "Mi" => Some(1 << 20),
+        "Gi" => Some(1 << 30),
+        _ => None,
+    };
+    (digits.trim().parse::<u64>().ok().zip(unit))
+        .and_then(|(number, unit)| number.checked_mul(unit))
+        .filter(|size| *size >= 64 << 10)
+        .ok_or_else(|| "expected a size of at least 64Ki, such as 32Mi or 1G".into())
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
@@ -234,6 +329,20 @@ mod tests {
     #[test]
     fn the_definition_is_consistent() {
         Cli::command().debug_assert();
+    }
+
+    #[test]
+    fn sizes_and_addresses_are_as_operators_write_them() {
+        assert_eq!(history_size("32MiB"), Ok(32 << 20));
+        assert_eq!(history_size("70000"), Ok(70_000));
+        for text in ["", "1Ki", "-1Gi", "1.5Gi", "99999999999999G", "5 bananas"] {
+            assert!(history_size(text).is_err(), "{text}");
+        }
+        assert_eq!(address(":80").unwrap().to_string(), "[::]:80");
+        assert_eq!(address("localhost:0").unwrap().to_string(), "127.0.0.1:0");
+        for text in ["", "80", "::1", ":http", "127.0.0.1:65536"] {
+            assert!(address(text).is_err(), "{text}");
+        }
     }
 
     #[test]

@@ -3,6 +3,8 @@
 mod cli;
 mod cluster;
 mod commands;
+mod daemon;
+mod otlp;
 mod output;
 mod platform;
 mod recording;

@@ -9,6 +9,7 @@ use crate::finding::{Finding, Patience};
 use crate::id::PodUid;
 use crate::pod::standing::in_order;
 use crate::select::SelectError;
+use crate::time::Moment;
 use crate::verdict::{Report, State, Verdict};
 
 /// Which pods a client wants a verdict on.
@@ -26,6 +27,15 @@ impl Engine {
     /// Has the looks that follow go into these pods, even if they are running.
     pub fn ask_about(&mut self, pods: BTreeSet<PodUid>) {
         self.asked = pods;
+    }
+
+    /// When the latest look began whose survey is in.
+    pub fn last_survey(&self) -> Moment {
+        self.node.survey.clock.moment
+    }
+
+    pub fn pods_on_node(&self) -> usize {
+        self.node.survey.directories.len()
     }
 
     /// Like [`select`](Self::select), but a pod that has gone gives way to its successor.
@@ -71,7 +81,7 @@ impl Engine {
 
     /// Whether a finding of this pod, or of any, needs another look before it is believed.
     pub fn is_in_doubt(&self, uid: Option<&PodUid>) -> bool {
-        let now = self.node.survey.clock.moment;
+        let now = self.last_survey();
         let mut pods = (self.pods.iter()).filter(|(own, _)| uid.is_none_or(|uid| uid == *own));
         pods.any(|(_, pod)| {
             let believed = pod.standing.believed_when_asked(now, pod.timeline.progress);

@@ -110,7 +110,7 @@ pub struct Signal {
     pub is_kill: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, strum::Display)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, strum::Display, strum::EnumIter)]
 #[serde(rename_all = "snake_case")]
 pub enum LossSite {
     #[strum(to_string = "the event buffer was full")]
@@ -131,4 +131,13 @@ pub enum LossSite {
     NotRunning,
     #[strum(to_string = "the reader fell behind the daemon's stream")]
     Stream,
+    #[strum(to_string = "the daemon's history could not be kept")]
+    History,
+}
+
+impl LossSite {
+    /// Whether it is the kernel's events that were lost, and not the daemon's records.
+    pub fn is_of_events(self) -> bool {
+        !matches!(self, Self::NotRunning | Self::Stream | Self::History)
+    }
 }

@@ -185,7 +185,7 @@ async fn client_of(path: &Path) -> anyhow::Result<Client> {
     Ok(Client::try_from(config)?)
 }
 
-fn reason(error: kube::Error) -> String {
+pub fn reason(error: kube::Error) -> String {
     match error {
         kube::Error::Api(status) => format!("HTTP {}: {}", status.code, status.message),
         error => root_cause(&error),

@@ -8,7 +8,7 @@ mod pod_object;
 
 use std::error::Error;
 
-pub use api::ApiServer;
+pub use api::{ApiServer, reason};
 pub use cri::{Question, RUNTIME_DEADLINE, ask_runtime};
 
 /// The layers above it only repeat that a request failed.

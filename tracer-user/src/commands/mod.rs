@@ -1,8 +1,10 @@
 //! One file for each command.
 
 mod compare;
+mod daemon;
 mod demo;
 mod doctor;
+mod export;
 mod holders;
 mod record;
 mod report;
@@ -29,9 +31,11 @@ pub async fn run(cli: Cli) -> anyhow::Result<Exit> {
         Command::Why(args) => why::run(&args, node, out).await,
         Command::Holders(args) => holders::run(&args, node, out).await,
         Command::Watch(args) => watch::run(&args, node, out).await,
+        Command::Daemon(args) => daemon::run(&args, node).await,
         Command::Record(args) => record::run(&args, node, out).await,
         Command::Report(args) => report::run(&args, out),
         Command::Compare(args) => compare::run(&args, out),
+        Command::Export(args) => export::run(&args, out).await,
         Command::Doctor => doctor::run(node, out).await,
         Command::Demo => demo::run(node, out).await,
         Command::DemoRole(role) => role.play(),

@@ -2,13 +2,14 @@
 
 use std::time::Duration;
 
-use tokio::time::{Instant, timeout_at};
+use tokio::time::{Instant, sleep_until, timeout_at};
 use tracer_core::observation::Gap;
 use tracer_core::verdict::Verdict;
 
 use super::Exit;
 use crate::cli::{Attach, NodeArgs, WhyArgs};
-use crate::output::{Output, Verdicts};
+use crate::daemon::client::{self, Client, Unselected};
+use crate::output::{Format, Output, Verdicts};
 use crate::platform::{self, Interrupts};
 use crate::session::{Session, Use};
 
@@ -19,6 +20,16 @@ const REMOVAL_SAMPLE: Duration = Duration::from_millis(400);
 
 pub async fn run(args: &WhyArgs, node: &NodeArgs, out: &mut Output) -> anyhow::Result<Exit> {
     let deadline = args.wait.map(|wait| Instant::now() + wait);
+    if let Some(daemon) = Client::find(node).await {
+        match ask(&daemon, args, deadline, out.format()).await {
+            Ok(verdict) => {
+                out.write(&verdict.output)?;
+                return Ok(exit(verdict.is_blocked));
+            }
+            Err(error) if error.is::<Unselected>() => return Err(error),
+            Err(error) => daemon.give_up(&error),
+        }
+    }
     let mut node = node.clone();
     let usage = match deadline {
         Some(_) => Use::Wait,
@@ -46,10 +57,39 @@ pub async fn run(args: &WhyArgs, node: &NodeArgs, out: &mut Output) -> anyhow::R
 
     let report = session.engine.verdicts();
     out.result(&report, Verdicts(&report, platform::clock().wall))?;
-    Ok(match report.pods.iter().any(Verdict::is_blocked) {
+    Ok(exit(report.pods.iter().any(Verdict::is_blocked)))
+}
+
+fn exit(is_blocked: bool) -> Exit {
+    match is_blocked {
         true => Exit::Blocked,
         false => Exit::Clear,
-    })
+    }
+}
+
+/// The daemon traces all the time, so to wait is to ask again.
+async fn ask(
+    daemon: &Client,
+    args: &WhyArgs,
+    deadline: Option<Instant>,
+    format: Format,
+) -> anyhow::Result<client::Verdict> {
+    let Some(deadline) = deadline else {
+        return daemon.why(args.pod.as_deref(), format).await;
+    };
+    let mut interrupts = Interrupts::listen()?;
+    // Its name may pass to a successor meanwhile.
+    let uid = daemon.uid_of(args.pod.as_deref()).await?;
+    loop {
+        let verdict = daemon.why(uid.as_deref(), format).await?;
+        if verdict.is_settled || Instant::now() >= deadline {
+            return Ok(verdict);
+        }
+        tokio::select! {
+            () = sleep_until(deadline.min(Instant::now() + SECOND_LOOK_AFTER)) => {}
+            () = interrupts.next() => return Ok(verdict),
+        }
+    }
 }
 
 /// An interrupt ends the wait, and the verdict is given all the same.

@@ -15,8 +15,8 @@ use anyhow::Context;
 use serde::Serialize;
 use tracer_core::record::Record;
 
-pub use self::json::write_line as write_json_line;
-use self::stream::Story;
+pub use self::json::{write_document as write_json_document, write_line as write_json_line};
+pub use self::stream::Story;
 pub use self::style::Heading;
 pub use self::verdict::{HolderLists, Verdicts};
 
@@ -76,7 +76,8 @@ impl Output {
         self.write(&bytes)
     }
 
-    fn write(&mut self, bytes: &[u8]) -> anyhow::Result<()> {
+    /// What has been put in this format already, here or by the daemon.
+    pub fn write(&mut self, bytes: &[u8]) -> anyhow::Result<()> {
         let out: &mut dyn Write = match self.format {
             Format::Text => &mut self.text,
             Format::Json => &mut io::stdout(),

@@ -4,7 +4,10 @@ use std::collections::HashMap;
 use std::fmt::{self, Display, Formatter};
 
 use jiff::Timestamp;
-use tracer_core::record::{Body, CallRecord, FindingRecord, PhaseRecord, Record, Start, Teardown};
+use tracer_core::observation::LossSite;
+use tracer_core::record::{
+    Body, CallRecord, FindingRecord, Loss, PhaseRecord, Record, Start, Teardown,
+};
 use tracer_core::text;
 
 use super::style::{BAD, CAUTION, FAINT, GOOD, PLAIN, STRONG, paint, row};
@@ -39,10 +42,7 @@ impl Story {
                 Body::Phase(phase) => write_phase(f, phase),
                 Body::Finding(found) => write_finding(f, found, is_news, record.time),
                 Body::Teardown(teardown) => write_teardown(f, teardown),
-                Body::Loss(loss) => {
-                    let lost = format!("lost {}", text::count(loss.count, "event"));
-                    writeln!(f, "{}: {}", paint(CAUTION, lost), loss.site)
-                }
+                Body::Loss(loss) => write_loss(f, loss),
             }
         })
     }
@@ -67,6 +67,20 @@ fn write_start(f: &mut Formatter<'_>, start: &Start, record: &Record) -> fmt::Re
     let (root, mode) = (&start.kubelet_root, start.attach_mode);
     writeln!(f, "watching {root} on {} ({mode})", record.node)?;
     (start.gaps.iter()).try_for_each(|gap| row(f, "not seen", FAINT, gap))
+}
+
+fn write_loss(f: &mut Formatter<'_>, loss: &Loss) -> fmt::Result {
+    let lost = match (loss.count, loss.site) {
+        (0, _) => "saw nothing".to_owned(),
+        (_, LossSite::NotRunning) => "went unseen".to_owned(),
+        (count, site) if site.is_of_events() => format!("lost {}", text::count(count, "event")),
+        (count, _) => format!("lost {}", text::count(count, "record")),
+    };
+    write!(f, "{}", paint(CAUTION, lost))?;
+    if let Some(since) = loss.since {
+        write!(f, " since {since:.0}")?;
+    }
+    writeln!(f, ": {}", loss.site)
 }
 
 fn write_call(f: &mut Formatter<'_>, call: &CallRecord) -> fmt::Result {

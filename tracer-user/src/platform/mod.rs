@@ -3,6 +3,8 @@
 mod job;
 #[cfg(target_os = "linux")]
 mod linux;
+mod local;
+mod service;
 
 use std::path::PathBuf;
 
@@ -11,6 +13,8 @@ use tracer_core::path::NodePath;
 pub use self::job::Job;
 #[cfg(target_os = "linux")]
 pub use self::linux::*;
+pub use self::local::*;
+pub use self::service::Service;
 
 pub struct RuntimeEndpoint {
     /// As the node has it.

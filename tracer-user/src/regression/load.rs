@@ -61,7 +61,8 @@ fn add(tally: &mut Tally, path: &Path) -> Result<Option<String>> {
     Ok(reader.cut_off().map(ToString::to_string).or(empty))
 }
 
-fn recordings_at(path: &Path) -> Result<Vec<PathBuf>> {
+/// The file itself, or the recordings in a directory.
+pub fn recordings_at(path: &Path) -> Result<Vec<PathBuf>> {
     if path == Path::new(STANDARD_INPUT) || !path.is_dir() {
         return Ok(vec![path.to_owned()]);
     }

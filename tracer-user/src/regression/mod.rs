@@ -16,6 +16,7 @@ use tracer_core::id::Name;
 use tracer_core::record::SCHEMA;
 use tracer_core::run::{Comparison, Criteria, List, Overview, Run, Story};
 
+pub use self::load::recordings_at;
 pub use self::pages::Pages;
 
 /// A run, with where it came from and what was wrong with its files.

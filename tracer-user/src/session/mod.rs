@@ -56,6 +56,17 @@ impl Session {
     }
 
     pub async fn on(node: Node, api: Option<ApiServer>, usage: Use) -> anyhow::Result<Self> {
+        let mut session = Self::new(node, usage);
+        // The probes come first, so that nothing falls between them and the survey.
+        if usage != Use::Once {
+            session.trace().await?;
+        }
+        session.begin(api).await;
+        Ok(session)
+    }
+
+    /// It has seen nothing yet.
+    pub fn new(node: Node, usage: Use) -> Self {
         let settings = Settings {
             roots: node.roots().clone(),
             node_name: node.name().clone(),
@@ -68,7 +79,7 @@ impl Session {
         let (sender, batches) = mpsc::channel(QUEUED_BATCHES);
         let mut ticks = interval(TICK);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
-        let mut session = Self {
+        Self {
             looks: Looks::new(node.clone(), settings.mode),
             engine: Engine::new(settings, platform::clock()),
             node,
@@ -77,23 +88,22 @@ impl Session {
             batches,
             ticks,
             _tasks: JoinSet::new(),
-        };
-        // The probes come first, so that nothing falls between them and the survey.
-        if usage != Use::Once {
-            session.trace().await?;
         }
-        session.take_stock(api).await;
-        if let Some(listener) = &session.listener {
+    }
+
+    /// Gets to know the pods, and writes the `start` record if the probes are attached.
+    pub async fn begin(&mut self, api: Option<ApiServer>) {
+        self.take_stock(api).await;
+        if let Some(listener) = &self.listener {
             let start = Start {
                 version: env!("CARGO_PKG_VERSION"),
                 kernel: platform::kernel_release(),
                 attach_mode: listener.attach_mode,
-                kubelet_root: session.node.roots().kubelet.clone(),
-                gaps: session.engine.gaps(),
+                kubelet_root: self.node.roots().kubelet.clone(),
+                gaps: self.engine.gaps(),
             };
-            (session.engine).record(listener.since, None, Body::Start(start));
+            (self.engine).record(listener.since, None, Body::Start(start));
         }
-        Ok(session)
     }
 
     /// Surveys the node and asks the runtime, while the API server lists its pods.
@@ -196,6 +206,13 @@ impl Session {
 
     /// Detaches the probes, and returns the last records, with the teardowns under way.
     pub async fn close(mut self) -> Vec<Record> {
+        self.detach().await;
+        self.engine.finish(platform::clock());
+        self.engine.take_records()
+    }
+
+    /// Detaches the probes, and takes in their last events.
+    pub async fn detach(&mut self) {
         if let Some(mut listener) = self.listener.take() {
             listener.stop();
             loop {
@@ -212,7 +229,5 @@ impl Session {
         if self.engine.urgency() > tracer_core::Urgency::Routine {
             self.look().await;
         }
-        self.engine.finish(platform::clock());
-        self.engine.take_records()
     }
 }

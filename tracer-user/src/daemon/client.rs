@@ -1,0 +1,197 @@
+//! The other end of the socket, through which `why` and `watch` use a running daemon.
+
+use std::io::{self, ErrorKind};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use bytes::Bytes;
+use http_body_util::{BodyExt, Empty};
+use hyper::body::Incoming;
+use hyper::client::conn::http1;
+use hyper::{Request, Response, StatusCode, header};
+use hyper_util::rt::TokioIo;
+use serde::Deserialize;
+use serde_json::Value;
+use tokio::time::timeout;
+use tracing::{debug, info, warn};
+
+use super::http::{BLOCKED, SETTLED};
+use crate::cli::NodeArgs;
+use crate::output::Format;
+use crate::platform::{self, Node};
+
+/// A daemon that is stopped or wedged must not cost the operator more than this.
+const GREETING_DEADLINE: Duration = Duration::from_secs(1);
+const ANSWER_DEADLINE: Duration = Duration::from_secs(10);
+
+pub struct Client {
+    socket: PathBuf,
+}
+
+pub struct Verdict {
+    pub output: Bytes,
+    pub is_blocked: bool,
+    /// Waiting for a retry would add nothing.
+    pub is_settled: bool,
+}
+
+/// The daemon has answered, and it is the operator who named no one pod.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Unselected(String);
+
+#[derive(Deserialize)]
+struct Info {
+    kubelet_root: String,
+    api_server: bool,
+    ready: bool,
+}
+
+impl Client {
+    /// The daemon, if one runs and sees all that the options ask for.
+    pub async fn find(args: &NodeArgs) -> Option<Self> {
+        if args.no_daemon {
+            return None;
+        }
+        let socket = std::path::absolute(args.socket()).ok()?;
+        let client = Self { socket };
+        let greeting = timeout(GREETING_DEADLINE, client.greet()).await;
+        let info = match greeting.context("it does not answer").flatten() {
+            Ok(info) => info,
+            Err(error) => {
+                let is_absent = error.downcast_ref().is_some_and(|error: &io::Error| {
+                    use ErrorKind::{ConnectionRefused, NotFound, PermissionDenied};
+                    matches!(
+                        error.kind(),
+                        NotFound | ConnectionRefused | PermissionDenied
+                    )
+                });
+                match is_absent && args.socket.is_none() {
+                    true => debug!("no daemon: {error:#}"),
+                    false => client.give_up(&error),
+                }
+                return None;
+            }
+        };
+        let has_other_root = args.kubelet_root.is_some()
+            && !Node::locate(args)
+                .is_ok_and(|node| node.roots().kubelet.to_text() == info.kubelet_root);
+        let lack = match () {
+            () if has_other_root => "watches another kubelet root",
+            () if !info.ready => "has no probes attached",
+            () if args.kubeconfig.is_some() && !info.api_server => "has no view of the API server",
+            () => return Some(client),
+        };
+        info!("not using the daemon, which {lack}");
+        None
+    }
+
+    /// Says that the command goes on by itself.
+    pub fn give_up(&self, error: &anyhow::Error) {
+        warn!(
+            "going on without the daemon at {}: {error:#}",
+            self.socket.display()
+        );
+    }
+
+    async fn greet(&self) -> Result<Info> {
+        let body = get(&self.socket, "/v1/info", &[]).await?.collect().await?;
+        serde_json::from_slice(&body.to_bytes()).context("it is not a podhold daemon")
+    }
+
+    pub async fn why(&self, pod: Option<&str>, format: Format) -> Result<Verdict> {
+        if pod == Some("") {
+            return Err(Unselected("no pod has an empty name".to_owned()).into());
+        }
+        let verdict = async {
+            let query = [("pod", pod), ("format", Some(name_of(format)))];
+            let (head, body) = get(&self.socket, "/v1/why", &query).await?.into_parts();
+            let says = |name| head.headers.get(name).is_some_and(|value| value == "true");
+            Ok(Verdict {
+                output: body.collect().await?.to_bytes(),
+                is_blocked: says(BLOCKED),
+                is_settled: says(SETTLED),
+            })
+        };
+        timeout(ANSWER_DEADLINE, verdict)
+            .await
+            .context("it does not answer")?
+    }
+
+    pub async fn uid_of(&self, pod: Option<&str>) -> Result<Option<String>> {
+        if pod.is_none() {
+            return Ok(None);
+        }
+        let report: Value = serde_json::from_slice(&self.why(pod, Format::Json).await?.output)?;
+        let uid = report["pods"][0]["uid"].as_str();
+        Ok(Some(uid.context("its verdict names no pod")?.to_owned()))
+    }
+
+    pub async fn follow(&self, uid: Option<&str>, format: Format) -> Result<Lines> {
+        let query = [("pod_uid", uid), ("format", Some(name_of(format)))];
+        let response = timeout(ANSWER_DEADLINE, get(&self.socket, "/v1/stream", &query)).await;
+        Ok(Lines {
+            body: response.context("it does not answer")??.into_body(),
+            partial: Vec::new(),
+        })
+    }
+}
+
+pub struct Lines {
+    body: Incoming,
+    partial: Vec<u8>,
+}
+
+impl Lines {
+    /// The next whole lines, or `None` when the daemon has gone. Cancelling it loses nothing.
+    pub async fn next(&mut self) -> Option<Vec<u8>> {
+        loop {
+            let frame = self.body.frame().await?.ok()?;
+            self.partial.extend(frame.into_data().unwrap_or_default());
+            if let Some(end) = memchr::memrchr(b'\n', &self.partial) {
+                return Some(self.partial.drain(..=end).collect());
+            }
+        }
+    }
+}
+
+fn name_of(format: Format) -> &'static str {
+    match format {
+        Format::Json => "json",
+        Format::Text => "text",
+    }
+}
+
+async fn get(
+    socket: &Path,
+    path: &str,
+    query: &[(&str, Option<&str>)],
+) -> Result<Response<Incoming>> {
+    let query = query
+        .iter()
+        .filter_map(|(name, value)| Some((name, (*value)?)));
+    let query = form_urlencoded::Serializer::new(String::new())
+        .extend_pairs(query)
+        .finish();
+    let request = Request::get(format!("{path}?{query}")).header(header::HOST, "localhost");
+    let stream = TokioIo::new(platform::connect_to_daemon(socket).await?);
+    let (mut sender, connection) = http1::handshake(stream).await?;
+    tokio::spawn(connection);
+    let response = sender
+        .send_request(request.body(Empty::<Bytes>::new())?)
+        .await?;
+    let status = response.status();
+    if status.is_success() {
+        return Ok(response);
+    }
+    let body = response.collect().await?.to_bytes();
+    let body: Value = serde_json::from_slice(&body).unwrap_or_default();
+    match (status, body["error"].as_str()) {
+        (StatusCode::NOT_FOUND | StatusCode::CONFLICT, Some(reason)) if path == "/v1/why" => {
+            Err(Unselected(reason.to_owned()).into())
+        }
+        (_, Some(reason)) => bail!("{reason}"),
+        (_, None) => bail!("HTTP {status}"),
+    }
+}

@@ -1,0 +1,227 @@
+//! The records as Prometheus metrics. No label has a value that a pod can choose.
+
+use std::collections::{BTreeMap, HashSet};
+use std::sync::{Mutex, PoisonError};
+
+use prometheus_client::encoding::{prometheus_text, text};
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::Gauge;
+use prometheus_client::metrics::histogram::Histogram;
+use prometheus_client::registry::{Metric, Registry};
+use serde::Serialize;
+use strum::IntoEnumIterator;
+use tracer_core::Engine;
+use tracer_core::finding::Cause;
+use tracer_core::id::PodUid;
+use tracer_core::layout::VolumeType;
+use tracer_core::observation::LossSite;
+use tracer_core::record::{Body, FindingRecord, Record, Teardown};
+use tracer_core::verdict::Phase;
+
+use super::{events, history};
+use crate::otlp;
+
+/// Fine around a healthy teardown's second or two, and around the default grace period.
+const BUCKETS: [f64; 19] = [
+    0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 1.5, 2.0, 3.0, 5.0, 10.0, 20.0, 35.0, 60.0,
+    150.0, 600.0, 3600.0,
+];
+const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+
+type Label = [(&'static str, String); 1];
+type Histograms = Family<Label, Histogram, fn() -> Histogram>;
+
+pub struct Metrics {
+    registry: Registry,
+    duration: Histogram,
+    phases: Histograms,
+    volumes: Histograms,
+    teardowns: Family<Label, Counter>,
+    findings: Family<Label, Counter>,
+    stuck: Family<Label, Gauge>,
+    lost: Family<Label, Counter>,
+    pods: Gauge,
+    under_way: Gauge,
+    pub attached: Gauge,
+    pub streams: Gauge,
+    pub stream_dropped: Counter,
+    pub refused: Counter,
+    pub history: history::Counters,
+    pub events: events::Counters,
+    pub spans: otlp::Counters,
+    /// By id: the pod and cause of each finding that stands, and whether it blocks.
+    standing: Mutex<BTreeMap<String, (PodUid, Cause, bool)>>,
+}
+
+fn histogram() -> Histogram {
+    Histogram::new(BUCKETS)
+}
+
+/// The value is spelt as in a record.
+fn label(name: &'static str, value: impl Serialize) -> Label {
+    let value = serde_json::to_value(value).unwrap_or_default();
+    [(name, value.as_str().unwrap_or_default().to_owned())]
+}
+
+struct Catalogue(Registry);
+
+impl Catalogue {
+    fn add<M: Metric + Clone + Default>(&mut self, name: &str, help: &str) -> M {
+        self.with(name, help, M::default())
+    }
+
+    fn with<M: Metric + Clone>(&mut self, name: &str, help: &str, metric: M) -> M {
+        self.0.register(name, help, metric.clone());
+        metric
+    }
+}
+
+impl Metrics {
+    pub fn new() -> Self {
+        let mut all = Catalogue(Registry::with_prefix("podhold"));
+        let histograms = || Histograms::new_with_constructor(histogram);
+        let build: Family<Label, Gauge> = all.add("build_info", "The version of podhold");
+        (build.get_or_create(&label("version", env!("CARGO_PKG_VERSION")))).set(1);
+        let dropped: Family<Label, Counter> = all.add(
+            "otlp_dropped_spans",
+            "Spans that will never reach the collector",
+        );
+        let metrics = Self {
+            duration: all.with(
+                "teardown_duration_seconds",
+                "How long the teardowns took that were seen whole",
+                histogram(),
+            ),
+            phases: all.with(
+                "teardown_phase_duration_seconds",
+                "How long each phase of those teardowns took",
+                histograms(),
+            ),
+            volumes: all.with(
+                "teardown_volume_duration_seconds",
+                "How long it took to unmount and remove one volume",
+                histograms(),
+            ),
+            teardowns: all.add("teardowns", "Teardowns that ended, seen whole or in part"),
+            findings: all.add("findings", "Findings that appeared, blocking or not"),
+            stuck: all.add("stuck_pods", "Pods whose teardown this cause blocks now"),
+            lost: all.add("lost_events", "Kernel events that podhold did not see"),
+            pods: all.add("pods", "Pods that have a directory on this node"),
+            under_way: all.add(
+                "teardowns_under_way",
+                "Teardowns that have begun and not ended",
+            ),
+            attached: all.add("probes_attached", "Whether calls are being traced"),
+            streams: all.add("stream_clients", "Clients that follow the stream"),
+            stream_dropped: all.add("stream_dropped_records", "Records that slow clients missed"),
+            refused: all.add("refused_connections", "Connections that were over a limit"),
+            history: history::Counters {
+                is_writing: all.add("history_writable", "Whether the history is being written"),
+                dropped: all.add("history_dropped_records", "Records that the history lacks"),
+            },
+            events: events::Counters {
+                posted: all.add("kubernetes_events", "Events that were posted or renewed"),
+                failed: all.add(
+                    "kubernetes_event_failures",
+                    "Attempts to post one that failed",
+                ),
+            },
+            spans: otlp::Counters {
+                exported: all.add("otlp_exported_spans", "Spans that the collector accepted"),
+                overflowed: dropped.get_or_create_owned(&label("reason", "queue_full")),
+                rejected: dropped.get_or_create_owned(&label("reason", "rejected")),
+                failed_requests: all.add("otlp_failed_requests", "Export requests that failed"),
+                waiting: all.add("otlp_queued_spans", "Spans that wait to be exported"),
+            },
+            standing: Mutex::default(),
+            registry: all.0,
+        };
+        metrics.begin_at_zero();
+        metrics
+    }
+
+    /// `increase()` misses the first step of a series that appears with it.
+    fn begin_at_zero(&self) {
+        for cause in Cause::iter().map(|cause| label("cause", cause)) {
+            self.stuck.get_or_create_owned(&cause);
+            self.findings.get_or_create_owned(&cause);
+        }
+        for phase in Phase::iter() {
+            self.phases.get_or_create_owned(&label("phase", phase));
+        }
+        for site in LossSite::iter().filter(|site| site.is_of_events()) {
+            self.lost.get_or_create_owned(&label("where", site));
+        }
+        for seen in ["whole", "partly"] {
+            self.teardowns.get_or_create_owned(&label("seen", seen));
+        }
+    }
+
+    pub fn observe(&self, record: &Record) {
+        match (&record.body, &record.pod) {
+            (Body::Teardown(teardown), _) if teardown.finished => self.observe_teardown(teardown),
+            (Body::Finding(finding), Some(pod)) => self.observe_finding(&pod.uid, finding),
+            (Body::Phase(phase), _) if phase.volume.is_some() => {
+                let kind = match &phase.volume_type {
+                    None | Some(VolumeType::Other(_)) => label("volume_type", "other"),
+                    Some(kind) => label("volume_type", kind),
+                };
+                (self.volumes.get_or_create(&kind)).observe(phase.duration.0.as_secs_f64());
+            }
+            (Body::Loss(loss), _) if loss.site.is_of_events() => {
+                (self.lost.get_or_create(&label("where", loss.site))).inc_by(loss.count);
+            }
+            _ => {}
+        }
+    }
+
+    fn observe_teardown(&self, teardown: &Teardown) {
+        let seen = if teardown.complete { "whole" } else { "partly" };
+        self.teardowns.get_or_create(&label("seen", seen)).inc();
+        if teardown.complete {
+            self.duration.observe(teardown.duration.0.as_secs_f64());
+            for (phase, took) in &teardown.phases {
+                (self.phases.get_or_create(&label("phase", phase))).observe(took.0.as_secs_f64());
+            }
+        }
+    }
+
+    fn observe_finding(&self, uid: &PodUid, record: &FindingRecord) {
+        let mut standing = self.standing.lock().unwrap_or_else(PoisonError::into_inner);
+        let (id, finding) = (record.id.clone(), &record.finding);
+        let (cause, entry) = (
+            finding.cause,
+            (uid.clone(), finding.cause, finding.blocking),
+        );
+        if record.cleared {
+            standing.remove(&id);
+        } else if standing.insert(id, entry).is_none() {
+            self.findings.get_or_create(&label("cause", cause)).inc();
+        }
+        let blocked = standing
+            .values()
+            .filter(|(_, own, blocks)| *blocks && *own == cause);
+        let pods: HashSet<&PodUid> = blocked.map(|(uid, ..)| uid).collect();
+        (self.stuck.get_or_create(&label("cause", cause))).set(pods.len() as i64);
+    }
+
+    pub fn observe_engine(&self, engine: &Engine) {
+        self.pods.set(engine.pods_on_node() as i64);
+        self.under_way.set(engine.under_way().all as i64);
+    }
+
+    /// The content type and the text, in OpenMetrics for a scraper that accepts it.
+    pub fn encode(&self, accept: &str) -> (&'static str, String) {
+        let mut text = String::new();
+        let (kind, written) = match accept.contains("application/openmetrics-text") {
+            true => (OPEN_METRICS, text::encode(&mut text, &self.registry)),
+            false => (
+                prometheus_text::CONTENT_TYPE,
+                prometheus_text::encode(&mut text, &self.registry),
+            ),
+        };
+        written.expect("a string takes any text");
+        (kind, text)
+    }
+}

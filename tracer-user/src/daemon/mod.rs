@@ -1,0 +1,188 @@
+//! The node daemon: one session, and the views of its records.
+//!
+//! ```text
+//! session -> sinks -> history, metrics, traces, Events, feed -> http
+//!    ^------------------------ questions <---------------------'
+//! ```
+//!
+//! No view can hold the session up: each has a bounded queue, and counts what it drops.
+
+pub mod client;
+mod events;
+mod feed;
+mod history;
+mod http;
+mod metrics;
+mod questions;
+mod sinks;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+use tokio::time::{Instant, MissedTickBehavior, interval};
+use tracer_core::observation::Gap;
+use tracer_core::record::{Body, Record};
+use tracer_core::text::count;
+use tracer_core::{Engine, Memo};
+use tracing::{error, info};
+
+use self::events::Events;
+use self::history::History;
+use self::http::{Health, Listeners, Servers, Site};
+use self::metrics::Metrics;
+use self::questions::Questions;
+use self::sinks::Sinks;
+use crate::cli::{DaemonArgs, NodeArgs};
+use crate::cluster::ApiServer;
+use crate::otlp::{self, Exporter};
+use crate::platform::{self, Node};
+use crate::session::{Session, Use};
+
+/// How often what has no record of its own, such as a name, is saved.
+const UPKEEP: Duration = Duration::from_secs(1);
+/// How long a shutdown waits for the disk, the collector and the streams' readers.
+const FAREWELL: Duration = Duration::from_secs(4);
+
+pub struct Daemon {
+    session: Session,
+    sinks: Sinks,
+    questions: Questions,
+    site: Arc<Site>,
+    servers: Servers,
+}
+
+impl Daemon {
+    /// Returns once the first look is over. All that can be refused is refused first.
+    pub async fn start(args: &DaemonArgs, node: &NodeArgs) -> Result<Self> {
+        let collector = otlp::Config::from_environment(&args.otlp)?;
+        let collector = collector.map(otlp::Client::new).transpose()?;
+        let located = Node::locate(node)?;
+        let api = ApiServer::connect(node, located.name()).await?;
+        let listeners = Listeners::bind(node.socket(), args).await?;
+        let metrics = Arc::new(Metrics::new());
+        let (history, past) = History::open(args, located.name(), metrics.history.clone())?;
+        platform::leave_working_directory();
+
+        let exporter = collector.map(|client| {
+            info!("exporting traces to {}", client.config.destination());
+            Exporter::start(client, metrics.spans.clone())
+        });
+        let events = (api.clone().filter(|_| !args.no_events))
+            .map(|api| Events::start(api.client, located.name(), metrics.events.clone()));
+        let mut sinks = Sinks::new(located.name(), history, &metrics, exporter, events);
+        sinks.replay(&past);
+
+        let (asker, questions) = Questions::new();
+        let site = Arc::new(Site {
+            node: located.name().clone(),
+            kubelet_root: located.roots().kubelet.clone(),
+            has_api: api.is_some(),
+            feed: sinks.feed.clone(),
+            metrics,
+            asker,
+            health: Health::new(),
+        });
+        let servers = listeners.serve(&site, args, api.as_ref());
+
+        let mut session = Session::new(located, Use::Live { calls: false });
+        session.engine.record_failures();
+        session.engine.continue_after(past.last_seq);
+        let stopped = past.stopped;
+        for (memo, clock) in past.memos {
+            (session.engine).restore(memo, clock, stopped.unwrap_or(clock.wall));
+        }
+        let traced = session.trace().await;
+        if let Err(error) = &traced {
+            error!(
+                "not ready: verdicts will come from scans alone, and nothing is timed: {error:#}"
+            );
+            session.engine.note_gap(Gap::NoTracing(error.to_string()));
+        }
+        session.begin(api).await;
+        if let Some(stopped) = stopped {
+            session.engine.record_absence(stopped);
+        }
+        session.look().await;
+
+        let mut daemon = Self {
+            session,
+            sinks,
+            questions,
+            site,
+            servers,
+        };
+        daemon.publish();
+        daemon.sinks.feed.forget_findings_up_to(past.last_seq);
+        daemon.upkeep();
+        daemon.site.set_ready(traced.is_ok());
+        let pods = count(daemon.session.engine.pods_on_node(), "pod");
+        info!("watching {pods} under {}", daemon.site.kubelet_root);
+        Ok(daemon)
+    }
+
+    /// Runs until `stop` is ready, and then flushes.
+    pub async fn run(mut self, stop: impl Future<Output = ()>) {
+        let mut stop = std::pin::pin!(stop);
+        let mut upkeep = interval(UPKEEP);
+        upkeep.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        loop {
+            let mut has_looked = false;
+            tokio::select! {
+                biased;
+                () = &mut stop => break,
+                _ = upkeep.tick() => self.upkeep(),
+                () = self.questions.receive() => {}
+                ended = self.session.step() => has_looked = ended,
+            }
+            // A verdict must not be ahead of the timeline that goes with it.
+            self.publish();
+            if has_looked {
+                self.site.health.note_look();
+                self.questions.answer(&self.session.engine);
+            }
+            self.questions.prepare(&mut self.session.engine);
+        }
+        self.shut_down().await;
+    }
+
+    fn publish(&mut self) {
+        let records = self.session.engine.take_records();
+        if !records.is_empty() {
+            self.sinks.publish(&records, self.session.engine.memos());
+        }
+    }
+
+    fn upkeep(&mut self) {
+        self.site.metrics.observe_engine(&self.session.engine);
+        self.sinks.upkeep(self.session.engine.memos());
+    }
+
+    async fn shut_down(mut self) {
+        self.site.set_ready(false);
+        drop(self.questions);
+        self.session.detach().await;
+        let (records, memos) = last_words(&mut self.session.engine);
+        self.sinks.publish(&records, memos);
+        let deadline = Instant::now() + FAREWELL;
+        tokio::join!(self.sinks.finish(FAREWELL), self.servers.finish(deadline));
+        info!("stopped");
+    }
+}
+
+/// The last records, and memos by which the next run takes up what has not finished.
+fn last_words(engine: &mut Engine) -> (Vec<Record>, Vec<Memo>) {
+    let before = engine.memos();
+    engine.finish(platform::clock());
+    let records = engine.take_records();
+    let has_finished = |memo: &Memo| {
+        records.iter().any(|record| {
+            matches!(&record.body, Body::Teardown(teardown) if teardown.finished)
+                && (record.pod.as_ref()).is_some_and(|pod| pod.uid == memo.pod_uid)
+        })
+    };
+    let unfinished = before.into_iter().filter(|memo| !has_finished(memo));
+    let memos = unfinished.chain(engine.memos().into_iter().filter(has_finished));
+    let memos = memos.collect();
+    (records, memos)
+}

@@ -1,0 +1,126 @@
+//! Requests for a verdict. Each is answered from a look that began after it came.
+
+use std::time::Duration;
+
+use tokio::sync::{mpsc, oneshot};
+use tracer_core::id::PodUid;
+use tracer_core::select::SelectError;
+use tracer_core::time::Moment;
+use tracer_core::verdict::{Report, Verdict};
+use tracer_core::{Engine, Urgency, Wanted};
+
+use crate::platform;
+
+/// How long an answer waits for a finding to be believed or to pass.
+const DOUBT: Duration = Duration::from_millis(1200);
+
+pub enum Subject {
+    /// As `why` takes it.
+    Pod(String),
+    OfNote,
+    All,
+}
+
+pub type Answer = Result<Report<Verdict>, SelectError>;
+
+struct Question {
+    subject: Subject,
+    asked: Moment,
+    reply: oneshot::Sender<Answer>,
+}
+
+impl Question {
+    fn pod(&self, engine: &Engine) -> Option<Result<PodUid, SelectError>> {
+        match &self.subject {
+            Subject::Pod(selector) => Some(engine.select_present(selector)),
+            Subject::OfNote | Subject::All => None,
+        }
+    }
+}
+
+/// The limit on connections bounds its queue.
+pub struct Asker(mpsc::UnboundedSender<Question>);
+
+impl Asker {
+    /// `None` if the daemon is stopping.
+    pub async fn ask(&self, subject: Subject) -> Option<Answer> {
+        let (reply, answer) = oneshot::channel();
+        let asked = platform::clock().moment;
+        let question = Question {
+            subject,
+            asked,
+            reply,
+        };
+        self.0.send(question).ok()?;
+        answer.await.ok()
+    }
+}
+
+pub struct Questions {
+    arrivals: mpsc::UnboundedReceiver<Question>,
+    waiting: Vec<Question>,
+    /// The look for which the waiting questions were last put to the engine.
+    prepared: Option<Moment>,
+}
+
+impl Questions {
+    pub fn new() -> (Asker, Self) {
+        let (sender, arrivals) = mpsc::unbounded_channel();
+        let questions = Self {
+            arrivals,
+            waiting: Vec::new(),
+            prepared: None,
+        };
+        (Asker(sender), questions)
+    }
+
+    /// Waits for a question. Cancelling it loses nothing.
+    pub async fn receive(&mut self) {
+        match self.arrivals.recv().await {
+            Some(question) => self.waiting.push(question),
+            None => std::future::pending().await,
+        }
+        self.prepared = None;
+    }
+
+    /// Asks for the look that is needed, and has it go into the pods that are meant. A
+    /// pod that is new to the node is known only from that look's survey.
+    pub fn prepare(&mut self, engine: &mut Engine) {
+        let look = engine.last_survey();
+        if self.prepared.replace(look) == Some(look) {
+            return;
+        }
+        let pods = self.waiting.iter().filter_map(|it| it.pod(engine)?.ok());
+        engine.ask_about(pods.collect());
+        if self.waiting.iter().any(|question| question.asked > look) {
+            engine.hasten(Urgency::Retry);
+        }
+    }
+
+    /// For the end of a look.
+    pub fn answer(&mut self, engine: &Engine) {
+        let look = engine.last_survey();
+        self.prepared = None;
+        for question in std::mem::take(&mut self.waiting) {
+            if question.reply.is_closed() {
+                continue;
+            }
+            let pod = question.pod(engine).transpose();
+            let is_in_doubt = pod
+                .as_ref()
+                .is_ok_and(|uid| engine.is_in_doubt(uid.as_ref()));
+            if question.asked > look || (is_in_doubt && look.since(question.asked) < DOUBT) {
+                self.waiting.push(question);
+                continue;
+            }
+            let answer = pod.map(|uid| {
+                engine.answer(match (&uid, &question.subject) {
+                    (Some(uid), _) => Wanted::One(uid),
+                    (None, Subject::All) => Wanted::All,
+                    (None, _) => Wanted::OfNote,
+                })
+            });
+            let _ = question.reply.send(answer);
+        }
+    }
+}

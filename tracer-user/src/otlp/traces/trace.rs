@@ -1,0 +1,222 @@
+//! The spans of one teardown.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use jiff::Timestamp;
+use tracer_core::id::Name;
+use tracer_core::recorded::{Finding, PhaseName, PhaseSpan, Pod, Record, Teardown};
+
+use super::NodeSpan;
+use super::draft::{Draft, Period, Role, TraceId, VOLUMES};
+
+/// Back ends truncate or refuse traces that are much larger. At kubelet's pace of
+/// retries, this is more than a day of one busy volume.
+pub const MAX_TROUBLE_SPANS: usize = 1000;
+
+pub struct Trace {
+    node: Option<Name>,
+    pod: Pod,
+    /// What the id derives from. Records that do not give it wait for the teardown's.
+    pub start: Option<Timestamp>,
+    pub has_root: bool,
+    /// Of all its records.
+    pub seen: Period,
+    /// Of those that its root, if it has been sent, does not cover.
+    uncovered: Option<Period>,
+    drafts: Vec<(Role, Draft)>,
+    drafted: usize,
+    phases: BTreeMap<PhaseName, Period>,
+    volumes: Option<Period>,
+    standing: BTreeMap<(Name, Option<Name>), (Timestamp, Finding)>,
+    causes: BTreeSet<Name>,
+    /// The first finding that blocked.
+    blocker: Option<String>,
+    troubles: usize,
+}
+
+impl Trace {
+    pub fn new(record: &Record, pod: &Pod) -> Self {
+        Self {
+            node: record.node.clone(),
+            pod: pod.clone(),
+            start: None,
+            has_root: false,
+            seen: Period::at(record.time),
+            uncovered: None,
+            drafts: Vec::new(),
+            drafted: 0,
+            phases: BTreeMap::new(),
+            volumes: None,
+            standing: BTreeMap::new(),
+            causes: BTreeSet::new(),
+            blocker: None,
+            troubles: 0,
+        }
+    }
+
+    pub fn id(&self) -> Option<TraceId> {
+        Some(TraceId::of(&self.pod.uid, self.start?))
+    }
+
+    pub fn has_findings(&self) -> bool {
+        !self.standing.is_empty()
+    }
+
+    /// Takes what any record says of the pod.
+    pub fn note(&mut self, record: &Record, pod: &Pod) {
+        let period = Period::at(record.started_at()).union(Period::at(record.time));
+        self.seen = self.seen.union(period);
+        self.uncovered = Some(
+            self.uncovered
+                .map_or(period, |earlier| earlier.union(period)),
+        );
+        let rank = |pod: &Pod| (pod.name.is_some(), !pod.name_guessed);
+        if rank(pod) >= rank(&self.pod) && *pod != self.pod {
+            self.pod = pod.clone();
+        }
+    }
+
+    fn add(&mut self, role: Option<Role>, draft: Draft) {
+        let role = role.unwrap_or(Role::Other(draft.period.start, self.drafted));
+        self.drafted += 1;
+        self.drafts.push((role, draft));
+    }
+
+    pub fn add_trouble(&mut self, draft: Draft) {
+        self.troubles += 1;
+        if self.troubles <= MAX_TROUBLE_SPANS {
+            self.add(None, draft);
+        }
+    }
+
+    pub fn add_phase(&mut self, phase: &PhaseSpan, period: Period) {
+        if phase.is_of_volume() {
+            self.volumes = Some(self.volumes.map_or(period, |earlier| earlier.union(period)));
+            self.add(None, Draft::volume(phase, period));
+        } else {
+            self.add_whole_phase(&phase.phase, Draft::phase(&phase.phase, period));
+        }
+    }
+
+    fn add_whole_phase(&mut self, phase: &PhaseName, draft: Draft) {
+        let is_first = self.phases.insert(phase.clone(), draft.period).is_none();
+        self.add(is_first.then(|| Role::Phase(phase.clone())), draft);
+    }
+
+    pub fn add_finding(&mut self, finding: &Finding, time: Timestamp) {
+        let (id, path) = finding.identity();
+        let key = (id.clone(), path.cloned());
+        let earlier = self.standing.remove(&key);
+        if finding.cleared {
+            // A holder that has let go is no longer in the record that clears.
+            if let Some((start, last)) = earlier {
+                self.add_trouble(Draft::standing(&last, Period { start, end: time }, true));
+            }
+            return;
+        }
+        if !earlier
+            .as_ref()
+            .is_some_and(|(_, earlier)| finding.repeats(earlier))
+        {
+            self.add_trouble(Draft::sighting(finding, time));
+        }
+        self.causes.insert(finding.cause.clone());
+        if finding.blocking {
+            self.blocker.get_or_insert_with(|| finding.headline());
+        }
+        let since = earlier.map_or(time, |(since, _)| since);
+        self.standing.insert(key, (since, finding.clone()));
+    }
+
+    /// Adds the root of a teardown that has its record.
+    pub fn end_with(&mut self, teardown: &Teardown, mut period: Period) {
+        if self.start.is_none() {
+            // A recording of every call has failures from long before the teardown.
+            let is_older = |draft: &Draft| draft.is_of_call && draft.period.end < period.start;
+            self.drafts.retain(|(_, draft)| !is_older(draft));
+        }
+        let start = *self.start.get_or_insert(period.start);
+        if !teardown.complete {
+            period.start = period.start.min(start);
+        }
+        // A phase that had no record of its own has only a length.
+        let mut after = period.start;
+        for (phase, duration) in &teardown.phases {
+            if !self.phases.contains_key(phase) {
+                let latest = period.end.checked_sub(duration.0).unwrap_or(period.start);
+                let volumes = self.volumes.filter(|_| *phase == VOLUMES);
+                let start = volumes.map_or(after.min(latest).max(period.start), |of| of.start);
+                let mut draft = Draft::phase(phase, Period::lasting(start, *duration));
+                draft.attributes.flag("podhold.start_estimated", true);
+                self.add_whole_phase(phase, draft);
+            }
+            after = after.max(self.phases[phase].end);
+        }
+        let mut root = self.root(period, teardown.finished);
+        (root.attributes)
+            .text("podhold.start_marker", teardown.start_marker.as_ref())
+            .text("podhold.reason", teardown.reason.as_ref())
+            .flag("podhold.complete", teardown.complete)
+            .flag("podhold.finished", teardown.finished);
+        if !teardown.finished {
+            root.error
+                .get_or_insert("still under way when podhold stopped".to_owned());
+        }
+        self.add_root(root);
+    }
+
+    /// Adds the root of records that no teardown record has followed.
+    pub fn abandon(&mut self) {
+        let Some(uncovered) = self.uncovered.filter(|_| !self.has_root) else {
+            return;
+        };
+        let start = *self.start.get_or_insert(uncovered.start);
+        let mut root = self.root(uncovered.union(Period::at(start)), false);
+        (root.attributes)
+            .flag("podhold.complete", false)
+            .flag("podhold.finished", false);
+        self.add_root(root);
+    }
+
+    fn root(&mut self, period: Period, is_finished: bool) -> Draft {
+        if let Some(volumes) = self.volumes.filter(|_| !self.phases.contains_key(&VOLUMES)) {
+            self.add_whole_phase(&VOLUMES, Draft::phase(&VOLUMES, volumes));
+        }
+        for (key, (start, finding)) in std::mem::take(&mut self.standing) {
+            let end = period.end.max(start);
+            self.add_trouble(Draft::standing(&finding, Period { start, end }, false));
+            if !is_finished {
+                self.standing.insert(key, (end, finding));
+            }
+        }
+        let name = match self.has_root {
+            true => "pod teardown, resumed",
+            false => "pod teardown",
+        };
+        let mut root = Draft::new(name, period);
+        let left_out = self.troubles.saturating_sub(MAX_TROUBLE_SPANS) as u64;
+        root.error = self.blocker.clone();
+        (root.attributes)
+            .texts("podhold.causes", &self.causes)
+            .number(
+                "podhold.spans_left_out",
+                Some(left_out).filter(|count| *count > 0),
+            );
+        root
+    }
+
+    /// A root that was sent at a shutdown cannot be sent again, so the next is its child.
+    fn add_root(&mut self, root: Draft) {
+        self.add((!self.has_root).then_some(Role::Root), root);
+        (self.has_root, self.uncovered) = (true, None);
+    }
+
+    /// Hands over the spans that are ready.
+    pub fn release(&mut self, spans: &mut Vec<NodeSpan>) {
+        let Some(id) = self.id() else { return };
+        spans.extend(self.drafts.drain(..).map(|(role, draft)| NodeSpan {
+            node: self.node.clone(),
+            span: draft.into_span(id, &role, &self.pod),
+        }));
+    }
+}

@@ -1,0 +1,175 @@
+//! A named pipe and a directory that only SYSTEM and administrators can open.
+
+use std::ffi::{OsStr, OsString};
+use std::io::{self, ErrorKind};
+use std::os::windows::ffi::OsStrExt;
+use std::os::windows::io::AsRawHandle;
+use std::path::Path;
+use std::time::Duration;
+use std::{fs, mem, ptr};
+
+use tokio::net::windows::named_pipe::{
+    ClientOptions, NamedPipeClient, NamedPipeServer, ServerOptions,
+};
+use windows_sys::Win32::Foundation::{ERROR_PIPE_BUSY, LocalFree};
+use windows_sys::Win32::Security::Authorization::{
+    ConvertStringSecurityDescriptorToSecurityDescriptorW, GetSecurityInfo, SDDL_REVISION_1,
+    SE_KERNEL_OBJECT,
+};
+use windows_sys::Win32::Security::{
+    IsWellKnownSid, OWNER_SECURITY_INFORMATION, PSECURITY_DESCRIPTOR, SECURITY_ATTRIBUTES,
+    WinBuiltinAdministratorsSid, WinLocalSystemSid,
+};
+use windows_sys::Win32::Storage::FileSystem::CreateDirectoryW;
+
+pub const DEFAULT_SOCKET: &str = r"\\.\pipe\podhold";
+pub const DEFAULT_STATE_DIR: &str = r"C:\ProgramData\podhold";
+
+/// Owned by the administrators, who have full access with SYSTEM. Nothing is inherited.
+const PIPE_ACCESS: &str = "O:BAD:P(A;;GA;;;SY)(A;;GA;;;BA)";
+const DIRECTORY_ACCESS: &str = "O:BAD:P(A;OICI;FA;;;SY)(A;OICI;FA;;;BA)";
+
+pub type LocalStream = NamedPipeServer;
+
+fn wide(text: impl AsRef<OsStr>) -> Vec<u16> {
+    text.as_ref().encode_wide().chain([0]).collect()
+}
+
+/// A security descriptor that the system has allocated.
+struct Descriptor(PSECURITY_DESCRIPTOR);
+
+impl Descriptor {
+    fn parse(access: &str) -> io::Result<Self> {
+        let mut descriptor = ptr::null_mut();
+        // SAFETY: the text ends in NUL, and the size is optional.
+        let is_parsed = unsafe {
+            ConvertStringSecurityDescriptorToSecurityDescriptorW(
+                wide(access).as_ptr(),
+                SDDL_REVISION_1,
+                &raw mut descriptor,
+                ptr::null_mut(),
+            )
+        };
+        match is_parsed {
+            0 => Err(io::Error::last_os_error()),
+            _ => Ok(Self(descriptor)),
+        }
+    }
+
+    fn attributes(&self) -> SECURITY_ATTRIBUTES {
+        SECURITY_ATTRIBUTES {
+            nLength: size_of::<SECURITY_ATTRIBUTES>() as u32,
+            lpSecurityDescriptor: self.0,
+            bInheritHandle: 0,
+        }
+    }
+}
+
+impl Drop for Descriptor {
+    fn drop(&mut self) {
+        // SAFETY: it is null or came from a call that asks for `LocalFree`, and is freed once.
+        unsafe { LocalFree(self.0) };
+    }
+}
+
+pub fn create_private_directory(path: &Path) -> io::Result<()> {
+    if path.is_dir() {
+        return Ok(());
+    }
+    path.parent().map_or(Ok(()), fs::create_dir_all)?;
+    let descriptor = Descriptor::parse(DIRECTORY_ACCESS)?;
+    // SAFETY: the path ends in NUL, and the descriptor outlives the call.
+    match unsafe { CreateDirectoryW(wide(path).as_ptr(), &descriptor.attributes()) } {
+        0 => Err(io::Error::last_os_error()),
+        _ => Ok(()),
+    }
+}
+
+/// It always has one instance waiting, so the pipe's name is never free for another to take.
+pub struct LocalListener {
+    name: OsString,
+    waiting: NamedPipeServer,
+}
+
+fn instance(name: &OsStr, is_first: bool) -> io::Result<NamedPipeServer> {
+    let descriptor = Descriptor::parse(PIPE_ACCESS)?;
+    let mut attributes = descriptor.attributes();
+    let mut options = ServerOptions::new();
+    options
+        .first_pipe_instance(is_first)
+        .reject_remote_clients(true);
+    // SAFETY: the attributes are valid, and their descriptor outlives the call.
+    unsafe { options.create_with_security_attributes_raw(name, (&raw mut attributes).cast()) }
+}
+
+impl LocalListener {
+    pub async fn bind(path: &Path) -> io::Result<Self> {
+        let name = path.as_os_str().to_owned();
+        if !name
+            .to_string_lossy()
+            .to_lowercase()
+            .replace('/', "\\")
+            .starts_with(r"\\.\pipe\")
+        {
+            return Err(io::Error::other(r"a pipe's name begins with \\.\pipe\"));
+        }
+        let taken = || io::Error::other("another daemon is already listening there");
+        if ClientOptions::new().open(&name).is_ok() {
+            return Err(taken());
+        }
+        let waiting = instance(&name, true).map_err(|error| match error.kind() {
+            ErrorKind::PermissionDenied => taken(),
+            _ => error,
+        })?;
+        Ok(Self { name, waiting })
+    }
+
+    pub async fn accept(&mut self) -> io::Result<NamedPipeServer> {
+        let connected = self.waiting.connect().await;
+        let stream = mem::replace(&mut self.waiting, instance(&self.name, false)?);
+        connected.map(|()| stream)
+    }
+}
+
+/// Any user can make a pipe, and a verdict holds commands that an administrator will paste.
+pub async fn connect_to_daemon(path: &Path) -> io::Result<NamedPipeClient> {
+    loop {
+        match ClientOptions::new().open(path) {
+            Err(error) if error.raw_os_error() == Some(ERROR_PIPE_BUSY as i32) => {
+                tokio::time::sleep(Duration::from_millis(10)).await;
+            }
+            Ok(pipe) if !is_of_administrators(&pipe)? => {
+                return Err(io::Error::other("the pipe is another user's"));
+            }
+            opened => return opened,
+        }
+    }
+}
+
+fn is_of_administrators(pipe: &NamedPipeClient) -> io::Result<bool> {
+    let (mut owner, mut descriptor) = (ptr::null_mut(), Descriptor(ptr::null_mut()));
+    // SAFETY: the handle is open, and the parts that are not asked for may be null.
+    let error = unsafe {
+        GetSecurityInfo(
+            pipe.as_raw_handle(),
+            SE_KERNEL_OBJECT,
+            OWNER_SECURITY_INFORMATION,
+            &raw mut owner,
+            ptr::null_mut(),
+            ptr::null_mut(),
+            ptr::null_mut(),
+            &raw mut descriptor.0,
+        )
+    };
+    if error != 0 {
+        return Err(io::Error::from_raw_os_error(error as i32));
+    }
+    // SAFETY: the owner lies in the descriptor, which is still there.
+    let is = |kind| unsafe { IsWellKnownSid(owner, kind) != 0 };
+    Ok(!owner.is_null() && (is(WinBuiltinAdministratorsSid) || is(WinLocalSystemSid)))
+}
+
+/// Whether podhold's loopback is the node's, as it is for a service and a HostProcess pod.
+pub fn shares_network() -> bool {
+    true
+}
