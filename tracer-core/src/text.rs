@@ -63,8 +63,8 @@ pub fn latency(duration: Duration) -> String {
     match micros {
         0..1000 => format!("{micros}us"),
         1000..10_000 => format!("{:.1}ms", duration.as_secs_f64() * 1e3),
-        10_000..1_000_000 => format!("{}ms", duration.as_millis()),
-        1_000_000..120_000_000 => format!("{:.2}s", duration.as_secs_f64()),
+        10_000..999_500 => format!("{}ms", (micros + 500) / 1000),
+        999_500..120_000_000 => format!("{:.2}s", duration.as_secs_f64()),
         _ => age(duration),
     }
 }
