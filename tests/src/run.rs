@@ -29,6 +29,8 @@ pub struct Running {
     stderr: Receiver<Vec<u8>>,
     /// Standard output that has been looked at, and still belongs in the outcome.
     seen: String,
+    /// The same of standard error.
+    heard: String,
 }
 
 impl Running {
@@ -48,6 +50,7 @@ impl Running {
             stdout: lines_of(child.stdout.take()),
             stderr: lines_of(child.stderr.take()),
             seen: String::new(),
+            heard: String::new(),
             child,
         }
     }
@@ -85,6 +88,17 @@ impl Running {
         );
     }
 
+    /// Waits until standard error holds `text`.
+    #[track_caller]
+    pub fn await_complaint(&mut self, text: &str) {
+        while !self.heard.contains(text) {
+            match self.stderr.recv_timeout(patience()) {
+                Ok(line) => self.heard += str::from_utf8(&line).expect("output in UTF-8"),
+                Err(_) => panic!("expected {text:?}\n{}", self.kill_and_collect()),
+            }
+        }
+    }
+
     pub fn has_ended(&mut self) -> bool {
         self.status().is_some()
     }
@@ -108,7 +122,7 @@ impl Running {
             command: self.description.clone(),
             code: status.and_then(|status| status.code()),
             stdout: self.seen.clone() + &drain(&self.stdout),
-            stderr: drain(&self.stderr),
+            stderr: self.heard.clone() + &drain(&self.stderr),
         }
     }
 

@@ -8,6 +8,7 @@ use anyhow::{Result, ensure};
 use crate::build::Programs;
 use crate::command::{Run, cargo};
 use crate::lab::Tools;
+use crate::setup::apt::{self, Package};
 use crate::{guest, paths, root};
 
 const CLUSTER_TESTS: &str = "cluster";
@@ -17,6 +18,7 @@ const CLUSTER_TEST_THREADS: &str = "6";
 /// Runs every suite, also after one has failed.
 pub fn run(filter: Option<&str>) -> Result<()> {
     Tools::install()?;
+    install_checkers();
     let programs = Programs::build()?;
 
     let mut local = cargo_test_as_root(&programs)?;
@@ -58,6 +60,18 @@ pub fn run(filter: Option<&str>) -> Result<()> {
         "some tests failed"
     );
     Ok(())
+}
+
+/// The browser and the JSON Schema validator. The tests that lack one say so.
+fn install_checkers() {
+    const VALIDATOR: &[&str] = &["/usr/lib/python3/dist-packages/jsonschema"];
+    let packages = [
+        Package::program("chromium", "chromium"),
+        Package::file("python3-jsonschema", VALIDATOR),
+    ];
+    if let Err(error) = apt::install(&packages) {
+        eprintln!("warning: {error:#}");
+    }
 }
 
 fn cargo_test() -> Command {

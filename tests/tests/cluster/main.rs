@@ -3,6 +3,7 @@
 //! Each test runs as a process of the node, so its paths and pids are the ones that kubelet sees.
 
 mod api_objects;
+mod churn;
 mod containers;
 mod daemons;
 mod healthy;

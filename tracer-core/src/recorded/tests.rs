@@ -179,3 +179,12 @@ fn a_finding_with_any_number_of_holders_can_be_read_back() {
     );
     assert_eq!(read.holders[1].pid, Some(2));
 }
+
+#[test]
+fn the_json_schema_names_every_cause() {
+    let schema = include_str!("../../../docs/record.schema.json");
+    let schema: serde_json::Value = serde_json::from_str(schema).unwrap();
+    let causes: Vec<_> = <Cause as strum::IntoEnumIterator>::iter().collect();
+    let documented = &schema["$defs"]["finding"]["properties"]["cause"]["examples"];
+    assert_eq!(*documented, json!(causes));
+}

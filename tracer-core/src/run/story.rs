@@ -83,7 +83,7 @@ impl Story {
                 .unwrap_or_default(),
             node: record.node.as_ref().map(budget::clip),
             outcome: Outcome::Unfinished,
-            started_at: record.started_at(),
+            started_at: record.teardown_started_at.unwrap_or(record.started_at()),
             duration: Nanoseconds::default(),
             blocked_at: None,
             freed_at: None,

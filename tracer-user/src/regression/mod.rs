@@ -8,6 +8,8 @@ mod load;
 pub mod markdown;
 mod pages;
 mod tables;
+#[cfg(test)]
+mod tests;
 pub mod text;
 pub mod wording;
 

@@ -33,11 +33,13 @@ pub fn report(out: &mut impl Write, report: &Report) -> fmt::Result {
 }
 
 pub fn comparison(out: &mut impl Write, contrast: &Contrast) -> fmt::Result {
-    let mut lead = style(contrast.comparison.conclusion.into()).bold();
-    let mut indent = "";
-    for line in wording::verdict(contrast) {
-        writeln!(out, "{indent}{lead}{line}{lead:#}")?;
-        (lead, indent) = (PLAIN, "            ");
+    if let Some((conclusion, reasons)) = wording::verdict(contrast).split_first() {
+        let style = style(contrast.comparison.conclusion.into()).bold();
+        writeln!(out, "{style}{conclusion}{style:#}")?;
+        let margin = conclusion.find(": ").map_or(0, |colon| colon + 2);
+        for reason in reasons {
+            writeln!(out, "{:margin$}{reason}", "")?;
+        }
     }
     notes(out, wording::caveats_of_both(contrast))?;
     table(out, None, tables::changes(contrast))?;

@@ -135,10 +135,14 @@ pub(super) fn verdict(contrast: &Contrast) -> Vec<String> {
     let [base, new] = samples(contrast);
     match comparison.conclusion {
         Conclusion::TooFewSamples => vec![format!("No verdict: {}", shortage(contrast))],
-        Conclusion::NoRegression => vec![format!(
-            "No regression: nothing is shown to be more than {}% slower, in {base} and {new} teardowns",
-            comparison.criteria.threshold
-        )],
+        Conclusion::NoRegression => {
+            let threshold = comparison.criteria.threshold;
+            let conclusion = format!(
+                "No regression: nothing is shown to be more than {threshold}% slower, \
+                 in {base} and {new} teardowns"
+            );
+            [conclusion].into_iter().chain(doubt(contrast)).collect()
+        }
         Conclusion::Regression => {
             let slower = comparison
                 .regressions()
@@ -161,6 +165,19 @@ pub(super) fn verdict(contrast: &Contrast) -> Vec<String> {
             reasons
         }
     }
+}
+
+/// A pass says little if the runs were too short to show a change of twice the threshold.
+fn doubt(contrast: &Contrast) -> Option<String> {
+    let comparison = &contrast.comparison;
+    let counted = comparison.measures.iter().filter(|row| row.counted);
+    let medians =
+        counted.filter_map(|row| Some((&row.measure, row.quantiles.first()?.change.high)));
+    let (measure, high) = medians.max_by(|one, other| one.1.total_cmp(&other.1))?;
+    (high > 2.0 * comparison.criteria.threshold).then(|| {
+        let high = percent(high);
+        format!("{high} at p50 of {measure} is not ruled out: more teardowns narrow the interval")
+    })
 }
 
 fn newly_stuck(contrast: &Contrast) -> Option<String> {
@@ -251,24 +268,35 @@ pub(super) fn details(finding: &Finding) -> Vec<(&'static str, String)> {
     let holders = finding.holders.iter().filter(|holder| holder.blocking);
     let unlisted = holders.clone().count().saturating_sub(MOST_HOLDERS) as u64;
     let unlisted = unlisted.saturating_add(finding.holders_omitted.unwrap_or(0));
-    let holders = holders.take(MOST_HOLDERS).map(holder);
+    let holders = holders.take(MOST_HOLDERS);
+    let holders = holders.map(|one| holder(one, finding.path.as_ref()));
     let holders = holders.chain((unlisted > 0).then(|| format!("and {unlisted} more")));
+    // By now its pid may be another process's, and the reader is on another machine.
+    let fix = finding.next_step.as_ref().filter(|_| !finding.cleared);
+    let fix = fix.map(|command| ("fix", format!("on that node, at the time: {command}")));
     (labelled("what", &finding.summary).into_iter())
         .chain(labelled("path", &finding.path))
-        .chain(call.filter(|_| finding.summary.is_none()))
+        .chain(call)
         .chain(holders.map(|text| ("held by", text)))
-        .chain(labelled("fix", &finding.next_step).filter(|_| !finding.cleared))
+        .chain(fix)
         .collect()
 }
 
-fn holder(holder: &Holder) -> String {
+/// Its path is given from `top`, if it is under that.
+fn holder(holder: &Holder, top: Option<&Name>) -> String {
+    let path = holder.path.as_ref().filter(|path| Some(*path) != top);
+    let path = path.map(|path| {
+        let rest = top.and_then(|top| path.as_str().strip_prefix(top.as_str()));
+        let rest = rest.and_then(|rest| rest.strip_prefix(['/', '\\']));
+        Name::new(rest.unwrap_or(path.as_str()))
+    });
     let parts = [
         holder.comm.as_ref().map(Name::to_string),
         holder.pid.map(|pid| format!("(pid {pid})")),
         holder.device.as_ref().map(Name::to_string),
         holder.pod.as_ref().map(|pod| format!("in pod {pod}")),
         holder.kind.as_ref().map(|kind| format!("by {kind}")),
-        holder.path.as_ref().map(|path| format!("on {path}")),
+        path.map(|path| format!("-> {path}")),
     ];
     parts.into_iter().flatten().collect::<Vec<_>>().join(" ")
 }

@@ -3,6 +3,7 @@
 mod holder_lists;
 mod options;
 mod output;
+mod record;
 mod self_checks;
 mod surroundings;
 mod why;

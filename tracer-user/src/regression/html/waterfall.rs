@@ -13,10 +13,12 @@ struct Bar {
     class: String,
     start: Duration,
     length: Duration,
+    /// It went on after the recording ended.
+    is_open: bool,
 }
 
 impl Bar {
-    fn of(start: Duration, step: &Step) -> Self {
+    fn of(story: &Story, start: Duration, step: &Step) -> Self {
         let (label, class) = match (&step.volume, &step.volume_type) {
             (None, None) => (step.phase.to_string(), step.phase.to_string()),
             (Some(name), Some(kind)) => (format!("{name} ({kind})"), "volume".into()),
@@ -27,6 +29,8 @@ impl Bar {
             class,
             start,
             length: step.duration.0,
+            // A phase gets its own record, with its start, only once it is over.
+            is_open: story.outcome == Outcome::Unfinished && step.started_at.is_none(),
         }
     }
 
@@ -45,6 +49,7 @@ impl Bar {
             class: label.into(),
             start,
             length: end.unwrap_or(story.duration.0).saturating_sub(start),
+            is_open: story.outcome == Outcome::Unfinished && end.is_none(),
         })
     }
 
@@ -53,15 +58,17 @@ impl Bar {
     }
 }
 
-pub fn figure(story: &Story, is_open: bool) -> Markup {
+pub fn figure(story: &Story, is_unfolded: bool) -> Markup {
     let steps = story.waterfall();
-    let mut bars: Vec<_> = steps.map(|(start, step)| Bar::of(start, step)).collect();
+    let mut bars: Vec<_> = steps
+        .map(|(start, step)| Bar::of(story, start, step))
+        .collect();
     let last_end = |bars: &[Bar]| bars.iter().map(Bar::end).max().unwrap_or_default();
     bars.extend(Bar::of_wait(story, last_end(&bars)));
     let whole = last_end(&bars).max(story.duration.0);
     let share = |time: Duration| 100.0 * time.as_secs_f64() / whole.as_secs_f64().max(1e-9);
     html! {
-        details.waterfall open[is_open] {
+        details.waterfall open[is_unfolded] {
             summary {
                 b { (story.pod) } " " span.length { (wording::length(story)) } " "
                 @for cause in &story.causes { span.tag.bad { (cause) } " " }
@@ -81,7 +88,7 @@ pub fn figure(story: &Story, is_open: bool) -> Markup {
                         .bar title={ "from " (latency(bar.start)) " to " (latency(bar.end())) }
                             style=(format!("left:{:.2}%;width:{:.2}%", share(bar.start), share(bar.length))) {}
                     }
-                    span.figure { (latency(bar.length)) }
+                    span.figure { @if bar.is_open { ">" } (latency(bar.length)) }
                 }
             }
         }

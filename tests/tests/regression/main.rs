@@ -1,0 +1,8 @@
+//! `report` and `compare`, and the pages that they write, in Chromium. Needs no root.
+
+mod browser;
+mod compare;
+mod pages;
+mod releases;
+mod report;
+mod stage;

@@ -1,0 +1,52 @@
+//! What each release stored still opens whole, and its JSON fields keep their names and values.
+//!
+//! `tests/recordings/VERSION` has what that release recorded on the lab cluster, and what it
+//! made of that. The recordings are never edited, and the results only where they were wrong.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use podhold_tests::{Json, assert_documented, podhold_binary, run};
+use serde_json::{Value, json};
+
+fn releases() -> Vec<PathBuf> {
+    let all = Path::new(env!("CARGO_MANIFEST_DIR")).join("recordings");
+    let all = fs::read_dir(all).unwrap();
+    let releases: Vec<_> = all.map(|entry| entry.unwrap().path()).collect();
+    assert!(!releases.is_empty());
+    releases
+}
+
+fn records(recording: &Path) -> Value {
+    let text = fs::read_to_string(recording).unwrap();
+    let parse = |line| serde_json::from_str::<Value>(line).unwrap();
+    text.lines().map(parse).collect()
+}
+
+#[test]
+fn earlier_recordings_give_the_results_that_they_gave() {
+    for release in releases() {
+        for (arguments, status, expected) in [
+            ("report stuck.jsonl", 0, "report.json"),
+            ("compare base.jsonl.gz large.jsonl.gz", 1, "compare.json"),
+        ] {
+            let mut podhold = Command::new(podhold_binary());
+            podhold.env_clear().current_dir(&release);
+            let outcome = run(podhold.args(arguments.split(' ')).args(["-o", "json"]));
+            let mut expected = records(&release.join(expected))[0].take();
+            // Sentences are for people, and may improve.
+            expected.as_object_mut().unwrap().remove("summary");
+            outcome.exits(status).json().assert_matches(expected);
+        }
+        let count = records(&release.join("stuck.jsonl")).items().len();
+        records(&release.join("report.json"))[0].assert_matches(json!({"records": count}));
+    }
+}
+
+#[test]
+fn earlier_recordings_fit_the_schema() {
+    for release in releases() {
+        assert_documented(&records(&release.join("stuck.jsonl")));
+    }
+}
