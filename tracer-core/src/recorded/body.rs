@@ -30,8 +30,8 @@ impl PhaseName {
 
 impl<'de> Deserialize<'de> for PhaseName {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let name = Name::deserialize(deserializer)?;
-        Ok(name.as_str().parse().map_or(Self::Other(name), Self::Known))
+        let name = String::deserialize(deserializer)?;
+        Ok((name.parse()).map_or_else(|_| Self::Other(Name::new(&name)), Self::Known))
     }
 }
 

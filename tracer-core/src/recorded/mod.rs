@@ -13,7 +13,7 @@ mod tests;
 use std::fmt;
 
 use jiff::Timestamp;
-use serde::de::IgnoredAny;
+use serde::de::{DeserializeOwned, IgnoredAny};
 use serde::{Deserialize, Serialize};
 
 pub use self::body::{Call, Loss, PhaseName, PhaseSpan, Start, Teardown};
@@ -69,8 +69,8 @@ pub enum ParseError {
     /// The line ends before its JSON does.
     #[error("the record is cut off")]
     CutOff,
-    #[error("not a JSON object")]
-    NotAnObject,
+    #[error("not a JSON object: it starts with `{0}`")]
+    NotAnObject(Name),
     #[error("{0}")]
     Invalid(String),
 }
@@ -127,20 +127,38 @@ fn is_cut_off(line: &str) -> bool {
     ends_early(line) || ends_early(&format!("{line}0"))
 }
 
+/// Tracking the place of an error is slow, so it is done on a second attempt.
+fn read<Part: DeserializeOwned>(line: &str) -> Result<Part, ParseError> {
+    serde_json::from_str(line).map_err(|error| {
+        let mut again = serde_json::Deserializer::from_str(line);
+        let tracked = serde_path_to_error::deserialize::<_, Part>(&mut again).err();
+        let field = tracked.map(|error| error.path().to_string());
+        match (
+            field.filter(|field| field != "." && field != "?"),
+            error.into(),
+        ) {
+            (Some(field), ParseError::Invalid(reason)) => {
+                let field = text::printable(&field[..field.floor_char_boundary(80)]);
+                ParseError::Invalid(format!("in `{field}`: {reason}"))
+            }
+            (_, error) => error,
+        }
+    })
+}
+
 impl Record {
     /// Reads one line. `None` is a record of a type that this release does not know.
     pub fn parse(line: &str) -> Result<Option<Self>, ParseError> {
-        use serde_json::from_str;
-
         // serde would fill a struct from an array too.
         if !line.trim_start().starts_with('{') {
-            return Err(ParseError::NotAnObject);
+            let start = &line[..line.floor_char_boundary(32)];
+            return Err(ParseError::NotAnObject(Name::new(start)));
         }
-        let head = from_str(line)
-            .or_else(|_| from_str(line).map(|Version { schema }| Head { schema, kind: None }));
+        let head = read(line)
+            .or_else(|_| read(line).map(|Version { schema }| Head { schema, kind: None }));
         let head = head.map_err(|error| match is_cut_off(line) {
             true => ParseError::CutOff,
-            false => error.into(),
+            false => error,
         })?;
         match head.schema {
             0 => return Err(ParseError::Invalid("there is no schema 0".into())),
@@ -148,16 +166,16 @@ impl Record {
             _ => {}
         }
         let body = match head.kind.as_ref().map(Name::as_str) {
-            Some("start") => Body::Start(from_str(line)?),
-            Some("call") => Body::Call(from_str(line)?),
-            Some("phase") => Body::Phase(from_str(line)?),
-            Some("finding") => Body::Finding(from_str(line)?),
-            Some("teardown") => Body::Teardown(from_str(line)?),
-            Some("loss") => Body::Loss(from_str(line)?),
+            Some("start") => Body::Start(read(line)?),
+            Some("call") => Body::Call(read(line)?),
+            Some("phase") => Body::Phase(read(line)?),
+            Some("finding") => Body::Finding(read(line)?),
+            Some("teardown") => Body::Teardown(read(line)?),
+            Some("loss") => Body::Loss(read(line)?),
             Some(_) => return Ok(None),
             None => return Err(ParseError::Invalid("it has no `type` that is text".into())),
         };
-        let envelope: Envelope = from_str(line)?;
+        let envelope: Envelope = read(line)?;
         Ok(Some(Self {
             time: envelope.time,
             node: envelope.node,

@@ -72,6 +72,10 @@ fn a_bad_line_says_what_is_wrong() {
         (line(r#""seq":1"#), "no `type`"),
         (line(r#""type":"teardown""#), "missing field `duration_ns`"),
         (line(r#""type":"teardown","duration_ns":-1"#), "`-1`"),
+        (
+            line(r#""type":"teardown","duration_ns":1,"phases":{"rootfs":"n/a"}"#),
+            "in `phases.rootfs`: invalid type",
+        ),
         (line(r#""type":"loss","count":"\u001b[2J""#), "u{1b}[2J"),
         (line(r#""type":"start"} {"#), "trailing characters"),
     ] {

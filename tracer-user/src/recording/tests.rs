@@ -161,7 +161,7 @@ proptest! {
     ) {
         let good = [line("a"), String::new()].into_iter().cycle().take(before);
         let lines: Vec<_> = good.chain(["oops".into(), line("b")]).collect();
-        let expected = format!("run, line {}: not a JSON object", before + 1);
+        let expected = format!("run, line {}: not a JSON object: it starts with `oops`", before + 1);
         prop_assert_eq!(complaint(lines.join(line_break)), expected);
     }
 }
