@@ -7,6 +7,7 @@ mod node;
 mod overhead;
 mod process;
 mod reaction;
+mod recordings;
 mod scan;
 mod tracers;
 
@@ -40,6 +41,8 @@ pub enum Part {
     Reaction,
     /// A flood of opens, 10,000 teardowns and 32,000 mounts
     Endurance,
+    /// `report` and `compare` on a million records
+    Recordings,
     /// A cold `why` on the lab cluster
     Lab,
 }
@@ -74,6 +77,7 @@ pub fn run(parts: &[Part], podhold: Option<PathBuf>) -> Result<()> {
             Part::Scan => scan::run(&podhold, &mut sheet),
             Part::Reaction => reaction::run(&podhold, &mut sheet),
             Part::Endurance => endurance::run(&podhold, &mut sheet),
+            Part::Recordings => recordings::run(&podhold, &mut sheet),
             Part::Lab => lab::run(&podhold, &mut sheet),
         }?;
     }
