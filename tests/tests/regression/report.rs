@@ -70,7 +70,7 @@ fn what_was_not_seen_whole_is_counted_apart() {
         .says("100 complete, 1 unfinished, 1 seen in part")
         .says("7 events lost")
         .says("umount, EBUSY, 9 attempts")
-        .says("fluent-bit (pid 812) by fd -> app.log");
+        .says("fluent-bit (pid 812): fd -> app.log");
 }
 
 #[test]

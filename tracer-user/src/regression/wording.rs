@@ -291,14 +291,17 @@ fn holder(holder: &Holder, top: Option<&Name>) -> String {
         Name::new(rest.unwrap_or(path.as_str()))
     });
     let parts = [
-        holder.comm.as_ref().map(Name::to_string),
-        holder.pid.map(|pid| format!("(pid {pid})")),
-        holder.device.as_ref().map(Name::to_string),
-        holder.pod.as_ref().map(|pod| format!("in pod {pod}")),
-        holder.kind.as_ref().map(|kind| format!("by {kind}")),
+        Some(format!("{holder}:")),
+        holder.kind.as_ref().map(Name::to_string),
         path.map(|path| format!("-> {path}")),
     ];
-    parts.into_iter().flatten().collect::<Vec<_>>().join(" ")
+    parts
+        .into_iter()
+        .flatten()
+        .collect::<Vec<_>>()
+        .join(" ")
+        .trim_end_matches(':')
+        .into()
 }
 
 /// `2 held, 1 slow`.
