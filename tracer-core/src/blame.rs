@@ -11,7 +11,7 @@ use crate::holder::{Holder, HolderKind, Via};
 use crate::id::{Name, Pid};
 use crate::layout::Area;
 use crate::mount::{Device, Mount, MountId, MountTable};
-use crate::observation::{Actor, HeldMount, Hold, HoldOwner};
+use crate::observation::{Actor, HeldMount, Hold, HoldOwner, Process};
 use crate::path::NodePath;
 use crate::pod::history::{Failure, Open};
 
@@ -182,6 +182,11 @@ impl Case<'_> {
             .any(|process| process.actor.pid == pid)
     }
 
+    /// What the survey says of a pid is of no use if another process had it then.
+    fn same_process(&self, pid: Pid, comm: &Name) -> Option<&Process> {
+        self.process(pid).filter(|found| found.actor.comm == *comm)
+    }
+
     /// Whether the process has only just started, as a helper of kubelet's would have.
     fn is_newborn(&self, pid: Pid) -> bool {
         let age = self
@@ -200,7 +205,7 @@ impl Case<'_> {
             HoldOwner::Kernel(_) => {}
             HoldOwner::Process { pid, comm, fd } => {
                 let cgroup = self
-                    .process(*pid)
+                    .same_process(*pid, comm)
                     .and_then(|process| process.actor.cgroup.clone());
                 self.identify(
                     &mut holder,
@@ -246,7 +251,7 @@ impl Case<'_> {
             }
             None => {
                 holder.unit = self
-                    .process(actor.pid)
+                    .same_process(actor.pid, &actor.comm)
                     .and_then(|process| process.unit.clone())
             }
         }

@@ -114,3 +114,48 @@ fn quote_for_powershell(word: &str, line: &mut String) {
         false => write!(line, "{quoted}'"),
     };
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    /// A POSIX shell's reading of one word, or `None` if it would do more than take it.
+    fn word_of(mut line: &[u8]) -> Option<Vec<u8>> {
+        let mut word = Vec::new();
+        let until_quote = |text: &[u8]| text.iter().position(|byte| *byte == b'\'');
+        loop {
+            line = match line {
+                [] => return Some(word),
+                [b'$', b'\'', rest @ ..] => {
+                    let end = until_quote(rest)?;
+                    word.extend(crate::mount::unescape(&rest[..end]));
+                    &rest[end + 1..]
+                }
+                [b'\'', rest @ ..] => {
+                    let end = until_quote(rest)?;
+                    word.extend(&rest[..end]);
+                    &rest[end + 1..]
+                }
+                [byte, ..] if b" \t\n|&;<>()$`\"*?[#!{".contains(byte) => return None,
+                [b'\\', byte, rest @ ..] | [byte, rest @ ..] => {
+                    word.push(*byte);
+                    rest
+                }
+            };
+        }
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
+        #[test]
+        fn any_bytes_are_one_harmless_word(argument in prop_oneof![any::<Vec<u8>>(), "[ -~]*".prop_map(Vec::from)]) {
+            let line = String::from(Command::new("rm").arg(&argument));
+            prop_assert!(!line.contains(text::is_hazard), "{line:?}");
+            prop_assert_eq!(word_of(&line.as_bytes()["rm ".len()..]), Some(argument));
+        }
+    }
+}

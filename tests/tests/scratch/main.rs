@@ -6,5 +6,6 @@
 mod causes;
 mod commands;
 mod holders;
+mod safety;
 mod stage;
 mod tracing;

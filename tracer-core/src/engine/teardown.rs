@@ -201,6 +201,8 @@ impl Engine {
         let seen_end = timeline.directory_removed.or(timeline.cgroup_removed);
         let end = seen_end.filter(|_| ending == Ending::Seen).unwrap_or(now);
         let phases = timeline.phases().into_iter();
+        // An orphan's cgroup can go before its volumes.
+        let end = phases.clone().fold(end, |end, (_, span)| end.max(span.end));
         let teardown = Teardown {
             duration: Nanoseconds(end.since(start)),
             phases: phases
