@@ -77,7 +77,7 @@ impl Pods {
         Self {
             marks: BTreeMap::new(),
             drafts: BTreeMap::new(),
-            budget: Budget::mebibytes(16),
+            budget: Budget::mebibytes(8),
             counts: Counts::default(),
             most_slowest,
             slowest: Vec::new(),

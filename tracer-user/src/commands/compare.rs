@@ -27,7 +27,8 @@ pub fn run(args: &CompareArgs, out: &mut Output) -> anyhow::Result<Exit> {
         threshold: args.threshold,
         min_change: Nanoseconds(args.min_change),
     };
-    let contrast = Contrast::new(load(&args.base)?, load(&args.new)?, criteria);
+    let base = load(&args.base)?.without_findings();
+    let contrast = Contrast::new(base, load(&args.new)?, criteria);
     // A regression fails the job even if its output went through `head`.
     let unless_reader_is_gone = |written: anyhow::Result<()>| match written {
         Err(error) if output::is_reader_gone(&error) => Ok(()),

@@ -46,6 +46,13 @@ impl Report {
         }
         Ok(report)
     }
+
+    /// A comparison shows none of its base run's findings, which can be most of its memory.
+    pub fn without_findings(mut self) -> Self {
+        let findings = &mut self.run.findings;
+        (findings.omitted, findings.listed) = (findings.count(), Vec::new());
+        self
+    }
 }
 
 /// Adds one recording, and gives the warning that it calls for.
