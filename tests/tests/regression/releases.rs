@@ -47,6 +47,8 @@ fn earlier_recordings_give_the_results_that_they_gave() {
 #[test]
 fn earlier_recordings_fit_the_schema() {
     for release in releases() {
-        assert_documented(&records(&release.join("stuck.jsonl")));
+        for recording in ["stuck.jsonl", "daemon/history-00000001.jsonl"] {
+            assert_documented(&records(&release.join(recording)));
+        }
     }
 }

@@ -282,3 +282,50 @@ impl Writer {
         self.counters.is_writing.set(outcome.is_ok().into());
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    fn lines(file: &Path) -> Vec<Value> {
+        let text = fs::read_to_string(file).unwrap();
+        let parse = |line| serde_json::from_str(line).unwrap();
+        text.lines().map(parse).collect()
+    }
+
+    /// Whether `now` has all that was `stored`. It may have more.
+    fn keeps(now: &Value, stored: &Value) -> bool {
+        match stored {
+            Value::Object(fields) => fields.iter().all(|(name, field)| keeps(&now[name], field)),
+            Value::Array(items) => (0..items.len()).all(|at| keeps(&now[at], &items[at])),
+            scalar => now == scalar,
+        }
+    }
+
+    #[test]
+    fn what_each_release_stored_opens_whole() {
+        let releases = Path::new(env!("CARGO_MANIFEST_DIR")).join("../tests/recordings");
+        for release in fs::read_dir(releases).unwrap() {
+            let directory = release.unwrap().path().join("daemon");
+            let past = Past::read(&directory);
+
+            let stored = lines(&directory.join("history-00000001.jsonl"));
+            let mut replayed = 0;
+            past.replay(|_, _| replayed += 1);
+            assert_eq!(replayed, stored.len());
+            assert_eq!(json!(past.last_seq), stored[replayed - 1]["seq"]);
+
+            let changes = lines(&directory.join("pods.state"));
+            assert!(past.memos.iter().any(|(memo, _)| memo.is_of_teardown()));
+            for (memo, _) in &past.memos {
+                let uid = memo.pod_uid.as_str();
+                let last = changes.iter().rfind(|change| change["pod_uid"] == uid);
+                assert!(keeps(&json!(memo), &last.unwrap()["memo"]), "{uid}");
+            }
+        }
+    }
+}
