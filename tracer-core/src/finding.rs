@@ -229,3 +229,10 @@ impl Fix {
         }
     }
 }
+
+/// The JSON patch that removes a pod's first finalizer, and fails if that is no longer `name`.
+pub fn finalizer_removal(name: &str) -> String {
+    format!(
+        r#"[{{"op":"test","path":"/metadata/finalizers/0","value":{name:?}}},{{"op":"remove","path":"/metadata/finalizers/0"}}]"#
+    )
+}

@@ -22,7 +22,7 @@ pub mod record;
 pub mod recorded;
 pub mod run;
 pub mod select;
-mod shell;
+pub mod shell;
 pub mod source;
 pub mod text;
 pub mod time;

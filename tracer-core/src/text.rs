@@ -46,6 +46,23 @@ pub fn printable(text: &str) -> Cow<'_, str> {
     escaped.into()
 }
 
+/// The same JSON without hazards. JSON itself escapes only the C0 controls, and the others
+/// can occur in strings alone.
+pub fn printable_json(json: &str) -> Cow<'_, str> {
+    let is_unescaped = |character| character > '\x1f' && is_hazard(character);
+    if !json.contains(is_unescaped) {
+        return json.into();
+    }
+    let mut escaped = String::new();
+    for character in json.chars() {
+        let _ = match is_unescaped(character) {
+            true => write!(escaped, "\\u{:04x}", u32::from(character)),
+            false => escaped.write_char(character),
+        };
+    }
+    escaped.into()
+}
+
 /// A length of time to the nearest useful unit: `4m12s`.
 pub fn age(duration: Duration) -> String {
     let seconds = duration.as_secs();

@@ -2,7 +2,7 @@
 
 use super::some_of;
 use crate::case::{Case, kubectl};
-use crate::finding::{Cause, Finding, Fix, Patience};
+use crate::finding::{Cause, Finding, Fix, Patience, finalizer_removal};
 use crate::verdict::Phase;
 
 pub fn judge(case: &Case, _: &[Finding]) -> Vec<Finding> {
@@ -23,17 +23,12 @@ fn finding(case: &Case) -> Option<Finding> {
         },
         some_of(&pod.finalizers),
     );
-    // The test makes the patch fail if the list has changed meanwhile.
-    let patch = format!(
-        r#"[{{"op":"test","path":"/metadata/finalizers/0","value":{:?}}},{{"op":"remove","path":"/metadata/finalizers/0"}}]"#,
-        first.as_str(),
-    );
     let removal = match case.is_windows() {
         // Each version of PowerShell passes quotes to a program in its own way.
         true => kubectl(&case.name(), "edit")?,
         false => kubectl(&case.name(), "patch")?
             .words("--type=json -p")
-            .arg(patch),
+            .arg(finalizer_removal(first.as_str())),
     };
     let fix = Fix::new(
         format!(

@@ -17,7 +17,13 @@ pub type Connector = HttpsConnector<HttpConnector>;
 
 /// `protocol` is what to ask for in the TLS handshake.
 pub fn connector(config: &Config, protocol: &[u8]) -> Result<Connector> {
-    let builder = ClientConfig::builder();
+    #[expect(
+        deprecated,
+        reason = "its successor takes minutes to compile, and kube has this"
+    )]
+    let provider = rustls::crypto::ring::default_provider().into();
+    let builder =
+        ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions()?;
     let mut roots = RootCertStore::empty();
     let builder = match &config.authorities {
         _ if !config.is_tls() => builder.with_root_certificates(roots),

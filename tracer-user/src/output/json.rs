@@ -14,15 +14,8 @@ pub fn write_document(out: &mut impl Write, value: &impl Serialize) -> io::Resul
     write_escaped(out, &serde_json::to_string_pretty(value)?)
 }
 
-/// JSON escapes only the C0 controls. The other hazards can occur in strings alone.
 fn write_escaped(out: &mut impl Write, json: &str) -> io::Result<()> {
-    let mut written = 0;
-    let is_unescaped = |character| character > '\x1f' && text::is_hazard(character);
-    for (at, hazard) in json.char_indices().filter(|(_, it)| is_unescaped(*it)) {
-        write!(out, "{}\\u{:04x}", &json[written..at], u32::from(hazard))?;
-        written = at + hazard.len_utf8();
-    }
-    writeln!(out, "{}", &json[written..])
+    writeln!(out, "{}", text::printable_json(json))
 }
 
 #[cfg(test)]

@@ -1,0 +1,186 @@
+//! Running kubectl as the user would.
+
+use std::env;
+use std::ffi::OsString;
+use std::io::{BufRead, BufReader, Read};
+use std::process::{Child, Command, Stdio};
+use std::sync::mpsc;
+use std::thread;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+
+use crate::cli::Cli;
+
+const FORWARD_DEADLINE: Duration = Duration::from_secs(20);
+
+pub struct Kubectl {
+    program: OsString,
+    /// Which cluster, and as whom.
+    options: Vec<OsString>,
+}
+
+#[derive(Clone, Copy)]
+pub enum Scope<'a> {
+    /// The context's namespace, or none for an object of the cluster.
+    Current,
+    Namespace(&'a str),
+    All,
+}
+
+#[derive(Deserialize)]
+struct List<T> {
+    items: Vec<T>,
+}
+
+/// With `=`, a value that begins with a dash is still a value.
+fn option(name: &str, value: impl Into<OsString>) -> OsString {
+    let mut option = OsString::from(format!("--{name}="));
+    option.push(value.into());
+    option
+}
+
+impl Kubectl {
+    pub fn new(cli: &Cli) -> Self {
+        let mut options = Vec::new();
+        options.extend(cli.kubeconfig.iter().map(|file| option("kubeconfig", file)));
+        options.extend(cli.context.iter().map(|name| option("context", name)));
+        options.extend(cli.user.iter().map(|user| option("as", user)));
+        options.extend(cli.groups.iter().map(|group| option("as-group", group)));
+        Self {
+            // A recent kubectl tells its plugins where it is.
+            program: env::var_os("KUBECTL_PATH").unwrap_or_else(|| "kubectl".into()),
+            options,
+        }
+    }
+
+    fn command(&self, scope: Scope, arguments: &[&str]) -> Command {
+        let mut command = Command::new(&self.program);
+        command.args(arguments).args(&self.options);
+        match scope {
+            Scope::Current => &mut command,
+            Scope::Namespace(namespace) => command.arg(option("namespace", namespace)),
+            Scope::All => command.arg("--all-namespaces"),
+        };
+        command
+    }
+
+    /// Its standard output. Standard input stays the user's, for a login that asks.
+    pub fn read(&self, scope: Scope, arguments: &[&str]) -> Result<Vec<u8>> {
+        let output = self
+            .command(scope, arguments)
+            .stdin(Stdio::inherit())
+            .output();
+        let output = output.context("cannot run kubectl")?;
+        ensure!(output.status.success(), complaint(&output.stderr));
+        Ok(output.stdout)
+    }
+
+    /// `None` if there is no such object.
+    pub fn get<T: DeserializeOwned>(
+        &self,
+        scope: Scope,
+        kind: &str,
+        name: &str,
+    ) -> Result<Option<T>> {
+        let object = format!("{kind}/{name}");
+        let json = self.read(
+            scope,
+            &["get", &object, "--ignore-not-found", "--output=json"],
+        )?;
+        let json = Some(json).filter(|json| !json.trim_ascii().is_empty());
+        json.map(|json| parse(&json)).transpose()
+    }
+
+    pub fn list_pods<T: DeserializeOwned>(
+        &self,
+        scope: Scope,
+        selectors: &[&str],
+    ) -> Result<Vec<T>> {
+        let json = self.read(
+            scope,
+            &[&["get", "pods", "--output=json"], selectors].concat(),
+        )?;
+        Ok(parse::<List<T>>(&json)?.items)
+    }
+
+    pub fn forward(&self, namespace: &str, pod: &str, port: u16) -> Result<Forward> {
+        let (pod, ports) = (format!("pod/{pod}"), format!(":{port}"));
+        let arguments = ["port-forward", "--address=127.0.0.1", &pod, &ports];
+        let mut command = self.command(Scope::Namespace(namespace), &arguments);
+        command.stdout(Stdio::piped()).stderr(Stdio::piped());
+        let mut forward = Forward {
+            kubectl: command.spawn().context("cannot run kubectl")?,
+            port: 0,
+        };
+        let (stdout, (sender, ports)) = (forward.kubectl.stdout.take(), mpsc::channel());
+        // It says a line for each connection, and would die of a closed pipe.
+        thread::spawn(move || {
+            let lines = stdout
+                .into_iter()
+                .flat_map(|out| BufReader::new(out).lines());
+            for port in lines
+                .map_while(Result::ok)
+                .filter_map(|line| local_port(&line))
+            {
+                let _ = sender.send(port);
+            }
+        });
+        match ports.recv_timeout(FORWARD_DEADLINE) {
+            Ok(port) => forward.port = port,
+            Err(mpsc::RecvTimeoutError::Timeout) => {
+                return Err(anyhow!("no port-forward within {FORWARD_DEADLINE:?}"));
+            }
+            Err(mpsc::RecvTimeoutError::Disconnected) => return Err(anyhow!(forward.end())),
+        }
+        Ok(forward)
+    }
+}
+
+fn parse<T: DeserializeOwned>(json: &[u8]) -> Result<T> {
+    serde_json::from_slice(json).context("kubectl's answer is not the object that was asked for")
+}
+
+/// kubectl's last line says it best.
+fn complaint(stderr: &[u8]) -> String {
+    let text = String::from_utf8_lossy(stderr);
+    let last = text
+        .trim()
+        .lines()
+        .last()
+        .unwrap_or("kubectl failed without a word");
+    last.trim_start_matches("error: ").to_owned()
+}
+
+/// From `Forwarding from 127.0.0.1:41234 -> 9848`.
+fn local_port(line: &str) -> Option<u16> {
+    let rest = line.strip_prefix("Forwarding from 127.0.0.1:")?;
+    rest.split(' ').next()?.parse().ok()
+}
+
+/// Dropping it closes the port.
+pub struct Forward {
+    kubectl: Child,
+    pub port: u16,
+}
+
+impl Forward {
+    /// Ends kubectl, and returns what it had to say.
+    fn end(&mut self) -> String {
+        let _ = self.kubectl.kill();
+        let mut stderr = Vec::new();
+        if let Some(mut pipe) = self.kubectl.stderr.take() {
+            let _ = pipe.read_to_end(&mut stderr);
+        }
+        complaint(&stderr)
+    }
+}
+
+impl Drop for Forward {
+    fn drop(&mut self) {
+        let _ = self.kubectl.kill();
+        let _ = self.kubectl.wait();
+    }
+}
