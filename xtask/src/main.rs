@@ -10,7 +10,7 @@ use clap::{Parser, Subcommand};
 use xtask::build::Programs;
 use xtask::guest::{self, Kernel};
 use xtask::lab::{Action, Lab, Service, Tools, layout};
-use xtask::{bench, churn, demo, lint, probes, root, test};
+use xtask::{bench, churn, demo, deploy, lint, probes, root, test};
 
 /// Development tasks for podhold. Each installs what it needs.
 #[derive(Parser)]
@@ -31,6 +31,16 @@ enum Task {
         #[arg(long)]
         check: bool,
     },
+    /// Build the Linux container image as an archive, without a registry
+    Image {
+        #[arg(default_value = concat!("registry.invalid/podhold:", env!("CARGO_PKG_VERSION")))]
+        name: String,
+        /// Put this program in it instead of a release build
+        #[arg(long, value_name = "FILE")]
+        podhold: Option<PathBuf>,
+    },
+    /// Write deploy/podhold.yaml from the Helm chart
+    Manifest,
     /// Run a one-node Kubernetes cluster in namespaces of its own
     #[command(subcommand)]
     Lab(LabTask),
@@ -85,6 +95,8 @@ fn perform(task: Task) -> Result<ExitCode> {
         Task::Lint => lint::run()?,
         Task::BuildEbpf { check: false } => probes::update()?,
         Task::BuildEbpf { check: true } => probes::check()?,
+        Task::Image { name, podhold } => deploy::image::run(&name, podhold)?,
+        Task::Manifest => deploy::manifest::update()?,
         Task::Lab(task) => return lab(task),
         Task::Guest { kernel, filter } => {
             guest::run(kernel, filter.as_deref(), &Programs::build()?)?

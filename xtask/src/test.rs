@@ -9,7 +9,7 @@ use crate::build::Programs;
 use crate::command::{Run, cargo};
 use crate::lab::Tools;
 use crate::setup::apt::{self, Package};
-use crate::{guest, paths, root};
+use crate::{deploy, guest, paths, root};
 
 const CLUSTER_TESTS: &str = "cluster";
 /// Cluster tests mostly wait for kubelet, so more of them fit than there are cores.
@@ -19,6 +19,7 @@ const CLUSTER_TEST_THREADS: &str = "6";
 pub fn run(filter: Option<&str>) -> Result<()> {
     Tools::install()?;
     install_checkers();
+    deploy::install_tools()?;
     let programs = Programs::build()?;
 
     let mut local = cargo_test_as_root(&programs)?;

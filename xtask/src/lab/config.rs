@@ -88,7 +88,7 @@ fn pod_network() -> Value {
         "plugins": [{
             "type": "bridge",
             "bridge": "cni0",
-            "isGateway": true,
+            "isDefaultGateway": true,
             "ipam": {"type": "host-local", "subnet": "10.88.0.0/24"},
         }],
     })

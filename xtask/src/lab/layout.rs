@@ -2,6 +2,8 @@
 
 /// The node's name and host name.
 pub const NODE_NAME: &str = "labnode";
+/// The node's address, which its pods can reach.
+pub const NODE_ADDRESS: &str = "10.99.0.1";
 /// The only image: busybox, whose default command sleeps. It is the sandbox image too.
 pub const IMAGE: &str = "lab.invalid/busybox:1";
 /// An administrator's kubeconfig.
@@ -15,5 +17,4 @@ pub const LOGS: &str = "/run/lab/log";
 
 /// Where the lab's state directory is mounted.
 pub(super) const STATE: &str = "/run/lab";
-pub(super) const NODE_ADDRESS: &str = "10.99.0.1";
 pub(super) const KUBERNETES_PROGRAMS: &str = "/run/lab/bin";

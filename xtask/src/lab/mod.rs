@@ -30,6 +30,7 @@ use self::init::{Init, Lifetime};
 pub use self::pod::PodSpec;
 pub use self::service::{Action, Service};
 pub use self::tools::Tools;
+pub(crate) use self::tools::go_architecture;
 use crate::command::{describe, stdout_of};
 
 /// On disk even where `/tmp` is in memory, as a node's `/var/lib` is.

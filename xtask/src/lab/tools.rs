@@ -107,7 +107,7 @@ fn from_upstream(bin: &Path) -> Result<()> {
 }
 
 /// This machine's architecture, as Go programs and container images name it.
-pub(super) fn go_architecture() -> &'static str {
+pub(crate) fn go_architecture() -> &'static str {
     match std::env::consts::ARCH {
         "x86_64" => "amd64",
         "aarch64" => "arm64",

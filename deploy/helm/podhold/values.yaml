@@ -1,0 +1,101 @@
+image:
+  # Build it from deploy/image, and push it to a registry of your own. The default is a name that
+  # nobody can register, since the image runs as root on every node.
+  repository: registry.invalid/podhold
+  # The chart's appVersion if empty.
+  tag: ""
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+# off, error, warn, info, debug or trace.
+logLevel: info
+
+history:
+  # The most that each node's records may take.
+  size: 32Mi
+
+events:
+  # Post a Warning Event on each stuck pod. It names the holder to all who can read that
+  # namespace's Events.
+  enabled: true
+
+api:
+  # Serve `kubectl podhold` on loopback.
+  enabled: true
+  port: 9848
+  # Who may ask, as subjects of a RoleBinding: [{kind: Group, name: on-call}].
+  readers: []
+
+metrics:
+  port: 9847
+  # Add the prometheus.io/* annotations to the pods.
+  annotations: true
+  # These two need the Prometheus Operator.
+  podMonitor:
+    enabled: false
+    labels: {}
+    interval: 30s
+  rules:
+    enabled: false
+    labels: {}
+
+otlp:
+  # Nothing is exported while this is empty. $(NODE_IP) is the node's address.
+  endpoint: ""
+  # http/protobuf or grpc.
+  protocol: http/protobuf
+
+# The API server, for nodes on which its Service cannot be reached.
+apiServer:
+  host: ""
+  port: 443
+
+linux:
+  enabled: true
+  # These two are directories of the node. They must not have pods' mounts under them.
+  stateDir: /var/lib/podhold
+  socketDir: /run/podhold
+  # That of the running kubelet if empty. It is not mounted.
+  kubeletRoot: ""
+  extraArgs: []
+  # For OTEL_* variables, say.
+  extraEnv: []
+  extraVolumes: []
+  extraVolumeMounts: []
+  nodeSelector: {}
+  # docs/deployment.md has the measurements. There is no CPU limit, since a throttled tracer
+  # loses events just when a node is drained.
+  resources:
+    requests: {cpu: 10m, memory: 48Mi}
+    limits: {memory: 128Mi}
+
+windows:
+  enabled: true
+  image:
+    # image.repository if empty.
+    repository: ""
+    # The Linux tag with -windows after it if empty.
+    tag: ""
+  stateDir: 'C:\ProgramData\podhold'
+  kubeletRoot: ""
+  extraArgs: []
+  extraEnv: []
+  extraVolumes: []
+  extraVolumeMounts: []
+  nodeSelector: {}
+  # Not measured on Windows.
+  resources:
+    requests: {cpu: 10m, memory: 64Mi}
+    limits: {memory: 256Mi}
+
+# It has to be there on the very nodes that are tainted and short of memory.
+priorityClassName: system-node-critical
+tolerations:
+  - operator: Exists
+affinity: {}
+podAnnotations: {}
+podLabels: {}
+updateStrategy:
+  type: RollingUpdate
+  rollingUpdate:
+    maxUnavailable: 10%
