@@ -13,6 +13,11 @@ pub fn actor_binary() -> PathBuf {
     locate("PODHOLD_TEST_ACTOR", "actor")
 }
 
+/// `$PODHOLD_TEST_PLUGIN`, or the `kubectl-podhold` that was built beside this test.
+pub fn plugin_binary() -> PathBuf {
+    locate("PODHOLD_TEST_PLUGIN", "kubectl-podhold")
+}
+
 fn locate(variable: &str, name: &str) -> PathBuf {
     let path = env::var_os(variable).map_or_else(|| profile_directory().join(name), PathBuf::from);
     // Absolute, because tests change their working directory.

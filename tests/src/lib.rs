@@ -5,7 +5,9 @@
 
 pub mod actor;
 mod binaries;
+mod collector;
 pub mod cri;
+mod daemon;
 mod json;
 mod run;
 mod schema;
@@ -14,7 +16,9 @@ mod wait;
 mod watch;
 
 pub use actor::Actor;
-pub use binaries::{actor_binary, podhold_binary};
+pub use binaries::{actor_binary, plugin_binary, podhold_binary};
+pub use collector::{Collector, PROTOCOLS, span_tree};
+pub use daemon::{Daemon, Response, curl, fetch};
 pub use json::Json;
 pub use run::{Outcome, Running, run};
 pub use schema::assert_documented;

@@ -26,12 +26,25 @@ impl Watch {
     /// Starts `command`, which must write JSON records, and waits until the probes are attached.
     #[track_caller]
     pub fn start(command: &mut Command) -> Self {
-        let mut watch = Self {
-            process: Running::start(command.stdin(Stdio::null())),
-            records: Vec::new(),
-        };
+        let mut watch = Self::follow(command);
         watch.wait_for(json!({"type": "start"}));
         watch
+    }
+
+    /// For a stream that need not have a `start` record.
+    #[track_caller]
+    pub fn follow(command: &mut Command) -> Self {
+        Self {
+            process: Running::start(command.stdin(Stdio::null())),
+            records: Vec::new(),
+        }
+    }
+
+    /// Every record that has arrived.
+    pub fn so_far(&mut self) -> &[Value] {
+        let arrived = self.process.stdout.try_iter();
+        self.records.extend(arrived.map(|line| parse(&line)));
+        &self.records
     }
 
     /// The first record, past or future, that matches `pattern` (see [`Json::matches`]).
@@ -67,6 +80,14 @@ impl Watch {
 
     pub fn signal(&self, signal: Signal) {
         self.process.signal(signal);
+    }
+
+    /// Kills it, and returns its whole records.
+    pub fn kill(mut self) -> Vec<Value> {
+        let rest = self.process.kill_and_collect().stdout;
+        self.records
+            .extend(rest.lines().filter_map(|line| line.parse().ok()));
+        self.records
     }
 
     /// Interrupts podhold as Ctrl-C would, checks that it exits 0, and collects its records.

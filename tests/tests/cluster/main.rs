@@ -5,6 +5,7 @@
 mod api_objects;
 mod churn;
 mod containers;
+mod daemon;
 mod daemons;
 mod healthy;
 mod holders;

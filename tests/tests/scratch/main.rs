@@ -5,6 +5,7 @@
 
 mod causes;
 mod commands;
+mod daemon;
 mod holders;
 mod safety;
 mod stage;

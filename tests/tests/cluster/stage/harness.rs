@@ -81,6 +81,7 @@ fn rerun_in(lab: &Lab) {
     command
         .args(["--exact", test, "--nocapture"])
         .envs(settings)
+        .env(xtask::paths::CACHE_VARIABLE, xtask::paths::cache().unwrap())
         .env(ON_NODE, "1");
     command.current_dir(env::current_dir().unwrap());
     command

@@ -1,0 +1,44 @@
+//! The daemon on the node: as the chart installs it, and while all around it restarts.
+
+mod deployed;
+mod plugin;
+mod restarts;
+
+use std::env;
+use std::process::Command;
+
+use podhold_tests::{Actor, Outcome, eventually, plugin_binary, run};
+
+use crate::stage::Pod;
+use crate::stage::node::{kubectl, make_file};
+
+/// Through kubectl, which finds the plugin on `PATH`.
+#[track_caller]
+fn kubectl_podhold(arguments: &[&str]) -> Outcome {
+    let own = plugin_binary().parent().unwrap().to_owned();
+    let path = env::var_os("PATH").unwrap();
+    let path = env::join_paths(env::split_paths(&path).chain([own])).unwrap();
+    let mut command = Command::new("kubectl");
+    run(command.env("PATH", path).arg("podhold").args(arguments))
+}
+
+/// Deletes the pod while a process of the node holds its volume `cache`.
+fn hold_and_delete(pod: &Pod) -> Actor {
+    let mut holder = Actor::named("log-shipper");
+    holder.open(make_file(pod.empty_dir("cache").join("app.log")));
+    pod.delete();
+    holder
+}
+
+/// Waits until `kubectl describe` names the holder, and returns that line.
+#[track_caller]
+fn await_event(pod: &Pod, holder: &Actor) -> String {
+    let named = format!("held by log-shipper (pid {})", holder.pid());
+    eventually(&named, || {
+        let description = kubectl(&["describe", "pod", &pod.name]);
+        description
+            .lines()
+            .find(|line| line.contains(&named))
+            .map(str::to_owned)
+    })
+}

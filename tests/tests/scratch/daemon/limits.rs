@@ -1,0 +1,119 @@
+//! Clients that ask for too much, or read too little.
+
+use std::io::{BufRead, BufReader, Write};
+use std::net::TcpStream;
+use std::os::unix::net::UnixStream;
+
+use podhold_tests::{curl, eventually, fetch};
+use rustix::process::Signal;
+use serde_json::json;
+
+use super::{Site, count_missing, own_address};
+use crate::stage::Node;
+
+#[test]
+fn a_bad_request_is_refused_with_its_reason() {
+    let site = Site::new();
+    let daemon = site.start(&[]);
+    for (path, status, reason) in [
+        ("/v1/stream?after=-1", 400, "after must be"),
+        (
+            "/v1/stream?after=99999999999999999999",
+            400,
+            "after must be",
+        ),
+        ("/v1/stream?pod_uid=a/b", 400, "pod_uid must be"),
+        ("/v1/stream?poduid=a", 400, "none of pod_uid"),
+        ("/v1/stream?after=1&after=2", 400, "twice"),
+        ("/v1/why?format=yaml", 400, "json or text"),
+        ("/v1/pods/%1b%ff", 404, "no pod"),
+        ("/v2/pods", 404, "the routes are"),
+    ] {
+        daemon.get(path).is(status, reason);
+    }
+    fetch(daemon.request("/v1/pods").args(["--request", "DELETE"])).is(405, "read-only");
+    let header = |bytes| format!("x-padding: {}", "x".repeat(bytes));
+    fetch(
+        daemon
+            .request("/healthz")
+            .args(["--header", &header(8 << 10)]),
+    )
+    .is(200, "ok");
+    fetch(
+        daemon
+            .request("/healthz")
+            .args(["--header", &header(64 << 10)]),
+    )
+    .is(431, "");
+}
+
+#[test]
+fn clients_beyond_the_limit_are_told_so_and_others_go_on() {
+    let (site, address) = (Site::new(), format!("{}:9847", own_address()));
+    let daemon = site.start(&["--listen", &address]);
+    let follow = |_| {
+        let mut client = BufReader::new(UnixStream::connect(&site.socket).unwrap());
+        write!(
+            client.get_mut(),
+            "GET /v1/stream HTTP/1.1\r\nHost: localhost\r\n\r\n"
+        )
+        .unwrap();
+        let mut status = String::new();
+        client.read_line(&mut status).unwrap();
+        status.contains("200").then_some(client)
+    };
+    let mut followers: Vec<_> = (0..140).filter_map(follow).collect();
+    assert_eq!(followers.len(), 128);
+    daemon
+        .get("/v1/pods")
+        .is(503, "the limit is 128 connections");
+    site.node
+        .podhold
+        .text(&["why"])
+        .exits(0)
+        .complains("too many clients");
+
+    let probe = |from: &str| {
+        fetch(curl().args(["--interface", from, &format!("http://{address}/healthz")]))
+    };
+    let _idlers: Vec<_> = (0..16)
+        .map(|_| TcpStream::connect(&address).unwrap())
+        .collect();
+    probe("127.0.0.1").is(503, "from one address");
+    probe("127.0.0.2").is(200, "ok");
+
+    followers.pop();
+    eventually("a free place", || {
+        (daemon.get("/v1/pods").status == 200).then_some(())
+    });
+    daemon.stop();
+}
+
+#[test]
+fn a_slow_client_gets_a_loss_record_and_holds_up_nobody() {
+    let mut site = Site::on(Node::alone());
+    let daemon = site.start(&["--history-size", "256Ki"]);
+    let (mut slow, mut quick) = (daemon.stream(""), daemon.stream(""));
+    slow.stop();
+    let mut last = json!(null);
+    for _ in 0..20 {
+        let pod = site.churn(250);
+        last = quick.wait_for(json!({"type": "teardown", "pod_uid": pod.uid}));
+    }
+    assert_eq!(count_missing(quick.so_far(), "stream"), 0);
+
+    slow.signal(Signal::CONT);
+    slow.wait_for(last.clone());
+    let missing = count_missing(slow.so_far(), "stream");
+    assert!(missing > 0);
+    let counted = daemon
+        .get("/metrics")
+        .metric("podhold_stream_dropped_records_total");
+    assert_eq!(counted, missing as f64);
+
+    // The history, too, has stayed within its bound.
+    daemon.stop();
+    let history = site.history();
+    assert!(history.to_string().len() <= 256 << 10);
+    assert!(history.as_array().unwrap().contains(&last));
+}
