@@ -178,6 +178,7 @@ fn denied(case: &Case, members: &[&Process]) -> Option<Finding> {
         fix,
     )
     .about("denied")
+    .evidence(["its kill call failed with EPERM or EACCES".to_owned()])
     .basis(Basis::Observed)
     .patience(Patience::None);
     Some(finding)

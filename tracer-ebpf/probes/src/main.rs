@@ -3,10 +3,13 @@
 //! Kernel structures are reached by address, through offsets that the loader
 //! supplies, so one object serves every kernel and architecture.
 //!
+//! The loader also sets the size of most maps.
+//!
 //! Functions marked `#[unsafe(no_mangle)]` are global: the verifier checks each
 //! once, whatever calls it. That is what makes long loops loadable on 5.10,
 //! which has no `bpf_loop`. They take and return integers only, so their state
-//! lives in a per-CPU [`scratch::Scratch`].
+//! lives in a per-CPU [`scratch::Scratch`]. Calls may nest eight deep, which the
+//! longest chains here do.
 
 #![no_std]
 #![no_main]

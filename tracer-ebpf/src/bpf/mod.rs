@@ -8,24 +8,42 @@ pub mod names;
 pub mod wrappers;
 
 use std::fs;
+use std::sync::{Mutex, OnceLock, PoisonError};
 
 use aya::maps::{Map, MapError};
 use aya::programs::{Program, ProgramError};
 use aya::{Ebpf, EbpfLoader, VerifierLogLevel};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use strum::IntoEnumIterator;
 use zerocopy::IntoBytes;
 
 pub use self::error::LoadError;
 use self::layout::Layout;
 use self::wrappers::{TASK_WORK, WRAPPERS, Wrapper};
-use crate::abi::{Machine, MountFilter, Roots, SYSCALL_SLOTS, ScanSlot, TraceSlot};
+use crate::abi::{ENTERED_BITS, Machine, MountFilter, Roots, SYSCALL_SLOTS, ScanSlot, TraceSlot};
 use crate::procfs::Task;
 
 static OBJECT: &[u8] = aya::include_bytes_aligned!("../../probes/podhold.bpf.o");
 
-/// A burst of 20,000 removals fits while podhold is busy with a look.
-const EVENT_BUFFER_BYTES: u32 = 4 << 20;
+/// The entries of each map, when tracing and when scanning.
+const MAP_SIZES: [(&str, [u32; 2]); 10] = [
+    (
+        "SCRATCH",
+        [
+            TraceSlot::Syscall as u32 + SYSCALL_SLOTS,
+            ScanSlot::Mappings as u32 + 1,
+        ],
+    ),
+    // In bytes. A burst of 20,000 removals fits while podhold is busy with a look.
+    ("EVENTS", [4 << 20, 1]),
+    ("ENTERED", [1 << ENTERED_BITS, 1]),
+    ("SPILLED", [4096, 1]),
+    ("DESCRIPTORS", [16_384, 1]),
+    ("OPENERS", [4096, 1]),
+    ("UMOUNTING", [4096, 1]),
+    ("POD_UIDS", [8192, 1]),
+    ("DEVICES", [1, 16_384]),
+    ("LOOP_DIRECTORIES", [1, 1024]),
+];
 
 // SAFETY: both are `repr(C)`, and zerocopy has checked that any bytes are a value.
 unsafe impl aya::Pod for Roots {}
@@ -46,10 +64,20 @@ pub struct Kernel {
     /// The functions that programs may be attached to, with their ids.
     targets: Vec<(u32, Vec<u8>)>,
     pub unseen_kinds: Vec<&'static str>,
+    pid_namespace: u32,
 }
 
 impl Kernel {
-    pub fn read() -> Result<Self, LoadError> {
+    /// It is read once, since the tracer and the scanner both need it.
+    pub fn get() -> Result<&'static Self, LoadError> {
+        static KERNEL: OnceLock<Result<Kernel, LoadError>> = OnceLock::new();
+        KERNEL
+            .get_or_init(Self::read)
+            .as_ref()
+            .map_err(Clone::clone)
+    }
+
+    fn read() -> Result<Self, LoadError> {
         let kernel = fs::read("/sys/kernel/btf/vmlinux")
             .map_err(|error| LoadError::NoBtf(error.to_string()))?;
         let loop_module = fs::read("/sys/kernel/btf/loop").unwrap_or_default();
@@ -63,6 +91,7 @@ impl Kernel {
             unseen_kinds: layout.unseen_kinds(&btf),
             targets: btf.functions(is_target),
             machine: machine::read(&btf)?,
+            pid_namespace: Task::own().namespace("pid").unwrap_or_default(),
             layout,
         })
     }
@@ -82,43 +111,27 @@ impl Kernel {
     }
 
     /// Creates the maps. The caller loads the programs that it needs.
-    pub fn load(&self, purpose: Purpose) -> Result<Object, LoadError> {
+    pub fn load(&'static self, purpose: Purpose) -> Result<Object, LoadError> {
+        // Making a loader parses all of the kernel's BTF, which podhold has no use for.
+        static LOADER: Mutex<Option<EbpfLoader>> = Mutex::new(None);
         LoadError::check_capabilities()?;
         raise_memlock_limit();
-        let pid_namespace = Task::own().namespace("pid").unwrap_or_default();
-        let mut loader = EbpfLoader::new();
+        let mut loader = LOADER.lock().unwrap_or_else(PoisonError::into_inner);
+        let loader = loader.get_or_insert_with(EbpfLoader::new);
         loader
             .btf(None)
             // The log is only asked for once a load has failed.
             .verifier_log_level(VerifierLogLevel::DEBUG)
             .override_global("FIELDS", &self.layout.0[..], true)
             .override_global("MACHINE", self.machine.as_bytes(), true)
-            .override_global("PID_NAMESPACE", &pid_namespace, true)
+            .override_global("PID_NAMESPACE", &self.pid_namespace, true)
             .override_global(aya_log::LEVEL, log_level(), true);
-        let (slots, events, unused): (_, _, &[&str]) = match purpose {
-            Purpose::Trace => (
-                TraceSlot::Syscall as usize + SYSCALL_SLOTS as usize,
-                EVENT_BUFFER_BYTES,
-                &["DEVICES", "LOOP_DIRECTORIES"],
-            ),
-            Purpose::Scan => (
-                ScanSlot::iter().len(),
-                1,
-                &[
-                    "ENTERED",
-                    "SPILLED",
-                    "DESCRIPTORS",
-                    "OPENERS",
-                    "UMOUNTING",
-                    "POD_UIDS",
-                ],
-            ),
-        };
-        loader
-            .map_max_entries("SCRATCH", slots as u32)
-            .map_max_entries("EVENTS", events);
-        for name in unused {
-            loader.map_max_entries(name, 1);
+        for (name, [trace, scan]) in MAP_SIZES {
+            let size = match purpose {
+                Purpose::Trace => trace,
+                Purpose::Scan => scan,
+            };
+            loader.map_max_entries(name, size);
         }
         let loaded = loader.load(OBJECT);
         loaded

@@ -56,7 +56,7 @@ impl LazyIterators {
 
 pub struct Iterators {
     object: Object,
-    kernel: Kernel,
+    kernel: &'static Kernel,
     /// `task_vma` came with Linux 5.12.
     has_mappings: bool,
     filter: Array<MapData, MountFilter>,
@@ -100,7 +100,7 @@ fn read_all(mut iterator: File) -> io::Result<Vec<u8>> {
 
 impl Iterators {
     fn load() -> Result<Self, LoadError> {
-        let kernel = Kernel::read()?;
+        let kernel = Kernel::get()?;
         let mut object = kernel.load(Purpose::Scan)?;
         let targets = kernel.attach_targets()?;
         let mut load = |(name, target)| {

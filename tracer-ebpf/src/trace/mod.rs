@@ -47,11 +47,11 @@ pub struct Probes {
 impl Probes {
     /// Returns once the probes have been seen to fire.
     pub fn attach(node: Arc<Node>, choice: Attach) -> Result<Self, LoadError> {
-        let kernel = Kernel::read()?;
+        let kernel = Kernel::get()?;
         let mut object = kernel.load(Purpose::Trace)?;
         let mut filter = Filter::new(&mut object, &node)?;
         // The filter learns its roots from the probe on open, which proves that it fires.
-        let hooks = Hooks::attach(&kernel, &mut object, choice, || filter.refresh(&node))?;
+        let hooks = Hooks::attach(kernel, &mut object, choice, || filter.refresh(&node))?;
         Ok(Self {
             ring: object.take_map("EVENTS")?,
             logger: EbpfLogger::init(&mut object.0)

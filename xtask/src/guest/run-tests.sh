@@ -15,15 +15,14 @@ check() {
     # The pipe keeps terminal escapes out of the log.
     (set -o pipefail; "$@" 2>&1 < /dev/null | cat) || result=failed
 }
-chooses_fentry() {
-    podhold doctor | tee /dev/stderr | grep -q "attached (fentry)"
+# The host gives these two variables on the kernel's command line.
+doctor_finds_no_limit() {
+    # Left to itself, podhold has to choose fentry.
+    podhold doctor --attach "${PODHOLD_TEST_ATTACH/fentry/auto}" > /tmp/doctor
+    cat /tmp/doctor
+    grep -q "attached ($PODHOLD_TEST_ATTACH)" /tmp/doctor && [ "$(grep -c '^ok' /tmp/doctor)" = 4 ]
 }
-# The host gives both variables on the kernel's command line.
-if [ "$PODHOLD_TEST_ATTACH" = fentry ]; then
-    check chooses_fentry
-else
-    check podhold demo --attach tracepoint
-fi
+check doctor_finds_no_limit
 check scratch --quiet $(echo "$FILTERS" | tr , " ")
 echo "guest $result"
 # Waits until the serial port has sent everything.

@@ -6,6 +6,8 @@ use super::Span;
 pub const SYSCALL_LIMIT: usize = 512;
 /// How many calls can be worked on at once on one CPU.
 pub const SYSCALL_SLOTS: u32 = 3;
+/// The table of calls under way has two to this power entries.
+pub const ENTERED_BITS: u32 = 14;
 pub const ROOT_COUNT: usize = 4;
 /// How much of a path's text the filter looks at.
 pub const PREFIX_LEN: usize = 256;

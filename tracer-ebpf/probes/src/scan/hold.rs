@@ -14,7 +14,7 @@ static MOUNT_FILTER: Array<MountFilter> = Array::with_max_entries(1, 0);
 
 /// The devices on which a mount that is in no table is of interest.
 #[map]
-static DEVICES: HashMap<u32, u8> = HashMap::with_max_entries(16_384, 0);
+static DEVICES: HashMap<u32, u8> = HashMap::with_max_entries(1, 0);
 
 /// `ERR_PTR(-EINVAL)`: the namespace of the kernel's private mounts.
 const INTERNAL_NAMESPACE: Address = Address(-22i64 as u64);

@@ -10,12 +10,12 @@ use aya_ebpf::maps::HashMap;
 
 use self::hold::{note_file, note_path};
 use crate::abi::{Field, Hold, HoldKind, ScanSlot};
-use crate::kernel::{self, Address, Path, SOCKET, Task};
+use crate::kernel::{self, Address, Path, SOCKET, Task, volatile};
 use crate::scratch::{Scratch, scratch};
 
 /// The loader's descriptors on loop devices' sysfs directories.
 #[map]
-static LOOP_DIRECTORIES: HashMap<u32, u8> = HashMap::with_max_entries(1024, 0);
+static LOOP_DIRECTORIES: HashMap<u32, u8> = HashMap::with_max_entries(1, 0);
 
 const NO_FD: i32 = -1;
 
@@ -58,7 +58,7 @@ fn element<Item>(
     context: &Context<Item>,
     slot: ScanSlot,
     (fd, item): (i32, u64),
-    visit: extern "C" fn(slot: u32) -> u32,
+    visit: fn(slot: u32) -> u32,
 ) -> u32 {
     let task = Task(Address(context.task));
     if task.0.is_null() {
@@ -92,10 +92,9 @@ extern "C" fn scan_tasks(context: &Context<()>) -> u32 {
     element(context, ScanSlot::Tasks, (NO_FD, 0), visit_task)
 }
 
-#[unsafe(no_mangle)]
-#[inline(never)]
-extern "C" fn visit_task(slot: u32) -> u32 {
-    let task = scratch!(slot).scan.task;
+#[inline(always)]
+fn visit_task(slot: u32) -> u32 {
+    let task = volatile(&scratch!(slot).scan.task);
     let leader = task.leader();
     let is_own = |field| task.0 == leader.0 || task.0.follow(field) != leader.0.follow(field);
     if is_own(Field::TaskFs) {
@@ -126,11 +125,14 @@ extern "C" fn scan_files(context: &Context<Descriptor>) -> u32 {
     )
 }
 
-#[unsafe(no_mangle)]
-#[inline(never)]
-extern "C" fn visit_descriptor(slot: u32) -> u32 {
+#[inline(always)]
+fn visit_descriptor(slot: u32) -> u32 {
     let scan = &scratch!(slot).scan;
-    let (task, fd, file) = (scan.task, scan.hold.fd as u32, scan.item);
+    let (task, fd, file) = (
+        volatile(&scan.task),
+        scan.hold.fd as u32,
+        volatile(&scan.item),
+    );
     let inode = file.follow(Field::FileInode);
     let tgid = |task: Task| task.0.get::<u32>(Field::TaskTgid);
     if LOOP_DIRECTORIES.get_ptr(fd).is_some() && tgid(task) == tgid(Task::current()) {
@@ -165,10 +167,9 @@ extern "C" fn scan_mappings(context: &Context<u64>) -> u32 {
     element(context, ScanSlot::Mappings, (NO_FD, vma), visit_mapping)
 }
 
-#[unsafe(no_mangle)]
-#[inline(never)]
-extern "C" fn visit_mapping(slot: u32) -> u32 {
-    let file = scratch!(slot).scan.item.follow(Field::VmaFile);
+#[inline(always)]
+fn visit_mapping(slot: u32) -> u32 {
+    let file = volatile(&scratch!(slot).scan.item).follow(Field::VmaFile);
     if !file.is_null() && !Path::of_file(file).dentry.is_null() {
         note_file(slot, HoldKind::Mmap as u32, file.0);
         // A ring lives on in its mapping after its descriptor is closed.

@@ -51,6 +51,9 @@ impl Cursor {
 
 #[repr(C)]
 pub struct Queue {
+    /// Of the message that is being read.
+    files: Address,
+    files_left: u64,
     messages: Cursor,
     /// A listener's connections that wait to be accepted, with messages of their own.
     connections: Cursor,
@@ -77,11 +80,13 @@ pub fn visit(slot: u32, file: Address) -> u32 {
     };
     note_binding(slot, HoldKind::Socket, sock);
     scratch!(slot).scan.queue = Queue {
+        files: Address::NULL,
+        files_left: 0,
         messages: Cursor::EMPTY,
         connections: Cursor::EMPTY,
         nested: sock,
     };
-    for _ in 0..64 {
+    for _ in 0..128 {
         if queue_steps(slot) == STOP {
             break;
         }
@@ -93,15 +98,13 @@ pub fn visit(slot: u32, file: Address) -> u32 {
 #[inline(never)]
 extern "C" fn queue_step(slot: u32) -> u32 {
     let queue = &mut scratch!(slot).scan.queue;
-    if let Some(message) = queue.messages.advance() {
+    if queue.files_left != 0 {
+        queue.files_left -= 1;
+        note_in_flight(slot, queue.files.element(queue.files_left));
+    } else if let Some(message) = queue.messages.advance() {
         let files = message.follow(Field::SkbFiles);
-        let count = u64::from(files.get::<u16>(Field::ScmCount));
-        for index in 0..SCM_MAX_FD {
-            if index >= core::hint::black_box(count) {
-                break;
-            }
-            note_in_flight(slot, files.member(Field::ScmFiles).element(index).0);
-        }
+        queue.files = files.member(Field::ScmFiles);
+        queue.files_left = u64::from(files.get::<u16>(Field::ScmCount)).min(SCM_MAX_FD);
     } else if let Some(connection) = queue.connections.advance() {
         queue.messages = Cursor::before_messages(connection.follow(Field::SkbSock));
     } else {
@@ -117,12 +120,10 @@ extern "C" fn queue_step(slot: u32) -> u32 {
     }
     AGAIN
 }
-repeat!(queue_steps = 64 * queue_step);
+repeat!(queue_steps = 128 * queue_step);
 
-#[unsafe(no_mangle)]
-#[inline(never)]
-extern "C" fn note_in_flight(slot: u32, file: u64) -> u32 {
-    let file = Address(file);
+#[inline(always)]
+fn note_in_flight(slot: u32, file: Address) -> u32 {
     let path = Path::of_file(file);
     note_path(
         slot,

@@ -10,15 +10,13 @@ use aya_ebpf::maps::{Array, HashMap};
 
 use super::ring::{self, current_thread};
 use super::syscall::Call;
-use crate::abi::Loss;
-
-const INDEX_BITS: u32 = 14;
+use crate::abi::{ENTERED_BITS, Loss};
 
 #[map]
-static ENTERED: Array<Entry> = Array::with_max_entries(1 << INDEX_BITS, 0);
+static ENTERED: Array<Entry> = Array::with_max_entries(1, 0);
 
 #[map]
-static SPILLED: HashMap<u32, Entry> = HashMap::with_max_entries(4096, 0);
+static SPILLED: HashMap<u32, Entry> = HashMap::with_max_entries(1, 0);
 
 /// The size of `SPILLED`. It spares every other system call a look-up.
 static mut SPILLED_COUNT: u64 = 0;
@@ -35,7 +33,7 @@ pub struct Entry {
 /// Neighbouring threads get different cache lines.
 #[inline(always)]
 fn home(thread: u32) -> Option<&'static mut Entry> {
-    let index = thread.wrapping_mul(0x9e37_79b1) >> (u32::BITS - INDEX_BITS);
+    let index = thread.wrapping_mul(0x9e37_79b1) >> (u32::BITS - ENTERED_BITS);
     // SAFETY: it points to a map value, which only the thread that it names writes.
     ENTERED.get_ptr_mut(index).map(|at| unsafe { &mut *at })
 }

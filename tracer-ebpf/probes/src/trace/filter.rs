@@ -17,7 +17,7 @@ static PREFIXES: LpmTrie<[u8; PREFIX_LEN], u8> = LpmTrie::with_max_entries(256, 
 /// The first eight bytes of each pod's UID. They give away a pod path under any
 /// other spelling, such as a node agent's `/host/pods`.
 #[map]
-static POD_UIDS: HashMap<u64, u8> = HashMap::with_max_entries(8192, 0);
+static POD_UIDS: HashMap<u64, u8> = HashMap::with_max_entries(1, 0);
 
 const WORD: usize = 8;
 

@@ -13,11 +13,11 @@ use crate::scratch::{Scratch, scratch};
 
 /// Descriptors from traced opens, by process and number.
 #[map]
-static DESCRIPTORS: LruHashMap<[u32; 2], u8> = LruHashMap::with_max_entries(16_384, 0);
+static DESCRIPTORS: LruHashMap<[u32; 2], u8> = LruHashMap::with_max_entries(1, 0);
 
 /// Processes that have made a traced open.
 #[map]
-static OPENERS: LruHashMap<u32, u8> = LruHashMap::with_max_entries(4096, 0);
+static OPENERS: LruHashMap<u32, u8> = LruHashMap::with_max_entries(1, 0);
 
 /// How many of `OPENERS` have each remainder of their id. It spares the closes of other
 /// processes a look-up.
@@ -28,7 +28,7 @@ const OPENER_BUCKETS: u32 = 1024;
 /// Threads whose umount has passed the exit tracepoint. The kernel frees the file
 /// system on their way back to user space, which is the slow part.
 #[map]
-static UMOUNTING: HashMap<u32, u8> = HashMap::with_max_entries(4096, 0);
+static UMOUNTING: HashMap<u32, u8> = HashMap::with_max_entries(1, 0);
 
 /// The size of `UMOUNTING`. It spares every other system call a look-up.
 static mut UMOUNTING_COUNT: u64 = 0;
