@@ -10,6 +10,7 @@ use jiff::SignedDuration;
 use tracing::level_filters::LevelFilter;
 
 use crate::otlp::OtlpArgs;
+use crate::commands::Generated;
 use crate::output::Format;
 use crate::platform;
 
@@ -68,6 +69,8 @@ pub enum Command {
     Doctor,
     /// Stage a stuck teardown in a scratch tree, diagnose it, free it and time it
     Demo,
+    /// Write the man page, or a shell's completions
+    Generate { kind: Generated },
     /// Play one of the demo's processes
     #[command(hide = true, subcommand)]
     DemoRole(platform::Role),

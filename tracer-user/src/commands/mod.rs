@@ -5,6 +5,7 @@ mod daemon;
 mod demo;
 mod doctor;
 mod export;
+mod generate;
 mod holders;
 mod record;
 mod report;
@@ -12,6 +13,7 @@ mod watch;
 mod why;
 
 pub use doctor::Check;
+pub use generate::Kind as Generated;
 
 use crate::cli::{Cli, Command};
 use crate::output::Output;
@@ -38,6 +40,7 @@ pub async fn run(cli: Cli) -> anyhow::Result<Exit> {
         Command::Export(args) => export::run(&args, out).await,
         Command::Doctor => doctor::run(node, out).await,
         Command::Demo => demo::run(node, out).await,
+        Command::Generate { kind } => generate::run(kind),
         Command::DemoRole(role) => role.play(),
     }
 }

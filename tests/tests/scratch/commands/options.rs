@@ -82,6 +82,17 @@ fn help_lists_the_commands() {
 }
 
 #[test]
+fn the_man_page_and_the_completions_know_each_commands_options() {
+    let generate = |kind| run(Command::new(podhold_binary()).args(["generate", kind])).exits(0);
+    generate("man").says("PODHOLD WHY").says(r"\-\-wait");
+    for shell in ["bash", "zsh", "fish", "powershell"] {
+        generate(shell).says("holders").says("kubelet-root");
+    }
+    let script = generate("bash").stdout + "complete -p podhold";
+    run(Command::new("bash").args(["-c", &script])).exits(0);
+}
+
+#[test]
 fn it_knows_its_version() {
     run(Command::new(podhold_binary()).arg("--version"))
         .exits(0)
