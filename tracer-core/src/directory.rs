@@ -79,6 +79,11 @@ impl Directory {
         for container in &survey.containers {
             self.learn_container(container);
         }
+        for (id, layer) in &survey.windows.unclaimed_layers {
+            if let Some(uid) = self.container_owner(id).cloned() {
+                self.claim(layer.clone(), &uid, Area::Layer(id.clone()));
+            }
+        }
         for (uid, directory) in &survey.directories {
             if let Some(host_name) = &directory.host_name {
                 self.host_names.insert(uid.clone(), host_name.clone());

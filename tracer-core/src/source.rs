@@ -18,6 +18,11 @@ pub trait Scanner: Send {
 pub trait Tracer: Send {
     fn attach_mode(&self) -> AttachMode;
 
+    /// How long after it happened an event may still be on its way.
+    fn lag(&self) -> Duration {
+        Duration::ZERO
+    }
+
     /// Appends a bounded batch of events, waiting up to `timeout` for the first.
     fn poll(&mut self, timeout: Duration, events: &mut Vec<Observation>);
 

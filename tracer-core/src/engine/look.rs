@@ -9,7 +9,7 @@ use crate::case::{Case, Life};
 use crate::causes;
 use crate::finding::{Cause, Finding};
 use crate::id::PodUid;
-use crate::observation::{Inspection, Op, Plan, Survey};
+use crate::observation::{Inspection, Kubelet, Op, Plan, Survey};
 use crate::path::NodePath;
 use crate::pod::Pod;
 use crate::pod::history::Explanation;
@@ -36,7 +36,9 @@ impl Engine {
         self.node.set_survey(survey);
         let present: Vec<PodUid> = self.node.present_pods().cloned().collect();
         for uid in &present {
-            let has_directory = self.node.survey.directories.contains_key(uid);
+            let survey = &self.node.survey;
+            let has_directory =
+                survey.directories.contains_key(uid) || survey.windows.remains.contains(uid);
             let volumes = self
                 .node
                 .mounts(uid)
@@ -160,8 +162,10 @@ impl Engine {
             findings,
             is_finished: case.is_finished(),
             is_gone: case.phase().is_none(),
-            // A scratch tree has no cgroups, and its pods no process to begin with.
-            is_under_way: case.life.is_ending() && self.node.survey.cgroups.contains_key(case.uid),
+            // A scratch tree has no cgroups or kubelet, and its pods no process to begin with.
+            is_under_way: case.life.is_ending()
+                && (self.node.survey.cgroups.contains_key(case.uid)
+                    || (case.is_windows() && self.node.survey.kubelet != Kubelet::Unknown)),
             unmounted: unmounted.map(|(_, point)| point.clone()).collect(),
         }
     }

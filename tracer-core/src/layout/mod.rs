@@ -1,17 +1,21 @@
 //! Which pod a path belongs to, and what the path is to that pod.
 
 mod cgroup;
+mod hosts;
 mod layer;
 mod logs;
 mod oci;
+mod settings;
 mod volume;
 
 use std::fmt;
 
 pub use cgroup::{CgroupOwner, systemd_unit};
+pub use hosts::parse_hosts;
 pub use layer::{Layer, LayerKind, SCRATCH_DISK};
 pub use logs::{ContainerLog, parse_log_directory};
 pub use oci::OciSpec;
+pub use settings::{flag, setting};
 pub use volume::{Volume, VolumeType};
 
 use crate::id::{ContainerId, Name, PodUid};

@@ -28,6 +28,8 @@ pub enum Gap {
         reason: String,
     },
     TreeTooLarge(NodePath),
+    /// It is attached, its container is not running, and nothing says whose that was.
+    OwnerlessDisk(NodePath),
     LostEvents(u64),
 }
 
@@ -79,6 +81,11 @@ impl fmt::Display for Gap {
                     "all of {path}, which is too large to search for undeletable files"
                 )
             }
+            Self::OwnerlessDisk(path) => write!(
+                f,
+                "which pod has left {path} attached; its container is not running, so it leaks \
+                 (Dismount-DiskImage detaches it)"
+            ),
             Self::LostEvents(count) => write!(f, "{count} events that were lost"),
         }
     }

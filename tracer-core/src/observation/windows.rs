@@ -5,7 +5,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use super::{Actor, Errno};
-use crate::id::{Name, PodUid};
+use crate::id::{ContainerId, Name, PodUid};
 use crate::path::NodePath;
 use crate::time::Moment;
 
@@ -121,6 +121,8 @@ pub struct AttachedDisk {
 pub struct WindowsSurvey {
     /// Pods whose directory is gone, while their logs or layers are not.
     pub remains: Vec<PodUid>,
+    /// The layers of containers whose pod only the runtime may still know.
+    pub unclaimed_layers: Vec<(ContainerId, NodePath)>,
     /// The service that runs kubelet, if it is not called `kubelet`.
     pub kubelet_service: Option<Name>,
 }

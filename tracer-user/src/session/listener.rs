@@ -51,7 +51,7 @@ impl Listener {
             .spawn(move || {
                 let mut events = Vec::new();
                 while !shared.should_stop.load(Ordering::Relaxed) {
-                    let before = platform::clock().moment;
+                    let before = platform::clock().moment - tracer.lag();
                     tracer.poll(POLL_TIMEOUT, &mut events);
                     let heard_until = events.iter().rev().find_map(Observation::moment);
                     if !events.is_empty() && batches.blocking_send(mem::take(&mut events)).is_err()
