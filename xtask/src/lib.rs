@@ -15,3 +15,4 @@ pub mod root;
 mod setup;
 pub mod test;
 mod wait;
+pub mod windows;

@@ -3,7 +3,7 @@
 use anyhow::Result;
 
 use crate::command::{Run, cargo};
-use crate::{paths, probes};
+use crate::{paths, probes, windows};
 
 const DENY_WARNINGS: [&str; 3] = ["--", "--deny", "warnings"];
 
@@ -19,5 +19,6 @@ pub fn run() -> Result<()> {
         .args(DENY_WARNINGS)
         .current_dir(paths::workspace())
         .run()?;
+    windows::clippy()?.args(DENY_WARNINGS).run()?;
     probes::clippy()?.arg("--locked").args(DENY_WARNINGS).run()
 }

@@ -10,7 +10,7 @@ use clap::{Parser, Subcommand};
 use xtask::build::Programs;
 use xtask::guest::{self, Kernel};
 use xtask::lab::{Action, Lab, Service, Tools, layout};
-use xtask::{bench, churn, demo, deploy, lint, probes, root, test};
+use xtask::{bench, churn, demo, deploy, lint, probes, root, test, windows};
 
 /// Development tasks for podhold. Each installs what it needs.
 #[derive(Parser)]
@@ -50,6 +50,12 @@ enum Task {
         kernel: Option<Kernel>,
         /// Run the scratch-tree tests whose name contains this, in place of the usual ones
         filter: Option<String>,
+    },
+    /// Run cargo for the Windows target, with Wine to run what it builds
+    Windows {
+        /// Such as `build --release`, or `test -p tracer-etw`
+        #[arg(required = true, trailing_var_arg = true, allow_hyphen_values = true)]
+        cargo_arguments: Vec<String>,
     },
     /// Record three runs of pod deletions on the lab cluster, and compare them
     Churn(churn::Options),
@@ -101,6 +107,7 @@ fn perform(task: Task) -> Result<ExitCode> {
         Task::Guest { kernel, filter } => {
             guest::run(kernel, filter.as_deref(), &Programs::build()?)?
         }
+        Task::Windows { cargo_arguments } => windows::cargo(&cargo_arguments)?,
         Task::Churn(options) => churn::run(options)?,
         Task::Bench { parts, podhold } => bench::run(&parts, podhold)?,
     }

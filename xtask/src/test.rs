@@ -9,7 +9,7 @@ use crate::build::Programs;
 use crate::command::{Run, cargo};
 use crate::lab::Tools;
 use crate::setup::apt::{self, Package};
-use crate::{deploy, guest, paths, root};
+use crate::{deploy, guest, paths, root, windows};
 
 const CLUSTER_TESTS: &str = "cluster";
 /// Cluster tests mostly wait for kubelet, so more of them fit than there are cores.
@@ -45,6 +45,7 @@ pub fn run(filter: Option<&str>) -> Result<()> {
         ("documentation", documentation.args(filter).run()),
         ("unit and scratch-tree", local.args(filter).run()),
         ("cluster", cluster.args(filter).run()),
+        ("Windows", windows::test(filter)),
     ];
     if filter.is_none() {
         results.push(("guest", guest::run(None, None, &programs)));

@@ -8,7 +8,7 @@ use anyhow::{Context, Result};
 
 use crate::command::{self, Run};
 use crate::setup::apt::{self, Package};
-use crate::setup::{cached, conda};
+use crate::setup::{cached, rust_src};
 
 pub const TARGET: &str = "bpfel-unknown-none";
 const RUST_VERSION: &str = "1.95.0";
@@ -116,25 +116,6 @@ impl Compiler {
             .env("CARGO_ENCODED_RUSTFLAGS", flags.join("\x1f"));
         cargo
     }
-
-    /// The standard library's source.
-    fn library_source(self) -> Result<PathBuf> {
-        const LIBRARY: &str = "lib/rustlib/src/rust/library";
-        let sysroot = self
-            .select(Command::new("rustc"))
-            .args(["--print", "sysroot"])
-            .read()?;
-        let component = Path::new(&sysroot).join(LIBRARY);
-        let mut rustup = self.select(Command::new("rustup"));
-        if component.exists() || rustup.args(["component", "add", "rust-src"]).read().is_ok() {
-            return Ok(component);
-        }
-        let prefix = cached(&format!("rust-src-{RUST_VERSION}"), |dir| {
-            conda::install(dir, &[format!("rust-src={RUST_VERSION}")])
-                .context("rustup could not add rust-src either")
-        })?;
-        Ok(prefix.join(LIBRARY))
-    }
 }
 
 fn build_linker(compiler: Compiler, dir: &Path) -> Result<()> {
@@ -165,7 +146,7 @@ fn build_linker(compiler: Compiler, dir: &Path) -> Result<()> {
 /// Compiles `core`, which Rust doesn't ship for BPF. Unlike `-Zbuild-std` this is done once for
 /// all checkouts, and the symbol hashes don't depend on where the source is.
 fn build_sysroot(compiler: Compiler, dir: &Path) -> Result<()> {
-    let source = compiler.library_source()?;
+    let source = rust_src::library(RUST_VERSION, |command| compiler.select(command))?;
     let build = dir.join("build");
     let flags = [
         "-Zforce-unstable-if-unmarked".to_owned(),

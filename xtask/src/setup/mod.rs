@@ -4,6 +4,7 @@ pub mod apt;
 pub mod busybox;
 pub mod conda;
 pub mod download;
+pub mod rust_src;
 
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
