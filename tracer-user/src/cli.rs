@@ -65,8 +65,13 @@ pub enum Command {
     Compare(CompareArgs),
     /// Send recordings to a collector as OTLP traces
     Export(ExportArgs),
+    /// Run a Windows capture through podhold, on any operating system
+    ///
+    /// The node's directories are told from the capture's paths, unless --kubelet-root and
+    /// --pod-logs give them. Exits 1 if a teardown is blocked as the capture ends.
+    Replay(ReplayArgs),
     /// Check what works on this node, and prove that the probes fire
-    Doctor,
+    Doctor(DoctorArgs),
     /// Stage a stuck teardown in a scratch tree, diagnose it, free it and time it
     Demo,
     /// Write the man page, or a shell's completions
@@ -74,6 +79,10 @@ pub enum Command {
     /// Play one of the demo's processes
     #[command(hide = true, subcommand)]
     DemoRole(platform::Role),
+    /// Look through the node's handles for another podhold
+    #[cfg(windows)]
+    #[command(hide = true)]
+    ScanHandles,
 }
 
 #[derive(Args)]
@@ -213,6 +222,29 @@ pub struct CompareArgs {
     pub html: Option<PathBuf>,
 }
 
+#[derive(Args)]
+pub struct ReplayArgs {
+    /// A capture of Kernel-File, VHDMP and Kernel-Process, from logman or `doctor --capture`
+    #[arg(value_name = "FILE.etl")]
+    pub file: PathBuf,
+
+    /// Also show each call on a pod's paths
+    #[arg(long, env = "PODHOLD_CALLS", value_parser = clap::builder::BoolishValueParser::new())]
+    pub calls: bool,
+
+    /// Show every call, also those that concern no pod
+    #[arg(long, env = "PODHOLD_ALL_PATHS", value_parser = clap::builder::BoolishValueParser::new())]
+    pub all_paths: bool,
+}
+
+#[derive(Args)]
+pub struct DoctorArgs {
+    /// Save the self-test's events, with the paths of every file that the node opens meanwhile
+    #[cfg(windows)]
+    #[arg(long, env = "PODHOLD_CAPTURE", value_name = "FILE.etl")]
+    pub capture: Option<PathBuf>,
+}
+
 /// Where things are. What is left out is found.
 #[derive(Args, Clone, Debug, Default)]
 #[command(about = None, long_about = None)]
@@ -241,6 +273,11 @@ pub struct NodeArgs {
     /// containerd's state directory [default: the one beside its socket]
     #[arg(long, global = true, env = "PODHOLD_RUNTIME_STATE", value_name = "DIR")]
     pub runtime_state: Option<PathBuf>,
+
+    /// containerd's root, or Docker's data root [default: as the runtime is configured]
+    #[cfg(windows)]
+    #[arg(long, global = true, env = "PODHOLD_RUNTIME_ROOT", value_name = "DIR")]
+    pub runtime_root: Option<PathBuf>,
 
     /// Where the probes hear system calls on Linux
     #[arg(long, global = true, env = "PODHOLD_ATTACH")]

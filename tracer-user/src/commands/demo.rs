@@ -30,17 +30,17 @@ async fn play(stage: &mut Stage, args: &NodeArgs, out: &mut Output) -> anyhow::R
         attach: args.attach,
         ..stage.node_args()
     })?;
-    let mut session = Session::on(node, None, Use::Live { calls: true }).await?;
+    let mut session = match Session::on(node.clone(), None, Use::Live { calls: true }).await {
+        // Without the right to trace, a Windows user can still scan their own processes.
+        Err(error) if cfg!(windows) => {
+            tracing::warn!("the demo goes without calls and timing: {error:#}");
+            return play_untraced(stage, node, out).await;
+        }
+        session => session?,
+    };
     let holder = stage.hold()?;
     session.look().await;
-    out.narration(Heading(&format!(
-        "1. {}. The pod is deleted.",
-        stage.description()
-    )))?;
-    ensure!(
-        stage.tear_down()? == Attempt::Blocked,
-        "the staged teardown was not blocked"
-    );
+    delete_pod(stage, out)?;
     let names_holder = |body: &Body| {
         matches!(body, Body::Finding(record) if record.finding.cause == Cause::Held
             && record.finding.call.is_some()
@@ -54,6 +54,59 @@ async fn play(stage: &mut Stage, args: &NodeArgs, out: &mut Output) -> anyhow::R
     }
     out.records(&records)?;
 
+    explain_and_free(stage, &session, out)?;
+    let mut records = records_until(&mut session, |body| matches!(body, Body::Teardown(_)))
+        .await
+        .context("podhold did not see the teardown end")?;
+    if out.format() == Format::Text {
+        records.retain(|record| !matches!(record.body, Body::Call(_)));
+    }
+    out.records(&records)?;
+    session.close().await;
+    Ok(())
+}
+
+async fn play_untraced(
+    stage: &mut Stage,
+    node: platform::Node,
+    out: &mut Output,
+) -> anyhow::Result<()> {
+    let holder = stage.hold()?;
+    delete_pod(stage, out)?;
+    out.narration("The removal of its volume fails.\n")?;
+    let mut session = Session::on(node, None, Use::Once).await?;
+    session.look().await;
+    let verdicts = session.engine.verdicts().pods;
+    let mut holders = verdicts
+        .iter()
+        .flat_map(|pod| &pod.findings)
+        .flat_map(|finding| &finding.holders);
+    ensure!(
+        holders.any(|named| named.pid == Some(holder)),
+        "podhold did not name the holder"
+    );
+    if out.format() == Format::Json {
+        out.records(&session.engine.take_records())?;
+    }
+    explain_and_free(stage, &session, out)?;
+    session.engine.take_records();
+    session.look().await;
+    out.records(&session.close().await)
+}
+
+fn delete_pod(stage: &Stage, out: &mut Output) -> anyhow::Result<()> {
+    out.narration(Heading(&format!(
+        "1. {}. The pod is deleted.",
+        stage.description()
+    )))?;
+    ensure!(
+        stage.tear_down()? == Attempt::Blocked,
+        "the staged teardown was not blocked"
+    );
+    Ok(())
+}
+
+fn explain_and_free(stage: &mut Stage, session: &Session, out: &mut Output) -> anyhow::Result<()> {
     out.narration(Heading("2. podhold why"))?;
     let mut report = session.engine.verdicts();
     // A scratch tree has no API server or runtime to miss.
@@ -66,14 +119,6 @@ async fn play(stage: &mut Stage, args: &NodeArgs, out: &mut Output) -> anyhow::R
         stage.tear_down()? == Attempt::Done,
         "the staged teardown stayed blocked after its holder had ended"
     );
-    let mut records = records_until(&mut session, |body| matches!(body, Body::Teardown(_)))
-        .await
-        .context("podhold did not see the teardown end")?;
-    if out.format() == Format::Text {
-        records.retain(|record| !matches!(record.body, Body::Call(_)));
-    }
-    out.records(&records)?;
-    session.close().await;
     Ok(())
 }
 

@@ -9,7 +9,7 @@ use tracer_core::record::SCHEMA;
 use tracer_core::text;
 
 use super::Exit;
-use crate::cli::NodeArgs;
+use crate::cli::{DoctorArgs, NodeArgs};
 use crate::cluster::{ApiServer, Question, ask_runtime};
 use crate::output::{Output, style};
 use crate::platform::{self, Node};
@@ -60,8 +60,8 @@ struct Diagnosis {
     checks: Vec<Check>,
 }
 
-pub async fn run(args: &NodeArgs, out: &mut Output) -> anyhow::Result<Exit> {
-    let (mut checks, node) = platform::examine(args);
+pub async fn run(doctor: &DoctorArgs, args: &NodeArgs, out: &mut Output) -> anyhow::Result<Exit> {
+    let (mut checks, node) = platform::examine(doctor, args);
     if let Some(node) = &node {
         checks.push(check_runtime(node).await);
         checks.push(check_api_server(args, node).await);

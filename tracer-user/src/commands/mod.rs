@@ -8,6 +8,7 @@ mod export;
 mod generate;
 mod holders;
 mod record;
+mod replay;
 mod report;
 mod watch;
 mod why;
@@ -38,9 +39,12 @@ pub async fn run(cli: Cli) -> anyhow::Result<Exit> {
         Command::Report(args) => report::run(&args, out),
         Command::Compare(args) => compare::run(&args, out),
         Command::Export(args) => export::run(&args, out).await,
-        Command::Doctor => doctor::run(node, out).await,
+        Command::Replay(args) => replay::run(&args, node, out),
+        Command::Doctor(args) => doctor::run(&args, node, out).await,
         Command::Demo => demo::run(node, out).await,
         Command::Generate { kind } => generate::run(kind),
         Command::DemoRole(role) => role.play(),
+        #[cfg(windows)]
+        Command::ScanHandles => Ok(crate::platform::serve_scan().map(|()| Exit::Clear)?),
     }
 }

@@ -23,6 +23,10 @@ pub fn who(holder: &Holder) -> String {
     let _ = match (&holder.pod, &holder.container, &holder.unit) {
         (Some(pod), Some(container), _) => write!(who, " in pod {pod}, container {container}"),
         (Some(pod), None, _) => write!(who, " in pod {pod}"),
+        (None, Some(container), _) if holder.kind == HolderKind::Vhd => {
+            write!(who, " for container {container}")
+        }
+        (None, _, Some(unit)) if holder.path.is_windows() => write!(who, " in service {unit}"),
         (None, _, Some(unit)) => write!(who, " in unit {unit}"),
         (None, _, None) => Ok(()),
     };
@@ -59,7 +63,8 @@ pub fn what(holder: &Holder, top: Option<&NodePath>, now: Timestamp) -> String {
     if holder.truncated {
         what.push_str(" (path cut short)");
     }
-    if let Some(since) = holder.since {
+    // A disk's time may be only that of its creation, as its finding says.
+    if let Some(since) = holder.since.filter(|_| holder.kind != HolderKind::Vhd) {
         let age = now.duration_since(since).try_into().unwrap_or_default();
         let _ = write!(what, ", opened {} ago", text::age(age));
     }

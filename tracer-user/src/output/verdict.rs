@@ -94,6 +94,7 @@ fn activity(phase: Phase) -> &'static str {
         Phase::Containers => "stopping containers",
         Phase::Rootfs => "releasing container root file systems",
         Phase::Sandbox => "stopping the sandbox",
+        Phase::Volumes if cfg!(windows) => "removing volumes",
         Phase::Volumes => "unmounting volumes",
         Phase::Cgroup => "removing its cgroup",
         Phase::PodDir => "removing its directory",

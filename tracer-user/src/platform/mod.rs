@@ -5,6 +5,8 @@ mod job;
 mod linux;
 mod local;
 mod service;
+#[cfg(windows)]
+mod windows;
 
 use std::path::PathBuf;
 
@@ -15,6 +17,8 @@ pub use self::job::Job;
 pub use self::linux::*;
 pub use self::local::*;
 pub use self::service::Service;
+#[cfg(windows)]
+pub use self::windows::*;
 
 pub struct RuntimeEndpoint {
     /// As the node has it.

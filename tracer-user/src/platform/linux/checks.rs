@@ -14,11 +14,11 @@ use tracer_ebpf::{LocateError, NodeScanner, check_privilege, kernel_release};
 
 use super::Node;
 use super::stage::OWN_BINARY;
-use crate::cli::NodeArgs;
+use crate::cli::{DoctorArgs, NodeArgs};
 use crate::commands::Check;
 
 /// Returns the node too, if there is one.
-pub fn examine(args: &NodeArgs) -> (Vec<Check>, Option<Node>) {
+pub fn examine(_: &DoctorArgs, args: &NodeArgs) -> (Vec<Check>, Option<Node>) {
     let kernel = format!("Linux {} on {}", kernel_release(), std::env::consts::ARCH);
     let mut checks = vec![Check::ok("kernel", kernel)];
     if let Err(error) = check_privilege() {

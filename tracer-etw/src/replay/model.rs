@@ -1,0 +1,194 @@
+//! What a scan would have found, as far as the calls so far tell.
+//!
+//! A capture does not say which containers run. So a pod counts as being torn down only once a
+//! removal is refused or its directory goes, and a holder is named only where it explains that.
+
+use std::collections::{BTreeMap, HashMap};
+use std::time::Duration;
+
+use tracer_core::id::{Pid, PodName, PodUid};
+use tracer_core::layout::{Area, Layer, Place, Roots, Volume, parse_log_directory};
+use tracer_core::observation::{
+    AttachedDisk, Call, Container, Errno, Inspection, LogDirectory, Observation, Op, Plan,
+    PodDirectory, Survey, VolumeDirectory, WindowsInspection,
+};
+use tracer_core::path::NodePath;
+use tracer_core::time::{Clock, Moment};
+
+use crate::trace::{Tracker, is_disk_file, is_in_the_way};
+
+/// How long a pod whose directory has gone is kept after its last call.
+const MEMORY: Duration = Duration::from_secs(180);
+
+#[derive(Default)]
+struct Pod {
+    name: Option<PodName>,
+    volumes: BTreeMap<NodePath, Volume>,
+    is_ending: bool,
+    is_removed: bool,
+    last_call: Moment,
+}
+
+pub struct Model {
+    roots: Roots,
+    containers: HashMap<PodUid, Vec<Container>>,
+    /// The tops of the pod paths that have no UID in them.
+    owners: HashMap<NodePath, PodUid>,
+    pods: BTreeMap<PodUid, Pod>,
+}
+
+impl Model {
+    pub fn new(roots: Roots, all: Vec<Container>) -> Self {
+        let (mut containers, mut owners) = (HashMap::<_, Vec<_>>::new(), HashMap::new());
+        for container in all {
+            owners.extend(
+                container
+                    .paths
+                    .iter()
+                    .map(|(_, top)| (top.clone(), container.uid.clone())),
+            );
+            containers
+                .entry(container.uid.clone())
+                .or_default()
+                .push(container);
+        }
+        Self {
+            roots,
+            containers,
+            owners,
+            pods: BTreeMap::new(),
+        }
+    }
+
+    fn owner(&self, path: &NodePath) -> Option<PodUid> {
+        let claimed = || {
+            path.ancestors()
+                .find_map(|top| self.owners.get(&top))
+                .cloned()
+        };
+        self.roots
+            .place(path)
+            .map(|place| place.uid)
+            .or_else(claimed)
+    }
+
+    pub fn is_ownerless_layer(&self, path: &NodePath) -> bool {
+        Layer::of(path).is_some() && self.owner(path).is_none()
+    }
+
+    /// Notes the pod of a call. Returns whether it is a new one.
+    pub fn meet(&mut self, call: &Call) -> bool {
+        let Some(uid) = self.owner(&call.path) else {
+            return false;
+        };
+        let count = self.pods.len();
+        self.pods.entry(uid).or_default().last_call = call.span.end;
+        self.pods.len() > count
+    }
+
+    pub fn follow(&mut self, observation: &Observation) {
+        let (call, op) = match observation {
+            Observation::Call(call) => (call, call.op),
+            Observation::RemovalRefused(call) => (call, Op::Unlink),
+            _ => return,
+        };
+        let Some(pod) = self
+            .owner(&call.path)
+            .and_then(|uid| self.pods.get_mut(&uid))
+        else {
+            return;
+        };
+        let place = self.roots.place(&call.path);
+        let is_log = place.as_ref().is_some_and(|place| place.area == Area::Logs);
+        let is_refused = call.error.is_some_and(|error| {
+            error.may_mean_in_use() || (is_log && error == Errno::DIRECTORY_NOT_EMPTY)
+        });
+        pod.is_ending |= is_refused && matches!(op, Op::Unlink | Op::Rename);
+        let Some(Place { area, top, .. }) = place else {
+            return;
+        };
+        let is_there = (op == Op::Open && call.error.is_none()) || is_refused;
+        let is_removal = op == Op::Unlink && call.error.is_none() && call.path == top;
+        let is_missing = call.error.is_some_and(Errno::is_not_found) && call.path == top;
+        match area {
+            Area::Logs => pod.name = parse_log_directory(top.file_name()).map(|(_, name)| name),
+            Area::Volume(_) if is_removal || is_missing => drop(pod.volumes.remove(&top)),
+            Area::Volume(volume) if is_there => drop(pod.volumes.insert(top, volume)),
+            Area::PodDir if is_removal || is_missing => {
+                pod.volumes.clear();
+                (pod.is_removed, pod.is_ending) = (true, pod.is_ending || is_removal);
+            }
+            Area::PodDir if is_there && pod.is_removed && !is_refused => {
+                (pod.is_removed, pod.is_ending) = (false, false)
+            }
+            _ => {}
+        }
+    }
+
+    pub fn survey(&mut self, clock: Clock) -> Survey {
+        self.pods
+            .retain(|_, pod| !pod.is_removed || clock.moment.since(pod.last_call) < MEMORY);
+        let mut survey = Survey {
+            clock,
+            ..Survey::default()
+        };
+        for (uid, pod) in &self.pods {
+            let volumes = pod.volumes.iter().map(|(path, volume)| VolumeDirectory {
+                volume: volume.clone(),
+                path: path.clone(),
+                csi: None,
+            });
+            if !pod.is_removed {
+                let directory = PodDirectory {
+                    volumes: volumes.collect(),
+                    ..PodDirectory::default()
+                };
+                survey.directories.insert(uid.clone(), directory);
+            }
+            survey
+                .windows
+                .remains
+                .extend(pod.is_ending.then(|| uid.clone()));
+            survey
+                .containers
+                .extend(self.containers.get(uid).into_iter().flatten().cloned());
+            survey.logs.extend(pod.name.clone().map(|pod| LogDirectory {
+                uid: uid.clone(),
+                pod,
+                has_container_logs: false,
+            }));
+        }
+        survey
+    }
+
+    pub fn inspect(&self, plan: &Plan, tracker: &Tracker) -> Inspection {
+        let refused = &plan.windows.refused;
+        let has_outlived_pod = |path: &NodePath| {
+            let pod = self.owner(path).and_then(|uid| self.pods.get(&uid));
+            pod.is_some_and(|pod| pod.is_removed && pod.is_ending)
+        };
+        let mut disks: Vec<AttachedDisk> = tracker.disks.attached().collect();
+        disks.retain(|disk| is_in_the_way(&disk.path, refused) || has_outlived_pod(&disk.path));
+        let mut files = Vec::new();
+        let directories = plan.windows.directories.iter();
+        for file in directories.flat_map(|directory| tracker.files.within(directory)) {
+            let is_disk = disks.iter().any(|disk| disk.path == file.path);
+            if is_disk || !is_in_the_way(&file.path, refused) {
+                continue;
+            }
+            match file.user.pid == Pid::SYSTEM && is_disk_file(&file.path) && file.closed.is_none()
+            {
+                true => disks.push(AttachedDisk {
+                    path: file.path,
+                    since: file.since,
+                    is_traced: true,
+                }),
+                false => files.push(file),
+            }
+        }
+        Inspection {
+            windows: WindowsInspection { files, disks },
+            ..Inspection::default()
+        }
+    }
+}

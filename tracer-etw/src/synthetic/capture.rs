@@ -1,0 +1,91 @@
+//! A script as an .etl file.
+
+use std::time::Duration;
+
+use super::{Logged, Payload, Script};
+use crate::filetime::{SECONDS_BEFORE_1970, TICKS_PER_SECOND};
+
+pub const BUFFER_LEN: usize = 4096;
+/// 2026-01-01T00:00:00Z, in seconds since 1970.
+pub const STARTED: u64 = 1_767_225_600;
+const BUFFER_HEADER_LEN: usize = 72;
+const FIRST_STAMP: u64 = 1_000_000;
+
+fn ticks(duration: Duration) -> u64 {
+    duration.as_nanos() as u64 / 100
+}
+
+impl Script {
+    /// The events are dealt out to two processors, so the file is not in the order of time.
+    pub fn capture(&self) -> Vec<u8> {
+        let mut buffers: Vec<Vec<u8>> = Vec::new();
+        for processor in 0..2 {
+            buffers.push(Vec::new());
+            for record in self.events.iter().skip(processor).step_by(2).map(record) {
+                match buffers.last_mut() {
+                    Some(last) if BUFFER_HEADER_LEN + last.len() + record.len() <= BUFFER_LEN => {
+                        last.extend(record)
+                    }
+                    _ => buffers.push(record),
+                }
+            }
+        }
+        buffers.insert(0, self.header(buffers.len() + 1));
+        buffers.iter().flat_map(|records| buffer(records)).collect()
+    }
+
+    fn header(&self, buffer_count: usize) -> Vec<u8> {
+        const LEN: u16 = 32 + 280;
+        let started = (STARTED + SECONDS_BEFORE_1970) * TICKS_PER_SECOND;
+        let header = Payload::default()
+            .bytes(&[2, 0, 2, 0xc0])
+            .u16(LEN)
+            .pad_to(16, 0)
+            .u64(FIRST_STAMP)
+            .zeros(8);
+        let session = Payload::default()
+            .u32(BUFFER_LEN as u32)
+            .u32(10)
+            .u32(self.build)
+            .u32(2);
+        let session = session
+            .u64(started + ticks(self.now))
+            .pad_to(36, 0)
+            .u32(buffer_count as u32);
+        let session = session.u32(1).u32(8).u32(self.lost_events).pad_to(256, 0);
+        header
+            .bytes(&session.u64(TICKS_PER_SECOND).u64(started).u32(1).u32(0).0)
+            .0
+    }
+}
+
+fn record(event: &Logged) -> Vec<u8> {
+    let len = 80 + event.payload.len();
+    let header = Payload::default()
+        .u16(len as u16)
+        .bytes(&[0x13, 0xc0])
+        .zeros(8)
+        .u32(event.pid);
+    let header = header
+        .u64(FIRST_STAMP + ticks(event.at))
+        .guid(event.provider.guid());
+    let header = header.u16(event.id).bytes(&[event.version]).pad_to(80, 0);
+    header
+        .bytes(&event.payload)
+        .pad_to(len.next_multiple_of(8), 0)
+        .0
+}
+
+fn buffer(records: &[u8]) -> Vec<u8> {
+    let filled = BUFFER_HEADER_LEN + records.len();
+    let len = filled.next_multiple_of(BUFFER_LEN);
+    let header = Payload::default()
+        .u32(len as u32)
+        .pad_to(0x30, 0)
+        .u32(filled as u32);
+    header
+        .pad_to(BUFFER_HEADER_LEN, 0)
+        .bytes(records)
+        .pad_to(len, 0xff)
+        .0
+}

@@ -1,0 +1,240 @@
+//! `doctor`'s staged faults: a delete that is blocked, and a disk that is attached.
+
+use std::fs;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::ensure;
+use tracer_core::layout::SCRATCH_DISK;
+use tracer_core::observation::{Call, Errno, Inspection, Observation, Op, Plan, WindowsPlan};
+use tracer_core::path::NodePath;
+use tracer_core::source::Tracer;
+use tracer_etw::etl::Capture;
+use tracer_etw::live::{ScratchDisk, Session, stop_abandoned_sessions};
+
+use super::{Node, Stage};
+use crate::commands::Check;
+use crate::platform::Attempt;
+
+const PATIENCE: Duration = Duration::from_secs(10);
+
+/// A call that a staged step has to cause.
+struct Expected<'a> {
+    what: &'static str,
+    op: Op,
+    path: &'a NodePath,
+    error: Option<Errno>,
+}
+
+struct Test {
+    stage: Stage,
+    node: Node,
+    session: Option<Session>,
+    calls: Vec<Call>,
+    checks: Vec<Check>,
+}
+
+pub fn run(capture: Option<&Path>) -> anyhow::Result<Vec<Check>> {
+    let stage = Stage::new()?;
+    let node = Node::locate(&stage.node_args())?;
+    let abandoned = stop_abandoned_sessions().len();
+    let session = Session::start(Arc::clone(&node.0), capture);
+    let probes = match (&session, abandoned) {
+        (Ok(session), 0) => Check::ok(
+            "probes",
+            format!("started the ETW session {}", session.name()),
+        ),
+        (Ok(session), _) => Check::ok(
+            "probes",
+            format!(
+                "started the ETW session {}, and stopped {abandoned} that had been left behind",
+                session.name()
+            ),
+        ),
+        (Err(error), _) => Check::failed("probes", error),
+    };
+    let mut test = Test {
+        stage,
+        node,
+        session: session.ok(),
+        calls: Vec::new(),
+        checks: vec![probes],
+    };
+    test.block_a_delete()?;
+    test.attach_a_disk()?;
+    if let Some(mut session) = test.session.take() {
+        session.finish(&mut Vec::new());
+        test.checks.extend(capture.map(check_capture));
+    }
+    Ok(test.checks)
+}
+
+impl Test {
+    fn block_a_delete(&mut self) -> anyhow::Result<()> {
+        let holder = self.stage.hold()?;
+        ensure!(
+            self.stage.tear_down()? == Attempt::Blocked,
+            "the staged delete was not blocked"
+        );
+        let path = &self.node.spell(&self.stage.held_file());
+        let found = self.scan(path);
+        let is_named = found
+            .windows
+            .files
+            .iter()
+            .any(|file| file.user.pid == holder && file.path == *path);
+        self.note_scan(
+            "holder scan",
+            is_named,
+            "the holder of a staged file",
+            &found,
+        );
+        self.stage.release()?;
+        ensure!(
+            self.stage.tear_down()? == Attempt::Done,
+            "the staged delete stayed blocked after its holder had ended"
+        );
+        let call = |what, op, error| Expected {
+            what,
+            op,
+            path,
+            error,
+        };
+        self.expect(
+            "file events",
+            &[
+                call("the holder's open", Op::Open, None),
+                call(
+                    "the blocked delete",
+                    Op::Open,
+                    Some(Errno::SHARING_VIOLATION),
+                ),
+                call("the holder's close", Op::Close, None),
+                call("the delete", Op::Unlink, None),
+            ],
+        );
+        Ok(())
+    }
+
+    fn attach_a_disk(&mut self) -> anyhow::Result<()> {
+        fs::create_dir_all(self.stage.layer())?;
+        let file = self.stage.layer().join(SCRATCH_DISK);
+        let layer = self.node.spell(&self.stage.layer());
+        let path = &layer.join(SCRATCH_DISK);
+        match ScratchDisk::attach(&file) {
+            // The trace has yet to be read, so this is the scan's own finding.
+            Ok(_attached) => {
+                let found = self.scan(&layer);
+                let is_named = found.windows.disks.iter().any(|disk| disk.path == *path);
+                self.note_scan("disk scan", is_named, "a staged virtual disk", &found);
+            }
+            Err(error) => {
+                let detail =
+                    format!("cannot attach a scratch disk ({error}), so vhd_attached is untested");
+                self.checks.push(Check::limited("disk events", detail));
+                return Ok(());
+            }
+        }
+        let call = |what, op| Expected {
+            what,
+            op,
+            path,
+            error: None,
+        };
+        self.expect(
+            "disk events",
+            &[
+                call("the attach", Op::VhdAttach),
+                call("the detach", Op::VhdDetach),
+            ],
+        );
+        Ok(())
+    }
+
+    fn scan(&self, path: &NodePath) -> Inspection {
+        let mut scanner = self.node.scanner();
+        scanner.survey();
+        let windows = WindowsPlan {
+            directories: vec![path.clone()],
+            abandoned: vec![path.clone()],
+            refused: Vec::new(),
+        };
+        scanner.inspect(&Plan {
+            windows,
+            ..Plan::default()
+        })
+    }
+
+    fn note_scan(&mut self, name: &'static str, is_named: bool, subject: &str, found: &Inspection) {
+        let gaps: String = found
+            .gaps
+            .iter()
+            .map(|gap| format!("\nnot seen: {gap}"))
+            .collect();
+        self.checks.push(match is_named {
+            true => Check::ok(name, format!("found {subject}{gaps}")),
+            false => Check::failed(name, format!("did not find {subject}{gaps}")),
+        });
+    }
+
+    fn expect(&mut self, name: &'static str, expected: &[Expected]) {
+        let Some(session) = &mut self.session else {
+            return;
+        };
+        let deadline = Instant::now() + PATIENCE;
+        let missing = loop {
+            let mut observations = Vec::new();
+            session.poll(Duration::from_millis(100), &mut observations);
+            self.calls.extend(observations.into_iter().filter_map(
+                |observation| match observation {
+                    Observation::Call(call) | Observation::RemovalRefused(call) => Some(call),
+                    _ => None,
+                },
+            ));
+            let is_missing = |it: &&Expected| {
+                !self
+                    .calls
+                    .iter()
+                    .any(|call| (call.op, &call.path, call.error) == (it.op, it.path, it.error))
+            };
+            let missing: Vec<_> = expected
+                .iter()
+                .filter(is_missing)
+                .map(|it| it.what)
+                .collect();
+            if missing.is_empty() || Instant::now() > deadline {
+                break missing;
+            }
+        };
+        let all: Vec<_> = expected.iter().map(|it| it.what).collect();
+        self.checks.push(match missing[..] {
+            [] => Check::ok(name, format!("traced {}", all.join(", "))),
+            _ => Check::failed(
+                name,
+                format!(
+                    "did not trace {}. `podhold doctor --capture FILE.etl` saves what did arrive",
+                    missing.join(", ")
+                ),
+            ),
+        });
+    }
+}
+
+fn check_capture(path: &Path) -> Check {
+    const NAME: &str = "capture";
+    let capture = fs::File::open(path)
+        .map_err(Into::into)
+        .and_then(Capture::read);
+    match capture {
+        Ok(capture) => Check::ok(
+            NAME,
+            format!(
+                "{} has {} events; `podhold replay --all-paths` shows them",
+                path.display(),
+                capture.events.len()
+            ),
+        ),
+        Err(error) => Check::failed(NAME, format!("{}: {error}", path.display())),
+    }
+}
