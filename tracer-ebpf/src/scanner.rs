@@ -13,6 +13,7 @@ use crate::survey::{self, Bundles, Sighting, Surveyed};
 
 pub struct NodeScanner {
     node: Arc<Node>,
+    has_surveyed: bool,
     bundles: Bundles,
     iterators: LazyIterators,
     /// What the inspection takes over from the survey.
@@ -23,6 +24,7 @@ impl NodeScanner {
     pub fn new(node: Arc<Node>) -> Self {
         Self {
             node,
+            has_surveyed: false,
             bundles: Bundles::default(),
             iterators: LazyIterators::start(),
             last: None,
@@ -42,6 +44,10 @@ impl NodeScanner {
 
 impl Scanner for NodeScanner {
     fn survey(&mut self) -> Survey {
+        // The node has only just been located.
+        if std::mem::replace(&mut self.has_surveyed, true) {
+            self.node.refresh();
+        }
         let (survey, surveyed) = survey::read(&self.node, &mut self.bundles);
         let sightings = survey
             .processes

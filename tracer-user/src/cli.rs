@@ -9,8 +9,8 @@ use clap::{Args, Parser, Subcommand};
 use jiff::SignedDuration;
 use tracing::level_filters::LevelFilter;
 
-use crate::otlp::OtlpArgs;
 use crate::commands::Generated;
+use crate::otlp::OtlpArgs;
 use crate::output::Format;
 use crate::platform;
 

@@ -23,6 +23,7 @@ use crate::cli::Cli;
 use crate::commands::Exit;
 
 fn main() -> ExitCode {
+    platform::tune_allocator();
     let cli = Cli::parse();
     log_to_stderr(cli.log_level);
     let exit = run(cli).unwrap_or_else(|error| {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
-use std::process::Stdio;
+use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
@@ -23,8 +23,15 @@ impl Programs {
     }
 
     pub(crate) fn build_with(arguments: &[&str]) -> Result<Self> {
-        let output = command::cargo()
-            .args(["build", "--message-format=json-render-diagnostics"])
+        let mut cargo = command::cargo();
+        cargo.arg("build");
+        Self::made_by(cargo, arguments)
+    }
+
+    /// `cargo` has its subcommand already.
+    pub(crate) fn made_by(mut cargo: Command, arguments: &[&str]) -> Result<Self> {
+        let output = cargo
+            .arg("--message-format=json-render-diagnostics")
             .args(arguments)
             .current_dir(paths::workspace())
             .stderr(Stdio::inherit())

@@ -7,10 +7,9 @@ use std::process::{Command, ExitCode, ExitStatus};
 
 use anyhow::Result;
 use clap::{Parser, Subcommand};
-use xtask::build::Programs;
 use xtask::guest::{self, Kernel};
 use xtask::lab::{Action, Lab, Service, Tools, layout};
-use xtask::{bench, churn, demo, deploy, lint, probes, root, test, windows};
+use xtask::{bench, churn, demo, deploy, dist, lint, probes, root, test, windows};
 
 /// Development tasks for podhold. Each installs what it needs.
 #[derive(Parser)]
@@ -46,9 +45,9 @@ enum Task {
     Lab(LabTask),
     /// Test podhold on Debian's kernels under QEMU
     Guest {
-        /// All of them, if absent
+        /// Those for x86-64, if absent
         kernel: Option<Kernel>,
-        /// Run the scratch-tree tests whose name contains this, in place of the usual ones
+        /// Which scratch-tree tests to run in place of the usual ones, such as holders::,tracing::
         filter: Option<String>,
     },
     /// Run cargo for the Windows target, with Wine to run what it builds
@@ -59,6 +58,11 @@ enum Task {
     },
     /// Record three runs of pod deletions on the lab cluster, and compare them
     Churn(churn::Options),
+    /// Build the release archives in target/dist, and run `demo` from each
+    Dist {
+        /// This machine's Linux and Windows, if absent
+        systems: Vec<dist::System>,
+    },
     /// Measure podhold beside its peers, and against its targets
     Bench {
         /// All of them, if absent
@@ -104,11 +108,10 @@ fn perform(task: Task) -> Result<ExitCode> {
         Task::Image { name, podhold } => deploy::image::run(&name, podhold)?,
         Task::Manifest => deploy::manifest::update()?,
         Task::Lab(task) => return lab(task),
-        Task::Guest { kernel, filter } => {
-            guest::run(kernel, filter.as_deref(), &Programs::build()?)?
-        }
+        Task::Guest { kernel, filter } => guest::run(kernel, filter.as_deref())?,
         Task::Windows { cargo_arguments } => windows::cargo(&cargo_arguments)?,
         Task::Churn(options) => churn::run(options)?,
+        Task::Dist { systems } => dist::run(&systems)?,
         Task::Bench { parts, podhold } => bench::run(&parts, podhold)?,
     }
     Ok(ExitCode::SUCCESS)

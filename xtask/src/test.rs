@@ -48,7 +48,7 @@ pub fn run(filter: Option<&str>) -> Result<()> {
         ("Windows", windows::test(filter)),
     ];
     if filter.is_none() {
-        results.push(("guest", guest::run(None, None, &programs)));
+        results.push(("guest", guest::run(None, None)));
     }
 
     for (suite, result) in &results {

@@ -19,6 +19,8 @@ use crate::verdict::Phase;
 
 /// How long a pod is remembered once it is gone. Its logs go about a minute later.
 const MEMORY: Duration = Duration::from_secs(180);
+/// How many pods that have gone are remembered at most.
+const MAX_CLOSED: usize = 256;
 
 impl Engine {
     /// Starts a look. What happens from here on asks for another.
@@ -56,6 +58,7 @@ impl Engine {
         self.pods.retain(|_, pod| {
             now.since(pod.last_seen) < MEMORY || !pod.standing.settled().is_empty()
         });
+        self.forget_oldest_closed();
         // A holder's pod is named too, even if it has no directory under this root.
         let (pods, survey) = (&self.pods, &self.node.survey);
         let others: BTreeSet<&PodUid> = (survey.logs.iter().map(|logs| &logs.uid))
@@ -65,6 +68,20 @@ impl Engine {
         self.node
             .directory
             .forget(|uid| pods.contains_key(uid) || others.contains(uid));
+    }
+
+    /// Keeps memory flat, however fast pods come and go.
+    fn forget_oldest_closed(&mut self) {
+        let present: BTreeSet<&PodUid> = self.node.present_pods().collect();
+        let is_over = |uid: &PodUid, pod: &Pod| {
+            pod.closed.is_some() && !present.contains(uid) && pod.standing.settled().is_empty()
+        };
+        let over = self.pods.iter().filter(|(uid, pod)| is_over(uid, pod));
+        let mut over: Vec<_> = over.map(|(uid, pod)| (pod.closed, uid.clone())).collect();
+        over.sort_unstable();
+        for (_, uid) in over.iter().rev().skip(MAX_CLOSED) {
+            self.pods.remove(uid);
+        }
     }
 
     /// The pods that are on the node, or were a moment ago.

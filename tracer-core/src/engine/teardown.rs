@@ -1,5 +1,6 @@
 //! Turning timelines into phase and teardown records.
 
+use std::collections::VecDeque;
 use std::time::Duration;
 
 use super::Engine;
@@ -141,6 +142,7 @@ impl Engine {
         self.set_findings(uid, Vec::new(), now);
         let pod = self.pod(uid, now);
         pod.begin_anew();
+        pod.history.opens = VecDeque::new();
         pod.closed = Some(now);
     }
 

@@ -8,12 +8,14 @@ pub mod names;
 pub mod wrappers;
 
 use std::fs;
-use std::sync::{Mutex, OnceLock, PoisonError};
+use std::sync::OnceLock;
+use std::thread;
 
 use aya::maps::{Map, MapError};
 use aya::programs::{Program, ProgramError};
 use aya::{Ebpf, EbpfLoader, VerifierLogLevel};
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use rustix::process::{Resource, Rlimit, chroot, getrlimit, setrlimit};
+use rustix::thread::{UnshareFlags, unshare_unsafe};
 use zerocopy::IntoBytes;
 
 pub use self::error::LoadError;
@@ -111,13 +113,10 @@ impl Kernel {
     }
 
     /// Creates the maps. The caller loads the programs that it needs.
-    pub fn load(&'static self, purpose: Purpose) -> Result<Object, LoadError> {
-        // Making a loader parses all of the kernel's BTF, which podhold has no use for.
-        static LOADER: Mutex<Option<EbpfLoader>> = Mutex::new(None);
+    pub fn load(&self, purpose: Purpose) -> Result<Object, LoadError> {
         LoadError::check_capabilities()?;
         raise_memlock_limit();
-        let mut loader = LOADER.lock().unwrap_or_else(PoisonError::into_inner);
-        let loader = loader.get_or_insert_with(EbpfLoader::new);
+        let mut loader = loader_without_btf();
         loader
             .btf(None)
             // The log is only asked for once a load has failed.
@@ -138,6 +137,25 @@ impl Kernel {
             .map(Object)
             .map_err(|error| LoadError::during("create its BPF maps", error))
     }
+}
+
+/// A new loader parses all of the kernel's BTF if it finds it, which takes 30 MB and
+/// longer than a whole scan, for relocations that rustc never emits. So it is made on a
+/// thread whose root directory has no `/sys`. Where that is refused, it is only slower.
+fn loader_without_btf<'a>() -> EbpfLoader<'a> {
+    let make = || {
+        // SAFETY: the descriptor table, which other threads could lose, is not unshared.
+        let _ = unsafe { unshare_unsafe(UnshareFlags::FS) }.and_then(|()| chroot("/proc/self/ns"));
+        EbpfLoader::new()
+    };
+    let made = thread::scope(|scope| {
+        thread::Builder::new()
+            .spawn_scoped(scope, make)
+            .ok()?
+            .join()
+            .ok()
+    });
+    made.unwrap_or_default()
 }
 
 fn is_target(name: &[u8]) -> bool {

@@ -52,13 +52,12 @@ pub fn read(
         gaps: surveyed.gaps.clone(),
         ..Inspection::default()
     };
-    // Holders first: they may be about to let go.
-    holds::read(surveyed, processes, iterators, plan, &mut inspection);
-
     let arguments = (!plan.processes.is_empty()).then(|| threads::arguments(plan));
     let cni_deletions = plan.wants_cni_calls.then(|| cni::deletions(processes));
     let waiting_calls = (plan.wants_waiting_calls || plan.has_served_mounts)
         .then(|| waiting::calls(node, processes, plan));
+    // Of the rest, holders come first: they may be about to let go.
+    holds::read(surveyed, processes, iterators, plan, &mut inspection);
     inspection.threads = threads::read(plan);
     inspection.freezes = threads::freezes(&surveyed.fs, plan);
     inspection.missing_drivers = csi::missing_drivers(&surveyed.fs, &node.roots, plan);

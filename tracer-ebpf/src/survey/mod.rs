@@ -68,7 +68,6 @@ impl Surveyed {
 }
 
 pub fn read(node: &Node, bundles: &mut Bundles) -> (Survey, Surveyed) {
-    node.refresh();
     let clock = clock();
     let surveyed = Surveyed::read(node.fs());
     let fs = &surveyed.fs;

@@ -50,7 +50,11 @@ fn write_man_page(page: &mut Vec<u8>) -> std::io::Result<()> {
         man.render_options_section(&mut part)?;
         page.extend(format!(".SH \"{}\"\n", name.to_uppercase()).bytes());
         for line in part.split_inclusive(|byte| *byte == b'\n') {
-            page.extend(if line.starts_with(b".SH") { b".PP\n" } else { line });
+            page.extend(if line.starts_with(b".SH") {
+                b".PP\n"
+            } else {
+                line
+            });
         }
     }
     top.render_extra_section(page)

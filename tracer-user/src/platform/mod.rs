@@ -1,5 +1,6 @@
 //! All that differs between operating systems. Each offers the same names.
 
+mod allocator;
 mod job;
 #[cfg(target_os = "linux")]
 mod linux;
@@ -12,6 +13,7 @@ use std::path::PathBuf;
 
 use tracer_core::path::NodePath;
 
+pub use self::allocator::tune_allocator;
 pub use self::job::Job;
 #[cfg(target_os = "linux")]
 pub use self::linux::*;

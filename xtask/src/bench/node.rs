@@ -85,7 +85,6 @@ impl Node {
         let mut command = Command::new(&self.podhold);
         command.arg("--kubelet-root").arg(self.path("kubelet"));
         command.arg("--pod-logs").arg(self.path("logs"));
-        command.env("PODHOLD_SOCKET", self.path("daemon.sock"));
         command
     }
 

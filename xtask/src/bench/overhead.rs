@@ -2,7 +2,7 @@
 
 use std::fs::{self, File};
 use std::io::Read;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use anyhow::{Context, Result};
 use rustix::mount::MountFlags;
@@ -115,11 +115,7 @@ fn open_and_close() -> Work {
 
 /// The sources of the workspace's dependencies, from the page cache.
 fn walk_a_tree() -> Result<Work> {
-    let home = std::env::var_os("CARGO_HOME").map(PathBuf::from);
-    let home = home.or_else(|| Some(std::env::home_dir()?.join(".cargo")));
-    let tree = home
-        .context("cargo's home is not known")?
-        .join("registry/src");
+    let tree = paths::cargo_home()?.join("registry/src");
     let files = read_all(&tree, &mut Vec::new()).with_context(|| tree.display().to_string())?;
     let title = format!("Walking and reading a source tree of {files} files");
     Ok(Work::new(title, 3, 1.05, move || {

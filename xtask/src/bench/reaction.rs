@@ -49,6 +49,7 @@ fn daemon_memory(node: &mut Node, sheet: &mut Sheet) -> Result<()> {
     command
         .args(["daemon", "--state-dir"])
         .arg(node.path("state"));
+    command.arg("--socket").arg(node.path("daemon.sock"));
     let daemon = Background::start(command.stdout(Stdio::null()).stderr(Stdio::null()))?;
     for _ in 0..TEARDOWNS {
         let pod = node.add_pod()?;

@@ -39,7 +39,8 @@ pub fn write(programs: &Programs, busybox: &Busybox, image: &Path) -> Result<()>
 }
 
 fn copy_libraries(program: &Path, root: &Path) -> Result<()> {
-    let listing = Command::new("ldd").arg(program).read()?;
+    // It fails on a static program.
+    let listing = Command::new("ldd").arg(program).read().unwrap_or_default();
     for library in listing
         .split_whitespace()
         .filter(|word| word.starts_with('/'))

@@ -11,7 +11,7 @@ use clap::ValueEnum;
 use crate::command::Run;
 use crate::setup::{apt, cached};
 
-#[derive(Clone, Copy, ValueEnum)]
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 pub enum Kernel {
     /// The oldest that podhold supports
     #[value(name = "5.10")]
@@ -20,6 +20,9 @@ pub enum Kernel {
     V6_1,
     #[value(name = "6.12")]
     V6_12,
+    /// Needs a cross build, so it runs only when it is asked for
+    #[value(name = "6.12-arm64")]
+    Arm64,
 }
 
 impl fmt::Display for Kernel {
@@ -29,6 +32,8 @@ impl fmt::Display for Kernel {
 }
 
 impl Kernel {
+    pub const X86_64: &[Self] = &[Self::V5_10, Self::V6_1, Self::V6_12];
+
     /// The directory that holds the kernel's unpacked package.
     pub fn install(self, mirror: &Mirror) -> Result<PathBuf> {
         cached(&format!("linux-{self}"), |dir| {
@@ -44,17 +49,31 @@ impl Kernel {
                     "bookworm-security",
                     "linux-image-6.12-cloud-amd64",
                 ),
+                Self::Arm64 => (
+                    &mirror.security,
+                    "bookworm-security",
+                    "linux-image-6.12-cloud-arm64",
+                ),
             };
             let state = tempfile::tempdir()?;
-            let apt = PrivateApt::new(state.path(), archive, release)?;
-            let package = apt.download(&apt.package_behind(meta_package)?)?;
-            Command::new("dpkg-deb")
-                .arg("--extract")
-                .arg(package)
-                .arg(dir)
-                .run()
+            let architecture = if self == Self::Arm64 {
+                "arm64"
+            } else {
+                "amd64"
+            };
+            let apt = PrivateApt::new(state.path(), archive, release, architecture)?;
+            apt.unpack(&apt.package_behind(meta_package)?, dir)
         })
     }
+}
+
+pub fn arm64_busybox(mirror: &Mirror) -> Result<PathBuf> {
+    let package = cached("busybox-arm64", |dir| {
+        let state = tempfile::tempdir()?;
+        PrivateApt::new(state.path(), &mirror.main, "bookworm", "arm64")?
+            .unpack("busybox-static", dir)
+    })?;
+    Ok(package.join("bin/busybox"))
 }
 
 /// The Debian mirror that this machine's apt uses.
@@ -92,17 +111,26 @@ impl Mirror {
 /// apt with one source, and all its state in one directory.
 struct PrivateApt<'a> {
     state: &'a Path,
+    architecture: &'static str,
 }
 
 impl<'a> PrivateApt<'a> {
-    fn new(state: &'a Path, archive: &str, release: &str) -> Result<Self> {
+    fn new(
+        state: &'a Path,
+        archive: &str,
+        release: &str,
+        architecture: &'static str,
+    ) -> Result<Self> {
         fs::create_dir_all(state.join("lists/partial"))?;
         fs::create_dir(state.join("sources.list.d"))?;
         fs::write(
             state.join("sources.list"),
-            format!("deb [arch=amd64] {archive} {release} main\n"),
+            format!("deb [arch={architecture}] {archive} {release} main\n"),
         )?;
-        let apt = Self { state };
+        let apt = Self {
+            state,
+            architecture,
+        };
         apt.command("apt-get")
             .args(["update", "--error-on=any"])
             .read()?;
@@ -120,6 +148,7 @@ impl<'a> PrivateApt<'a> {
         ] {
             command.arg(format!("-o{setting}={}", self.state.join(name).display()));
         }
+        command.arg(format!("-oAPT::Architecture={}", self.architecture));
         command.env("LC_ALL", "C").current_dir(self.state);
         command
     }
@@ -138,9 +167,13 @@ impl<'a> PrivateApt<'a> {
             .to_owned())
     }
 
-    fn download(&self, package: &str) -> Result<PathBuf> {
+    fn unpack(&self, package: &str, dir: &Path) -> Result<()> {
         self.command("apt-get").args(["download", package]).read()?;
-        super::find_file(self.state, "*.deb")?
-            .with_context(|| format!("apt did not save {package}"))
+        let file = super::find_file(self.state, "*.deb")?
+            .with_context(|| format!("apt did not save {package}"))?;
+        Command::new("dpkg-deb")
+            .arg("--extract")
+            .args([&file, dir])
+            .run()
     }
 }

@@ -15,31 +15,40 @@ use std::thread;
 use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
-use clap::ValueEnum;
 
 pub use self::kernel::Kernel;
 use self::kernel::Mirror;
 use crate::build::Programs;
 use crate::command::Run;
+use crate::cross;
 use crate::setup::apt::{self, Package};
 use crate::setup::busybox::Busybox;
 use crate::test::skip;
 
 const SYSTEM_PACKAGES: &[Package] = &[
-    Package::program("qemu-system-x86", qemu::PROGRAM),
     Package::program("cpio", "cpio"),
     Package::program("e2fsprogs", "mkfs.ext4"),
     Package::program("xz-utils", "xz"),
 ];
 
-/// Each attach mode with its tests. A scan is the same in both.
-const SUITES: [(&str, &str); 2] = [
-    ("fentry", "tracing::"),
-    ("tracepoint", "holders::,tracing::"),
+const CROSS_BUILD: &[&str] = &[
+    "-p",
+    "podhold",
+    "-p",
+    "podhold-tests",
+    "--bins",
+    "--test",
+    "scratch",
 ];
 
+/// Emulation is slow, so the usual run has the tests whose outcome depends on the kernel:
+/// each traced call and event, and each kind of holder.
+const CALLS: &str =
+    "tracing::syscalls::,a_deletion_goes_through,already_let_go,at_another_path_in_another";
+const HOLDERS: &str = "holders::blockers::,holders::threads::own_,no_process_is_in";
+
 /// Tests on `only` that kernel, or else on all, also after one has failed.
-pub fn run(only: Option<Kernel>, filter: Option<&str>, programs: &Programs) -> Result<()> {
+pub fn run(only: Option<Kernel>, filter: Option<&str>) -> Result<()> {
     if env::consts::ARCH != "x86_64" {
         return skip(
             "the guests",
@@ -53,29 +62,46 @@ pub fn run(only: Option<Kernel>, filter: Option<&str>, programs: &Programs) -> R
         );
     };
     apt::install(SYSTEM_PACKAGES)?;
-    let busybox = Busybox::install()?;
+    let (machine, busybox, programs) = match only {
+        Some(Kernel::Arm64) => (
+            qemu::ARM64,
+            Busybox::install()?.replaced_by(kernel::arm64_busybox(&mirror)?),
+            Programs::made_by(cross::ARM64.cargo("build")?, CROSS_BUILD)?,
+        ),
+        _ => (qemu::PC, Busybox::install()?, Programs::build()?),
+    };
+    apt::install(&[Package::program(machine.package, machine.program)])?;
     let scratch = tempfile::tempdir()?;
     let disk = scratch.path().join("disk");
-    disk::write(programs, &busybox, &disk)?;
+    disk::write(&programs, &busybox, &disk)?;
 
     let mut guests = Vec::new();
     let kernels = only.as_ref().map(std::slice::from_ref);
-    for kernel in kernels.unwrap_or(Kernel::value_variants()) {
+    for kernel in kernels.unwrap_or(Kernel::X86_64) {
         let package = kernel.install(&mirror)?;
         let image = find_file(&package, "vmlinuz-*")?.context("the package has no kernel")?;
         let initramfs = scratch.path().join(kernel.to_string());
         initramfs::write(&package, &busybox, &initramfs)?;
-        guests.extend(SUITES.map(|suite| (*kernel, suite, image.clone(), initramfs.clone())));
+        // A scan is the same in both modes. The oldest kernel is there for its verifier.
+        let tests = match kernel {
+            Kernel::V5_10 => [
+                "tracing::syscalls::umount2".to_owned(),
+                format!("{CALLS},{HOLDERS}"),
+            ],
+            _ => [CALLS.to_owned(), format!("{CALLS},{HOLDERS}")],
+        };
+        let suites = ["fentry", "tracepoint"].into_iter().zip(tests);
+        guests.extend(suites.map(|suite| (*kernel, suite, image.clone(), initramfs.clone())));
     }
     let waiting = Mutex::new(guests.into_iter());
     let failed = Mutex::new(Vec::new());
     let next = || waiting.lock().ok()?.next();
     let work = || {
         while let Some((kernel, (mode, tests), image, initramfs)) = next() {
-            let (started, tests) = (Instant::now(), filter.unwrap_or(tests));
+            let (started, tests) = (Instant::now(), filter.unwrap_or(&tests));
             let variables = format!("PODHOLD_TEST_ATTACH={mode} FILTERS={tests}");
             match (
-                qemu::boot(&image, &initramfs, &disk, &variables),
+                qemu::boot(machine, &image, &initramfs, &disk, &variables),
                 failed.lock(),
             ) {
                 (Err(error), Ok(mut failed)) => {

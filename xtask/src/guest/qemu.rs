@@ -6,18 +6,48 @@ use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, bail};
 
-pub const PROGRAM: &str = "qemu-system-x86_64";
-const TIME_LIMIT: &str = "15m";
+const TIME_LIMIT: &str = "30m";
+
+#[derive(Clone, Copy)]
+pub struct Machine {
+    pub package: &'static str,
+    pub program: &'static str,
+    options: &'static [&'static str],
+    console: &'static str,
+}
+
+pub const PC: Machine = Machine {
+    package: "qemu-system-x86",
+    program: "qemu-system-x86_64",
+    options: &[],
+    console: "ttyS0",
+};
+
+pub const ARM64: Machine = Machine {
+    package: "qemu-system-arm",
+    program: "qemu-system-aarch64",
+    options: &["-machine", "virt", "-cpu", "cortex-a72"],
+    console: "ttyAMA0",
+};
 
 /// Runs the guest to its end, and then prints its console in one piece.
-pub fn boot(kernel: &Path, initramfs: &Path, disk: &Path, variables: &str) -> Result<()> {
+pub fn boot(
+    machine: Machine,
+    kernel: &Path,
+    initramfs: &Path,
+    disk: &Path,
+    variables: &str,
+) -> Result<()> {
     // The kernel hands init what it doesn't know as environment variables.
     let ci = env::var("CI").unwrap_or_default();
-    let arguments =
-        format!("console=ttyS0 quiet loglevel=3 panic=-1 mitigations=off CI={ci} {variables}");
+    let arguments = format!(
+        "console={} quiet loglevel=3 panic=-1 mitigations=off CI={ci} {variables}",
+        machine.console
+    );
     let drive = format!("file={},format=raw,if=virtio,snapshot=on", disk.display());
     let qemu = Command::new("timeout")
-        .args(["--foreground", TIME_LIMIT, PROGRAM])
+        .args(["--foreground", TIME_LIMIT, machine.program])
+        .args(machine.options)
         // Emulation works everywhere, also inside another virtual machine. With two
         // emulated CPUs, a guest can hang as its kernel patches its own code to attach a probe.
         .args(["-accel", "tcg", "-smp", "1", "-m", "2G"])

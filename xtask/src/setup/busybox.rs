@@ -10,7 +10,11 @@ use anyhow::{Context, Result};
 use super::apt;
 use crate::command::{Run, find_program};
 
-pub struct Busybox(PathBuf);
+pub struct Busybox {
+    program: PathBuf,
+    /// One that this machine can run, to list the applets.
+    native: PathBuf,
+}
 
 impl Busybox {
     pub fn install() -> Result<Self> {
@@ -27,15 +31,23 @@ impl Busybox {
             .arg(&path)
             .read()
             .is_err()
-            .then_some(Self(path))
+            .then(|| Self {
+                program: path.clone(),
+                native: path,
+            })
+    }
+
+    /// The same release, built for another architecture.
+    pub fn replaced_by(self, program: PathBuf) -> Self {
+        Self { program, ..self }
     }
 
     /// Gives the file system tree `root` a `/bin` with every applet.
     pub fn populate(&self, root: &Path) -> Result<()> {
         let bin = root.join("bin");
         fs::create_dir_all(&bin)?;
-        fs::copy(&self.0, bin.join("busybox"))?;
-        let applets = Command::new(&self.0).arg("--list").read()?;
+        fs::copy(&self.program, bin.join("busybox"))?;
+        let applets = Command::new(&self.native).arg("--list").read()?;
         for applet in applets.lines().filter(|applet| *applet != "busybox") {
             symlink("busybox", bin.join(applet))?;
         }

@@ -1,14 +1,14 @@
 //! Building podhold.exe on Linux, and testing it under Wine.
 
-mod target;
 mod wine;
 
 use std::process::Command;
 
 use anyhow::{Context, Result};
 
-use self::wine::Wine;
+pub(crate) use self::wine::Wine;
 use crate::command::Run;
+use crate::cross::WINDOWS;
 
 /// The packages that have Windows code.
 const PACKAGES: [&str; 4] = ["--package", "tracer-etw", "--package", "podhold"];
@@ -16,7 +16,7 @@ const PACKAGES: [&str; 4] = ["--package", "tracer-etw", "--package", "podhold"];
 /// `cargo xtask windows SUBCOMMAND ...`.
 pub fn cargo(arguments: &[String]) -> Result<()> {
     let (subcommand, rest) = arguments.split_first().context("give a cargo command")?;
-    let mut cargo = target::cargo(subcommand)?;
+    let mut cargo = WINDOWS.cargo(subcommand)?;
     cargo.args(rest);
     match subcommand.as_str() {
         "run" | "test" | "bench" => Wine::install()?.run(cargo),
@@ -25,13 +25,13 @@ pub fn cargo(arguments: &[String]) -> Result<()> {
 }
 
 pub(crate) fn clippy() -> Result<Command> {
-    let mut clippy = target::cargo("clippy")?;
+    let mut clippy = WINDOWS.cargo("clippy")?;
     clippy.args(["--locked", "--all-targets"]).args(PACKAGES);
     Ok(clippy)
 }
 
 pub(crate) fn test(filter: Option<&str>) -> Result<()> {
-    let mut test = target::cargo("test")?;
+    let mut test = WINDOWS.cargo("test")?;
     test.args(["--no-fail-fast", "--tests"])
         .args(PACKAGES)
         .args(filter);

@@ -6,8 +6,8 @@ use std::process::{Command, Stdio};
 
 use anyhow::Result;
 
-use super::target::C_COMPILER;
 use crate::command::Run;
+use crate::cross::WINDOWS;
 use crate::setup::apt::{self, Package};
 use crate::setup::cached;
 
@@ -46,6 +46,12 @@ impl Wine {
             .run()
     }
 
+    pub fn command(&self, program: &Path) -> Command {
+        let mut wine = Command::new("wine");
+        self.configure(&mut wine).arg(program);
+        wine
+    }
+
     /// Wine's services would keep a pipe open after the program has ended.
     fn quietly(&self, program: &str, argument: &str) -> Result<()> {
         self.configure(&mut Command::new(program))
@@ -76,7 +82,7 @@ fn library(prefix: &Path, name: &str) -> PathBuf {
 fn add_library(prefix: &Path, (name, text): (&str, &str)) -> Result<()> {
     let source = prefix.join(format!("{name}.c"));
     fs::write(&source, text)?;
-    Command::new(C_COMPILER)
+    Command::new(WINDOWS.c_compiler)
         .args(["-shared", "-O2", "-o"])
         .args([library(prefix, name), source])
         .arg("-ladvapi32")

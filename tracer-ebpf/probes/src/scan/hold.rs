@@ -22,6 +22,23 @@ const INTERNAL_NAMESPACE: Address = Address(-22i64 as u64);
 const MAX_REPEATS: u64 = 4;
 const HEADER: u64 = size_of::<Hold>() as u64;
 
+#[inline(always)]
+fn is_in(mount_id: u32, set: impl Fn(&MountFilter) -> &[u8; MOUNT_ID_LIMIT / 8]) -> bool {
+    let byte = core::hint::black_box(mount_id as usize / 8);
+    let bits = MOUNT_FILTER.get(0).and_then(|filter| set(filter).get(byte));
+    bits.is_some_and(|bits| bits & 1 << (mount_id % 8) != 0)
+}
+
+/// Most files on a node end here, after two reads. A socket, a ring and the file behind
+/// an overlay never do, since their mounts are in no table.
+#[inline(always)]
+pub fn is_of_no_interest(file: Address) -> bool {
+    file.is_null()
+        || is_in(Path::of_file(file).mount.get(Field::MountId), |filter| {
+            &filter.ignored
+        })
+}
+
 #[unsafe(no_mangle)]
 #[inline(never)]
 pub extern "C" fn note_file(slot: u32, kind: u32, file: u64) -> u32 {
@@ -56,23 +73,11 @@ fn user_path(file: Address) -> Path {
 #[inline(never)]
 pub extern "C" fn note_path(slot: u32, kind: u32, mount: u64, dentry: u64) -> u32 {
     let mount = Address(mount);
-    let Some(filter) = MOUNT_FILTER.get(0).filter(|_| dentry != 0) else {
-        return 0;
-    };
     let id: u32 = mount.get(Field::MountId);
-    let byte = core::hint::black_box(id as usize / 8);
-    let (is_wanted, is_ignored) = if byte < MOUNT_ID_LIMIT / 8 {
-        let bit = 1 << (id % 8);
-        (
-            filter.wanted[byte] & bit != 0,
-            filter.ignored[byte] & bit != 0,
-        )
-    } else {
-        (false, false)
-    };
-    if is_ignored {
+    if dentry == 0 || is_in(id, |filter| &filter.ignored) {
         return 0;
     }
+    let is_wanted = is_in(id, |filter| &filter.wanted);
     let device: u32 = mount.follow(Field::MountSuper).get(Field::SuperDevice);
     if !is_wanted && DEVICES.get_ptr(device).is_none() {
         return 0;

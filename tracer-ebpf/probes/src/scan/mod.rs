@@ -8,9 +8,9 @@ use aya_ebpf::helpers::generated as helpers;
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::HashMap;
 
-use self::hold::{note_file, note_path};
+use self::hold::{is_of_no_interest, note_file, note_path};
 use crate::abi::{Field, Hold, HoldKind, ScanSlot};
-use crate::kernel::{self, Address, Path, SOCKET, Task, volatile};
+use crate::kernel::{self, Address, SOCKET, Task, volatile};
 use crate::scratch::{Scratch, scratch};
 
 /// The loader's descriptors on loop devices' sysfs directories.
@@ -133,13 +133,16 @@ fn visit_descriptor(slot: u32) -> u32 {
         scan.hold.fd as u32,
         volatile(&scan.item),
     );
-    let inode = file.follow(Field::FileInode);
+    let inode = || file.follow(Field::FileInode);
     let tgid = |task: Task| task.0.get::<u32>(Field::TaskTgid);
     if LOOP_DIRECTORIES.get_ptr(fd).is_some() && tgid(task) == tgid(Task::current()) {
-        return note_file(slot, HoldKind::Loop as u32, loop_backing_file(inode).0);
+        return note_file(slot, HoldKind::Loop as u32, loop_backing_file(inode()).0);
+    }
+    if is_of_no_interest(file) {
+        return 0;
     }
     note_file(slot, HoldKind::Fd as u32, file.0);
-    if kernel::file_type(inode) == SOCKET {
+    if kernel::file_type(inode()) == SOCKET {
         socket::visit(slot, file);
     } else {
         io_uring::visit(slot, file);
@@ -170,7 +173,7 @@ extern "C" fn scan_mappings(context: &Context<u64>) -> u32 {
 #[inline(always)]
 fn visit_mapping(slot: u32) -> u32 {
     let file = volatile(&scratch!(slot).scan.item).follow(Field::VmaFile);
-    if !file.is_null() && !Path::of_file(file).dentry.is_null() {
+    if !is_of_no_interest(file) {
         note_file(slot, HoldKind::Mmap as u32, file.0);
         // A ring lives on in its mapping after its descriptor is closed.
         io_uring::visit(slot, file);
