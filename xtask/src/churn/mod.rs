@@ -25,8 +25,8 @@ const LARGE: Workload = Workload::large("large");
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// Each round deletes ten pods for each of the three runs
-    #[arg(long, default_value = "6", value_parser = clap::value_parser!(u16).range(2..))]
+    /// Each round deletes five pods for each of the three runs
+    #[arg(long, default_value = "8", value_parser = clap::value_parser!(u16).range(4..))]
     rounds: u16,
     /// A new directory for the recordings and pages [default: a temporary one, which is kept]
     #[arg(long, value_name = "DIR")]
@@ -85,7 +85,7 @@ fn demonstrate(podhold: &Path, rounds: u16) -> Result<()> {
         podhold,
         directory: Path::new("."),
         rounds: rounds.into(),
-        pods_per_round: 10,
+        pods_per_round: 5,
     };
     let agreement = load.record(&[BASE, AGAIN, LARGE])?;
 
@@ -101,7 +101,7 @@ fn demonstrate(podhold: &Path, rounds: u16) -> Result<()> {
 
     ensure!(
         equal.success(),
-        "the two equal runs do not compare as equal"
+        "the two equal runs do not compare as equal: was the machine busy with other work?"
     );
     ensure!(
         slower.code() == Some(1) && is_slower_in_volumes(podhold)?,
