@@ -8,6 +8,7 @@ mod runtime;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::thread;
 
 use tracer_core::id::{Name, Pid};
 use tracer_core::layout::Roots;
@@ -19,6 +20,7 @@ use self::locate::Site;
 pub use self::locate::{LocateError, check_privilege};
 use self::runtime::RuntimePlaces;
 pub(crate) use self::runtime::TASKS;
+use crate::bpf::Kernel;
 
 const DEFAULT_POD_LOGS: &str = "/var/log/pods";
 
@@ -71,6 +73,8 @@ fn absolute(path: &Path) -> NodePath {
 impl Node {
     pub fn locate(options: &NodeOptions) -> Result<Self, LocateError> {
         check_privilege()?;
+        // The probes will need it, and a second core is idle now.
+        let _ = thread::Builder::new().spawn(Kernel::get);
         let given_root = options.kubelet_root.as_deref().map(absolute);
         let site = given_root
             .as_ref()
