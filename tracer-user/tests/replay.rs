@@ -123,3 +123,24 @@ fn any_other_file_exits_2() {
         assert!(run.stderr.contains(cause), "{}", run.stderr);
     }
 }
+
+#[test]
+fn a_refusal_on_the_layer_of_no_known_pod_is_a_warning() {
+    let layer =
+        r"\Device\HarddiskVolume3\containerd\io.containerd.snapshotter.v1.windows\snapshots\";
+    let mut script = Script::new(SERVER_2019);
+    script.rename(
+        900,
+        &format!("{layer}12"),
+        &format!("{layer}rm-12"),
+        Status::ACCESS_DENIED,
+    );
+    let run = replay(&script.capture(), &[]);
+    assert_eq!(run.status, Some(0));
+    for words in [
+        "left out 3 calls",
+        r"snapshots\12 by unknown (pid 900) failed with STATUS_ACCESS_DENIED",
+    ] {
+        assert!(run.stderr.contains(words), "{}", run.stderr);
+    }
+}

@@ -7,7 +7,7 @@ use std::collections::HashMap;
 use std::time::Duration;
 
 use tracer_core::id::Name;
-use tracer_core::observation::{Gap, LossSite, Observation};
+use tracer_core::observation::{Call, Errno, Gap, LossSite, Observation};
 use tracer_core::record::{AttachMode, Body as RecordBody, Record, Start};
 use tracer_core::time::{Clock, Moment};
 use tracer_core::verdict::Verdict;
@@ -40,6 +40,8 @@ pub struct Summary {
     pub call_count: u64,
     /// Calls on the layers of containers whose pod the capture does not tell.
     pub ownerless_call_count: u64,
+    /// The last of them that was refused as in use.
+    pub ownerless_refusal: Option<Call>,
     /// Whether something still blocks a teardown as the capture ends.
     pub is_blocked: bool,
 }
@@ -198,8 +200,12 @@ impl Replay {
         | Observation::RemovalRefused(call) = &observation
         {
             self.summary.call_count += 1;
-            self.summary.ownerless_call_count +=
-                u64::from(self.model.is_ownerless_layer(&call.path));
+            if self.model.is_ownerless_layer(&call.path) {
+                self.summary.ownerless_call_count += 1;
+                if call.error.is_some_and(Errno::may_mean_in_use) {
+                    self.summary.ownerless_refusal = Some(call.clone());
+                }
+            }
             if self.model.meet(call) {
                 self.summary.pod_count += 1;
                 self.engine.set_survey(self.model.survey(self.clock));
@@ -241,7 +247,9 @@ impl Replay {
     fn look(&mut self) {
         self.engine.begin_look();
         self.engine.set_survey(self.model.survey(self.clock));
-        let inspection = self.model.inspect(&self.engine.plan(), &self.tracker);
+        let inspection = self
+            .model
+            .inspect(&self.engine.plan(), &self.tracker, self.clock.moment);
         self.engine.tick(self.clock);
         self.engine.diagnose(inspection, self.clock.moment);
         self.last_look = self.clock.moment;

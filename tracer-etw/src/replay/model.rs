@@ -17,7 +17,7 @@ use tracer_core::time::{Clock, Moment};
 
 use crate::trace::{Tracker, is_disk_file, is_in_the_way};
 
-/// How long a pod whose directory has gone is kept after its last call.
+/// How long a pod whose directory has gone is kept after its last call or holder.
 const MEMORY: Duration = Duration::from_secs(180);
 
 #[derive(Default)]
@@ -26,7 +26,7 @@ struct Pod {
     volumes: BTreeMap<NodePath, Volume>,
     is_ending: bool,
     is_removed: bool,
-    last_call: Moment,
+    last_seen: Moment,
 }
 
 pub struct Model {
@@ -82,7 +82,7 @@ impl Model {
             return false;
         };
         let count = self.pods.len();
-        self.pods.entry(uid).or_default().last_call = call.span.end;
+        self.pods.entry(uid).or_default().last_seen = call.span.end;
         self.pods.len() > count
     }
 
@@ -127,7 +127,7 @@ impl Model {
 
     pub fn survey(&mut self, clock: Clock) -> Survey {
         self.pods
-            .retain(|_, pod| !pod.is_removed || clock.moment.since(pod.last_call) < MEMORY);
+            .retain(|_, pod| !pod.is_removed || clock.moment.since(pod.last_seen) < MEMORY);
         let mut survey = Survey {
             clock,
             ..Survey::default()
@@ -161,7 +161,7 @@ impl Model {
         survey
     }
 
-    pub fn inspect(&self, plan: &Plan, tracker: &Tracker) -> Inspection {
+    pub fn inspect(&mut self, plan: &Plan, tracker: &Tracker, now: Moment) -> Inspection {
         let refused = &plan.windows.refused;
         let has_outlived_pod = |path: &NodePath| {
             let pod = self.owner(path).and_then(|uid| self.pods.get(&uid));
@@ -184,6 +184,17 @@ impl Model {
                     is_traced: true,
                 }),
                 false => files.push(file),
+            }
+        }
+        let held = disks.iter().map(|disk| &disk.path).chain(
+            files
+                .iter()
+                .filter(|file| file.closed.is_none())
+                .map(|file| &file.path),
+        );
+        for path in held {
+            if let Some(pod) = self.owner(path).and_then(|uid| self.pods.get_mut(&uid)) {
+                pod.last_seen = now;
             }
         }
         Inspection {

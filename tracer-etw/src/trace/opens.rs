@@ -9,6 +9,8 @@ use tracer_core::time::Moment;
 use crate::event::{CreateOptions, FileObject, ShareAccess};
 
 const MAX_OPEN: usize = 65_536;
+/// Each open looks at the others of its file.
+const MAX_OPEN_PER_FILE: usize = 1024;
 const MAX_RELEASED: usize = 256;
 
 pub(super) struct Open {
@@ -60,10 +62,10 @@ impl Opens {
         self.by_object.get_mut(&object)
     }
 
-    /// Past the limit, only a scan can name the holder.
+    /// Past the limits, only a scan can name the holder.
     pub fn insert(&mut self, object: FileObject, open: Open) {
         self.remove(object);
-        if self.by_object.len() < MAX_OPEN {
+        if self.by_object.len() < MAX_OPEN && self.of(&open.path).len() < MAX_OPEN_PER_FILE {
             self.by_path.insert((open.path.clone(), object));
             self.by_object.insert(object, open);
         }

@@ -131,6 +131,21 @@ fn system_keeps_a_docker_containers_disk() {
 }
 
 #[test]
+fn a_disk_that_outlives_its_pod_stays_reported() {
+    let mut script = node(SERVER_2022);
+    start_container(&mut script);
+    remove_pod(&mut script);
+    for _ in 0..10 {
+        script.wait(60_000);
+        script.end(Status::SUCCESS);
+    }
+    script.open(DOCKER, &layer(), SHARE_ALL);
+    let replayed = Replayed::of(&script);
+    assert_eq!(replayed.finding()["cause"], "vhd_attached");
+    assert!(replayed.finding()["cleared"].is_null());
+}
+
+#[test]
 fn a_log_shipper_keeps_a_deleted_log() {
     let log = format!(r"{}\0.log", logs());
     let retries: [&dyn Fn(&mut Script); 2] = [

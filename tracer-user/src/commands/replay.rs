@@ -6,6 +6,7 @@ use std::path::PathBuf;
 
 use anyhow::Context;
 use tracer_core::id::Name;
+use tracer_core::observation::Call;
 use tracer_core::text;
 use tracer_etw::etl::Capture;
 use tracer_etw::replay::{self, Options, Summary};
@@ -40,6 +41,18 @@ pub fn run(args: &ReplayArgs, node: &NodeArgs, out: &mut Output) -> anyhow::Resu
         let calls = text::count(summary.ownerless_call_count, "call");
         tracing::warn!(
             "left out {calls} on container layers whose pod the capture does not tell; --all-paths shows them"
+        );
+    }
+    if let Some(Call {
+        op,
+        path,
+        error: Some(error),
+        caller,
+        ..
+    }) = &summary.ownerless_refusal
+    {
+        tracing::warn!(
+            "{op} {path} by {caller} failed with {error}; `podhold why` on the node says whose layer that is"
         );
     }
     Ok(if summary.is_blocked {

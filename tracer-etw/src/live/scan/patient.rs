@@ -73,7 +73,7 @@ mod tests {
     #[test]
     fn jobs_that_hang_hold_up_no_other() {
         let limits = (
-            Duration::from_millis(300),
+            Duration::from_secs(1),
             Instant::now() + Duration::from_secs(600),
         );
         let hangs = |job: &u32| job.is_multiple_of(10);

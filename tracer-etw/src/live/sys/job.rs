@@ -20,7 +20,7 @@ const JOB_OBJECT_QUERY: u32 = 0x4;
 /// The names that hcsshim gives to a container's job, and to a HostProcess container's.
 const PREFIXES: [&str; 2] = ["Container_", "JobContainer_"];
 
-#[link(name = "ntdll")]
+#[link(name = "ntdll", kind = "raw-dylib")]
 unsafe extern "system" {
     fn NtOpenJobObject(job: *mut HANDLE, access: u32, name: *const OBJECT_ATTRIBUTES) -> NTSTATUS;
 }
