@@ -138,6 +138,28 @@ fn handles_that_allow_deletion_are_harmless() {
 }
 
 #[test]
+fn of_two_processes_that_may_be_in_the_way_neither_is_to_be_ended() {
+    let node = Node::new();
+    let _holders = [
+        ("innocent.exe", SHARE_ALL),
+        ("guilty.exe", SHARE_READ_WRITE),
+    ]
+    .map(|(name, share)| node.holder(name, open(&node.file(), share)));
+    let finding = node.run(&["why"]).finding(1, "held");
+    assert!(
+        finding["evidence"].to_string().contains("but not which"),
+        "{finding:#}"
+    );
+    assert!(
+        finding["next_step"]
+            .as_str()
+            .unwrap()
+            .contains("Select-String"),
+        "{finding:#}"
+    );
+}
+
+#[test]
 fn a_neighbour_with_a_longer_name_is_not_the_pod() {
     let node = Node::new();
     let other = node.path(&format!(

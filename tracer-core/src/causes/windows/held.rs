@@ -1,6 +1,6 @@
 //! A handle, or a running program, keeps a path from being removed.
 
-use super::steps::{close_handle, release};
+use super::steps::{close_handle, release, tell_apart};
 use super::{blockers_by_area, effect_in, is_in_the_way, refusals};
 use crate::case::{Case, FileHolder};
 use crate::finding::{Cause, Finding, Fix, Patience};
@@ -18,6 +18,8 @@ fn finding(case: &Case, holders: &[FileHolder]) -> Finding {
     let refusal = refusals(case).find(|refusal| is_in_the_way(&holder.path, refusal));
     let label = case.label(&place.area);
     let is_leak = is_subpath_leak(first);
+    let is_rival =
+        |other: &FileHolder| other.holder.path == holder.path && other.holder.pid != holder.pid;
     let (summary, fix) = if is_leak {
         let summary = format!("{label} cannot be removed: kubelet itself has a handle open in it");
         let fix = match close_handle(holder) {
@@ -31,6 +33,11 @@ fn finding(case: &Case, holders: &[FileHolder]) -> Finding {
             ),
         };
         (summary, fix)
+    } else if first.file.sharing == Sharing::MayDenyDelete && holders.iter().any(is_rival) {
+        (
+            format!("{label} cannot be removed"),
+            tell_apart(&holder.path),
+        )
     } else if holder.released {
         (
             format!("{label} could not be removed"),

@@ -13,7 +13,7 @@ use super::Rule;
 use crate::case::{Case, FileHolder};
 use crate::finding::Effect;
 use crate::layout::{Area, Layer, LayerKind, Place};
-use crate::observation::Op;
+use crate::observation::{Op, Sharing};
 use crate::path::NodePath;
 use crate::pod::history::Failure;
 
@@ -89,7 +89,15 @@ fn blockers_by_area<'a>(
         if holders.iter().any(|held| !held.holder.released) {
             holders.retain(|held| !held.holder.released);
         }
-        holders.sort_by_key(|held| (!was_refused(held), held.holder.pid, held.holder.handle));
+        holders.sort_by_key(|held| {
+            let is_doubtful = held.file.sharing != Sharing::DeniesDelete;
+            (
+                !was_refused(held),
+                is_doubtful,
+                held.holder.pid,
+                held.holder.handle,
+            )
+        });
     }
     areas.into_values().collect()
 }

@@ -4,6 +4,7 @@ use crate::case::{Case, kubectl};
 use crate::finding::Fix;
 use crate::holder::Holder;
 use crate::id::Pid;
+use crate::path::NodePath;
 use crate::shell::Command;
 
 /// Closes a handle from outside, with Sysinternals Handle.
@@ -14,6 +15,14 @@ pub fn close_handle(holder: &Holder) -> Option<Command> {
         .words("-c")
         .arg(format!("{:X}", handle.0));
     Some(command.words("-y"))
+}
+
+/// Where only one of several processes may be in the way, none should be ended on a guess.
+pub fn tell_apart(path: &NodePath) -> Fix {
+    Fix::new(
+        "see with Sysinternals Handle which handle lacks the D in its share mode, and make its process close it",
+        Command::powershell("handle.exe -accepteula | Select-String -SimpleMatch").path(path),
+    )
 }
 
 /// For one holder. The next look names whoever is left.
