@@ -152,6 +152,18 @@ fn a_start_that_fails_says_why_and_leaves_nothing() {
 }
 
 #[test]
+fn a_start_succeeds_after_one_whose_consumer_was_refused() {
+    let stage = Stage::new();
+    for _ in 0..50 {
+        etw::state().failure = Some((Step::Open, 5));
+        assert!(matches!(stage.start(), Err(StartError::Denied(_))));
+        etw::state().failure = None;
+        drop(stage.start().unwrap());
+    }
+    assert_nothing_is_left();
+}
+
+#[test]
 fn what_a_crash_left_is_stopped_and_a_live_session_is_not() {
     let stage = Stage::new();
     for name in [FIRST, "podhold-5", "somebody else's"] {

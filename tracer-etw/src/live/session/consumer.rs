@@ -32,6 +32,7 @@ const BUFFER_KIB: u32 = 256;
 const MIN_BUFFERS: u32 = 16;
 const MAX_BUFFERS: u32 = 128;
 const MAX_QUEUED: usize = 65_536;
+const RETRIES: usize = 8;
 
 pub struct Queued {
     /// How many events before it found the queue full.
@@ -95,7 +96,19 @@ pub struct Consumer {
 impl Consumer {
     /// Leaves no session behind if it fails.
     pub fn start(name: &str, capture: Option<&Path>) -> io::Result<Self> {
-        Self::try_start(name, capture).inspect_err(|_| drop(control::stop(name)))
+        let attempt = || Self::try_start(name, capture).inspect_err(|_| drop(control::stop(name)));
+        // ferrisetw remembers the address of a consumer that failed to open, and refuses the
+        // next one that is allocated there. These take such addresses meanwhile.
+        let mut placeholders = Vec::new();
+        for _ in 0..RETRIES {
+            match attempt() {
+                Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {
+                    placeholders.extend((0..16_usize).map(Box::new))
+                }
+                result => return result,
+            }
+        }
+        attempt()
     }
 
     fn try_start(name: &str, capture: Option<&Path>) -> io::Result<Self> {
