@@ -94,7 +94,7 @@ pub fn by_owner<'a>(holders: impl IntoIterator<Item = &'a Holder>) -> Vec<Vec<&'
     let mut groups: Vec<Vec<&Holder>> = Vec::new();
     let mut index = std::collections::HashMap::new();
     for holder in holders {
-        let owner = (holder.pid, &holder.comm, &holder.device);
+        let owner = (holder.pid, &holder.comm, &holder.device, holder.blocking);
         let at = *index.entry(owner).or_insert(groups.len());
         if at == groups.len() {
             groups.push(Vec::new());

@@ -3,6 +3,7 @@
 use std::fmt::{self, Display, Formatter};
 
 use jiff::Timestamp;
+use tracer_core::holder::{Holder, Via};
 use tracer_core::observation::Gap;
 use tracer_core::text;
 use tracer_core::verdict::{Holdings, Phase, Reason, Report, State, Status, Verdict};
@@ -125,18 +126,42 @@ impl Display for HolderLists<'_> {
                     ""
                 }
             )?;
-            for (is_blocking, colour, label) in [(true, BAD, "blocking"), (false, GOOD, "harmless")]
-            {
-                let alike = holders.iter().filter(|hold| hold.blocking == is_blocking);
-                for holds in holder::by_owner(alike) {
-                    let who = paint(STRONG, holder::who(holds[0]));
-                    writeln!(f, "  {} {who}", paint(colour, label))?;
-                    for hold in holds {
-                        row(f, "", PLAIN, holder::what(hold, None, now))?;
-                    }
+            let is_own = |hold: &&Holder| hold.via == Via::Teardown && hold.pid.is_some();
+            let (own, others): (Vec<_>, Vec<_>) = holders.iter().partition(is_own);
+            // Blockers come first.
+            for holds in holder::by_owner(others) {
+                let label = match holds[0].blocking {
+                    true => paint(BAD, "blocking"),
+                    false => paint(GOOD, "harmless"),
+                };
+                writeln!(f, "  {label} {}", paint(STRONG, holder::who(holds[0])))?;
+                for hold in holds {
+                    row(f, "", PLAIN, holder::what(hold, None, now))?;
                 }
             }
+            write_own_processes(f, &holder::by_owner(own))?;
         }
         write_gaps(f, &report.gaps)
     }
+}
+
+/// Each has its root, its program and its libraries there, which only the JSON lists.
+fn write_own_processes(f: &mut Formatter<'_>, owners: &[Vec<&Holder>]) -> fmt::Result {
+    if owners.is_empty() {
+        return Ok(());
+    }
+    let label = paint(GOOD, "harmless");
+    writeln!(
+        f,
+        "  {label} the pod's own processes, which teardown itself ends"
+    )?;
+    let name = |holds: &Vec<&Holder>| {
+        Some(format!(
+            "{} (pid {})",
+            holds[0].comm.as_ref()?,
+            holds[0].pid?
+        ))
+    };
+    let names: Vec<String> = owners.iter().filter_map(name).collect();
+    (names.chunks(4)).try_for_each(|names| row(f, "", PLAIN, names.join(", ")))
 }
