@@ -109,7 +109,7 @@ fn open_and_close() -> Work {
     let file = paths::workspace().join("Cargo.toml");
     let title = format!("{OPENS_IN_A_BATCH} times open and close of an unrelated file");
     Work::new(title, 15, 1.20, move || {
-        (0..OPENS_IN_A_BATCH).try_for_each(|_| Ok(drop(File::open(&file)?)))
+        Ok((0..OPENS_IN_A_BATCH).try_for_each(|_| File::open(&file).map(drop))?)
     })
 }
 
