@@ -19,7 +19,8 @@ fn large_empty_dirs_are_flagged_in_volumes_and_an_observer_agrees_on_the_times()
             rounds: 1,
             pods_per_round: 20,
         };
-        let workloads = [Workload::small("base"), Workload::large("large")];
+        // In one turn each, the files must outweigh any change in the machine's load.
+        let workloads = [Workload::new("base", 0), Workload::new("large", 15_000)];
         let agreement = load.record(&workloads).unwrap();
         assert_eq!(agreement.count(), 40);
         // On a busy machine the observer itself can be late.

@@ -25,13 +25,9 @@ pub struct Workload {
 }
 
 impl Workload {
-    pub const fn small(name: &'static str) -> Self {
-        Self { name, files: 0 }
-    }
-
-    /// With many files in its emptyDir.
-    pub const fn large(name: &'static str) -> Self {
-        Self { name, files: 5000 }
+    /// Each pod has `files` in its emptyDir.
+    pub const fn new(name: &'static str, files: usize) -> Self {
+        Self { name, files }
     }
 }
 

@@ -19,9 +19,9 @@ use crate::command::Run;
 use crate::lab::{Lab, Tools};
 use crate::root;
 
-const BASE: Workload = Workload::small("base");
-const AGAIN: Workload = Workload::small("again");
-const LARGE: Workload = Workload::large("large");
+const BASE: Workload = Workload::new("base", 0);
+const AGAIN: Workload = Workload::new("again", 0);
+const LARGE: Workload = Workload::new("large", 5000);
 
 #[derive(clap::Args)]
 pub struct Options {
