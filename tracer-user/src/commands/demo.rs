@@ -10,22 +10,22 @@ use tracer_core::record::{Body, Record};
 use super::Exit;
 use crate::cli::NodeArgs;
 use crate::output::{Format, Heading, Output, Verdicts};
-use crate::platform::{self, Attempt, Interrupts, Stage};
+use crate::platform::{self, Attempt, Holder, Interrupts, Stage};
 use crate::session::{Session, Use};
 
 const PATIENCE: Duration = Duration::from_secs(30);
 
 pub async fn run(args: &NodeArgs, out: &mut Output) -> anyhow::Result<Exit> {
     let mut interrupts = Interrupts::listen()?;
-    let mut stage = Stage::new()?;
+    let stage = Stage::new()?;
     tokio::select! {
         () = interrupts.next() => {}
-        result = play(&mut stage, args, out) => result?,
+        result = play(&stage, args, out) => result?,
     }
     Ok(Exit::Clear)
 }
 
-async fn play(stage: &mut Stage, args: &NodeArgs, out: &mut Output) -> anyhow::Result<()> {
+async fn play(stage: &Stage, args: &NodeArgs, out: &mut Output) -> anyhow::Result<()> {
     let node = platform::Node::locate(&NodeArgs {
         attach: args.attach,
         ..stage.node_args()
@@ -44,7 +44,7 @@ async fn play(stage: &mut Stage, args: &NodeArgs, out: &mut Output) -> anyhow::R
     let names_holder = |body: &Body| {
         matches!(body, Body::Finding(record) if record.finding.cause == Cause::Held
             && record.finding.call.is_some()
-            && record.finding.holders.iter().any(|named| named.pid == Some(holder)))
+            && record.finding.holders.iter().any(|named| named.pid == Some(holder.pid())))
     };
     let mut records = records_until(&mut session, names_holder)
         .await
@@ -54,7 +54,7 @@ async fn play(stage: &mut Stage, args: &NodeArgs, out: &mut Output) -> anyhow::R
     }
     out.records(&records)?;
 
-    explain_and_free(stage, &session, out)?;
+    explain_and_free(stage, holder, &session, out)?;
     let mut records = records_until(&mut session, |body| matches!(body, Body::Teardown(_)))
         .await
         .context("podhold did not see the teardown end")?;
@@ -67,7 +67,7 @@ async fn play(stage: &mut Stage, args: &NodeArgs, out: &mut Output) -> anyhow::R
 }
 
 async fn play_untraced(
-    stage: &mut Stage,
+    stage: &Stage,
     node: platform::Node,
     out: &mut Output,
 ) -> anyhow::Result<()> {
@@ -82,13 +82,13 @@ async fn play_untraced(
         .flat_map(|pod| &pod.findings)
         .flat_map(|finding| &finding.holders);
     ensure!(
-        holders.any(|named| named.pid == Some(holder)),
+        holders.any(|named| named.pid == Some(holder.pid())),
         "podhold did not name the holder"
     );
     if out.format() == Format::Json {
         out.records(&session.engine.take_records())?;
     }
-    explain_and_free(stage, &session, out)?;
+    explain_and_free(stage, holder, &session, out)?;
     session.engine.take_records();
     session.look().await;
     out.records(&session.close().await)
@@ -106,7 +106,12 @@ fn delete_pod(stage: &Stage, out: &mut Output) -> anyhow::Result<()> {
     Ok(())
 }
 
-fn explain_and_free(stage: &mut Stage, session: &Session, out: &mut Output) -> anyhow::Result<()> {
+fn explain_and_free(
+    stage: &Stage,
+    holder: Holder,
+    session: &Session,
+    out: &mut Output,
+) -> anyhow::Result<()> {
     out.narration(Heading("2. podhold why"))?;
     let mut report = session.engine.verdicts();
     // A scratch tree has no API server or runtime to miss.
@@ -114,7 +119,7 @@ fn explain_and_free(stage: &mut Stage, session: &Session, out: &mut Output) -> a
     out.narration(Verdicts(&report, platform::clock().wall))?;
 
     out.narration(Heading("3. The holder ends, and the teardown is retried."))?;
-    stage.release()?;
+    drop(holder);
     ensure!(
         stage.tear_down()? == Attempt::Done,
         "the staged teardown stayed blocked after its holder had ended"

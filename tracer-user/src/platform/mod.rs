@@ -1,5 +1,6 @@
 //! All that differs between operating systems. Each offers the same names.
 
+mod actors;
 mod allocator;
 mod job;
 #[cfg(target_os = "linux")]
@@ -13,6 +14,7 @@ use std::path::PathBuf;
 
 use tracer_core::path::NodePath;
 
+pub use self::actors::{Attempt, Holder};
 pub use self::allocator::tune_allocator;
 pub use self::job::Job;
 #[cfg(target_os = "linux")]
@@ -27,11 +29,4 @@ pub struct RuntimeEndpoint {
     pub path: NodePath,
     /// As [`connect`] takes it.
     pub socket: PathBuf,
-}
-
-/// How one of the demo's attempts at teardown ended.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Attempt {
-    Blocked,
-    Done,
 }

@@ -2,27 +2,23 @@
 
 use std::ffi::OsStr;
 use std::fs;
-use std::io::Read;
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command, Stdio};
+use std::process::Command;
 
-use anyhow::{Context, bail};
+use anyhow::Context;
 use rustix::mount::{MountFlags, MountPropagationFlags, UnmountFlags};
 use rustix::thread::UnshareFlags;
 use tempfile::TempDir;
-use tracer_core::id::Pid;
 
 use super::roles::{HOLDER_NAME, VOLUME};
 use crate::cli::NodeArgs;
-use crate::commands::Exit;
-use crate::platform::Attempt;
+use crate::platform::{Attempt, Holder};
 
 pub(super) const OWN_BINARY: &str = "/proc/self/exe";
 const POD_UID: &str = "9f00e058-808b-4fb4-b008-1854f8722feb";
 
 pub struct Stage {
     scratch: TempDir,
-    holder: Option<Child>,
 }
 
 impl Stage {
@@ -37,7 +33,6 @@ impl Stage {
         let scratch = tempfile::Builder::new().prefix("podhold-").tempdir();
         let stage = Self {
             scratch: scratch.context("cannot make a scratch directory; set TMPDIR")?,
-            holder: None,
         };
         stage.furnish().context("cannot set up the scratch tree")?;
         Ok(stage)
@@ -76,40 +71,18 @@ impl Stage {
         format!("{HOLDER_NAME} has a file open in the memory volume of shop/web-0")
     }
 
-    /// Returns once the holder has its file open.
-    pub fn hold(&mut self) -> anyhow::Result<Pid> {
-        let mut command = role("hold", self.pod().join(VOLUME).join("app.log"));
-        let holder = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn();
-        let holder = (self.holder).insert(holder.context("cannot start the demo's holder")?);
-        if let Some(ready) = &mut holder.stdout {
-            let ready = ready.read_exact(&mut [0]);
-            ready.context("the demo's holder did not open its file")?;
-        }
-        Ok(Pid(holder.id()))
-    }
-
-    pub fn release(&mut self) -> anyhow::Result<()> {
-        // Waiting closes its standard input, at which it ends.
-        if let Some(mut holder) = self.holder.take() {
-            holder.wait()?;
-        }
-        Ok(())
+    pub fn hold(&self) -> anyhow::Result<Holder> {
+        Holder::start(role("hold", self.pod().join(VOLUME).join("app.log")))
     }
 
     pub fn tear_down(&self) -> anyhow::Result<Attempt> {
-        let status = role("tear-down", self.pod()).status()?;
-        match status.code() {
-            Some(code) if code == Exit::Clear as i32 => Ok(Attempt::Done),
-            Some(code) if code == Exit::Blocked as i32 => Ok(Attempt::Blocked),
-            _ => bail!("the demo's stand-in for kubelet failed ({status})"),
-        }
+        Attempt::by(role("tear-down", self.pod()))
     }
 }
 
 impl Drop for Stage {
     fn drop(&mut self) {
         // Whatever is left goes with the namespace.
-        let _ = self.release();
         let _ = rustix::mount::unmount(self.scratch.path(), UnmountFlags::DETACH);
     }
 }

@@ -83,14 +83,14 @@ impl Test {
             .windows
             .files
             .iter()
-            .any(|file| file.user.pid == holder && file.path == *path);
+            .any(|file| file.user.pid == holder.pid() && file.path == *path);
         self.note_scan(
             "holder scan",
             is_named,
             "the holder of a staged file",
             &found,
         );
-        self.stage.release()?;
+        drop(holder);
         ensure!(
             self.stage.tear_down()? == Attempt::Done,
             "the staged delete stayed blocked after its holder had ended"

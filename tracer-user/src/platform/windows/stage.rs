@@ -1,25 +1,21 @@
 //! The demo's scratch node: one pod with a volume, in a temporary directory.
 
 use std::fs;
-use std::io::Read;
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command, Stdio};
+use std::process::Command;
 
-use anyhow::{Context, bail};
+use anyhow::Context;
 use tempfile::TempDir;
-use tracer_core::id::Pid;
 
 use super::roles::{CONTAINERS, HELD_FILE, HOLDER, POD, REMOVER};
 use crate::cli::NodeArgs;
-use crate::commands::Exit;
-use crate::platform::Attempt;
+use crate::platform::{Attempt, Holder};
 
 const LOG: &str = r"logs\shop_web-0_9f00e058-808b-4fb4-b008-1854f8722feb\app\0.log";
 const RUNTIME_ROOT: &str = "runtime";
 
 pub struct Stage {
     scratch: TempDir,
-    holder: Option<Child>,
 }
 
 impl Stage {
@@ -27,7 +23,6 @@ impl Stage {
         let scratch = tempfile::Builder::new().prefix("podhold-").tempdir();
         let stage = Self {
             scratch: scratch.context("cannot make a scratch directory; set TMP")?,
-            holder: None,
         };
         stage.furnish().context("cannot set up the scratch tree")?;
         Ok(stage)
@@ -74,45 +69,17 @@ impl Stage {
         format!("{HOLDER} has a file open in a volume of shop/web-0")
     }
 
-    /// Returns once the holder has its file open.
-    pub fn hold(&mut self) -> anyhow::Result<Pid> {
-        let mut command = self.role(HOLDER, "hold");
-        let holder = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn();
-        let holder = (self.holder).insert(holder.context("cannot start the demo's holder")?);
-        if let Some(ready) = &mut holder.stdout {
-            let ready = ready.read_exact(&mut [0]);
-            ready.context("the demo's holder did not open its file")?;
-        }
-        Ok(Pid(holder.id()))
-    }
-
-    pub fn release(&mut self) -> anyhow::Result<()> {
-        // Waiting closes its standard input, at which it ends.
-        if let Some(mut holder) = self.holder.take() {
-            holder.wait()?;
-        }
-        Ok(())
+    pub fn hold(&self) -> anyhow::Result<Holder> {
+        Holder::start(self.role(HOLDER, "hold"))
     }
 
     pub fn tear_down(&self) -> anyhow::Result<Attempt> {
-        let status = self.role(REMOVER, "tear-down").status()?;
-        match status.code() {
-            Some(code) if code == Exit::Clear as i32 => Ok(Attempt::Done),
-            Some(code) if code == Exit::Blocked as i32 => Ok(Attempt::Blocked),
-            _ => bail!("the demo's stand-in for kubelet failed ({status})"),
-        }
+        Attempt::by(self.role(REMOVER, "tear-down"))
     }
 
     fn role(&self, program: &str, name: &str) -> Command {
         let mut command = Command::new(self.path(program));
         command.args(["demo-role", name]);
         command
-    }
-}
-
-impl Drop for Stage {
-    fn drop(&mut self) {
-        // The directory cannot go while it runs.
-        let _ = self.release();
     }
 }
