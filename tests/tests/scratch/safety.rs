@@ -54,7 +54,7 @@ fn under_scans(node: &Node, rounds: usize, mut round: impl FnMut()) {
 fn no_umount_is_busy_because_of_it() {
     let node = Node::alone();
     let pod = node.pod("web-0");
-    let volume = make_dir(pod.volume_path("empty-dir", "cache"));
+    let volume = pod.disk_volume("cache");
     // A child of the test's would hold what the test has open, between its fork and its exec.
     let mut kubelet = Actor::start();
     under_scans(&node, ROUNDS, || {

@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 use std::os::fd::{AsFd, OwnedFd};
+use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use rustix::fs::{AtFlags, Dir, FileType, Mode, OFlags, ResolveFlags, StatxAttributes, StatxFlags};
@@ -22,8 +23,13 @@ const TIME_LIMIT: Duration = Duration::from_millis(500);
 struct Walker<'a> {
     node: &'a Surveyed,
     roots: &'a Roots,
-    pods: OwnedFd,
+    pods: Rc<Directory>,
     deadline: Instant,
+}
+
+struct Directory {
+    path: NodePath,
+    fd: OwnedFd,
 }
 
 pub fn read(node: &Surveyed, roots: &Roots, plan: &Plan, inspection: &mut Inspection) {
@@ -46,11 +52,14 @@ pub fn read(node: &Surveyed, roots: &Roots, plan: &Plan, inspection: &mut Inspec
     let walker = Walker {
         node,
         roots,
-        pods,
+        pods: Rc::new(Directory {
+            path: roots.pods(),
+            fd: pods,
+        }),
         deadline: Instant::now() + TIME_LIMIT,
     };
     for path in &plan.listings {
-        if let Some(directory) = walker.open(path) {
+        if let Some(directory) = walker.open(&walker.pods, path) {
             let names = entries(&directory)
                 .take(MAX_LISTED)
                 .map(|(name, _)| Name::new(name));
@@ -96,26 +105,31 @@ impl Walker<'_> {
     /// A look-up that `NO_XDEV` refuses has still held the mount for an instant, in
     /// which an umount fails. One that stays in the kernel's cache holds nothing, so
     /// the other kind is made only while the mount table is known to be current.
-    fn open(&self, path: &NodePath) -> Option<OwnedFd> {
+    fn open(&self, base: &Directory, path: &NodePath) -> Option<OwnedFd> {
         if self.node.is_mount_point(path) {
             return None;
         }
-        let relative = path.below(&self.roots.pods())?;
+        let relative = path.below(&base.path)?;
         let open = |resolve| {
             let flags = OFlags::DIRECTORY | OFlags::CLOEXEC | OFlags::NOFOLLOW;
             let resolve =
                 resolve | ResolveFlags::NO_XDEV | ResolveFlags::NO_SYMLINKS | ResolveFlags::BENEATH;
             rustix::fs::openat2(
-                &self.pods,
+                &base.fd,
                 &relative.as_bytes()[1..],
                 flags,
                 Mode::empty(),
                 resolve,
             )
         };
-        match open(ResolveFlags::CACHED) {
-            Err(Errno::AGAIN) if self.may_be_mounted_on(path) && self.node.is_outdated() => None,
-            // Before 5.12 the flag is unknown.
+        // Any mount on the machine makes one attempt fail. Before 5.12 the flag is unknown.
+        let cached = || open(ResolveFlags::CACHED);
+        match cached().or_else(|_| cached()).or_else(|_| cached()) {
+            Err(Errno::AGAIN | Errno::INVAL)
+                if self.may_be_mounted_on(path) && self.node.is_outdated() =>
+            {
+                None
+            }
             Err(Errno::AGAIN | Errno::INVAL) => open(ResolveFlags::empty()).ok(),
             result => result.ok(),
         }
@@ -130,17 +144,29 @@ impl Walker<'_> {
     /// Returns whether it saw the whole tree.
     fn find_locked_files(&self, top: &NodePath, found: &mut Vec<LockedFile>) -> bool {
         let limit = found.len() + MAX_LOCKED_FILES;
-        let mut pending = VecDeque::from([top.clone()]);
+        let mut pending = VecDeque::from([(Rc::clone(&self.pods), top.clone())]);
         let mut seen = 0;
-        while let Some(path) = pending.pop_front() {
-            let Some(directory) = self.open(&path) else {
+        while let Some((base, path)) = pending.pop_front() {
+            let Some(fd) = self.open(&base, &path) else {
                 continue;
             };
-            found.extend(lock_of(&directory, b"").map(|lock| LockedFile {
+            let opened = Rc::new(Directory { path, fd });
+            let Directory {
+                path,
+                fd: directory,
+            } = &*opened;
+            // What is below a volume's top is opened from there, so that a mount that
+            // appears on it is never on the way.
+            let base = if self.may_be_mounted_on(path) {
+                &opened
+            } else {
+                &base
+            };
+            found.extend(lock_of(directory, b"").map(|lock| LockedFile {
                 path: path.clone(),
                 lock,
             }));
-            for (name, kind) in entries(&directory) {
+            for (name, kind) in entries(directory) {
                 seen += 1;
                 if found.len() >= limit {
                     return true;
@@ -155,13 +181,13 @@ impl Walker<'_> {
                         .is_some_and(|place| matches!(place.area, Area::SubPath(_)))
                 };
                 if matches!(kind, FileType::Directory | FileType::Unknown) {
-                    pending.push_back(path.clone());
+                    pending.push_back((Rc::clone(base), path.clone()));
                 }
                 if matches!(kind, FileType::RegularFile | FileType::Unknown)
                     && !self.node.is_mount_point(&path)
                     && !is_sub_path()
                 {
-                    found.extend(lock_of(&directory, &name).map(|lock| LockedFile { path, lock }));
+                    found.extend(lock_of(directory, &name).map(|lock| LockedFile { path, lock }));
                 }
             }
         }

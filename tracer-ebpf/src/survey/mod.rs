@@ -9,6 +9,7 @@ mod processes;
 
 use std::fs::File;
 use std::io::Read;
+use std::os::unix::fs::FileExt;
 
 use rustix::event::{PollFd, PollFlags, Timespec};
 use tracer_core::mount::{MountTable, parse_mountinfo};
@@ -58,6 +59,8 @@ impl Surveyed {
         let Some(file) = &self.mountinfo else {
             return true;
         };
+        // A read waits for a mount that is being made.
+        let _ = file.read_at(&mut [0], 0);
         let mut poll = [PollFd::new(file, PollFlags::PRI)];
         // The kernel tells of each change only once.
         if rustix::event::poll(&mut poll, Some(&Timespec::default())) != Ok(0) {
