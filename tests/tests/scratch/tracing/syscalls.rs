@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use libc::{AT_FDCWD, AT_REMOVEDIR, O_RDONLY};
+use libc::{AT_FDCWD, AT_REMOVEDIR};
 use podhold_tests::actor::{OldThread, Request, Syscall};
 use podhold_tests::{Actor, Json, syscall};
 use rustix::io::Errno;
@@ -100,7 +100,7 @@ mod legacy {
 
     #[test]
     fn open() {
-        Trace::started().check_opening(|path| syscall!(SYS_open, path, O_RDONLY));
+        Trace::started().check_opening(|path| syscall!(SYS_open, path, libc::O_RDONLY));
     }
 
     #[test]
