@@ -43,9 +43,10 @@ impl Background {
         Ok(self.descriptors()?.len())
     }
 
-    pub fn has_attached(&self) -> bool {
-        let is_link = |info: &String| info.contains("link_id");
-        self.descriptors().is_ok_and(|all| all.iter().any(is_link))
+    pub fn has_loaded_a_program(&self) -> bool {
+        let is_program = |info: &String| info.contains("prog_id");
+        self.descriptors()
+            .is_ok_and(|all| all.iter().any(is_program))
     }
 
     /// What the kernel charges for the maps of its programs, in MB.

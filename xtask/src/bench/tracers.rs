@@ -80,10 +80,10 @@ fn start_peer(name: &str, arguments: &[&str]) -> Result<Attached> {
         .stderr(Stdio::null());
     let peer = Background::start(&mut command)?;
     wait::until(name, Duration::from_secs(30), || {
-        ensure!(peer.has_attached(), "it has not attached");
+        ensure!(peer.has_loaded_a_program(), "it has loaded no program");
         Ok(())
     })?;
-    // Its other probes follow the first.
+    // Its other programs and their attachment follow.
     thread::sleep(Duration::from_millis(500));
     Ok(Attached::Peer(peer))
 }
