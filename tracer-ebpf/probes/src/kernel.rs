@@ -4,7 +4,7 @@ use core::mem::MaybeUninit;
 
 use aya_ebpf::helpers::generated as helpers;
 
-use crate::abi::{ABSENT, FIELD_COUNT, Field};
+use crate::abi::{ABSENT, CAST_PLACEHOLDER, FIELD_COUNT, Field};
 
 #[unsafe(no_mangle)]
 static FIELDS: [u32; FIELD_COUNT] = [ABSENT; FIELD_COUNT];
@@ -12,6 +12,10 @@ static FIELDS: [u32; FIELD_COUNT] = [ABSENT; FIELD_COUNT];
 /// The inode number of the loader's pid namespace.
 #[unsafe(no_mangle)]
 static PID_NAMESPACE: u32 = 0;
+
+/// The BTF id to which an address is cast for a direct load, or 0 if the kernel cannot.
+#[unsafe(no_mangle)]
+static CAST_TARGET: u32 = 0;
 
 /// The kernel's own limit on nested pid namespaces.
 const PID_LEVELS: u64 = 32;
@@ -77,6 +81,16 @@ impl Address {
 
     #[inline(always)]
     pub fn load<T: Plain>(self) -> T {
+        let target = volatile(&CAST_TARGET);
+        if target != 0 && size_of::<T>() <= size_of::<u64>() {
+            // SAFETY: the loader makes this a call to `bpf_rdonly_cast`, which has that
+            // signature. The kernel guards a load through its result, and gives zero on a fault.
+            return unsafe {
+                let cast: unsafe extern "C" fn(u64, u32) -> *const T =
+                    core::mem::transmute(CAST_PLACEHOLDER as usize);
+                cast(self.0, target).read_volatile()
+            };
+        }
         let mut value = MaybeUninit::<T>::uninit();
         // SAFETY: the helper checks the source and always fills the destination,
         // with zeros on a fault. Any bytes are a `Plain` value.
@@ -101,11 +115,11 @@ impl Address {
         Self(self.get(field))
     }
 
-    /// Follows two pointer members, in one read if they are the ends of a run of `WORDS`,
+    /// Follows two pointer members, in one call of the helper if they are the ends of a run of `WORDS`,
     /// as they are unless the kernel shuffles its structs. The verifier drops the other branch.
     #[inline(always)]
     pub fn follow_both<const WORDS: usize>(self, first: Field, last: Field) -> [Self; 2] {
-        if offset(first) + (WORDS as u64 - 1) * 8 != offset(last) {
+        if volatile(&CAST_TARGET) != 0 || offset(first) + (WORDS as u64 - 1) * 8 != offset(last) {
             return [self.follow(first), self.follow(last)];
         }
         let words: [u64; WORDS] = self.get(first);

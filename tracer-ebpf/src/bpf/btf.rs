@@ -4,6 +4,7 @@
 //! reads the bytes in place, in a few milliseconds.
 
 use std::collections::HashMap;
+use std::ffi::CStr;
 
 use zerocopy::IntoBytes;
 
@@ -102,7 +103,13 @@ impl<'a> Btf<'a> {
         for section in &self.strings {
             match offset.checked_sub(section.len()) {
                 Some(beyond) => offset = beyond,
-                None => return section[offset..].split(|byte| *byte == 0).next(),
+                None => {
+                    return Some(
+                        CStr::from_bytes_until_nul(&section[offset..])
+                            .ok()?
+                            .to_bytes(),
+                    );
+                }
             }
         }
         None
@@ -181,6 +188,12 @@ impl<'a> Btf<'a> {
         let named = functions.filter_map(|(id, own)| Some((id, self.string(own.name)?)));
         let wanted = named.filter(|(_, name)| is_wanted(name));
         wanted.map(|(id, name)| (id, name.to_vec())).collect()
+    }
+
+    pub fn struct_id(&self, name: &str) -> Option<u32> {
+        let wanted = self.structs.get(name.as_bytes())?.first()?.name;
+        let mut types = (1..).zip(&self.types);
+        types.find_map(|(id, own)| (own.kind == STRUCT && own.name == wanted).then_some(id))
     }
 
     pub fn size(&self, name: &str) -> Option<u32> {

@@ -5,6 +5,7 @@ mod error;
 mod layout;
 mod machine;
 pub mod names;
+mod reads;
 pub mod wrappers;
 
 use std::fs;
@@ -20,11 +21,12 @@ use zerocopy::IntoBytes;
 
 pub use self::error::LoadError;
 use self::layout::Layout;
+use self::reads::Reads;
 use self::wrappers::{TASK_WORK, WRAPPERS, Wrapper};
 use crate::abi::{ENTERED_BITS, Machine, MountFilter, Roots, SYSCALL_SLOTS, ScanSlot, TraceSlot};
 use crate::procfs::Task;
 
-static OBJECT: &[u8] = aya::include_bytes_aligned!("../../probes/podhold.bpf.o");
+static OBJECT: &[u8] = include_bytes!("../../probes/podhold.bpf.o");
 
 /// The entries of each map, when tracing and when scanning.
 const MAP_SIZES: [(&str, [u32; 2]); 10] = [
@@ -67,6 +69,7 @@ pub struct Kernel {
     targets: Vec<(u32, Vec<u8>)>,
     pub unseen_kinds: Vec<&'static str>,
     pid_namespace: u32,
+    reads: Reads,
 }
 
 impl Kernel {
@@ -94,6 +97,7 @@ impl Kernel {
             targets: btf.functions(is_target),
             machine: machine::read(&btf)?,
             pid_namespace: Task::own().namespace("pid").unwrap_or_default(),
+            reads: Reads::best(&btf),
             layout,
         })
     }
@@ -112,10 +116,25 @@ impl Kernel {
         parsed.map_err(|error| LoadError::during("find the kernel's functions", error))
     }
 
-    /// Creates the maps. The caller loads the programs that it needs.
-    pub fn load(&self, purpose: Purpose) -> Result<Object, LoadError> {
+    /// Creates the maps, and has `finish` load the programs that it needs.
+    pub fn load<T>(
+        &self,
+        purpose: Purpose,
+        finish: impl Fn(Object) -> Result<T, LoadError>,
+    ) -> Result<T, LoadError> {
         LoadError::check_capabilities()?;
         raise_memlock_limit();
+        match finish(self.object(purpose, self.reads)?) {
+            Err(error) if matches!(self.reads, Reads::Direct { .. }) => {
+                tracing::debug!("trying again without direct loads: {error}");
+                finish(self.object(purpose, Reads::Helper)?)
+            }
+            result => result,
+        }
+    }
+
+    fn object(&self, purpose: Purpose, reads: Reads) -> Result<Object, LoadError> {
+        let cast_target = reads.cast_target();
         let mut loader = loader_without_btf();
         loader
             .btf(None)
@@ -124,6 +143,7 @@ impl Kernel {
             .override_global("FIELDS", &self.layout.0[..], true)
             .override_global("MACHINE", self.machine.as_bytes(), true)
             .override_global("PID_NAMESPACE", &self.pid_namespace, true)
+            .override_global("CAST_TARGET", &cast_target, true)
             .override_global(aya_log::LEVEL, log_level(), true);
         for (name, [trace, scan]) in MAP_SIZES {
             let size = match purpose {
@@ -132,7 +152,7 @@ impl Kernel {
             };
             loader.map_max_entries(name, size);
         }
-        let loaded = loader.load(OBJECT);
+        let loaded = loader.load(reads.link(OBJECT).as_bytes());
         loaded
             .map(Object)
             .map_err(|error| LoadError::during("create its BPF maps", error))

@@ -101,7 +101,10 @@ fn read_all(mut iterator: File) -> io::Result<Vec<u8>> {
 impl Iterators {
     fn load() -> Result<Self, LoadError> {
         let kernel = Kernel::get()?;
-        let mut object = kernel.load(Purpose::Scan)?;
+        kernel.load(Purpose::Scan, |object| Self::of(kernel, object))
+    }
+
+    fn of(kernel: &'static Kernel, mut object: Object) -> Result<Self, LoadError> {
         let targets = kernel.attach_targets()?;
         let mut load = |(name, target)| {
             let loaded = object.program::<Iter>(name)?.load(target, &targets);

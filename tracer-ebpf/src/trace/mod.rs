@@ -24,7 +24,7 @@ use self::hooks::Hooks;
 use self::losses::Losses;
 use self::roots::Filter;
 pub(crate) use self::views::spell;
-use crate::bpf::{Kernel, LoadError, Purpose};
+use crate::bpf::{Kernel, LoadError, Object, Purpose};
 use crate::clock;
 use crate::node::Node;
 
@@ -48,7 +48,17 @@ impl Probes {
     /// Returns once the probes have been seen to fire.
     pub fn attach(node: Arc<Node>, choice: Attach) -> Result<Self, LoadError> {
         let kernel = Kernel::get()?;
-        let mut object = kernel.load(Purpose::Trace)?;
+        kernel.load(Purpose::Trace, |object| {
+            Self::of(kernel, object, Arc::clone(&node), choice)
+        })
+    }
+
+    fn of(
+        kernel: &Kernel,
+        mut object: Object,
+        node: Arc<Node>,
+        choice: Attach,
+    ) -> Result<Self, LoadError> {
         let mut filter = Filter::new(&mut object, &node)?;
         // The filter learns its roots from the probe on open, which proves that it fires.
         let hooks = Hooks::attach(kernel, &mut object, choice, || filter.refresh(&node))?;

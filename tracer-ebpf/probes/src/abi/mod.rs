@@ -41,3 +41,6 @@ shared! {
         pub len: u16,
     }
 }
+
+/// The number of a helper that does not exist. The loader replaces each call to it.
+pub const CAST_PLACEHOLDER: u32 = 0x70d4_01d0;
