@@ -55,7 +55,10 @@ fn a_stuck_pod_shows_while_it_is_stuck_and_its_root_follows_a_kill() {
             "pod teardown > volumes",
             "volumes > emptyDir volume",
         ];
-        assert_eq!(Vec::from_iter(span_tree(&spans)), tree);
+        let mut found = span_tree(&spans);
+        // A look may fall between the holder's end and the umount.
+        found.remove("pod teardown > released: held");
+        assert_eq!(Vec::from_iter(found), tree);
 
         // The history gives the very same trace.
         daemon.stop();

@@ -126,7 +126,12 @@ impl Draft {
 
     /// The moment at which a finding appears or changes.
     pub fn sighting(finding: &Finding, time: Timestamp) -> Self {
-        let name = format_args!("finding: {}", finding.cause);
+        let kind = if is_released(finding) {
+            "released"
+        } else {
+            "finding"
+        };
+        let name = format_args!("{kind}: {}", finding.cause);
         Self::new(name, Period::at(time)).describing(finding)
     }
 
@@ -139,7 +144,12 @@ impl Draft {
         };
         let mut draft = Self::new(format_args!("{verb}: {}", finding.cause), period);
         draft.attributes.flag("podhold.cleared", is_cleared);
-        draft.describing(finding)
+        let mut finding = finding.clone();
+        if is_cleared {
+            // By now its pid may be another process's.
+            (finding.advice, finding.next_step, finding.warning) = (None, None, None);
+        }
+        draft.describing(&finding)
     }
 
     fn describing(mut self, finding: &Finding) -> Self {
@@ -209,6 +219,11 @@ impl Draft {
             ..Span::default()
         }
     }
+}
+
+/// Whether its holders have all let go, so that only kubelet's next attempt is missing.
+pub fn is_released(finding: &Finding) -> bool {
+    !finding.holders.is_empty() && finding.holders.iter().all(|holder| holder.released)
 }
 
 /// `k8s.pod.*` is the pod that is torn down, so a holder's pod has a prefix.

@@ -123,6 +123,27 @@ fn a_stuck_pod_shows_before_its_root_and_in_the_same_trace() {
 }
 
 #[test]
+fn a_blocked_stretch_is_told_as_it_was_before_its_holder_let_go() {
+    let holders = json!([{"pid": 812, "released": true}]);
+    let released = json!({"id": "f", "cause": "held", "holders": holders, "next_step": "restart"});
+    let spans = spans_of([
+        held(2, 1, false),
+        record("finding", 5, released),
+        held(8, 1, true),
+    ]);
+    let names: Vec<_> = spans.iter().map(|span| &span.name).collect();
+    assert_eq!(
+        names[..3],
+        ["finding: held", "released: held", "blocked: held"]
+    );
+    let blocked = format!("{:?}", spans[2]);
+    assert!(
+        blocked.contains("tail") && !blocked.contains("next_step"),
+        "{blocked}"
+    );
+}
+
+#[test]
 fn records_without_a_start_get_the_same_ids_from_their_teardown() {
     let records = || [held(2, 1, false), volume(9), teardown(10, true)];
     let plain = spans_of(records());

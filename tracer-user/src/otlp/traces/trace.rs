@@ -7,11 +7,18 @@ use tracer_core::id::Name;
 use tracer_core::recorded::{Finding, PhaseName, PhaseSpan, Pod, Record, Teardown};
 
 use super::NodeSpan;
-use super::draft::{Draft, Period, Role, TraceId, VOLUMES};
+use super::draft::{Draft, Period, Role, TraceId, VOLUMES, is_released};
 
 /// Back ends truncate or refuse traces that are much larger. At kubelet's pace of
 /// retries, this is more than a day of one busy volume.
 pub const MAX_TROUBLE_SPANS: usize = 1000;
+
+struct Standing {
+    since: Timestamp,
+    latest: Finding,
+    /// As it last was while its holders held, which is what the whole stretch is told by.
+    telling: Finding,
+}
 
 pub struct Trace {
     node: Option<Name>,
@@ -27,7 +34,7 @@ pub struct Trace {
     drafted: usize,
     phases: BTreeMap<PhaseName, Period>,
     volumes: Option<Period>,
-    standing: BTreeMap<(Name, Option<Name>), (Timestamp, Finding)>,
+    standing: BTreeMap<(Name, Option<Name>), Standing>,
     causes: BTreeSet<Name>,
     /// The first finding that blocked.
     blocker: Option<String>,
@@ -108,24 +115,29 @@ impl Trace {
         let key = (id.clone(), path.cloned());
         let earlier = self.standing.remove(&key);
         if finding.cleared {
-            // A holder that has let go is no longer in the record that clears.
-            if let Some((start, last)) = earlier {
-                self.add_trouble(Draft::standing(&last, Period { start, end: time }, true));
+            if let Some(Standing { since, telling, .. }) = earlier {
+                let period = Period {
+                    start: since,
+                    end: time,
+                };
+                self.add_trouble(Draft::standing(&telling, period, true));
             }
             return;
         }
-        if !earlier
-            .as_ref()
-            .is_some_and(|(_, earlier)| finding.repeats(earlier))
-        {
+        if !(earlier.as_ref()).is_some_and(|earlier| finding.repeats(&earlier.latest)) {
             self.add_trouble(Draft::sighting(finding, time));
         }
         self.causes.insert(finding.cause.clone());
         if finding.blocking {
             self.blocker.get_or_insert_with(|| finding.headline());
         }
-        let since = earlier.map_or(time, |(since, _)| since);
-        self.standing.insert(key, (since, finding.clone()));
+        let standing = Standing {
+            since: earlier.as_ref().map_or(time, |earlier| earlier.since),
+            latest: finding.clone(),
+            telling: (earlier.filter(|_| is_released(finding)))
+                .map_or_else(|| finding.clone(), |earlier| earlier.telling),
+        };
+        self.standing.insert(key, standing);
     }
 
     /// Adds the root of a teardown that has its record.
@@ -182,11 +194,21 @@ impl Trace {
         if let Some(volumes) = self.volumes.filter(|_| !self.phases.contains_key(&VOLUMES)) {
             self.add_whole_phase(&VOLUMES, Draft::phase(&VOLUMES, volumes));
         }
-        for (key, (start, finding)) in std::mem::take(&mut self.standing) {
-            let end = period.end.max(start);
-            self.add_trouble(Draft::standing(&finding, Period { start, end }, false));
+        for (key, standing) in std::mem::take(&mut self.standing) {
+            let (start, end) = (standing.since, period.end.max(standing.since));
+            self.add_trouble(Draft::standing(
+                &standing.telling,
+                Period { start, end },
+                false,
+            ));
             if !is_finished {
-                self.standing.insert(key, (end, finding));
+                self.standing.insert(
+                    key,
+                    Standing {
+                        since: end,
+                        ..standing
+                    },
+                );
             }
         }
         let name = match self.has_root {
