@@ -118,6 +118,7 @@ impl Daemon {
         daemon.site.set_ready(traced.is_ok());
         let pods = count(daemon.session.engine.pods_on_node(), "pod");
         info!("watching {pods} under {}", daemon.site.kubelet_root);
+        platform::release_start_up_code();
         Ok(daemon)
     }
 
@@ -156,6 +157,7 @@ impl Daemon {
     fn upkeep(&mut self) {
         self.site.metrics.observe_engine(&self.session.engine);
         self.sinks.upkeep(self.session.engine.memos());
+        platform::release_freed_memory();
     }
 
     async fn shut_down(mut self) {

@@ -15,7 +15,7 @@ use std::path::PathBuf;
 use tracer_core::path::NodePath;
 
 pub use self::actors::{Attempt, Holder};
-pub use self::allocator::tune_allocator;
+pub use self::allocator::{release_freed_memory, release_start_up_code, tune_allocator};
 pub use self::job::Job;
 #[cfg(target_os = "linux")]
 pub use self::linux::*;

@@ -1,5 +1,6 @@
 //! `cargo xtask bench`: what podhold costs, beside its peers and against its targets.
 
+mod daemon;
 mod endurance;
 mod figures;
 mod lab;
@@ -45,6 +46,10 @@ pub enum Part {
     Recordings,
     /// A cold `why` on the lab cluster
     Lab,
+    /// The daemon's memory over 10,000 teardowns, with its queues full
+    DaemonChurn,
+    /// The daemon's memory and CPU on the lab cluster with 110 pods
+    DaemonLab,
 }
 
 /// Measures `podhold`, or else a release build. Without `parts`, it runs them all.
@@ -60,7 +65,7 @@ pub fn run(parts: &[Part], podhold: Option<PathBuf>) -> Result<()> {
         some => some,
     };
     apt::install(PEERS)?;
-    if parts.contains(&Part::Lab) {
+    if parts.contains(&Part::Lab) || parts.contains(&Part::DaemonLab) {
         Tools::install()?;
     }
     root::escalate(&["--podhold".as_ref(), podhold.as_ref()])?;
@@ -79,6 +84,8 @@ pub fn run(parts: &[Part], podhold: Option<PathBuf>) -> Result<()> {
             Part::Endurance => endurance::run(&podhold, &mut sheet),
             Part::Recordings => recordings::run(&podhold, &mut sheet),
             Part::Lab => lab::run(&podhold, &mut sheet),
+            Part::DaemonChurn => daemon::under_churn(&podhold, &mut sheet),
+            Part::DaemonLab => daemon::on_the_lab(&podhold, &mut sheet),
         }?;
     }
     ensure!(

@@ -32,6 +32,15 @@ impl Background {
         Ok(number(&status, field).context("the process has ended")? * 1024.0 / 1e6)
     }
 
+    /// In user and kernel mode, of all its threads so far.
+    pub fn cpu_seconds(&self) -> Result<f64> {
+        let stat = fs::read_to_string(format!("/proc/{}/stat", self.0.id()))?;
+        let (_, fields) = stat.rsplit_once(')').context("it has no name")?;
+        let times = fields.split_whitespace().skip(11).take(2);
+        let ticks = times.map(str::parse::<f64>).sum::<Result<f64, _>>()?;
+        Ok(ticks / rustix::param::clock_ticks_per_second() as f64)
+    }
+
     fn descriptors(&self) -> Result<Vec<String>> {
         let entries = fs::read_dir(format!("/proc/{}/fdinfo", self.0.id()))?;
         Ok(entries
