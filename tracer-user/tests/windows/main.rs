@@ -3,6 +3,7 @@
 #![cfg(windows)]
 
 mod commands;
+mod daemon;
 mod holders;
 mod layers;
 mod live;

@@ -10,8 +10,12 @@ pub(crate) use self::wine::Wine;
 use crate::command::Run;
 use crate::cross::WINDOWS;
 
-/// The packages that have Windows code.
-const PACKAGES: [&str; 4] = ["--package", "tracer-etw", "--package", "podhold"];
+/// The packages that run on Windows.
+const PACKAGES: [&str; 3] = [
+    "--package=tracer-etw",
+    "--package=podhold",
+    "--package=kubectl-podhold",
+];
 
 /// `cargo xtask windows SUBCOMMAND ...`.
 pub fn cargo(arguments: &[String]) -> Result<()> {
