@@ -134,8 +134,9 @@ fn an_evicted_pods_teardown_ends_with_its_cgroup() {
     on_shared_node(|| {
         let spec =
             PodSpec::named("greedy").volume("small", json!({"emptyDir": {"sizeLimit": "1Mi"}}));
+        // If it exited with 0, kubelet could call it Succeeded and drop the reason.
         let overflow =
-            "head -c 2000000 /dev/zero > /small/big; trap 'exit 0' TERM; sleep infinity & wait";
+            "head -c 2000000 /dev/zero > /small/big; trap 'exit 1' TERM; sleep infinity & wait";
         let pod = start_gated(spec, overflow);
         let watches = watch_and_open_gate(&pod);
 

@@ -393,7 +393,7 @@ impl Timeline {
                 .map(|(_, span)| span.end)
                 .max()
                 .unwrap_or(start);
-            phases.extend(end.map(|end| {
+            phases.extend(end.filter(|end| *end >= start).map(|end| {
                 (
                     phase,
                     Span {

@@ -14,6 +14,7 @@ use crate::time::Nanoseconds;
 
 /// How many stuck pods are listed, and how many other incomplete ones.
 const MOST_LISTED: usize = 1000;
+const MOST_RESUMABLE: usize = 10_000;
 const MOST_STEPS: usize = 64;
 const MOST_CAUSES: usize = 8;
 /// About the memory that a story, and each step or cause in it, takes.
@@ -50,6 +51,8 @@ pub(super) struct Pods {
     incomplete_count: u64,
     /// How long each unfinished teardown had taken, of those that may be overdue.
     waits: Vec<Duration>,
+    /// How each unfinished teardown was counted: its duration, and whether as blocked.
+    resumable: BTreeMap<Key, (Duration, bool)>,
 }
 
 pub(super) struct Lists {
@@ -85,6 +88,7 @@ impl Pods {
             incomplete: Vec::new(),
             incomplete_count: 0,
             waits: Vec::new(),
+            resumable: BTreeMap::new(),
         }
     }
 
@@ -173,11 +177,56 @@ impl Pods {
             .refund(draft.as_ref().map_or(0, |draft| draft.weight));
         let mut story = draft.map_or_else(|| Story::begin(record), |draft| draft.story);
         story.end(record, teardown);
+        if let Some(key) = key(record) {
+            self.resume(key, &mut story);
+            if outcome == Outcome::Unfinished && self.resumable.len() < MOST_RESUMABLE {
+                self.resumable.insert(key, (story.duration.0, is_blocked));
+            }
+        }
         self.count(outcome, is_blocked);
         if outcome == Outcome::Complete && is_blocked {
             rank(&mut self.slowest, self.most_slowest, story.clone());
         }
         self.file(story, is_blocked);
+    }
+
+    /// A daemon that stops writes a teardown as unfinished, and its next run writes it again.
+    fn resume(&mut self, key: Key, story: &mut Story) {
+        let Some((wait, was_blocked)) = self.resumable.remove(&key) else {
+            return;
+        };
+        self.counts.unfinished -= 1;
+        self.incomplete_count -= u64::from(!was_blocked);
+        if let Some(at) = self
+            .waits
+            .iter()
+            .position(|own| !was_blocked && *own == wait)
+        {
+            self.waits.swap_remove(at);
+        }
+        let list = if was_blocked {
+            &mut self.stuck
+        } else {
+            &mut self.incomplete
+        };
+        let is_earlier = |own: &Story| {
+            own.outcome == Outcome::Unfinished
+                && (&own.node, &own.pod.uid) == (&story.node, &story.pod.uid)
+        };
+        if let Some(at) = list.iter().position(is_earlier) {
+            let earlier = list.remove(at);
+            story.blocked_at = earlier.blocked_at.or(story.blocked_at);
+            story.causes.extend(earlier.causes);
+            story.causes = std::mem::take(&mut story.causes)
+                .into_iter()
+                .take(MOST_CAUSES)
+                .collect();
+            story
+                .steps
+                .extend(earlier.steps.into_iter().filter(Step::is_of_volume));
+            story.steps.truncate(MOST_STEPS);
+            story.sort_steps();
+        }
     }
 
     fn count(&mut self, outcome: Outcome, is_blocked: bool) {

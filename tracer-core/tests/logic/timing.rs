@@ -161,6 +161,17 @@ fn one_that_is_under_way_at_the_end_is_written_as_unfinished() {
 }
 
 #[test]
+fn a_cgroup_that_goes_early_stretches_no_phase() {
+    for steps in [
+        &[(0, RemoveCgroup), (5, Unmount)][..],
+        &[(0, RemoveCgroup), (5, Terminate), (9, RemoveDirectory)],
+    ] {
+        let teardown = &of_one_pod(steps)[0];
+        assert_eq!(teardown.phases.values().max(), Some(&teardown.duration));
+    }
+}
+
+#[test]
 fn a_static_pod_is_torn_down_twice_under_one_uid() {
     let again = DELETION.map(|(at, step)| (at + 60_000, step));
     let teardowns = of_one_pod(&[&DELETION[..], &[(30_000, StartContainer)], &again].concat());

@@ -149,7 +149,9 @@ impl PodObject {
                 grace: seconds(metadata.deletion_grace_period_seconds.unwrap_or(0)),
             }),
             outcome: match status.phase {
-                PodPhase::Failed if status.reason == "Evicted" => Some(Outcome::Evicted),
+                PodPhase::Failed | PodPhase::Succeeded if status.reason == "Evicted" => {
+                    Some(Outcome::Evicted)
+                }
                 PodPhase::Failed | PodPhase::Succeeded => Some(Outcome::Completed),
                 PodPhase::Running | PodPhase::Other => None,
             },

@@ -81,6 +81,31 @@ fn incomplete_teardowns_are_counted_apart() {
 }
 
 #[test]
+fn a_teardown_that_spans_a_restart_of_the_daemon_counts_once() {
+    let told = |pod, seconds: u64, finished: bool| {
+        let fields = json!({"duration_ns": seconds * 1_000_000_000, "complete": false, "finished": finished});
+        record("teardown", pod, 60, fields)
+    };
+    let run = run([
+        blocker("held", "held", 1),
+        told("held", 20, false),
+        told("slow", 20, false),
+        told("held", 30, true),
+        told("slow", 30, true),
+    ]);
+    let counts = Counts {
+        complete: 0,
+        unfinished: 0,
+        partial: 2,
+        stuck: 1,
+    };
+    assert_eq!(run.overview.teardowns, counts);
+    assert_eq!(uids(&run.incomplete.listed), ["slow"]);
+    assert_eq!(uids(&run.stuck.listed), ["held"]);
+    assert_eq!(run.stuck.listed[0].causes.len(), 1);
+}
+
+#[test]
 fn the_order_of_a_pods_records_changes_no_count() {
     let records = [phase("a", 1), blocker("a", "held", 2), teardown("a", 9)];
     for order in [[0, 1, 2], [0, 2, 1], [2, 1, 0], [2, 0, 1], [1, 2, 0]] {

@@ -1,0 +1,97 @@
+//! The command line.
+
+mod commands;
+mod node;
+mod values;
+
+use clap::{Parser, Subcommand};
+use tracing::level_filters::LevelFilter;
+
+pub use self::commands::*;
+pub use self::node::{Attach, NodeArgs};
+use crate::commands::Generated;
+use crate::output::Format;
+use crate::platform;
+
+const AFTER_HELP: &str = "\
+POD is a UID, a unique UID prefix, NAME or NAMESPACE/NAME.
+Exit status: 0 nothing blocks, 1 something blocks, 2 podhold could not do its job.";
+
+/// Says why a Kubernetes pod will not go away, and times every teardown
+#[derive(Parser)]
+#[command(name = "podhold", version, after_help = AFTER_HELP)]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+
+    /// How results are written
+    #[arg(short, long, global = true, env = "PODHOLD_OUTPUT")]
+    #[arg(value_name = "FORMAT", default_value = "text")]
+    pub output: Format,
+
+    /// What is logged to standard error: off, error, warn, info, debug or trace
+    #[arg(long, global = true, env = "PODHOLD_LOG_LEVEL")]
+    #[arg(value_name = "LEVEL", default_value = "info")]
+    pub log_level: LevelFilter,
+
+    #[command(flatten, next_help_heading = "Node options")]
+    pub node: NodeArgs,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Say why a pod is stuck, or every pod that is being torn down
+    ///
+    /// For a running pod, it says what would block its deletion.
+    Why(WhyArgs),
+    /// List everything that holds a pod's paths, blocking or harmless
+    Holders(HoldersArgs),
+    /// Show phases, findings and teardowns as they happen
+    Watch(WatchArgs),
+    /// Watch for good: keep a history, answer on a socket, serve metrics and export traces
+    ///
+    /// `why` and `watch` use a running daemon by themselves. On Windows it can be a service.
+    Daemon(DaemonArgs),
+    /// Record teardowns to a file, for a time or while a command runs
+    ///
+    /// Exits 2 if COMMAND fails, and keeps the recording.
+    Record(RecordArgs),
+    /// Give the percentiles, slowest pods and findings of recordings
+    Report(ReportArgs),
+    /// Say whether teardown got slower between two runs, and in which phase
+    ///
+    /// Exits 1 on a regression or on newly stuck pods, and 2 on too few samples.
+    Compare(CompareArgs),
+    /// Send recordings to a collector as OTLP traces
+    Export(ExportArgs),
+    /// Run a Windows capture through podhold, on any operating system
+    ///
+    /// The node's directories are told from the capture's paths, unless --kubelet-root and
+    /// --pod-logs give them. Exits 1 if a teardown is blocked as the capture ends.
+    Replay(ReplayArgs),
+    /// Check what works on this node, and prove that the probes fire
+    Doctor(DoctorArgs),
+    /// Stage a stuck teardown in a scratch tree, diagnose it, free it and time it
+    Demo,
+    /// Write the man page, or a shell's completions
+    Generate { kind: Generated },
+    /// Play one of the demo's processes
+    #[command(hide = true, subcommand)]
+    DemoRole(platform::Role),
+    /// Look through the node's handles for another podhold
+    #[cfg(windows)]
+    #[command(hide = true)]
+    ScanHandles,
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::CommandFactory;
+
+    use super::*;
+
+    #[test]
+    fn the_definition_is_consistent() {
+        Cli::command().debug_assert();
+    }
+}

@@ -1,0 +1,73 @@
+//! The options of every command that looks at the node.
+
+use std::path::{Path, PathBuf};
+
+use clap::Args;
+
+use crate::platform;
+
+/// Where things are. What is left out is found.
+#[derive(Args, Clone, Debug, Default)]
+#[command(about = None, long_about = None)]
+pub struct NodeArgs {
+    /// kubelet's --root-dir [default: that of the running kubelet]
+    #[arg(long, global = true, env = "PODHOLD_KUBELET_ROOT", value_name = "DIR")]
+    pub kubelet_root: Option<PathBuf>,
+
+    /// Where kubelet keeps pod logs [default: as kubelet is configured]
+    #[arg(long, global = true, env = "PODHOLD_POD_LOGS", value_name = "DIR")]
+    pub pod_logs: Option<PathBuf>,
+
+    /// Adds the API server's view [default: a pod's service account, or none]
+    #[arg(long, global = true, env = "PODHOLD_KUBECONFIG", value_name = "FILE")]
+    pub kubeconfig: Option<PathBuf>,
+
+    /// This node's name in the API [default: as kubelet registers it]
+    #[arg(long, global = true, env = "PODHOLD_NODE_NAME", value_name = "NAME")]
+    pub node_name: Option<String>,
+
+    /// The runtime's CRI socket [default: kubelet's]
+    #[arg(long, global = true, env = "PODHOLD_RUNTIME_ENDPOINT")]
+    #[arg(value_name = "SOCKET")]
+    pub runtime_endpoint: Option<PathBuf>,
+
+    /// containerd's state directory [default: the one beside its socket]
+    #[arg(long, global = true, env = "PODHOLD_RUNTIME_STATE", value_name = "DIR")]
+    pub runtime_state: Option<PathBuf>,
+
+    /// containerd's root, or Docker's data root [default: as the runtime is configured]
+    #[cfg(windows)]
+    #[arg(long, global = true, env = "PODHOLD_RUNTIME_ROOT", value_name = "DIR")]
+    pub runtime_root: Option<PathBuf>,
+
+    /// Where the probes hear system calls on Linux
+    #[arg(long, global = true, env = "PODHOLD_ATTACH")]
+    #[arg(value_name = "MODE", default_value = "auto")]
+    pub attach: Attach,
+
+    #[arg(long, global = true, env = "PODHOLD_SOCKET", value_name = "PATH")]
+    #[arg(help = format!("The daemon's socket [default: {}]", platform::DEFAULT_SOCKET))]
+    pub socket: Option<PathBuf>,
+
+    /// Look at the node even if a daemon runs
+    #[arg(long, global = true, env = "PODHOLD_NO_DAEMON")]
+    #[arg(value_parser = clap::builder::BoolishValueParser::new())]
+    pub no_daemon: bool,
+}
+
+impl NodeArgs {
+    pub fn socket(&self) -> &Path {
+        (self.socket.as_deref()).unwrap_or(Path::new(platform::DEFAULT_SOCKET))
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
+pub enum Attach {
+    /// fentry if the kernel allows it, and tracepoint otherwise
+    #[default]
+    Auto,
+    /// On the traced calls' own functions, so that other calls cost nothing
+    Fentry,
+    /// On the tracepoints that every system call passes
+    Tracepoint,
+}
