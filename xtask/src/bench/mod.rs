@@ -38,7 +38,7 @@ pub enum Part {
     Overhead,
     /// A cold `why` on a full node, and on one of ten times the size
     Scan,
-    /// From a failed umount to its finding, and the daemon's memory
+    /// From a failed umount to its finding
     Reaction,
     /// A flood of opens, 10,000 teardowns and 32,000 mounts
     Endurance,

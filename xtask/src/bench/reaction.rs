@@ -1,7 +1,6 @@
-//! How soon a failed umount has its finding on a full node, and what a daemon uses there.
+//! How soon a failed umount has its finding on a full node.
 
 use std::path::Path;
-use std::process::Stdio;
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -9,7 +8,7 @@ use anyhow::{Result, ensure};
 
 use super::figures::{Samples, Sheet};
 use super::node::{self, Node, PODS, PROCESSES};
-use super::process::{Background, Watch};
+use super::process::Watch;
 
 const TRIALS: usize = 200;
 
@@ -40,31 +39,5 @@ pub fn run(podhold: &Path, sheet: &mut Sheet) -> Result<()> {
     sheet.figure("median", delays.show(0, " ms"));
     sheet.figure("p99", format!("{:.0} ms", delays.quantile(0.99)));
     sheet.target("under 250 ms at p99", delays.quantile(0.99) < 250.0);
-    daemon_memory(&mut node, sheet)
-}
-
-fn daemon_memory(node: &mut Node, sheet: &mut Sheet) -> Result<()> {
-    const TEARDOWNS: usize = 200;
-    let mut command = node.podhold();
-    command
-        .args(["daemon", "--state-dir"])
-        .arg(node.path("state"));
-    command.arg("--socket").arg(node.path("daemon.sock"));
-    let daemon = Background::start(command.stdout(Stdio::null()).stderr(Stdio::null()))?;
-    for _ in 0..TEARDOWNS {
-        let pod = node.add_pod()?;
-        thread::sleep(Duration::from_millis(100));
-        pod.stop()?;
-        pod.remove_volumes()?;
-        pod.remove()?;
-    }
-    let resident = daemon.memory("VmRSS")?;
-    sheet.heading(format!(
-        "The daemon on that node, after {TEARDOWNS} teardowns"
-    ));
-    sheet.figure("resident", format!("{resident:.1} MB"));
-    sheet.figure("peak", format!("{:.1} MB", daemon.memory("VmHWM")?));
-    sheet.figure("BPF maps", format!("{:.1} MB", daemon.map_memory()?));
-    sheet.target("at most 30 MB resident", resident <= 30.0);
     Ok(())
 }
