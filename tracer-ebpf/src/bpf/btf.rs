@@ -76,6 +76,7 @@ impl<'a> Btf<'a> {
         };
         let mut rest = section(2)?;
         self.strings.push(section(4)?);
+        self.types.reserve(rest.len() / (TYPE_WORDS * 4));
         while !rest.is_empty() {
             let info = word(rest, 1)?;
             let kind = info >> 24 & 0x1f;
@@ -98,21 +99,21 @@ impl<'a> Btf<'a> {
         Some(())
     }
 
-    fn string(&self, offset: u32) -> Option<&'a [u8]> {
+    /// A string, and all that follows it.
+    fn strings_from(&self, offset: u32) -> Option<&'a [u8]> {
         let mut offset = offset as usize;
         for section in &self.strings {
             match offset.checked_sub(section.len()) {
                 Some(beyond) => offset = beyond,
-                None => {
-                    return Some(
-                        CStr::from_bytes_until_nul(&section[offset..])
-                            .ok()?
-                            .to_bytes(),
-                    );
-                }
+                None => return Some(&section[offset..]),
             }
         }
         None
+    }
+
+    fn string(&self, offset: u32) -> Option<&'a [u8]> {
+        let string = CStr::from_bytes_until_nul(self.strings_from(offset)?);
+        Some(string.ok()?.to_bytes())
     }
 
     /// The type behind any typedefs and qualifiers.
@@ -180,14 +181,15 @@ impl<'a> Btf<'a> {
         self.member(path).map(|member| member.offset)
     }
 
-    /// The id of each function whose name is wanted.
-    pub fn functions(&self, is_wanted: impl Fn(&[u8]) -> bool) -> Vec<(u32, Vec<u8>)> {
-        let functions = (1..)
-            .zip(&self.types)
-            .filter(|(_, own)| own.kind == FUNCTION);
-        let named = functions.filter_map(|(id, own)| Some((id, self.string(own.name)?)));
-        let wanted = named.filter(|(_, name)| is_wanted(name));
-        wanted.map(|(id, name)| (id, name.to_vec())).collect()
+    /// The id of each function whose name begins with one of these. There are some 60,000.
+    pub fn functions(&self, beginnings: &[&[u8; 6]]) -> Vec<(u32, Vec<u8>)> {
+        let is_wanted = |own: &Type| {
+            let beginning = || self.strings_from(own.name)?.first_chunk();
+            own.kind == FUNCTION && beginning().is_some_and(|own| beginnings.contains(&own))
+        };
+        let wanted = (1..).zip(&self.types).filter(|(_, own)| is_wanted(own));
+        let named = wanted.filter_map(|(id, own)| Some((id, self.string(own.name)?.to_vec())));
+        named.collect()
     }
 
     pub fn struct_id(&self, name: &str) -> Option<u32> {

@@ -28,6 +28,11 @@ use crate::procfs::Task;
 
 static OBJECT: &[u8] = include_bytes!("../../probes/podhold.bpf.o");
 
+/// Of the iterators, the cast, task work and the wrappers.
+const FUNCTION_BEGINNINGS: [&[u8; 6]; 6] = [
+    b"bpf_it", b"bpf_rd", b"task_w", b"__x64_", b"__ia32", b"__arm6",
+];
+
 /// The entries of each map, when tracing and when scanning.
 const MAP_SIZES: [(&str, [u32; 2]); 10] = [
     (
@@ -92,12 +97,15 @@ impl Kernel {
         // There is none if the driver is built in, or has not been loaded.
         btf.add(&loop_module);
         let layout = Layout::read(&btf)?;
+        let mut functions = btf.functions(&FUNCTION_BEGINNINGS);
+        let reads = Reads::best(&btf, &functions);
+        functions.retain(|(_, name)| is_target(name));
         Ok(Self {
             unseen_kinds: layout.unseen_kinds(&btf),
-            targets: btf.functions(is_target),
+            targets: functions,
             machine: machine::read(&btf)?,
             pid_namespace: Task::own().namespace("pid").unwrap_or_default(),
-            reads: Reads::best(&btf),
+            reads,
             layout,
         })
     }

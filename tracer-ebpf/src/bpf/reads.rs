@@ -24,10 +24,12 @@ pub enum Reads {
 }
 
 impl Reads {
-    pub fn best(btf: &Btf) -> Self {
-        let cast = btf.functions(|name| name == b"bpf_rdonly_cast").pop();
+    pub fn best(btf: &Btf, functions: &[(u32, Vec<u8>)]) -> Self {
+        let cast = functions
+            .iter()
+            .find(|(_, name)| name == b"bpf_rdonly_cast");
         match cast.zip(btf.struct_id("cpumask")) {
-            Some(((cast, _), word)) => Self::Direct { cast, word },
+            Some((&(cast, _), word)) => Self::Direct { cast, word },
             None => Self::Helper,
         }
     }

@@ -10,7 +10,8 @@ mod verdict;
 use std::fmt::Display;
 use std::io::{self, Stdout, Write};
 
-use anstream::AutoStream;
+use anstream::adapter::strip_bytes;
+use anstream::{AutoStream, ColorChoice};
 use anyhow::Context;
 use serde::Serialize;
 use tracer_core::record::Record;
@@ -78,9 +79,15 @@ impl Output {
 
     /// What has been put in this format already, here or by the daemon.
     pub fn write(&mut self, bytes: &[u8]) -> anyhow::Result<()> {
-        let out: &mut dyn Write = match self.format {
-            Format::Text => &mut self.text,
-            Format::Json => &mut io::stdout(),
+        let plain;
+        let (out, bytes): (&mut dyn Write, _) = match (self.format, self.text.current_choice()) {
+            // Stripped as it is written, it would go out line by line.
+            (Format::Text, ColorChoice::Never) => {
+                plain = strip_bytes(bytes).into_vec();
+                (&mut io::stdout(), &plain[..])
+            }
+            (Format::Text, _) => (&mut self.text, bytes),
+            (Format::Json, _) => (&mut io::stdout(), bytes),
         };
         let written = out.write_all(bytes).and_then(|()| out.flush());
         written.context(CannotWrite)

@@ -93,6 +93,8 @@ pub fn run(only: Option<Kernel>, filter: Option<&str>) -> Result<()> {
         let suites = ["fentry", "tracepoint"].into_iter().zip(tests);
         guests.extend(suites.map(|suite| (*kernel, suite, image.clone(), initramfs.clone())));
     }
+    // The slowest start first, so that the cores finish together.
+    guests.sort_by_key(|(kernel, (mode, _), ..)| (*kernel == Kernel::V5_10, *mode != "fentry"));
     let waiting = Mutex::new(guests.into_iter());
     let failed = Mutex::new(Vec::new());
     let next = || waiting.lock().ok()?.next();
