@@ -236,6 +236,13 @@ impl Views {
                 return Some(translated);
             }
         }
-        may_be_trusted.then_some(path)
+        (may_be_trusted && (is_of_node || !self.is_of_another_node(&path))).then_some(path)
+    }
+
+    /// Nodes that share a kernel, as under kind, spell their paths alike. Their processes
+    /// are out of sight or soon gone, so only the pod's UID tells them apart.
+    fn is_of_another_node(&self, path: &NodePath) -> bool {
+        let roots = &self.node.roots;
+        (roots.place(path)).is_some_and(|place| !self.node.fs().exists(&roots.pod(&place.uid)))
     }
 }

@@ -1,7 +1,7 @@
 //! What is not reported, and what is although podhold did not know of it at its start.
 
 use podhold_tests::actor::Propagation;
-use podhold_tests::{Actor, Json, Watch};
+use podhold_tests::{Actor, Json, Watch, syscall};
 use rustix::io::Errno;
 use serde_json::json;
 
@@ -47,6 +47,39 @@ fn a_containers_io_on_its_own_volumes() {
         assert_eq!(trace.caller.call(open("data")), Err(Errno::NOENT));
     }
     trace.verify();
+}
+
+/// Under kind, several nodes share a kernel, and each spells its paths as the others do.
+#[test]
+fn the_calls_of_another_node_on_the_same_kernel() {
+    let mut trace = Trace::prepare();
+    let mut kubelet = Actor::named("kubelet");
+    kubelet.copy_mount_namespace(Propagation::Private);
+    let pods = trace.node.root.join("pods");
+    kubelet.mount_tmpfs(&trace.node.root);
+    let uid = random_uid();
+    let volume = pods
+        .join(&uid)
+        .join("volumes/kubernetes.io~empty-dir/cache");
+    let from_outside = format!("/proc/{}/root{}", kubelet.pid(), volume.display());
+    std::fs::create_dir_all(from_outside).unwrap();
+    kubelet.mount_tmpfs(&volume);
+    let mut brief = Actor::named("umount");
+    brief.join_mount_namespace(&kubelet);
+    trace.start();
+
+    let holder = kubelet.open(&volume);
+    assert_eq!(brief.unmount(&volume), Err(Errno::BUSY));
+    kubelet.close(holder);
+    brief.unmount(&volume).unwrap();
+    drop(brief);
+    for directory in volume.ancestors().take(4) {
+        let flags = libc::AT_REMOVEDIR;
+        kubelet.must(syscall!(SYS_unlinkat, libc::AT_FDCWD, &directory, flags));
+    }
+
+    let records = drain(trace.watch.take().unwrap(), &trace.pod).records;
+    records.assert_none(json!({"pod_uid": uid}));
 }
 
 #[test]
