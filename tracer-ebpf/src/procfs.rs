@@ -38,6 +38,18 @@ impl Task {
         read(&self.path(entry))
     }
 
+    /// For the entries that the kernel makes in one piece, so that a short read is their end.
+    pub fn read_whole(&self, entry: &str) -> io::Result<Vec<u8>> {
+        let mut file = File::open(self.path(entry))?;
+        let mut start = [0; 4096];
+        let len = file.read(&mut start)?;
+        let mut bytes = start[..len].to_vec();
+        if len == start.len() {
+            file.take(u64::MAX).read_to_end(&mut bytes)?;
+        }
+        Ok(bytes)
+    }
+
     pub fn link(&self, entry: impl AsRef<Path>) -> io::Result<NodePath> {
         fs::read_link(self.path(entry)).map(|target| link_target(target.as_os_str().as_bytes()))
     }
@@ -60,12 +72,12 @@ impl Task {
     }
 
     pub fn stat(&self) -> Option<Stat> {
-        Stat::parse(&self.read("stat").ok()?)
+        Stat::parse(&self.read_whole("stat").ok()?)
     }
 
     /// The kernel function that it sleeps in.
     pub fn waits_in(&self) -> Option<Name> {
-        let function = self.read("wchan").ok()?;
+        let function = self.read_whole("wchan").ok()?;
         // The compiler names a function's clones `name.isra.0` and the like.
         let function = function.split(|byte| *byte == b'.').next()?;
         (!matches!(function, b"" | b"0")).then(|| Name::new(function))
@@ -73,7 +85,7 @@ impl Task {
 
     /// The words of `cmdline` or `environ`. This waits for the process's `mmap_lock`.
     pub fn words(&self, entry: &str) -> Vec<Vec<u8>> {
-        let bytes = self.read(entry).unwrap_or_default();
+        let bytes = self.read_whole(entry).unwrap_or_default();
         let words = bytes
             .split(|byte| *byte == 0)
             .filter(|word| !word.is_empty());

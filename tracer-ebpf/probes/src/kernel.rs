@@ -4,18 +4,11 @@ use core::mem::MaybeUninit;
 
 use aya_ebpf::helpers::generated as helpers;
 
-use crate::abi::{ABSENT, CAST_PLACEHOLDER, FIELD_COUNT, Field};
-
-#[unsafe(no_mangle)]
-static FIELDS: [u32; FIELD_COUNT] = [ABSENT; FIELD_COUNT];
+use crate::abi::{ABSENT, Field, placeholder};
 
 /// The inode number of the loader's pid namespace.
 #[unsafe(no_mangle)]
 static PID_NAMESPACE: u32 = 0;
-
-/// The BTF id to which an address is cast for a direct load, or 0 if the kernel cannot.
-#[unsafe(no_mangle)]
-static CAST_TARGET: u32 = 0;
 
 /// The kernel's own limit on nested pid namespaces.
 const PID_LEVELS: u64 = 32;
@@ -30,14 +23,26 @@ pub fn volatile<T: Copy>(value: &T) -> T {
     unsafe { core::ptr::read_volatile(value) }
 }
 
+/// A number that the loader writes into the code, where it costs no load.
+#[inline(always)]
+fn constant(placeholder: u32) -> u64 {
+    // SAFETY: the loader replaces the call by an instruction that sets its result.
+    unsafe { core::mem::transmute::<usize, unsafe extern "C" fn() -> u64>(placeholder as usize)() }
+}
+
 #[inline(always)]
 pub fn offset(field: Field) -> u64 {
-    volatile(&FIELDS[field as usize]).into()
+    constant(placeholder::FIRST_FIELD + field as u32)
 }
 
 #[inline(always)]
 pub fn has(field: Field) -> bool {
-    offset(field) != ABSENT.into()
+    offset(field) as u32 != ABSENT
+}
+
+#[inline(always)]
+pub fn loads_directly() -> bool {
+    constant(placeholder::CAST_TARGET) != 0
 }
 
 /// Types for which all zero bytes, and any others, are a value.
@@ -81,13 +86,13 @@ impl Address {
 
     #[inline(always)]
     pub fn load<T: Plain>(self) -> T {
-        let target = volatile(&CAST_TARGET);
+        let target = constant(placeholder::CAST_TARGET);
         if target != 0 && size_of::<T>() <= size_of::<u64>() {
             // SAFETY: the loader makes this a call to `bpf_rdonly_cast`, which has that
             // signature. The kernel guards a load through its result, and gives zero on a fault.
             return unsafe {
-                let cast: unsafe extern "C" fn(u64, u32) -> *const T =
-                    core::mem::transmute(CAST_PLACEHOLDER as usize);
+                let cast: unsafe extern "C" fn(u64, u64) -> *const T =
+                    core::mem::transmute(placeholder::CAST as usize);
                 cast(self.0, target).read_volatile()
             };
         }
@@ -119,7 +124,7 @@ impl Address {
     /// as they are unless the kernel shuffles its structs. The verifier drops the other branch.
     #[inline(always)]
     pub fn follow_both<const WORDS: usize>(self, first: Field, last: Field) -> [Self; 2] {
-        if volatile(&CAST_TARGET) != 0 || offset(first) + (WORDS as u64 - 1) * 8 != offset(last) {
+        if loads_directly() || offset(first) + (WORDS as u64 - 1) * 8 != offset(last) {
             return [self.follow(first), self.follow(last)];
         }
         let words: [u64; WORDS] = self.get(first);

@@ -19,7 +19,8 @@ const HEAD_NAMES: u32 = 8;
 const VIEW_DEPTH: u32 = 3;
 
 /// Each step more costs the verifier time at every load.
-const SHORT_WAY: u32 = 20;
+const SHORT_WAY: u32 = 24;
+const FEW_MOUNTS: u32 = 8;
 
 #[repr(C)]
 pub struct Walk {
@@ -113,26 +114,53 @@ extern "C" fn is_view_of_root(mount_root: u64) -> u32 {
 
 /// [`locate`] for a short way, on the stack. It is sure only when it says no.
 #[inline(always)]
-pub fn may_reach_a_root(start: Path) -> bool {
-    let mut walk = Walk {
-        start,
-        at: start,
-        mount_root: start.mount.follow(Field::MountRoot),
-        depth: 0,
-        root: 0,
-        tail_limit: 0,
-        has_gap: 0,
-    };
-    for _ in 0..SHORT_WAY {
-        let [parent, inode] = parent_and_inode(walk.at.dentry);
-        if root_number(inode) != 0 {
+pub fn may_reach_a_root(roots: &Roots, start: Path) -> bool {
+    let Path {
+        mut mount,
+        mut dentry,
+    } = start;
+    for _ in 0..FEW_MOUNTS {
+        // Any other file system, such as a container's own, has no root to pass.
+        if is_among(mount.follow(Field::MountSuper), &roots.superblocks)
+            && may_pass_a_root(dentry.0, mount.follow(Field::MountRoot).0) != 0
+        {
             break;
         }
-        if matches!(walk.step(parent), Step::End) {
+        let [below, point] = mount.follow_both::<2>(Field::MountParent, Field::MountPoint);
+        if below == mount {
             return false;
         }
+        (mount, dentry) = (below, point);
     }
     true
+}
+
+/// The part of that way which is within one mount.
+#[unsafe(no_mangle)]
+#[inline(never)]
+extern "C" fn may_pass_a_root(dentry: u64, mount_root: u64) -> u32 {
+    let Some(roots) = ROOTS.get(0) else { return 0 };
+    let mut dentry = Address(dentry);
+    for _ in 0..SHORT_WAY {
+        let [parent, inode] = parent_and_inode(dentry);
+        if is_among(inode, &roots.inodes) {
+            break;
+        }
+        if parent == dentry {
+            return 0;
+        }
+        if dentry.0 == mount_root {
+            return is_view_of_root(mount_root);
+        }
+        dentry = parent;
+    }
+    1
+}
+
+#[inline(always)]
+fn is_among(address: Address, known: &[u64; ROOT_COUNT]) -> bool {
+    let [a, b, c, d] = known;
+    [a, b, c, d].into_iter().any(|own| *own == address.0)
 }
 
 #[unsafe(no_mangle)]

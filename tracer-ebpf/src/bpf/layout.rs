@@ -5,7 +5,9 @@ use strum::IntoEnumIterator;
 use super::LoadError;
 use super::btf::Btf;
 use super::machine::COMPAT_WORD;
-use crate::abi::{ABSENT, FIELD_COUNT, Field};
+use crate::abi::{ABSENT, Field};
+
+const FIELD_COUNT: usize = Field::LoopFile as usize + 1;
 
 #[derive(Clone)]
 pub struct Layout(pub [u32; FIELD_COUNT]);

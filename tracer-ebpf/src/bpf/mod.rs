@@ -3,9 +3,9 @@
 mod btf;
 mod error;
 mod layout;
+mod link;
 mod machine;
 pub mod names;
-mod reads;
 pub mod wrappers;
 
 use std::fs;
@@ -21,7 +21,7 @@ use zerocopy::IntoBytes;
 
 pub use self::error::LoadError;
 use self::layout::Layout;
-use self::reads::Reads;
+use self::link::Reads;
 use self::wrappers::{TASK_WORK, WRAPPERS, Wrapper};
 use crate::abi::{ENTERED_BITS, Machine, MountFilter, Roots, SYSCALL_SLOTS, ScanSlot, TraceSlot};
 use crate::procfs::Task;
@@ -142,16 +142,13 @@ impl Kernel {
     }
 
     fn object(&self, purpose: Purpose, reads: Reads) -> Result<Object, LoadError> {
-        let cast_target = reads.cast_target();
         let mut loader = loader_without_btf();
         loader
             .btf(None)
             // The log is only asked for once a load has failed.
             .verifier_log_level(VerifierLogLevel::DEBUG)
-            .override_global("FIELDS", &self.layout.0[..], true)
             .override_global("MACHINE", self.machine.as_bytes(), true)
             .override_global("PID_NAMESPACE", &self.pid_namespace, true)
-            .override_global("CAST_TARGET", &cast_target, true)
             .override_global(aya_log::LEVEL, log_level(), true);
         for (name, [trace, scan]) in MAP_SIZES {
             let size = match purpose {
@@ -160,7 +157,7 @@ impl Kernel {
             };
             loader.map_max_entries(name, size);
         }
-        let loaded = loader.load(reads.link(OBJECT).as_bytes());
+        let loaded = loader.load(link::fill_in(OBJECT, &self.layout, reads).as_bytes());
         loaded
             .map(Object)
             .map_err(|error| LoadError::during("create its BPF maps", error))

@@ -74,7 +74,7 @@ impl KubeletProcess {
     /// Every process that goes by one of kubelet's names.
     pub fn all() -> Vec<Self> {
         let is_named = |pid: &Pid| {
-            let comm = Task::process(*pid).read("comm").unwrap_or_default();
+            let comm = Task::process(*pid).read_whole("comm").unwrap_or_default();
             PROGRAMS
                 .iter()
                 .any(|program| comm.trim_ascii_end() == program.as_bytes())

@@ -49,7 +49,7 @@ fn read_one(pid: Pid) -> Option<Process> {
     {
         task = thread;
     }
-    let memberships = task.read("cgroup").unwrap_or_default();
+    let memberships = task.read_whole("cgroup").unwrap_or_default();
     let paths = || {
         procfs::lines(&memberships).filter_map(|line| line.splitn(3, |byte| *byte == b':').nth(2))
     };

@@ -122,7 +122,7 @@ impl Filter {
         root: Option<(&NodePath, Identity)>,
     ) -> Result<(), LoadError> {
         let mut state = self.inodes.get(&0, 0).map_err(failed)?;
-        state.inodes[index] = 0;
+        (state.inodes[index], state.superblocks[index]) = (0, 0);
         state.learning_index = index as u32;
         state.learning = 0;
         self.inodes.set(0, state, 0).map_err(failed)?;

@@ -2,7 +2,7 @@
 
 use std::fs::{self, File};
 use std::io::Read;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use rustix::mount::MountFlags;
@@ -13,7 +13,7 @@ use super::tracers::{Attached, Tracer};
 use crate::paths;
 
 const ROUNDS: usize = 9;
-const OPENS_IN_A_BATCH: usize = 20_000;
+const OPENS_IN_A_BATCH: usize = 2000;
 
 struct Work {
     title: String,
@@ -42,12 +42,13 @@ impl Work {
         }
     }
 
+    /// The fastest batch, since a shared machine's other work only ever adds to a time.
     fn measure(&self) -> Result<f64> {
         let mut times = Samples::default();
         for _ in 0..self.batches {
             times.push(milliseconds(&self.batch)?);
         }
-        Ok(times.median())
+        Ok(times.quantile(0.0))
     }
 }
 
@@ -62,7 +63,13 @@ pub fn run(podhold: &Path, sheet: &mut Sheet) -> Result<()> {
     );
     let mut node = Node::new(podhold)?;
     (0..PODS).try_for_each(|_| node.add_pod().map(drop))?;
-    let mut works = [open_and_close(), walk_a_tree()?];
+    let neighbour = node.path("files/unrelated");
+    File::create(&neighbour)?;
+    let mut works = [
+        open_and_close(paths::workspace().join("Cargo.toml"), "another"),
+        open_and_close(neighbour, "kubelet's"),
+        walk_a_tree()?,
+    ];
     let measure = |works: &[Work]| works.iter().map(Work::measure).collect::<Result<Vec<_>>>();
 
     let mut memory: [Samples; 4] = Default::default();
@@ -90,7 +97,7 @@ pub fn run(podhold: &Path, sheet: &mut Sheet) -> Result<()> {
 
     for work in &works {
         sheet.heading(format!("{} ({attach_mode}, {ROUNDS} rounds)", work.title));
-        sheet.figure("untraced", work.untraced.show(1, " ms"));
+        sheet.figure("untraced", work.untraced.show(2, " ms"));
         for (tracer, ratios) in Tracer::ALL.iter().zip(&work.ratios) {
             sheet.figure(tracer.name(), ratios.show(3, "x"));
         }
@@ -105,10 +112,11 @@ pub fn run(podhold: &Path, sheet: &mut Sheet) -> Result<()> {
     Ok(())
 }
 
-fn open_and_close() -> Work {
-    let file = paths::workspace().join("Cargo.toml");
-    let title = format!("{OPENS_IN_A_BATCH} times open and close of an unrelated file");
-    Work::new(title, 15, 1.20, move || {
+fn open_and_close(file: PathBuf, whose: &str) -> Work {
+    let title = format!(
+        "{OPENS_IN_A_BATCH} times open and close of an unrelated file on {whose} file system"
+    );
+    Work::new(title, 60, 1.20, move || {
         Ok((0..OPENS_IN_A_BATCH).try_for_each(|_| File::open(&file).map(drop))?)
     })
 }
@@ -118,7 +126,7 @@ fn walk_a_tree() -> Result<Work> {
     let tree = paths::cargo_home()?.join("registry/src");
     let files = read_all(&tree, &mut Vec::new()).with_context(|| tree.display().to_string())?;
     let title = format!("Walking and reading a source tree of {files} files");
-    Ok(Work::new(title, 3, 1.05, move || {
+    Ok(Work::new(title, 5, 1.05, move || {
         read_all(&tree, &mut Vec::new()).map(drop)
     }))
 }

@@ -2,7 +2,6 @@
 
 /// The value of a field that this kernel does not have.
 pub const ABSENT: u32 = u32::MAX;
-pub const FIELD_COUNT: usize = Field::LoopFile as usize + 1;
 
 numbered! {
     /// A member's offset in its struct, or a size. The loader has each one's C name.

@@ -42,5 +42,12 @@ shared! {
     }
 }
 
-/// The number of a helper that does not exist. The loader replaces each call to it.
-pub const CAST_PLACEHOLDER: u32 = 0x70d4_01d0;
+/// The numbers of helpers that do not exist. The loader replaces each call to one.
+pub mod placeholder {
+    /// Becomes a call to `bpf_rdonly_cast`.
+    pub const CAST: u32 = 0x70d4_01d0;
+    /// Gives the BTF id to cast to, or 0 if the kernel has no direct loads.
+    pub const CAST_TARGET: u32 = CAST + 1;
+    /// Gives the first [`Field`](super::Field). The others follow it.
+    pub const FIRST_FIELD: u32 = CAST + 2;
+}

@@ -89,6 +89,7 @@ shared! {
     /// where a device and inode number are not.
     pub struct Roots {
         pub inodes: [u64; ROOT_COUNT],
+        pub superblocks: [u64; ROOT_COUNT],
         /// The loader's thread whose next open names root `learning_index`, or 0.
         pub learning: u32,
         pub learning_index: u32,

@@ -8,15 +8,16 @@ use aya_ebpf::bindings::BPF_NOEXIST;
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::{Array, HashMap};
 
-use super::ring::{self, current_thread};
+use super::ring;
 use super::syscall::Call;
 use crate::abi::{ENTERED_BITS, Loss};
+use crate::kernel::Task;
 
 #[map]
 static ENTERED: Array<Entry> = Array::with_max_entries(1, 0);
 
 #[map]
-static SPILLED: HashMap<u32, Entry> = HashMap::with_max_entries(1, 0);
+static SPILLED: HashMap<u64, Entry> = HashMap::with_max_entries(1, 0);
 
 /// The size of `SPILLED`. It spares every other system call a look-up.
 static mut SPILLED_COUNT: u64 = 0;
@@ -24,42 +25,49 @@ static mut SPILLED_COUNT: u64 = 0;
 #[derive(Clone, Copy)]
 #[repr(C)]
 pub struct Entry {
-    /// 0 if the entry is free.
-    thread: u32,
-    pub call: Call,
+    /// The address of the thread's task, or 0 if the entry is free.
+    thread: u64,
     pub began: u64,
+    pub call: Call,
+    padding: u32,
 }
 
 /// Neighbouring threads get different cache lines.
 #[inline(always)]
-fn home(thread: u32) -> Option<&'static mut Entry> {
-    let index = thread.wrapping_mul(0x9e37_79b1) >> (u32::BITS - ENTERED_BITS);
+fn home(thread: u64) -> Option<&'static mut Entry> {
+    let index = (thread.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (u64::BITS - ENTERED_BITS)) as u32;
     // SAFETY: it points to a map value, which only the thread that it names writes.
     ENTERED.get_ptr_mut(index).map(|at| unsafe { &mut *at })
 }
 
 #[inline(always)]
 pub fn note(call: Call) {
-    let thread = current_thread();
+    let thread = Task::current().0.0;
     let entry = Entry {
         thread,
         call,
         began: ring::now(),
+        padding: 0,
     };
     match home(thread) {
         Some(home) if home.thread == 0 || home.thread == thread => *home = entry,
-        _ => match SPILLED.insert(thread, entry, BPF_NOEXIST.into()) {
-            // SAFETY: it points to a static.
-            Ok(()) => unsafe { ring::add(&raw mut SPILLED_COUNT, 1) },
-            Err(_) => ring::count(Loss::TableFull),
-        },
+        _ => spill(&entry),
+    }
+}
+
+#[inline(never)]
+fn spill(entry: &Entry) {
+    match SPILLED.insert(entry.thread, entry, BPF_NOEXIST.into()) {
+        // SAFETY: it points to a static.
+        Ok(()) => unsafe { ring::add(&raw mut SPILLED_COUNT, 1) },
+        Err(_) => ring::count(Loss::TableFull),
     }
 }
 
 /// `None` if the call is not traced, began before the probes, or was refused by seccomp.
 #[inline(always)]
 pub fn take() -> Option<Entry> {
-    let thread = current_thread();
+    let thread = Task::current().0.0;
     let home = home(thread)?;
     if home.thread == thread {
         let entry = *home;

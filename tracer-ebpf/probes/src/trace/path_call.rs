@@ -5,7 +5,7 @@ use aya_ebpf::helpers::bpf_probe_read_user;
 use super::filter::{self, Match};
 use super::ring::{self, Priority};
 use super::{cgroup, process};
-use crate::abi::{EventKind, Field, Loss, PathArgument, ROOT_COUNT, Syscall};
+use crate::abi::{EventKind, Field, Loss, PathArgument, ROOT_COUNT, Roots, Syscall};
 use crate::kernel::{Address, Path, Task};
 use crate::scratch::{AGAIN, Scratch, scratch};
 use crate::walk::{self, ROOTS};
@@ -21,23 +21,22 @@ const ENOTDIR: i32 = 20;
 const EISDIR: i32 = 21;
 const ENOTEMPTY: i32 = 39;
 
-/// Whether the caller is the loader. Its opens also teach the roots.
 #[inline(always)]
-fn is_loader(opened: Address) -> bool {
-    let Some(roots) = ROOTS.get_ptr_mut(0) else {
-        return true;
-    };
-    // SAFETY: it points to a map value, which only the loader's thread writes.
-    let roots = unsafe { &mut *roots };
-    if roots.learning != 0
-        && !opened.is_null()
-        && Task::current().visible_thread_id() == roots.learning
-    {
-        roots.inodes[roots.learning_index as usize % ROOT_COUNT] = opened.get(Field::FileInode);
+fn is_loader() -> bool {
+    let roots = ROOTS.get(0);
+    roots.is_none_or(|roots| roots.own_process == ring::current_process())
+}
+
+/// Takes the file for a root, if it is the loader that has opened it.
+#[inline(never)]
+fn learn_root(roots: &mut Roots, file: Address) {
+    if Task::current().visible_thread_id() == roots.learning {
+        let index = roots.learning_index as usize % ROOT_COUNT;
+        roots.inodes[index] = file.get(Field::FileInode);
+        roots.superblocks[index] = Path::of_file(file).mount.get(Field::MountSuper);
         roots.own_process = ring::current_process();
         roots.learning = 0;
     }
-    roots.own_process == ring::current_process()
 }
 
 #[inline(always)]
@@ -64,14 +63,18 @@ fn finish(slot: u32, scratch: &mut Scratch, priority: Priority) {
 }
 
 /// Nearly every open on a node ends here, so this needs no scratch and reads little.
-#[unsafe(no_mangle)]
-#[inline(never)]
-pub extern "C" fn may_be_of_a_pod(fd: u32) -> u32 {
+#[inline(always)]
+pub fn may_be_of_a_pod(fd: u32) -> bool {
     let file = Task::current().new_file(fd);
-    if file.is_null() || is_loader(file) {
-        return 0;
+    let Some(roots) = ROOTS.get_ptr_mut(0).filter(|_| !file.is_null()) else {
+        return false;
+    };
+    // SAFETY: it points to a map value, which only the loader's thread writes.
+    let roots = unsafe { &mut *roots };
+    if roots.learning != 0 {
+        learn_root(roots, file);
     }
-    walk::may_reach_a_root(Path::of_file(file)).into()
+    walk::may_reach_a_root(roots, Path::of_file(file)) && !is_loader()
 }
 
 /// A successful open is placed by the file that it gave, so symlinks don't matter.
@@ -167,7 +170,7 @@ fn priority(kind: EventKind, result: i32) -> Priority {
 #[unsafe(no_mangle)]
 #[inline(never)]
 pub extern "C" fn by_text(slot: u32, syscall: u32, began: u64, result: i32) -> u32 {
-    if is_loader(Address::NULL) {
+    if is_loader() {
         return 0;
     }
     let scratch = scratch!(slot);

@@ -66,7 +66,7 @@ pub fn may_have_opened() -> bool {
 }
 
 /// A duplicated descriptor's close ends no hold, so only the process's exit is reported.
-#[inline(always)]
+#[inline(never)]
 pub fn forget_descriptor(fd: u32, is_close: bool) {
     let key = [current_process(), fd];
     if DESCRIPTORS.get_ptr(key).is_none() || DESCRIPTORS.remove(key).is_err() || !is_close {
@@ -96,9 +96,13 @@ pub fn is_any_umounting() -> bool {
 
 #[inline(always)]
 pub fn settle_umount() {
-    if !is_any_umounting() {
-        return;
+    if is_any_umounting() {
+        settle_own_umount();
     }
+}
+
+#[inline(never)]
+fn settle_own_umount() {
     let thread = current_thread();
     if UMOUNTING.get_ptr(thread).is_some() && UMOUNTING.remove(thread).is_ok() {
         // SAFETY: it points to a static.

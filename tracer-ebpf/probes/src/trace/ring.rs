@@ -9,7 +9,7 @@ use aya_ebpf::macros::map;
 use aya_ebpf::maps::{Array, RingBuf};
 
 use crate::abi::{Event, EventKind, Field, Loss, PathArgument, Span};
-use crate::kernel::Task;
+use crate::kernel::{self, Task};
 use crate::scratch::Scratch;
 
 /// The loader sets the size.
@@ -40,8 +40,12 @@ pub fn current_thread() -> u32 {
     bpf_get_current_pid_tgid() as u32
 }
 
+/// Newer kernels inline the helper for the task, and a return is costly where it is mitigated.
 #[inline(always)]
 pub fn current_process() -> u32 {
+    if kernel::loads_directly() {
+        return Task::current().0.get(Field::TaskTgid);
+    }
     (bpf_get_current_pid_tgid() >> 32) as u32
 }
 

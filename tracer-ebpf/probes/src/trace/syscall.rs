@@ -107,7 +107,7 @@ pub fn leave(registers: Address, result: i32) -> u32 {
     };
     let is_open = call.is(Syscall::Open) || call.is(Syscall::OpenAt) || call.is(Syscall::OpenAt2);
     let has_opened = is_open && result >= 0;
-    if (has_opened && path_call::may_be_of_a_pod(result as u32) == 0)
+    if (has_opened && !path_call::may_be_of_a_pod(result as u32))
         || (call.is(Syscall::Kill) && !matches!(-result, EPERM | EACCES))
         // The entry is an earlier call's, whose exit the kernel skipped.
         || number(registers) != call.number.into()
