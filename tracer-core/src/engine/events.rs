@@ -255,6 +255,8 @@ impl Engine {
             if pod.timeline.requested().is_none() {
                 pod.began_unseen |= requested < began;
                 pod.timeline.request(requested);
+                // An evicted pod's object can be deleted long after its directory went.
+                pod.is_reported |= pod.closed.is_some();
             }
         }
         // kubelet also gives a deleted pod a terminal phase, so the first reason stands.

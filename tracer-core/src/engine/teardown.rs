@@ -140,8 +140,14 @@ impl Engine {
     /// Forgets a teardown whose directory is gone, and clears its findings.
     pub(super) fn close(&mut self, uid: &PodUid, now: Moment) {
         self.set_findings(uid, Vec::new(), now);
+        let has_object = self.node.api.pod(uid).is_some();
         let pod = self.pod(uid, now);
+        let request = pod.timeline.request_alone().filter(|_| has_object);
         pod.begin_anew();
+        // An object that outlasts the directory is still in the same teardown.
+        if let Some(timeline) = request {
+            (pod.timeline, pod.is_reported) = (timeline, true);
+        }
         pod.history.opens = VecDeque::new();
         pod.closed = Some(now);
     }

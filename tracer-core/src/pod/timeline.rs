@@ -82,6 +82,16 @@ impl Timeline {
         self.requested
     }
 
+    /// Of a teardown that was requested, only its start.
+    pub fn request_alone(&self) -> Option<Self> {
+        let (start, _) = self.requested.and(self.start())?;
+        Some(Self {
+            requested: Some(start),
+            pinned_start: self.pinned_start,
+            ..Self::default()
+        })
+    }
+
     /// When each process that is still awaited was asked to stop.
     pub fn awaited(&self) -> &BTreeMap<Pid, Moment> {
         &self.awaited

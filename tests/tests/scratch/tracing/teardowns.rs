@@ -9,7 +9,9 @@ use rustix::process::Signal;
 use serde_json::json;
 
 use super::drain;
-use crate::stage::{Bundle, Container, Kubelet, Node, PodCgroup, RuntimeState, make_file, mounts};
+use crate::stage::{
+    Api, Bundle, Container, Kubelet, Node, PodCgroup, PodObject, RuntimeState, make_file, mounts,
+};
 
 #[test]
 fn a_healthy_one_gives_one_record_and_no_finding() {
@@ -43,6 +45,28 @@ fn a_healthy_one_gives_one_record_and_no_finding() {
     records.only(json!({"type": "phase", "volume": "token", "volume_type": "secret"}));
     records.assert_matches(json!([{"error": "EISDIR"}, {"error": "ENOTEMPTY"}]));
     records.assert_none(json!({"type": "finding", "pod_uid": pod.uid}));
+}
+
+#[test]
+fn an_object_that_outlasts_the_directory_adds_no_second_record() {
+    let mut node = Node::new();
+    let [pod, bystander] = ["web-0", "bystander"].map(|name| node.pod(name));
+    pod.memory_volume("cache");
+    let deleted = || PodObject::running(&pod).deleted(0);
+    let api = Api::start(&mut node, [deleted(), PodObject::running(&bystander)]);
+    let mut kubelet = Kubelet::start(&node);
+    let mut watch = node.podhold.watch_calls();
+
+    kubelet.tear_down(&pod);
+    let teardown = watch.wait_for(json!({"type": "teardown", "pod_uid": pod.uid}));
+    api.put(deleted().kept_by_finalizer("example.com/keep"));
+    let finding = watch.wait_for(json!({"cause": "finalizer", "pod_uid": pod.uid}));
+    assert_eq!(finding["teardown_started_at"], teardown["started_at"]);
+    api.remove(&pod);
+    watch.wait_for(json!({"cause": "finalizer", "cleared": true}));
+
+    let records = drain(watch, &bystander).records;
+    records.only(json!({"type": "teardown", "pod_uid": pod.uid}));
 }
 
 #[test]
