@@ -157,6 +157,15 @@ pub fn spell(node: &Node, text: &[u8]) -> NodePath {
     translated.unwrap_or_else(|| views[1].resolve(text))
 }
 
+/// A container unmounts its old root as it starts. To read its mounts for that would
+/// keep podhold waiting for the kernel's mount lock, just when a node is at its busiest.
+fn concerns_only(caller: &Actor, path: &NodePath) -> bool {
+    let container = (caller.cgroup.as_ref()).and_then(|owner| owner.container.as_ref());
+    container.is_some_and(|id| {
+        path.depth() == 0 || path.components().any(|name| name == id.as_str().as_bytes())
+    })
+}
+
 pub struct Views {
     node: Arc<Node>,
     cache: HashMap<NamespaceId, Arc<View>>,
@@ -223,6 +232,9 @@ impl Views {
                 .any(|root| path.is_within(root))
         {
             return Some(path);
+        }
+        if !is_of_node && concerns_only(caller, &path) {
+            return None;
         }
         if let Some(view) = self.view_for(&path, namespace, caller) {
             path = view.below_own_root(path);
