@@ -4,8 +4,12 @@ use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io::{self, Read};
 use std::os::unix::ffi::OsStrExt;
+use std::panic::resume_unwind;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
+use std::sync::LazyLock;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::{iter, thread};
 
 use tracer_core::id::{Name, Pid};
 use tracer_core::mount::NamespaceId;
@@ -105,8 +109,32 @@ pub fn read(path: &Path) -> io::Result<Vec<u8>> {
     Ok(bytes)
 }
 
-pub fn pids() -> impl Iterator<Item = Pid> {
+fn pids() -> impl Iterator<Item = Pid> {
     numbers_in(Path::new("/proc")).into_iter().map(Pid)
+}
+
+/// What `read` finds in each process. On a large node, a few cores share the work.
+pub fn each_process<T: Send>(read: impl Fn(Pid) -> Option<T> + Sync) -> Vec<T> {
+    const LEAST_SHARE: usize = 500;
+    const MAX_THREADS: usize = 4;
+    static CORES: LazyLock<usize> =
+        LazyLock::new(|| thread::available_parallelism().map_or(1, usize::from));
+    let pids: Vec<Pid> = pids().collect();
+    let next = AtomicUsize::new(0);
+    let work = || {
+        let own = iter::from_fn(|| pids.get(next.fetch_add(1, Ordering::Relaxed)));
+        own.filter_map(|pid| read(*pid)).collect::<Vec<T>>()
+    };
+    let threads = (pids.len() / LEAST_SHARE).min(MAX_THREADS).min(*CORES);
+    thread::scope(|scope| {
+        let start = |_| thread::Builder::new().spawn_scoped(scope, work).ok();
+        let helpers: Vec<_> = (1..threads).filter_map(start).collect();
+        let mut found = work();
+        for helper in helpers {
+            found.extend(helper.join().unwrap_or_else(|panic| resume_unwind(panic)));
+        }
+        found
+    })
 }
 
 /// The entries of a directory whose names are numbers.

@@ -79,12 +79,12 @@ impl KubeletProcess {
                 .iter()
                 .any(|program| comm.trim_ascii_end() == program.as_bytes())
         };
-        let mut found: Vec<Self> = procfs::pids()
-            .filter(is_named)
+        let mut found: Vec<Self> = procfs::each_process(|pid| Some(pid).filter(is_named))
+            .into_iter()
             .filter_map(Self::read)
             .collect();
         // `k3s kubectl` and its like are no kubelet, and a real one is older than they are.
-        found.sort_by_key(|kubelet| kubelet.start_ticks);
+        found.sort_by_key(|kubelet| (kubelet.start_ticks, kubelet.pid));
         found
     }
 

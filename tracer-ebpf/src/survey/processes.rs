@@ -35,9 +35,7 @@ impl Sighting {
 }
 
 pub fn read() -> BTreeMap<Pid, Process> {
-    procfs::pids()
-        .filter_map(|pid| Some((pid, read_one(pid)?)))
-        .collect()
+    BTreeMap::from_iter(procfs::each_process(|pid| Some((pid, read_one(pid)?))))
 }
 
 fn read_one(pid: Pid) -> Option<Process> {
