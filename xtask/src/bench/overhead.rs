@@ -1,7 +1,7 @@
 //! What tracing costs a process that has nothing to do with pods.
 
 use std::fs::{self, File};
-use std::io::Read;
+use std::os::fd::IntoRawFd;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
@@ -12,7 +12,7 @@ use super::node::{Node, PODS};
 use super::tracers::{Attached, Tracer};
 use crate::paths;
 
-const ROUNDS: usize = 9;
+const ROUNDS: usize = 11;
 const OPENS_IN_A_BATCH: usize = 2000;
 
 struct Work {
@@ -117,29 +117,32 @@ fn open_and_close(file: PathBuf, whose: &str) -> Work {
         "{OPENS_IN_A_BATCH} times open and close of an unrelated file on {whose} file system"
     );
     Work::new(title, 60, 1.20, move || {
-        Ok((0..OPENS_IN_A_BATCH).try_for_each(|_| File::open(&file).map(drop))?)
+        for _ in 0..OPENS_IN_A_BATCH {
+            let descriptor = File::open(&file)?.into_raw_fd();
+            // SAFETY: it is open, and nothing else owns it. A drop would make a third call
+            // in a debug build, to check that.
+            unsafe { libc::close(descriptor) };
+        }
+        Ok(())
     })
 }
 
 /// The sources of the workspace's dependencies, from the page cache.
 fn walk_a_tree() -> Result<Work> {
     let tree = paths::cargo_home()?.join("registry/src");
-    let files = read_all(&tree, &mut Vec::new()).with_context(|| tree.display().to_string())?;
+    let files = read_all(&tree).with_context(|| tree.display().to_string())?;
     let title = format!("Walking and reading a source tree of {files} files");
-    Ok(Work::new(title, 5, 1.05, move || {
-        read_all(&tree, &mut Vec::new()).map(drop)
-    }))
+    Ok(Work::new(title, 5, 1.05, move || read_all(&tree).map(drop)))
 }
 
-fn read_all(directory: &Path, buffer: &mut Vec<u8>) -> Result<usize> {
+fn read_all(directory: &Path) -> Result<usize> {
     let mut files = 0;
     for entry in fs::read_dir(directory)? {
         let entry = entry?;
         if entry.file_type()?.is_dir() {
-            files += read_all(&entry.path(), buffer)?;
+            files += read_all(&entry.path())?;
         } else {
-            buffer.clear();
-            File::open(entry.path())?.read_to_end(buffer)?;
+            fs::read(entry.path())?;
             files += 1;
         }
     }
