@@ -1,4 +1,7 @@
 //! What tracing costs a process that has nothing to do with pods.
+//!
+//! On a shared machine, other work can double a time for seconds on end, but never
+//! shortens one. So each work is cut into short pieces, and each piece's best time counts.
 
 use std::fs::{self, File};
 use std::os::fd::IntoRawFd;
@@ -12,43 +15,66 @@ use super::node::{Node, PODS};
 use super::tracers::{Attached, Tracer};
 use crate::paths;
 
-const ROUNDS: usize = 11;
-const OPENS_IN_A_BATCH: usize = 2000;
+/// Each gives one ratio for each tracer.
+const SETS: usize = 5;
+const TURNS_IN_A_SET: usize = 4;
+const OPENS: usize = 500;
+
+type Piece = Box<dyn Fn() -> Result<()>>;
 
 struct Work {
     title: String,
-    batch: Box<dyn Fn() -> Result<()>>,
-    batches: usize,
+    pieces: Vec<Piece>,
+    passes_in_a_turn: usize,
     limit: f64,
+    /// Each piece's best time in this set, under each of [`Tracer::ALL`].
+    best: [Vec<f64>; 5],
     untraced: Samples,
-    /// For each of [`Tracer::ALL`].
-    ratios: [Samples; 4],
+    ratios: [Samples; 5],
 }
 
 impl Work {
-    fn new(
-        title: String,
-        batches: usize,
-        limit: f64,
-        batch: impl Fn() -> Result<()> + 'static,
-    ) -> Self {
+    fn new(title: String, pieces: Vec<Piece>, passes_in_a_turn: usize, limit: f64) -> Self {
         Self {
             title,
-            batch: Box::new(batch),
-            batches,
+            pieces,
+            passes_in_a_turn,
             limit,
+            best: Default::default(),
             untraced: Samples::default(),
             ratios: Default::default(),
         }
     }
 
-    /// The fastest batch, since a shared machine's other work only ever adds to a time.
-    fn measure(&self) -> Result<f64> {
-        let mut times = Samples::default();
-        for _ in 0..self.batches {
-            times.push(milliseconds(&self.batch)?);
+    fn take_turn(&mut self, tracer: Tracer) -> Result<()> {
+        let best = &mut self.best[tracer as usize];
+        best.resize(self.pieces.len(), f64::INFINITY);
+        for _ in 0..self.passes_in_a_turn {
+            for (piece, best) in self.pieces.iter().zip(&mut *best) {
+                *best = best.min(milliseconds(piece)?);
+            }
         }
-        Ok(times.quantile(0.0))
+        Ok(())
+    }
+
+    fn end_set(&mut self) {
+        let times = std::mem::take(&mut self.best).map(|best| best.iter().sum::<f64>());
+        let untraced = times[Tracer::None as usize];
+        self.untraced.push(untraced);
+        for (ratios, time) in self.ratios.iter_mut().zip(times) {
+            ratios.push(time / untraced);
+        }
+    }
+
+    fn show(&self, attach_mode: &str, sheet: &mut Sheet) {
+        sheet.heading(format!("{} ({attach_mode}, {SETS} sets)", self.title));
+        sheet.figure("untraced", self.untraced.show(2, " ms"));
+        for (tracer, ratios) in Tracer::ALL.iter().zip(&self.ratios).skip(1) {
+            sheet.figure(tracer.name(), ratios.show(3, "x"));
+        }
+        let [_, _, own, bpftrace, opensnoop] = self.ratios.each_ref().map(Samples::median);
+        sheet.target(&format!("at most {:.2}x", self.limit), own <= self.limit);
+        sheet.target("below both peers", own < bpftrace.min(opensnoop));
     }
 }
 
@@ -70,69 +96,58 @@ pub fn run(podhold: &Path, sheet: &mut Sheet) -> Result<()> {
         open_and_close(neighbour, "kubelet's"),
         walk_a_tree()?,
     ];
-    let measure = |works: &[Work]| works.iter().map(Work::measure).collect::<Result<Vec<_>>>();
 
-    let mut memory: [Samples; 4] = Default::default();
+    let mut memory: [Samples; 5] = Default::default();
     let mut attach_mode = String::new();
-    let mut before = measure(&works)?;
-    for _ in 0..ROUNDS {
-        for (index, tracer) in Tracer::ALL.into_iter().enumerate() {
+    for _ in 0..SETS {
+        for tracer in Tracer::ALL.repeat(TURNS_IN_A_SET) {
             let attached = tracer.attach(&node)?;
-            let traced = measure(&works)?;
+            works.iter_mut().try_for_each(|it| it.take_turn(tracer))?;
             if let Some(process) = attached.process() {
-                memory[index].push(process.memory("VmRSS")?);
+                memory[tracer as usize].push(process.memory("VmRSS")?);
             }
             if let Attached::Podhold(watch) = &attached {
                 attach_mode.clone_from(&watch.attach_mode);
             }
-            drop(attached);
-            let after = measure(&works)?;
-            for (at, work) in works.iter_mut().enumerate() {
-                work.untraced.push(after[at]);
-                work.ratios[index].push(traced[at] * 2.0 / (before[at] + after[at]));
-            }
-            before = after;
         }
+        works.iter_mut().for_each(Work::end_set);
     }
 
-    for work in &works {
-        sheet.heading(format!("{} ({attach_mode}, {ROUNDS} rounds)", work.title));
-        sheet.figure("untraced", work.untraced.show(2, " ms"));
-        for (tracer, ratios) in Tracer::ALL.iter().zip(&work.ratios) {
-            sheet.figure(tracer.name(), ratios.show(3, "x"));
-        }
-        let [_, own, bpftrace, opensnoop] = work.ratios.each_ref().map(Samples::median);
-        sheet.target(&format!("at most {:.2}x", work.limit), own <= work.limit);
-        sheet.target("below both peers", own < bpftrace.min(opensnoop));
-    }
+    works.iter().for_each(|it| it.show(&attach_mode, sheet));
     sheet.heading("Resident memory of each tracer");
-    for (tracer, memory) in Tracer::ALL.iter().zip(&memory).skip(1) {
-        sheet.figure(tracer.name(), memory.show(0, " MB"));
+    for tracer in [Tracer::Podhold, Tracer::Bpftrace, Tracer::Opensnoop] {
+        sheet.figure(tracer.name(), memory[tracer as usize].show(0, " MB"));
     }
     Ok(())
 }
 
 fn open_and_close(file: PathBuf, whose: &str) -> Work {
-    let title = format!(
-        "{OPENS_IN_A_BATCH} times open and close of an unrelated file on {whose} file system"
-    );
-    Work::new(title, 60, 1.20, move || {
-        for _ in 0..OPENS_IN_A_BATCH {
+    let title = format!("{OPENS} times open and close of an unrelated file on {whose} file system");
+    let piece = move || {
+        for _ in 0..OPENS {
             let descriptor = File::open(&file)?.into_raw_fd();
             // SAFETY: it is open, and nothing else owns it. A drop would make a third call
             // in a debug build, to check that.
             unsafe { libc::close(descriptor) };
         }
         Ok(())
-    })
+    };
+    Work::new(title, vec![Box::new(piece)], 200, 1.20)
 }
 
-/// The sources of the workspace's dependencies, from the page cache.
+/// The sources of the workspace's dependencies, from the page cache. Each crate is a piece.
 fn walk_a_tree() -> Result<Work> {
     let tree = paths::cargo_home()?.join("registry/src");
     let files = read_all(&tree).with_context(|| tree.display().to_string())?;
+    let mut pieces: Vec<Piece> = Vec::new();
+    for registry in fs::read_dir(&tree)? {
+        for sources in fs::read_dir(registry?.path())? {
+            let sources = sources?.path();
+            pieces.push(Box::new(move || read_all(&sources).map(drop)));
+        }
+    }
     let title = format!("Walking and reading a source tree of {files} files");
-    Ok(Work::new(title, 5, 1.05, move || read_all(&tree).map(drop)))
+    Ok(Work::new(title, pieces, 5, 1.05))
 }
 
 fn read_all(directory: &Path) -> Result<usize> {

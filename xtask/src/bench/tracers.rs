@@ -1,4 +1,4 @@
-//! The tracers whose cost is compared. Each is started afresh for every round.
+//! The tracers whose cost is compared. Each is started afresh for every turn.
 
 use std::ffi::CStr;
 use std::io;
@@ -16,6 +16,7 @@ use crate::wait;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Tracer {
+    None,
     /// Programs that do nothing, on the tracepoints that podhold uses.
     Empty,
     Podhold,
@@ -25,16 +26,24 @@ pub enum Tracer {
 
 /// Dropping it detaches the tracer.
 pub enum Attached {
+    Nothing,
     Links(#[expect(dead_code, reason = "kept to be dropped")] [OwnedFd; 2]),
     Podhold(Watch),
     Peer(Background),
 }
 
 impl Tracer {
-    pub const ALL: [Self; 4] = [Self::Empty, Self::Podhold, Self::Bpftrace, Self::Opensnoop];
+    pub const ALL: [Self; 5] = [
+        Self::None,
+        Self::Empty,
+        Self::Podhold,
+        Self::Bpftrace,
+        Self::Opensnoop,
+    ];
 
     pub fn name(self) -> &'static str {
         match self {
+            Self::None => "untraced",
             Self::Empty => "empty probes",
             Self::Podhold => "podhold watch",
             Self::Bpftrace => "bpftrace, prefix filter",
@@ -44,6 +53,7 @@ impl Tracer {
 
     pub fn attach(self, node: &Node) -> Result<Attached> {
         match self {
+            Self::None => Ok(Attached::Nothing),
             Self::Empty => Ok(Attached::Links([
                 attach_empty(c"sys_enter")?,
                 attach_empty(c"sys_exit")?,
@@ -58,7 +68,7 @@ impl Tracer {
 impl Attached {
     pub fn process(&self) -> Option<&Background> {
         match self {
-            Self::Links(_) => None,
+            Self::Nothing | Self::Links(_) => None,
             Self::Podhold(watch) => Some(&watch.process),
             Self::Peer(process) => Some(process),
         }
