@@ -7,10 +7,8 @@ use super::btf::Btf;
 use super::machine::COMPAT_WORD;
 use crate::abi::{ABSENT, Field};
 
-const FIELD_COUNT: usize = Field::LoopFile as usize + 1;
-
 #[derive(Clone)]
-pub struct Layout(pub [u32; FIELD_COUNT]);
+pub struct Layout(pub Vec<u32>);
 
 enum Lookup {
     /// The first of these that the kernel has. Without any, the probes cannot work.
@@ -120,7 +118,7 @@ fn lookup(field: Field) -> Lookup {
 
 impl Layout {
     pub fn read(btf: &Btf) -> Result<Self, LoadError> {
-        let mut offsets = [ABSENT; FIELD_COUNT];
+        let mut offsets = vec![ABSENT; Field::iter().len()];
         let first = |paths: &[&str]| paths.iter().find_map(|path| btf.offset(path));
         for field in Field::iter() {
             let found = match lookup(field) {
