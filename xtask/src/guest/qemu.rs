@@ -49,7 +49,7 @@ pub fn boot(
         .args(["--foreground", TIME_LIMIT, machine.program])
         .args(machine.options)
         // Emulation works everywhere, also inside another virtual machine. With two
-        // emulated CPUs, a guest can hang as its kernel patches its own code to attach a probe.
+        // emulated CPUs, Linux 5.10 has locked up.
         .args(["-accel", "tcg", "-smp", "1", "-m", "2G"])
         .args(["-nodefaults", "-no-reboot"])
         .args(["-nic", "none", "-display", "none", "-serial", "stdio"])
