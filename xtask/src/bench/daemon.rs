@@ -7,41 +7,22 @@ use std::thread;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use super::figures::Sheet;
+use super::lab::start_pods;
 use super::node::{Node, PODS, Pod};
 use super::process::Background;
+use crate::lab::Lab;
 use crate::lab::layout::KUBECONFIG;
-use crate::lab::{Lab, PodSpec};
 
 const MOST_MB: f64 = 30.0;
 const IDLE: Duration = Duration::from_secs(60);
 
 pub fn on_the_lab(podhold: &Path, sheet: &mut Sheet) -> Result<()> {
     let lab = Lab::start()?;
-    // One argument takes no more than 128 KiB.
-    for tenth in 0..10 {
-        let pods = (0..PODS / 10).map(|index| PodSpec::named(&format!("pod-{tenth}-{index}")));
-        let pods: Vec<Value> = pods
-            .map(|pod| pod.memory_volume("cache").manifest().clone())
-            .collect();
-        let list = json!({"apiVersion": "v1", "kind": "List", "items": pods}).to_string();
-        lab.run(&[
-            "sh",
-            "-c",
-            r#"printf %s "$0" | kubectl create --filename -"#,
-            &list,
-        ])?;
-    }
-    lab.run(&[
-        "kubectl",
-        "wait",
-        "pods",
-        "--all",
-        "--for=condition=Ready",
-        "--timeout=10m",
-    ])?;
+    let names = (0..PODS).map(|index| format!("pod-{index}"));
+    start_pods(&lab, names, Duration::from_mins(10))?;
 
     let mut command = Command::new(podhold);
     command.args(["daemon", "--log-level=warn", "--kubeconfig", KUBECONFIG]);

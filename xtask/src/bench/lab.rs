@@ -5,6 +5,7 @@ use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
+use serde_json::{Value, json};
 
 use super::figures::{Samples, Sheet};
 use crate::lab::{Lab, PodSpec};
@@ -17,7 +18,9 @@ const RUNS: usize = 21;
 /// Each run is a new process, with no daemon to ask.
 pub fn run(podhold: &Path, sheet: &mut Sheet) -> Result<()> {
     let lab = Lab::start()?;
-    start_pods(&lab)?;
+    let healthy = (0..HEALTHY_PODS).map(|index| format!("healthy-{index}"));
+    let names = healthy.chain([STUCK_POD.to_owned()]);
+    start_pods(&lab, names, Duration::from_mins(5))?;
     hold_and_delete_one(&lab)?;
     let mut times = Samples::default();
     for _ in 0..RUNS {
@@ -31,18 +34,18 @@ pub fn run(podhold: &Path, sheet: &mut Sheet) -> Result<()> {
     Ok(())
 }
 
-fn start_pods(lab: &Lab) -> Result<()> {
-    let names = (0..HEALTHY_PODS).map(|index| format!("healthy-{index}"));
-    for name in names.chain([STUCK_POD.to_owned()]) {
-        let manifest = PodSpec::named(&name)
-            .memory_volume("cache")
-            .manifest()
-            .to_string();
+/// Starts pods that each have the memory volume `cache`, and waits until all are ready.
+pub fn start_pods(lab: &Lab, names: impl Iterator<Item = String>, timeout: Duration) -> Result<()> {
+    let pods = names.map(|name| PodSpec::named(&name).memory_volume("cache"));
+    let manifests: Vec<Value> = pods.map(|pod| pod.manifest().clone()).collect();
+    // One argument takes no more than 128 KiB.
+    for some in manifests.chunks(11) {
+        let list = json!({"apiVersion": "v1", "kind": "List", "items": some}).to_string();
         lab.run(&[
             "sh",
             "-c",
             r#"printf %s "$0" | kubectl create --filename -"#,
-            &manifest,
+            &list,
         ])?;
     }
     lab.run(&[
@@ -51,7 +54,7 @@ fn start_pods(lab: &Lab) -> Result<()> {
         "pods",
         "--all",
         "--for=condition=Ready",
-        "--timeout=5m",
+        &format!("--timeout={}s", timeout.as_secs()),
     ])
     .map(drop)
 }
