@@ -1,15 +1,16 @@
 //! Says why a Kubernetes pod will not go away, and times every teardown.
 
 mod cli;
-mod cluster;
 mod commands;
 mod daemon;
-mod otlp;
+mod export;
 mod output;
 mod platform;
 mod recording;
-mod regression;
+mod report;
+mod selfcheck;
 mod session;
+mod sources;
 
 use std::io::{self, Write};
 use std::process::ExitCode;

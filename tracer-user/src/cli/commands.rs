@@ -8,7 +8,7 @@ use std::time::Duration;
 use clap::Args;
 
 use super::values::{address, duration, history_size, percentage};
-use crate::otlp::OtlpArgs;
+use crate::export::otlp::OtlpArgs;
 use crate::platform;
 
 #[derive(Args)]

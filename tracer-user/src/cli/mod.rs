@@ -11,7 +11,7 @@ pub use self::commands::*;
 pub use self::node::{Attach, NodeArgs};
 use crate::commands::Generated;
 use crate::output::Format;
-use crate::platform;
+use crate::selfcheck;
 
 const AFTER_HELP: &str = "\
 POD is a UID, a unique UID prefix, NAME or NAMESPACE/NAME.
@@ -77,7 +77,7 @@ pub enum Command {
     Generate { kind: Generated },
     /// Play one of the demo's processes
     #[command(hide = true, subcommand)]
-    DemoRole(platform::Role),
+    DemoRole(selfcheck::Role),
     /// Look through the node's handles for another podhold
     #[cfg(windows)]
     #[command(hide = true)]

@@ -11,7 +11,7 @@ use super::Exit;
 use crate::cli::CompareArgs;
 use crate::output::{self, Output};
 use crate::recording::STANDARD_INPUT;
-use crate::regression::{Contrast, Pages, Report, html, markdown, text, wording};
+use crate::report::{Contrast, Pages, Report, html, markdown, text, wording};
 
 /// How many of each run's slowest teardowns the page draws.
 const SLOWEST: usize = 5;

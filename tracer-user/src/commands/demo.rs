@@ -10,7 +10,8 @@ use tracer_core::record::{Body, Record};
 use super::Exit;
 use crate::cli::NodeArgs;
 use crate::output::{Format, Heading, Output, Verdicts};
-use crate::platform::{self, Attempt, Holder, Interrupts, Stage};
+use crate::platform::{self, Interrupts};
+use crate::selfcheck::{Attempt, Holder, Stage};
 use crate::session::{Session, Use};
 
 const PATIENCE: Duration = Duration::from_secs(30);

@@ -10,9 +10,10 @@ use tracer_core::text;
 
 use super::Exit;
 use crate::cli::{DoctorArgs, NodeArgs};
-use crate::cluster::{ApiServer, Question, ask_runtime};
 use crate::output::{Output, style};
-use crate::platform::{self, Node};
+use crate::platform::Node;
+use crate::selfcheck;
+use crate::sources::{ApiServer, Question, ask_runtime};
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
@@ -61,7 +62,7 @@ struct Diagnosis {
 }
 
 pub async fn run(doctor: &DoctorArgs, args: &NodeArgs, out: &mut Output) -> anyhow::Result<Exit> {
-    let (mut checks, node) = platform::examine(doctor, args);
+    let (mut checks, node) = selfcheck::examine(doctor, args);
     if let Some(node) = &node {
         checks.push(check_runtime(node).await);
         checks.push(check_api_server(args, node).await);

@@ -12,10 +12,10 @@ use tracing::warn;
 
 use super::Exit;
 use crate::cli::ExportArgs;
-use crate::otlp::{Backoff, Client, Config, Failure, NodeSpan, Traces};
+use crate::export::otlp::{Backoff, Client, Config, Failure, NodeSpan, Traces};
 use crate::output::Output;
 use crate::recording::Reader;
-use crate::regression::recordings_at;
+use crate::report::recordings_at;
 
 /// How long one batch is tried: of itself, and while the collector says when to come back.
 const PATIENCE: Duration = Duration::from_secs(10);

@@ -5,7 +5,7 @@ use std::fmt;
 use super::Exit;
 use crate::cli::ReportArgs;
 use crate::output::Output;
-use crate::regression::{Pages, Report, html, text};
+use crate::report::{Pages, Report, html, text};
 
 pub fn run(args: &ReportArgs, out: &mut Output) -> anyhow::Result<Exit> {
     let pages = Pages::check(args.html.as_deref(), None, out.format())?;

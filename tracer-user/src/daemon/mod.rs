@@ -8,11 +8,9 @@
 //! No view can hold the session up: each has a bounded queue, and counts what it drops.
 
 pub mod client;
-mod events;
 mod feed;
-mod history;
+pub mod history;
 mod http;
-mod metrics;
 mod questions;
 mod sinks;
 
@@ -27,17 +25,17 @@ use tracer_core::text::count;
 use tracer_core::{Engine, Memo};
 use tracing::{error, info};
 
-use self::events::Events;
 use self::history::History;
 use self::http::{Health, Listeners, Servers, Site};
-use self::metrics::Metrics;
 use self::questions::Questions;
 use self::sinks::Sinks;
 use crate::cli::{DaemonArgs, NodeArgs};
-use crate::cluster::ApiServer;
-use crate::otlp::{self, Exporter};
+use crate::export::events::Events;
+use crate::export::metrics::Metrics;
+use crate::export::otlp::{self, Exporter};
 use crate::platform::{self, Node};
 use crate::session::{Session, Use};
+use crate::sources::ApiServer;
 
 /// How often what has no record of its own, such as a name, is saved.
 const UPKEEP: Duration = Duration::from_secs(1);

@@ -11,11 +11,11 @@ use tracer_core::record::Record;
 use tracer_core::recorded;
 use tracing::error;
 
-use super::events::Events;
 use super::feed::{Feed, Line};
 use super::history::{History, Past};
-use super::metrics::Metrics;
-use crate::otlp::{Exporter, Traces};
+use crate::export::events::Events;
+use crate::export::metrics::Metrics;
+use crate::export::otlp::{Exporter, Traces};
 use crate::output::Story;
 
 pub struct Sinks {

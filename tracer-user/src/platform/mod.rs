@@ -1,6 +1,5 @@
 //! All that differs between operating systems. Each offers the same names.
 
-mod actors;
 mod allocator;
 mod job;
 #[cfg(target_os = "linux")]
@@ -14,7 +13,6 @@ use std::path::PathBuf;
 
 use tracer_core::path::NodePath;
 
-pub use self::actors::{Attempt, Holder};
 pub use self::allocator::{release_freed_memory, release_start_up_code, tune_allocator};
 pub use self::job::Job;
 #[cfg(target_os = "linux")]

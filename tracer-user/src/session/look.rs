@@ -11,8 +11,8 @@ use tracer_core::observation::{Inspection, Observation, Runtime, Survey};
 use tracer_core::source::Scanner;
 use tracer_core::{Engine, Mode, Urgency};
 
-use crate::cluster::{Question, RUNTIME_DEADLINE, ask_runtime};
 use crate::platform::{self, Node};
+use crate::sources::{Question, RUNTIME_DEADLINE, ask_runtime};
 
 /// How long a live look waits for the runtime, before it goes on with its last answer.
 const RUNTIME_WAIT: Duration = Duration::from_millis(50);

@@ -17,8 +17,8 @@ use tracer_core::{Engine, Mode, Scope, Settings};
 use self::listener::Listener;
 use self::look::{Looks, Progress};
 use crate::cli::NodeArgs;
-use crate::cluster::ApiServer;
 use crate::platform::{self, Node};
+use crate::sources::ApiServer;
 
 /// Batches that may wait for the engine. Past that, the kernel drops events and counts them.
 const QUEUED_BATCHES: usize = 8;

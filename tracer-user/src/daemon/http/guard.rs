@@ -19,7 +19,7 @@ use tokio::sync::Mutex;
 use tokio::time::{sleep, timeout};
 
 use super::reply::Refusal;
-use crate::cluster::reason;
+use crate::sources::reason;
 
 const AUDIENCE: &str = "podhold";
 const DEADLINE: Duration = Duration::from_secs(10);

@@ -25,11 +25,11 @@ use self::guard::Guard;
 use self::routes::Door;
 pub use self::routes::{BLOCKED, SETTLED};
 use super::feed::Feed;
-use super::metrics::Metrics;
 use super::questions::Asker;
 use crate::cli::DaemonArgs;
-use crate::cluster::ApiServer;
+use crate::export::metrics::Metrics;
 use crate::platform::{self, LocalListener};
+use crate::sources::ApiServer;
 
 /// All that the routes serve.
 pub struct Site {

@@ -1,5 +1,7 @@
 //! The runtime's view of what runs, through CRI.
 
+mod messages;
+
 use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
@@ -18,8 +20,9 @@ use tracer_core::layout::OciSpec;
 use tracer_core::mount::Mount;
 use tracer_core::observation::{Container, ContainerState, Runtime, RuntimeContainer, Survey};
 
-use super::pod_object::Handler;
-use super::{cri_messages as cri, root_cause};
+use self::messages as cri;
+use super::api::pod_object::Handler;
+use super::root_cause;
 use crate::platform::{self, Node, RuntimeEndpoint};
 
 pub const RUNTIME_DEADLINE: Duration = Duration::from_millis(1500);

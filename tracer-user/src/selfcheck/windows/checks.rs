@@ -4,9 +4,10 @@ use tracer_core::observation::{Kubelet, Plan};
 use tracer_core::text;
 use tracer_etw::live::{self, LocateError};
 
-use super::{Node, kernel_release, self_test};
+use super::self_test;
 use crate::cli::{DoctorArgs, NodeArgs};
 use crate::commands::Check;
+use crate::platform::{Node, kernel_release};
 
 const SERVER_2019: u32 = 17763;
 

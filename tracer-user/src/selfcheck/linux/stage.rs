@@ -12,7 +12,7 @@ use tempfile::TempDir;
 
 use super::roles::{HOLDER_NAME, VOLUME};
 use crate::cli::NodeArgs;
-use crate::platform::{Attempt, Holder};
+use crate::selfcheck::{Attempt, Holder};
 
 pub(super) const OWN_BINARY: &str = "/proc/self/exe";
 const POD_UID: &str = "9f00e058-808b-4fb4-b008-1854f8722feb";

@@ -6,7 +6,7 @@ use maud::{Markup, html};
 use tracer_core::run::{Outcome, Step, Story};
 use tracer_core::text::latency;
 
-use crate::regression::wording;
+use crate::report::wording;
 
 struct Bar {
     label: String,

@@ -13,9 +13,10 @@ use tracer_core::source::Tracer;
 use tracer_etw::etl::Capture;
 use tracer_etw::live::{ScratchDisk, Session, stop_abandoned_sessions};
 
-use super::{Node, Stage};
+use super::Stage;
 use crate::commands::Check;
-use crate::platform::Attempt;
+use crate::platform::Node;
+use crate::selfcheck::Attempt;
 
 const PATIENCE: Duration = Duration::from_secs(10);
 

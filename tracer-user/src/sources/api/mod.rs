@@ -1,5 +1,7 @@
 //! This node's pods, listed and watched through the API server.
 
+pub(super) mod pod_object;
+
 use std::path::Path;
 use std::pin::pin;
 use std::time::Duration;
@@ -16,7 +18,7 @@ use tokio::time::{Instant, sleep_until, timeout};
 use tracer_core::id::Name;
 use tracer_core::observation::{ApiEvent, ApiPod, Observation};
 
-use super::pod_object::PodObject;
+use self::pod_object::PodObject;
 use super::root_cause;
 use crate::cli::NodeArgs;
 use crate::platform;

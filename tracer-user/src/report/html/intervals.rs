@@ -4,8 +4,8 @@ use maud::{Markup, html};
 use tracer_core::run::Comparison;
 
 use super::class;
-use crate::regression::tables::{self, Tone};
-use crate::regression::wording;
+use crate::report::tables::{self, Tone};
+use crate::report::wording;
 
 /// Twice as slow is as far from zero as twice as fast.
 fn log(percent: f64) -> f64 {

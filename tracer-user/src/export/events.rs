@@ -22,7 +22,7 @@ use tracer_core::id::Name;
 use tracer_core::recorded::{Body, Finding, Record};
 use tracing::warn;
 
-use crate::cluster::reason;
+use crate::sources::reason;
 
 const REASON: &str = "TeardownStuck";
 /// The API server's limit.

@@ -1,10 +1,5 @@
 //! Windows, through `tracer-etw`.
 
-mod checks;
-mod roles;
-mod self_test;
-mod stage;
-
 use std::io;
 use std::path::Path;
 use std::sync::Arc;
@@ -22,16 +17,13 @@ use tracer_core::source::{Scanner, Tracer};
 use tracer_etw::live::{self, NodeOptions, NodeScanner, Session};
 pub use tracer_etw::live::{clock, serve_scan};
 
-pub use self::checks::examine;
-pub use self::roles::Role;
-pub use self::stage::Stage;
 use super::RuntimeEndpoint;
 use crate::cli::NodeArgs;
 
 const PIPE_BUSY: i32 = 231;
 
 #[derive(Clone)]
-pub struct Node(Arc<live::Node>);
+pub struct Node(pub Arc<live::Node>);
 
 impl Node {
     pub fn locate(args: &NodeArgs) -> anyhow::Result<Self> {

@@ -3,8 +3,6 @@
 
 mod api;
 mod cri;
-mod cri_messages;
-mod pod_object;
 
 use std::error::Error;
 

@@ -1,9 +1,5 @@
 //! Linux, through `tracer-ebpf`.
 
-mod checks;
-mod roles;
-mod stage;
-
 use std::io;
 use std::path::Path;
 use std::sync::Arc;
@@ -18,15 +14,12 @@ use tracer_core::source::{Scanner, Tracer};
 use tracer_ebpf::{NodeOptions, NodeScanner, Probes};
 pub use tracer_ebpf::{clock, kernel_release};
 
-pub use self::checks::examine;
-pub use self::roles::Role;
-pub use self::stage::Stage;
 use super::RuntimeEndpoint;
 use crate::cli::{Attach, NodeArgs};
 
 #[derive(Clone)]
 pub struct Node {
-    places: Arc<tracer_ebpf::Node>,
+    pub places: Arc<tracer_ebpf::Node>,
     attach: tracer_ebpf::Attach,
 }
 

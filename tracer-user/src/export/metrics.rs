@@ -19,8 +19,8 @@ use tracer_core::observation::LossSite;
 use tracer_core::record::{Body, FindingRecord, Record, Teardown};
 use tracer_core::verdict::Phase;
 
-use super::{events, history};
-use crate::otlp;
+use super::{events, otlp};
+use crate::daemon::history;
 
 /// Fine around a healthy teardown's second or two, and around the default grace period.
 const BUCKETS: [f64; 19] = [

@@ -12,10 +12,10 @@ use tracer_core::source::Scanner;
 use tracer_core::text;
 use tracer_ebpf::{LocateError, NodeScanner, check_privilege, kernel_release};
 
-use super::Node;
 use super::stage::OWN_BINARY;
 use crate::cli::{DoctorArgs, NodeArgs};
 use crate::commands::Check;
+use crate::platform::Node;
 
 /// Returns the node too, if there is one.
 pub fn examine(_: &DoctorArgs, args: &NodeArgs) -> (Vec<Check>, Option<Node>) {

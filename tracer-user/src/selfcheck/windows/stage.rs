@@ -9,7 +9,7 @@ use tempfile::TempDir;
 
 use super::roles::{CONTAINERS, HELD_FILE, HOLDER, POD, REMOVER};
 use crate::cli::NodeArgs;
-use crate::platform::{Attempt, Holder};
+use crate::selfcheck::{Attempt, Holder};
 
 const LOG: &str = r"logs\shop_web-0_9f00e058-808b-4fb4-b008-1854f8722feb\app\0.log";
 const RUNTIME_ROOT: &str = "runtime";

@@ -1,0 +1,5 @@
+//! Where records go besides the terminal: traces, metrics and Kubernetes Events.
+
+pub mod events;
+pub mod metrics;
+pub mod otlp;

@@ -1,0 +1,10 @@
+//! The checks and the demo's scratch node on Windows.
+
+mod checks;
+mod roles;
+mod self_test;
+mod stage;
+
+pub use self::checks::examine;
+pub use self::roles::Role;
+pub use self::stage::Stage;
