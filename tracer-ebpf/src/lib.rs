@@ -1,6 +1,6 @@
 //! podhold's source on Linux.
 //!
-//! A [`Node`] says where kubelet and the runtime keep things. A [`NodeScanner`]
+//! A [`LinuxHost`] says where kubelet and the runtime keep things. A [`NodeScanner`]
 //! reads present state from there, and [`Probes`] report calls as they are made.
 //!
 //! Nothing here resolves a path into a pod's mount: that would hold the mount for a
@@ -11,17 +11,25 @@
 #[path = "../probes/src/abi/mod.rs"]
 mod abi;
 mod bpf;
-mod clock;
-mod deadline;
-mod inspect;
-mod node;
-mod procfs;
+mod compat;
+mod host;
 mod scanner;
-mod survey;
-mod trace;
 
-pub use bpf::LoadError;
-pub use clock::clock;
-pub use node::{LocateError, Node, NodeOptions, RuntimeEndpoint, check_privilege, kernel_release};
+pub use bpf::loader::LoadError;
+pub use bpf::tracer::{Attach, Probes};
+pub use compat::*;
+pub use host::clock::clock;
+pub use host::discovery::{
+    LinuxHost, LocateError, NodeOptions, RuntimeEndpoint, check_privilege, kernel_release,
+};
 pub use scanner::NodeScanner;
-pub use trace::{Attach, Probes};
+
+impl LinuxHost {
+    /// Finds kubelet and the runtime, wherever `options` leaves that open.
+    pub fn locate(options: &NodeOptions) -> Result<Self, LocateError> {
+        check_privilege()?;
+        // The probes will need the kernel's BTF, and a second core is idle now.
+        let _ = std::thread::Builder::new().spawn(bpf::loader::Kernel::get);
+        Self::discover(options)
+    }
+}

@@ -1,27 +1,27 @@
 //! Present state, read when the engine asks for it.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use tracer_core::id::Pid;
 use tracer_core::observation::{Gap, Inspection, Plan, Survey};
 use tracer_core::source::Scanner;
 
-use crate::inspect::{self, LazyIterators};
-use crate::node::Node;
-use crate::survey::{self, Bundles, Sighting, Surveyed};
+use crate::bpf::iterators::LazyIterators;
+use crate::host::discovery::LinuxHost;
+use crate::host::inspect;
+use crate::host::mounts::NodeMounts;
+use crate::host::survey::{self, Bundles, ProcessSummary, Processes};
 
 pub struct NodeScanner {
-    node: Arc<Node>,
+    node: Arc<LinuxHost>,
     has_surveyed: bool,
     bundles: Bundles,
     iterators: LazyIterators,
     /// What the inspection takes over from the survey.
-    last: Option<(Surveyed, BTreeMap<Pid, Sighting>)>,
+    last: Option<(NodeMounts, Processes)>,
 }
 
 impl NodeScanner {
-    pub fn new(node: Arc<Node>) -> Self {
+    pub fn new(node: Arc<LinuxHost>) -> Self {
         Self {
             node,
             has_surveyed: false,
@@ -49,11 +49,11 @@ impl Scanner for NodeScanner {
             self.node.refresh();
         }
         let (survey, surveyed) = survey::read(&self.node, &mut self.bundles);
-        let sightings = survey
+        let summaries = survey
             .processes
             .iter()
-            .map(|(pid, process)| (*pid, Sighting::of(process)));
-        self.last = Some((surveyed, sightings.collect()));
+            .map(|(pid, process)| (*pid, ProcessSummary::of(process)));
+        self.last = Some((surveyed, summaries.collect()));
         survey
     }
 

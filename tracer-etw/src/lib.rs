@@ -4,15 +4,19 @@
 //! their results, and [`replay`] runs a capture that [`etl`] has read through the engine. On
 //! Windows, `live` adds the ETW session and the scan of the node's handles.
 
+mod compat;
 mod cursor;
 pub mod etl;
 pub mod event;
 mod filetime;
 #[cfg(windows)]
 pub mod live;
+pub mod paths;
 pub mod replay;
 pub mod runtime;
-pub mod spelling;
 #[cfg(feature = "synthetic")]
 pub mod synthetic;
 pub mod trace;
+
+#[expect(deprecated, reason = "release 0.1.0 had it here")]
+pub use compat::spelling;

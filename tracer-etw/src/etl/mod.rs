@@ -63,7 +63,7 @@ pub struct Capture {
     pub record_count: u64,
     /// How many of podhold's events could not be decoded.
     pub malformed_count: u64,
-    /// NT prefixes with their DOS spelling, if the capture says.
+    /// NT prefixes with their DOS form, if the capture says.
     pub volumes: Vec<(Box<str>, Box<str>)>,
     pub flaws: Vec<Flaw>,
     event_bytes: usize,
@@ -237,10 +237,12 @@ impl<R: Read> Buffers<R> {
             }
             xpress::inflate(&self.stored, limit, &mut self.records);
         }
-        Ok(match is_whole {
-            false => Next::Cut,
-            true if Some(self.records.len()) == filled_len => Next::Whole,
-            true => Next::Short,
+        Ok(if !is_whole {
+            Next::Cut
+        } else if Some(self.records.len()) == filled_len {
+            Next::Whole
+        } else {
+            Next::Short
         })
     }
 }

@@ -5,7 +5,8 @@
 
 use std::num::NonZeroU64;
 
-use super::{RawEvent, Status};
+use super::raw::RawEvent;
+use super::status::Status;
 use crate::cursor::Cursor;
 
 const ATTACHED: u16 = 1;

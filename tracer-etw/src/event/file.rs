@@ -1,6 +1,7 @@
 //! Microsoft-Windows-Kernel-File.
 
-use super::{RawEvent, Status};
+use super::raw::RawEvent;
+use super::status::Status;
 use crate::cursor::Cursor;
 
 const CREATE: u16 = 12;

@@ -5,6 +5,7 @@
 mod disk;
 mod file;
 mod process;
+mod raw;
 mod status;
 
 use tracer_core::id::Pid;
@@ -13,16 +14,10 @@ use tracer_core::time::Moment;
 pub use self::disk::{DiskEvent, DiskObject, HandleContext};
 pub use self::file::{CreateOptions, FileEvent, FileObject, Irp, Removal, Request, ShareAccess};
 pub use self::process::ProcessEvent;
+pub use self::raw::{Provider, RawEvent};
 pub use self::status::Status;
 use crate::cursor::Cursor;
 pub use crate::cursor::PointerSize;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Provider {
-    KernelFile,
-    KernelProcess,
-    Vhdmp,
-}
 
 impl Provider {
     pub const ALL: [Self; 3] = [Self::KernelProcess, Self::Vhdmp, Self::KernelFile];
@@ -58,16 +53,6 @@ impl Provider {
             Self::Vhdmp => disk::IDS,
         }
     }
-}
-
-/// An event as ETW delivers it.
-#[derive(Clone, Copy, Debug)]
-pub struct RawEvent<'a> {
-    pub provider: Provider,
-    pub id: u16,
-    pub version: u8,
-    pub pointer_size: PointerSize,
-    pub payload: &'a [u8],
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -106,7 +91,7 @@ impl RawEvent<'_> {
 }
 
 impl Body {
-    /// The path in it, as the caller spelled it.
+    /// The path in it, as the caller wrote it.
     pub fn path(&self) -> Option<&str> {
         match self {
             Self::File(event) => event.path(),

@@ -2,8 +2,9 @@
 
 use tracer_core::id::{Name, Pid};
 
-use super::{PointerSize, RawEvent};
+use super::raw::RawEvent;
 use crate::cursor::Cursor;
+use crate::cursor::PointerSize;
 
 const START: u16 = 1;
 const STOP: u16 = 2;

@@ -7,10 +7,10 @@ use tracer_core::layout::{ContainerLog, Layer, LayerKind, Roots, parse_log_direc
 use tracer_core::observation::{Container, ContainerPath};
 use tracer_core::path::NodePath;
 
-use super::Options;
+use super::options::Options;
 use crate::etl::Capture;
+use crate::paths::{Aliases, SeenNames, parse};
 use crate::runtime::{self, DEFAULT_KUBELET_ROOT, DEFAULT_POD_LOGS};
-use crate::spelling::{Aliases, SeenNames, parse};
 
 /// What kubelet keeps in a pod's directory.
 const POD_ENTRIES: [&[u8]; 5] = [
@@ -61,7 +61,9 @@ impl Layout {
         texts
             .iter()
             .for_each(|text| names.learn(&aliases.resolve(text)));
-        let paths = texts.iter().map(|text| aliases.spell(text, &mut names));
+        let paths = texts
+            .iter()
+            .map(|text| aliases.canonical_path(text, &mut names));
         let containers = containers(paths, &roots);
         Self {
             roots,
@@ -102,7 +104,7 @@ fn choose(given: Option<NodePath>, found: &BTreeMap<NodePath, usize>, default: &
     likeliest.or(given).unwrap_or_else(|| parse(default))
 }
 
-/// The directories that a node has only once, as each was spelled.
+/// The directories that a node has only once, as each was written.
 #[derive(Default)]
 struct Anchors {
     kubelet_roots: BTreeMap<NodePath, usize>,

@@ -2,6 +2,7 @@
 
 mod layout;
 mod model;
+mod options;
 
 use std::collections::HashMap;
 use std::time::Duration;
@@ -15,24 +16,14 @@ use tracer_core::{Engine, Mode, Settings, Urgency};
 
 use self::layout::Layout;
 use self::model::Model;
+pub use self::options::Options;
 use crate::etl::Capture;
 use crate::event::{Body, Event, FileEvent, Irp, ProcessEvent, Status};
 use crate::trace::{Scope, Tracker};
 
 const OWN_PROGRAM: &str = "podhold.exe";
-/// By then every finding that waits to be believed has been.
-const MAX_LOOKS_IN_A_SILENCE: usize = 64;
-
-#[derive(Clone, Debug, Default)]
-pub struct Options {
-    /// As the traced node spells them. What is left out is told from the capture's paths.
-    pub kubelet_root: Option<String>,
-    pub pod_logs: Option<String>,
-    pub node_name: Name,
-    pub calls: bool,
-    /// Calls that concern no pod get a record too.
-    pub all_paths: bool,
-}
+/// By then every finding that is being debounced has been confirmed.
+const MAX_SCANS_IN_A_SILENCE: usize = 64;
 
 #[derive(Clone, Debug, Default)]
 pub struct Summary {
@@ -74,7 +65,7 @@ pub fn run<Error>(
         .ended
         .map(|ended| replay.clock.moment_of(ended));
     replay.wait_until(ended.unwrap_or_default());
-    replay.look();
+    replay.scan();
     replay.summary.is_blocked = replay
         .engine
         .verdicts()
@@ -119,7 +110,7 @@ struct Replay {
     tracker: Tracker,
     model: Model,
     clock: Clock,
-    last_look: Moment,
+    last_scan: Moment,
     summary: Summary,
 }
 
@@ -189,7 +180,7 @@ impl Replay {
             tracker,
             model: Model::new(roots, containers),
             clock,
-            last_look: clock.moment,
+            last_scan: clock.moment,
             summary: Summary::default(),
         }
     }
@@ -214,25 +205,25 @@ impl Replay {
         }
         self.engine.observe(observation);
         if self.engine.urgency() == Urgency::Now {
-            self.look();
+            self.scan();
         }
     }
 
-    /// Makes the looks that a watcher would have made by then.
+    /// Makes the scans that a watcher would have made by then.
     fn wait_until(&mut self, moment: Moment) {
-        for _ in 0..MAX_LOOKS_IN_A_SILENCE {
+        for _ in 0..MAX_SCANS_IN_A_SILENCE {
             let interval = Duration::from_millis(match self.engine.urgency() {
                 Urgency::Now | Urgency::Retry => 100,
                 Urgency::Soon => 500,
                 Urgency::Routine => 2000,
                 Urgency::Idle => break,
             });
-            let due = (self.last_look + interval).max(self.clock.moment);
+            let due = (self.last_scan + interval).max(self.clock.moment);
             if due > moment {
                 break;
             }
             self.advance(due);
-            self.look();
+            self.scan();
         }
         self.advance(moment);
     }
@@ -244,7 +235,7 @@ impl Replay {
         }
     }
 
-    fn look(&mut self) {
+    fn scan(&mut self) {
         self.engine.begin_look();
         self.engine.set_survey(self.model.survey(self.clock));
         let inspection = self
@@ -252,7 +243,7 @@ impl Replay {
             .inspect(&self.engine.plan(), &self.tracker, self.clock.moment);
         self.engine.tick(self.clock);
         self.engine.diagnose(inspection, self.clock.moment);
-        self.last_look = self.clock.moment;
+        self.last_scan = self.clock.moment;
     }
 }
 

@@ -176,14 +176,14 @@ impl Model {
             if is_disk || !is_in_the_way(&file.path, refused) {
                 continue;
             }
-            match file.user.pid == Pid::SYSTEM && is_disk_file(&file.path) && file.closed.is_none()
-            {
-                true => disks.push(AttachedDisk {
+            if file.user.pid == Pid::SYSTEM && is_disk_file(&file.path) && file.closed.is_none() {
+                disks.push(AttachedDisk {
                     path: file.path,
                     since: file.since,
                     is_traced: true,
-                }),
-                false => files.push(file),
+                });
+            } else {
+                files.push(file);
             }
         }
         let held = disks.iter().map(|disk| &disk.path).chain(

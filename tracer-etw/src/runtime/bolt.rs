@@ -151,7 +151,8 @@ impl<'a> Bucket<'a> {
     }
 
     pub fn buckets(&self) -> impl Iterator<Item = (&'a [u8], Self)> {
-        (self.entries.iter())
+        self.entries
+            .iter()
             .filter_map(|entry| Some((entry.key, self.database.read_bucket(entry)?)))
     }
 }

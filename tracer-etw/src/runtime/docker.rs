@@ -6,7 +6,7 @@ use tracer_core::id::{ContainerId, Name, Pid, PodName, PodUid};
 use tracer_core::observation::{Container, ContainerPath};
 use tracer_core::path::NodePath;
 
-use super::layer_paths;
+use super::layer::layer_paths;
 
 pub const CONTAINERS: &str = "containers";
 pub const CONFIG: &str = "config.v2.json";

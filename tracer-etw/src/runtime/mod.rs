@@ -3,20 +3,9 @@
 mod bolt;
 pub mod containerd;
 pub mod docker;
+mod layer;
 
-use tracer_core::layout::Layer;
-use tracer_core::observation::ContainerPath;
-use tracer_core::path::NodePath;
+pub use self::layer::layer_paths;
 
 pub const DEFAULT_KUBELET_ROOT: &str = r"C:\var\lib\kubelet";
 pub const DEFAULT_POD_LOGS: &str = r"C:\var\log\pods";
-
-/// A layer under its name in use, and under the one that it is removed by.
-pub fn layer_paths(
-    directory: &NodePath,
-) -> impl Iterator<Item = (ContainerPath, NodePath)> + use<> {
-    let names = Layer::of(directory)
-        .into_iter()
-        .flat_map(|layer| [layer.directory, layer.renamed]);
-    names.map(|name| (ContainerPath::Layer, name))
-}

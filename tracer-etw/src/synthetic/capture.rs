@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use super::{Logged, Payload, Script};
+use super::payload::Payload;
+use super::script::{Logged, Script};
 use crate::filetime::{SECONDS_BEFORE_1970, TICKS_PER_SECOND};
 
 pub const BUFFER_LEN: usize = 4096;

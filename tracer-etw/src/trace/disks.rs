@@ -6,7 +6,8 @@ use tracer_core::observation::{Actor, AttachedDisk, Call, Op};
 use tracer_core::path::NodePath;
 use tracer_core::time::{Moment, Span};
 
-use super::{Scope, call};
+use super::call::call;
+use super::scope::Scope;
 use crate::event::{DiskEvent, DiskObject, HandleContext};
 
 /// Of each kind of thing that waits for a later event. A node has a few hundred disks.

@@ -11,16 +11,17 @@ use tracer_core::observation::{Actor, Call, Errno, Observation, Op, OpenFile, is
 use tracer_core::path::{ELISION, NodePath};
 use tracer_core::time::{Moment, Span};
 
+use super::call::{call, is_disk_file};
 use super::opens::{Open, Opens};
 use super::processes::is_unnamed;
-use super::{Scope, call, is_disk_file};
+use super::scope::Scope;
 use crate::event::{
     CreateOptions, FileEvent, FileObject, Irp, Removal, Request, ShareAccess, Status,
 };
 
 const MAX_PENDING: usize = 16_384;
 /// An open waits for up to 35 s while another's oplock is broken.
-const PATIENCE: Duration = Duration::from_secs(60);
+const JOB_TIMEOUT: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Copy)]
 enum Purpose {
@@ -80,7 +81,7 @@ impl Files {
 
     /// Gives up on the requests that have waited too long.
     pub fn expire(&mut self, now: Moment, out: &mut Vec<Observation>) {
-        self.give_up_before(now - PATIENCE, out);
+        self.give_up_before(now - JOB_TIMEOUT, out);
     }
 
     pub fn forget(&mut self, out: &mut Vec<Observation>) {
@@ -161,7 +162,7 @@ impl Files {
             }
             (Purpose::Rename, Request::Rename { target }) => {
                 if let Some(target) = target {
-                    pending.call.target = Some(scope.spell(target));
+                    pending.call.target = Some(scope.canonical_path(target));
                 }
             }
             _ => return false,
@@ -225,7 +226,7 @@ impl Files {
                 )
             }
             Request::Rename { target } => {
-                let target = target.as_ref().map(|target| scope.spell(target));
+                let target = target.as_ref().map(|target| scope.canonical_path(target));
                 let known = self.use_for_removal(object);
                 let wanted = || target.as_ref().filter(|target| scope.wants(target));
                 let path = known.or_else(|| source_of(wanted()?))?;
@@ -367,9 +368,10 @@ fn is_for_removal(
 ) -> bool {
     let may_be_agent = is_node_agent(&caller.comm) || is_unnamed(caller);
     let (opens_link, shares) = (options.opens_link(), share.allows_delete());
-    let is_like_removal = match may_be_agent {
-        true => opens_link || shares || error == Errno::DELETE_PENDING,
-        false => opens_link && shares && error == Errno::SHARING_VIOLATION,
+    let is_like_removal = if may_be_agent {
+        opens_link || shares || error == Errno::DELETE_PENDING
+    } else {
+        opens_link && shares && error == Errno::SHARING_VIOLATION
     };
     options.deletes_on_close() || (options.opens_existing() && is_like_removal)
 }

@@ -1,58 +1,26 @@
 //! Turning events into calls with results, and remembering what they leave open.
 
+mod call;
 mod disks;
 mod files;
 mod opens;
 mod processes;
+mod scope;
 
 use tracer_core::id::Name;
-use tracer_core::layout::{Layer, Roots};
-use tracer_core::mount::NamespaceId;
-use tracer_core::observation::{Actor, Call, Errno, LossSite, Observation, Op};
-use tracer_core::path::NodePath;
-use tracer_core::time::{Moment, Span};
+use tracer_core::observation::{LossSite, Observation};
+use tracer_core::time::Moment;
 
+pub use self::call::is_disk_file;
 pub use self::disks::Disks;
 pub use self::files::Files;
 pub use self::opens::is_in_the_way;
 pub use self::processes::Processes;
+pub use self::scope::Scope;
 use crate::event::{Body, Event};
-use crate::spelling::{Aliases, LongNames};
 
 /// The first build on which VHDMP logs opens and closes.
 const FIRST_BUILD_WITH_DISK_OPENS: u32 = 18362;
-
-/// The paths whose calls are wanted, and how to spell them.
-pub struct Scope {
-    pub aliases: Aliases,
-    pub names: Box<dyn LongNames>,
-    /// With none, every path is wanted. Layers always are.
-    pub directories: Option<Vec<NodePath>>,
-}
-
-impl Scope {
-    /// The directories in which kubelet keeps pods' paths.
-    pub fn directories_of(roots: &Roots) -> Vec<NodePath> {
-        vec![roots.pods(), roots.pod_logs.clone(), roots.container_logs()]
-    }
-
-    pub fn spell(&mut self, text: &str) -> NodePath {
-        self.aliases.spell(text, &mut *self.names)
-    }
-
-    fn wants(&self, path: &NodePath) -> bool {
-        self.directories.as_ref().is_none_or(|directories| {
-            directories
-                .iter()
-                .any(|directory| path.is_within(directory))
-                || Layer::of(path).is_some()
-        })
-    }
-
-    fn wanted(&mut self, text: &str) -> Option<NodePath> {
-        Some(self.spell(text)).filter(|path| self.wants(path))
-    }
-}
 
 pub struct Tracker {
     pub scope: Scope,
@@ -96,23 +64,4 @@ impl Tracker {
         self.disks = Disks::default();
         out.push(Observation::Lost { at, count, site });
     }
-}
-
-fn call(op: Op, path: NodePath, span: Span, caller: Actor, error: Option<Errno>) -> Call {
-    Call {
-        op,
-        path,
-        target: None,
-        is_truncated: false,
-        error,
-        span,
-        caller,
-        namespace: NamespaceId::default(),
-        opened: None,
-    }
-}
-
-pub fn is_disk_file(path: &NodePath) -> bool {
-    let name = path.file_name();
-    name.ends_with(b".vhdx") || name.ends_with(b".vhd")
 }

@@ -33,9 +33,10 @@ impl Open {
             user: self.opener.clone(),
             usage: Usage::Handle(None),
             path: self.path.clone(),
-            sharing: match self.share.allows_delete() {
-                true => Sharing::AllowsDelete,
-                false => Sharing::DeniesDelete,
+            sharing: if self.share.allows_delete() {
+                Sharing::AllowsDelete
+            } else {
+                Sharing::DeniesDelete
             },
             is_delete_pending: self.is_delete_pending,
             since: Some(self.at),

@@ -209,10 +209,10 @@ fn a_pid_is_whoever_had_it_at_the_time() {
 }
 
 #[test]
-fn every_spelling_reaches_the_pod() {
+fn every_form_reaches_the_pod() {
     let mut script = node(SERVER_2022);
     let dos = volume().replace(DEVICE, "C:");
-    let spellings = [
+    let forms = [
         volume(),
         volume().to_uppercase(),
         format!(r"\??\{dos}\"),
@@ -222,11 +222,11 @@ fn every_spelling_reaches_the_pod() {
             .replace(UID, "9F00E0~1")
             .replace("kubernetes.io~empty-dir", "KUBERN~1.IO~"),
     ];
-    spellings
+    forms
         .iter()
         .for_each(|path| _ = script.open(KUBELET, path, SHARE_ALL));
     let replayed = Replayed::of(&script);
-    assert_eq!(replayed.all("call").len(), spellings.len());
+    assert_eq!(replayed.all("call").len(), forms.len());
     for call in replayed.all("call") {
         assert_eq!(call["pod_uid"], UID);
         assert!(

@@ -17,7 +17,9 @@ use tracer_core::observation::{LossSite, Observation, Op};
 use tracer_core::source::{Scanner, Tracer};
 use tracer_core::{Engine, Mode, Settings, Urgency};
 use tracer_etw::event::{Provider, Status};
-use tracer_etw::live::{Node, NodeOptions, NodeScanner, Session, StartError, clock, serve_scan};
+use tracer_etw::live::{
+    NodeOptions, NodeScanner, Session, StartError, WindowsHost, clock, serve_scan,
+};
 use tracer_etw::synthetic::{Payload, SERVER_2022, SHARE_ALL, SHARE_READ_WRITE, Script};
 
 use self::etw::{Running, Step};
@@ -30,7 +32,7 @@ const IS_CHILD: &str = "PODHOLD_TEST_CHILD";
 const REMOVER: u32 = 999_996;
 
 struct Stage {
-    node: Arc<Node>,
+    node: Arc<WindowsHost>,
     root: TempDir,
     _turn: MutexGuard<'static, ()>,
 }
@@ -52,7 +54,7 @@ impl Stage {
             ..NodeOptions::default()
         };
         Self {
-            node: Arc::new(Node::locate(&options).unwrap()),
+            node: Arc::new(WindowsHost::locate(&options).unwrap()),
             root,
             _turn: turn,
         }
@@ -323,20 +325,20 @@ fn a_traced_refusal_joins_the_scanned_holder_and_a_loss_asks_for_a_new_scan() {
     seen.into_iter()
         .for_each(|observation| engine.observe(observation));
     assert_eq!(engine.urgency(), Urgency::Now);
-    let mut look = |engine: &mut Engine| {
+    let mut scan = |engine: &mut Engine| {
         engine.begin_look();
         engine.set_survey(scanner.survey());
         engine.diagnose(scanner.inspect(&engine.plan()), clock().moment);
         engine.verdicts().pods.remove(0).findings.remove(0)
     };
-    let before = look(&mut engine);
+    let before = scan(&mut engine);
 
     etw::state().sessions.get_mut(FIRST).unwrap().events_lost = 5;
     let seen = poll_until(&mut session, |it| matches!(it, Observation::Lost { .. }));
     engine.begin_look();
     seen.into_iter()
         .for_each(|observation| engine.observe(observation));
-    let (urgency, after) = (engine.urgency(), look(&mut engine));
+    let (urgency, after) = (engine.urgency(), scan(&mut engine));
     holder.kill().unwrap();
     holder.wait().unwrap();
 

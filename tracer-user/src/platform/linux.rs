@@ -19,13 +19,13 @@ use crate::cli::{Attach, NodeArgs};
 
 #[derive(Clone)]
 pub struct Node {
-    pub places: Arc<tracer_ebpf::Node>,
+    pub places: Arc<tracer_ebpf::LinuxHost>,
     attach: tracer_ebpf::Attach,
 }
 
 impl Node {
     pub fn locate(args: &NodeArgs) -> anyhow::Result<Self> {
-        let mut node = tracer_ebpf::Node::locate(&NodeOptions {
+        let mut node = tracer_ebpf::LinuxHost::locate(&NodeOptions {
             kubelet_root: args.kubelet_root.clone(),
             pod_logs: args.pod_logs.clone(),
             runtime_endpoint: args.runtime_endpoint.clone(),
@@ -70,12 +70,12 @@ impl Node {
 
     /// Spells the paths that the runtime gave as the scanner does.
     pub fn respell(&self, container: &mut Container) {
-        self.places.respell(container);
+        self.places.canonicalize(container);
     }
 
     /// A path that the operator gave, as kubelet would spell it.
     pub fn spell(&self, path: &Path) -> NodePath {
-        self.places.spell(path)
+        self.places.canonical_path(path)
     }
 }
 

@@ -23,11 +23,11 @@ use crate::cli::NodeArgs;
 const PIPE_BUSY: i32 = 231;
 
 #[derive(Clone)]
-pub struct Node(pub Arc<live::Node>);
+pub struct Node(pub Arc<live::WindowsHost>);
 
 impl Node {
     pub fn locate(args: &NodeArgs) -> anyhow::Result<Self> {
-        let mut node = live::Node::locate(&NodeOptions {
+        let mut node = live::WindowsHost::locate(&NodeOptions {
             kubelet_root: args.kubelet_root.clone(),
             pod_logs: args.pod_logs.clone(),
             runtime_endpoint: args.runtime_endpoint.clone(),
@@ -72,7 +72,7 @@ impl Node {
 
     /// A path that the operator gave, as kubelet would spell it.
     pub fn spell(&self, path: &Path) -> NodePath {
-        self.0.spell(path)
+        self.0.canonical_path(path)
     }
 }
 

@@ -13,15 +13,15 @@ use tracer_core::layout::{Layer, SCRATCH_DISK};
 use tracer_core::observation::Usage;
 use tracer_core::path::NodePath;
 
-use super::patient;
-use super::protocol::{Request, SCAN_TIME, Sighting};
+use super::protocol::{HelperReport, Request, SCAN_TIME};
+use super::workers;
 use crate::live::sys::{disk, file, handle, process, system};
-use crate::spelling::{Aliases, parse};
+use crate::paths::{Aliases, parse};
 use crate::trace::is_disk_file;
 
 /// How long one handle may take. A question about a file or a whole process gets longer.
-const HANDLE_PATIENCE: Duration = Duration::from_millis(500);
-const PATIENCE: Duration = Duration::from_secs(2);
+const HANDLE_JOB_TIMEOUT: Duration = Duration::from_millis(500);
+const JOB_TIMEOUT: Duration = Duration::from_secs(2);
 /// The share mode of further files stays unknown.
 const MAX_PROBES: usize = 1024;
 
@@ -39,11 +39,11 @@ pub fn serve_scan() -> io::Result<()> {
     let listing = request.wants_disks.then(|| scan.list_disks());
     if !request.directories.is_empty() {
         if let Err(error) = scan.processes() {
-            scan.tell(Sighting::Failed(error.to_string()));
+            scan.send(HelperReport::Failed(error.to_string()));
         }
         scan.probe(listing.and_then(Result::err));
     }
-    scan.tell(Sighting::Done);
+    scan.send(HelperReport::Done);
     Ok(())
 }
 
@@ -82,9 +82,9 @@ impl Wanted {
             .any(|directory| self.settled.contains(&directory))
     }
 
-    fn of_handle(&self, process: &OwnedHandle, entry: &handle::Entry) -> Option<Sighting> {
+    fn of_handle(&self, process: &OwnedHandle, entry: &handle::Entry) -> Option<HelperReport> {
         let copy = handle::duplicate(process, entry.value).ok()?;
-        Some(Sighting::File {
+        Some(HelperReport::File {
             pid: entry.pid,
             usage: Usage::Handle(Some((entry.value, entry.access))),
             path: self.path(&file::name_on_disk(&copy)?)?,
@@ -92,7 +92,7 @@ impl Wanted {
         })
     }
 
-    fn of_memory(&self, pid: Pid) -> Vec<Sighting> {
+    fn of_memory(&self, pid: Pid) -> Vec<HelperReport> {
         let program = process::program(pid).and_then(|name| self.path(&name));
         // The walk takes a call for each region, so it waits until a pod is stuck.
         let mapped = if self.settled.is_empty() {
@@ -107,9 +107,11 @@ impl Wanted {
                 .as_ref()
                 .is_none_or(|program| parse(program) != parse(path))
         });
-        let uses = (program.into_iter().map(|path| (Usage::Program, path)))
+        let uses = program
+            .into_iter()
+            .map(|path| (Usage::Program, path))
             .chain(mapped.into_iter().map(|path| (Usage::Library, path)));
-        uses.map(|(usage, path)| Sighting::File {
+        uses.map(|(usage, path)| HelperReport::File {
             pid,
             usage,
             path,
@@ -132,28 +134,28 @@ struct Scan {
 }
 
 impl Scan {
-    fn tell(&mut self, sighting: Sighting) {
-        if let Sighting::File { path, .. } = &sighting {
+    fn send(&mut self, report: HelperReport) {
+        if let HelperReport::File { path, .. } = &report {
             self.held.insert(parse(path));
         }
         // If podhold has gone, nobody is left to tell.
-        let _ = serde_json::to_string(&sighting).map(|line| writeln!(io::stdout(), "{line}"));
+        let _ = serde_json::to_string(&report).map(|line| writeln!(io::stdout(), "{line}"));
     }
 
     /// Returns the jobs that gave no result.
     fn run<
         Job: Clone + Send + Sync + 'static,
-        Found: IntoIterator<Item = Sighting> + Send + 'static,
+        Found: IntoIterator<Item = HelperReport> + Send + 'static,
     >(
         &mut self,
         jobs: Vec<Job>,
-        patience: Duration,
+        job_timeout: Duration,
         work: impl Fn(&Wanted, &Job) -> Found + Send + Sync + 'static,
     ) -> Vec<Job> {
-        let (wanted, limits) = (Arc::clone(&self.wanted), (patience, self.deadline));
+        let (wanted, limits) = (Arc::clone(&self.wanted), (job_timeout, self.deadline));
         let work = move |job: &Job| work(&wanted, job);
-        patient::run(jobs, limits, work, |found| {
-            found.into_iter().for_each(|sighting| self.tell(sighting))
+        workers::run(jobs, limits, work, |found| {
+            found.into_iter().for_each(|report| self.send(report))
         })
     }
 
@@ -172,10 +174,10 @@ impl Scan {
                 .map(|path| attached_disk(&path, &wanted))
                 .collect::<Vec<_>>())
         };
-        patient::run(vec![()], (PATIENCE, self.deadline), work, |found| {
+        workers::run(vec![()], (JOB_TIMEOUT, self.deadline), work, |found| {
             listing = found
         });
-        listing.map(|disks| disks.into_iter().for_each(|disk| self.tell(disk)))
+        listing.map(|disks| disks.into_iter().for_each(|disk| self.send(disk)))
     }
 
     fn processes(&mut self) -> io::Result<()> {
@@ -192,24 +194,24 @@ impl Scan {
             match process::open_for_handles(*pid) {
                 Ok(process) => drop(opened.insert(*pid, process)),
                 Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
-                    self.tell(Sighting::Denied(*pid))
+                    self.send(HelperReport::Denied(*pid))
                 }
                 // It has exited.
                 Err(_) => {}
             }
         }
         handles.retain(|entry| opened.contains_key(&entry.pid));
-        let missed = self.run(handles, HANDLE_PATIENCE, move |wanted, entry| {
+        let missed = self.run(handles, HANDLE_JOB_TIMEOUT, move |wanted, entry| {
             wanted.of_handle(&opened[&entry.pid], entry)
         });
         let mut hung: BTreeSet<Pid> = missed.iter().map(|entry| entry.pid).collect();
         hung.extend(
-            self.run(pids.into_iter().collect(), PATIENCE, |wanted, pid| {
+            self.run(pids.into_iter().collect(), JOB_TIMEOUT, |wanted, pid| {
                 wanted.of_memory(*pid)
             }),
         );
         hung.into_iter()
-            .for_each(|pid| self.tell(Sighting::Hung(pid)));
+            .for_each(|pid| self.send(HelperReport::Hung(pid)));
         Ok(())
     }
 
@@ -225,7 +227,7 @@ impl Scan {
         let unknown = unlisted
             .clone()
             .filter(|_| !in_use.is_empty())
-            .map(Sighting::DisksUnknown);
+            .map(HelperReport::DisksUnknown);
         let disks = settled.iter().flat_map(|layer| {
             [
                 layer.join(SCRATCH_DISK),
@@ -237,17 +239,19 @@ impl Scan {
             .iter()
             .filter(|path| wanted.is_settled(path))
             .take(MAX_PROBES);
-        let probes: Vec<Probe> = (held.cloned().map(Probe::Deletability))
+        let probes: Vec<Probe> = held
+            .cloned()
+            .map(Probe::Deletability)
             .chain(
                 disks
                     .chain(wanted.refused.iter().cloned())
                     .map(Probe::Users),
             )
             .collect();
-        unknown.into_iter().for_each(|unknown| self.tell(unknown));
-        let missed = self.run(probes, PATIENCE, move |wanted, probe| match probe {
+        unknown.into_iter().for_each(|unknown| self.send(unknown));
+        let missed = self.run(probes, JOB_TIMEOUT, move |wanted, probe| match probe {
             Probe::Deletability(path) => Vec::from_iter(file::deletability(path).map(
-                |deletability| Sighting::Probed {
+                |deletability| HelperReport::Probed {
                     path: path.to_text().into_owned(),
                     deletability,
                 },
@@ -255,35 +259,35 @@ impl Scan {
             Probe::Users(path) => users(path, wanted, unlisted.as_deref()),
         });
         if let Some(Probe::Deletability(path) | Probe::Users(path)) = missed.first() {
-            self.tell(Sighting::Failed(format!(
+            self.send(HelperReport::Failed(format!(
                 "a question about {path} got no answer"
             )));
         }
     }
 }
 
-fn users(path: &NodePath, wanted: &Wanted, unlisted: Option<&str>) -> Vec<Sighting> {
+fn users(path: &NodePath, wanted: &Wanted, unlisted: Option<&str>) -> Vec<HelperReport> {
     let own_program = process::program(Pid(std::process::id()));
-    let sighting = |pid| match pid {
+    let report = |pid| match pid {
         Pid::SYSTEM if is_disk_file(path) => Some(attached_disk(path, wanted)),
         _ if process::program(pid) == own_program => None,
-        _ => Some(Sighting::User {
+        _ => Some(HelperReport::User {
             pid,
             path: path.to_text().into_owned(),
         }),
     };
     match (file::users(path), unlisted) {
-        (Ok(pids), _) => pids.into_iter().filter_map(sighting).collect(),
+        (Ok(pids), _) => pids.into_iter().filter_map(report).collect(),
         (Err(error), Some(reason))
             if is_disk_file(path) && error.kind() != io::ErrorKind::NotFound =>
         {
-            vec![Sighting::DisksUnknown(reason.to_owned())]
+            vec![HelperReport::DisksUnknown(reason.to_owned())]
         }
         (Err(_), _) => Vec::new(),
     }
 }
 
-fn attached_disk(path: &NodePath, wanted: &Wanted) -> Sighting {
+fn attached_disk(path: &NodePath, wanted: &Wanted) -> HelperReport {
     // From its directory's entry, so that the file is not opened.
     let created = || {
         let mut entries = file::os_path(&path.parent()?).read_dir().ok()?.flatten();
@@ -295,7 +299,7 @@ fn attached_disk(path: &NodePath, wanted: &Wanted) -> Sighting {
         })?;
         Timestamp::try_from(entry.metadata().ok()?.created().ok()?).ok()
     };
-    Sighting::Disk {
+    HelperReport::Disk {
         path: path.to_text().into_owned(),
         created: wanted.path(&path.to_text()).and_then(|_| created()),
     }

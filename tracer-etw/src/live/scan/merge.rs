@@ -12,14 +12,14 @@ use tracer_core::observation::{
 use tracer_core::path::NodePath;
 use tracer_core::time::Clock;
 
-use super::protocol::Sighting;
+use super::protocol::HelperReport;
 use crate::live::sys::file::Deletability;
-use crate::spelling::parse;
+use crate::paths::parse;
 
 const NAMES_SHOWN: usize = 4;
 
 pub struct Evidence {
-    pub sightings: Vec<Sighting>,
+    pub reports: Vec<HelperReport>,
     pub traced_files: Vec<OpenFile>,
     pub traced_disks: Vec<AttachedDisk>,
     pub clock: Clock,
@@ -44,9 +44,9 @@ impl Evidence {
             since: None,
             closed: None,
         };
-        for sighting in self.sightings {
-            match sighting {
-                Sighting::File {
+        for report in self.reports {
+            match report {
+                HelperReport::File {
                     pid,
                     usage,
                     path,
@@ -59,13 +59,13 @@ impl Evidence {
                         is_delete_pending,
                     ));
                 }
-                Sighting::User { pid, path } => {
+                HelperReport::User { pid, path } => {
                     users.push(file(pid, Usage::Handle(None), &path, false))
                 }
-                Sighting::Probed { path, deletability } => {
+                HelperReport::Probed { path, deletability } => {
                     probes.insert(parse(&path), deletability);
                 }
-                Sighting::Disk { path, created } => {
+                HelperReport::Disk { path, created } => {
                     let (path, since) = (
                         parse(&path),
                         created.map(|created| self.clock.moment_of(created)),
@@ -76,17 +76,17 @@ impl Evidence {
                         is_traced: false,
                     });
                 }
-                Sighting::Denied(pid) => drop(denied.insert(pid)),
-                Sighting::Hung(pid) => drop(hung.insert(pid)),
-                Sighting::DisksUnknown(reason) => gaps.push(Gap::Unread {
+                HelperReport::Denied(pid) => drop(denied.insert(pid)),
+                HelperReport::Hung(pid) => drop(hung.insert(pid)),
+                HelperReport::DisksUnknown(reason) => gaps.push(Gap::Unread {
                     what: "attached virtual disks",
                     reason,
                 }),
-                Sighting::Failed(reason) => gaps.push(Gap::Unread {
+                HelperReport::Failed(reason) => gaps.push(Gap::Unread {
                     what: "all of the node's handles",
                     reason,
                 }),
-                Sighting::Done => {}
+                HelperReport::Done => {}
             }
         }
         gaps.dedup();
@@ -108,7 +108,7 @@ impl Evidence {
         for (path, files) in &mut by_path {
             add_history(files, traced_by_path.get(path).map_or(&[], Vec::as_slice));
         }
-        // Where the scan cannot see, the trace and the file system are believed.
+        // Where the scan cannot see, the trace and the file system are trusted.
         let is_unscanned =
             |pid: Pid| pid == Pid::SYSTEM || denied.contains(&pid) || hung.contains(&pid);
         for file in traced
@@ -223,9 +223,9 @@ mod tests {
         }
     }
 
-    fn handle(pid: u32, access: u32) -> Sighting {
+    fn handle(pid: u32, access: u32) -> HelperReport {
         let usage = Usage::Handle(Some((HandleValue(4), AccessMask(access))));
-        Sighting::File {
+        HelperReport::File {
             pid: Pid(pid),
             usage,
             path: PATH.into(),
@@ -233,8 +233,8 @@ mod tests {
         }
     }
 
-    fn probed(deletability: Deletability) -> Sighting {
-        Sighting::Probed {
+    fn probed(deletability: Deletability) -> HelperReport {
+        HelperReport::Probed {
             path: PATH.into(),
             deletability,
         }
@@ -252,9 +252,9 @@ mod tests {
         }
     }
 
-    fn merge(sightings: &[Sighting], traced_files: Vec<OpenFile>) -> WindowsInspection {
+    fn merge(reports: &[HelperReport], traced_files: Vec<OpenFile>) -> WindowsInspection {
         let evidence = Evidence {
-            sightings: sightings.to_vec(),
+            reports: reports.to_vec(),
             traced_files,
             traced_disks: Vec::new(),
             clock: Clock::default(),
@@ -272,7 +272,7 @@ mod tests {
 
     #[test]
     fn of_two_handles_neither_is_certain_until_the_trace_clears_one() {
-        let sightings = [
+        let reports = [
             handle(8, 1),
             handle(12, 1),
             handle(16, 0x80),
@@ -280,14 +280,14 @@ mod tests {
         ];
         let attributes_only = (16, Sharing::AllowsDelete);
         assert_eq!(
-            sharing(merge(&sightings, Vec::new())),
+            sharing(merge(&reports, Vec::new())),
             [
                 (8, Sharing::MayDenyDelete),
                 (12, Sharing::MayDenyDelete),
                 attributes_only
             ]
         );
-        let found = merge(&sightings, vec![traced(8, Sharing::AllowsDelete)]);
+        let found = merge(&reports, vec![traced(8, Sharing::AllowsDelete)]);
         assert_eq!(found.files[0].since, Some(Moment(7)));
         assert_eq!(
             sharing(found),
@@ -304,7 +304,7 @@ mod tests {
         let opens = [4, 8, 12]
             .map(|pid| traced(pid, Sharing::DeniesDelete))
             .to_vec();
-        let found = merge(&[Sighting::Denied(Pid(12))], opens);
+        let found = merge(&[HelperReport::Denied(Pid(12))], opens);
         assert_eq!(
             sharing(found),
             [(4, Sharing::DeniesDelete), (12, Sharing::DeniesDelete)]
@@ -314,7 +314,7 @@ mod tests {
     #[test]
     fn systems_hold_on_an_attached_disk_is_the_disk() {
         let found = merge(
-            &[Sighting::Disk {
+            &[HelperReport::Disk {
                 path: PATH.into(),
                 created: None,
             }],

@@ -2,9 +2,9 @@
 
 mod helper;
 mod merge;
-mod patient;
 mod protocol;
 mod survey;
+mod workers;
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
@@ -20,28 +20,28 @@ use tracer_core::time::Moment;
 pub use self::helper::serve_scan;
 use self::merge::Evidence;
 use self::protocol::Request;
-use super::clock;
-use super::node::Node;
+use super::host::WindowsHost;
 use super::sys::file::os_path;
+use crate::live::clock::clock;
 
 /// A healthy teardown is over by then, and no open of podhold's can get in its way.
 const SETTLING_TIME: Duration = Duration::from_secs(2);
 const MAX_LISTED: usize = 8;
 
 pub struct NodeScanner {
-    node: Arc<Node>,
+    node: Arc<WindowsHost>,
     /// What the inspection takes over from the survey.
     actors: HashMap<Pid, Actor>,
     unclaimed_layers: Vec<NodePath>,
     gaps: Vec<Gap>,
     /// The pod paths of the survey before.
     earlier_paths: Vec<NodePath>,
-    /// When each directory was first seen to be abandoned. `None` before the first look.
+    /// When each directory was first seen to be abandoned. `None` before the first scan.
     abandoned: Option<HashMap<NodePath, Moment>>,
 }
 
 impl NodeScanner {
-    pub fn new(node: Arc<Node>) -> Self {
+    pub fn new(node: Arc<WindowsHost>) -> Self {
         Self {
             node,
             actors: HashMap::new(),
@@ -79,7 +79,10 @@ impl NodeScanner {
             .directories
             .values()
             .flat_map(|directory| &directory.volumes);
-        let paths: Vec<NodePath> = (survey.directories.keys().map(|uid| roots.pod(uid)))
+        let paths: Vec<NodePath> = survey
+            .directories
+            .keys()
+            .map(|uid| roots.pod(uid))
             .chain(volumes.map(|volume| volume.path.clone()))
             .chain(
                 survey
@@ -139,10 +142,10 @@ impl Scanner for NodeScanner {
             return inspection;
         }
         let request = Request::new(&self.node.aliases, wanted, &settled, wants_disks);
-        let sightings = protocol::ask(self.node.scan_arguments, &request);
+        let reports = protocol::ask(self.node.scan_arguments, &request);
         let tracker = self.node.tracker();
         let evidence = Evidence {
-            sightings,
+            reports,
             traced_files: wanted
                 .directories
                 .iter()

@@ -1,7 +1,7 @@
 //! Asking a helper process for the node's open files.
 //!
 //! A question about a handle can hang for ever, and only ending the process frees its thread and
-//! its copy of the handle. The helper reads one request, and writes a line for each sighting.
+//! its copy of the handle. The helper reads one request, and writes a line for each report.
 
 use std::io::{self, BufRead, BufReader, Write};
 use std::os::windows::process::CommandExt;
@@ -18,7 +18,7 @@ use tracer_core::path::NodePath;
 use windows_sys::Win32::System::Threading::DETACHED_PROCESS;
 
 use crate::live::sys::file::Deletability;
-use crate::spelling::Aliases;
+use crate::paths::Aliases;
 
 /// The helper's own limit.
 pub const SCAN_TIME: Duration = Duration::from_secs(5);
@@ -36,7 +36,7 @@ pub struct Request {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub enum Sighting {
+pub enum HelperReport {
     File {
         pid: Pid,
         usage: Usage,
@@ -87,8 +87,8 @@ impl Request {
 }
 
 /// What the helper found, as far as it got.
-pub fn ask(arguments: &[&str], request: &Request) -> Vec<Sighting> {
-    let mut sightings = Vec::new();
+pub fn ask(arguments: &[&str], request: &Request) -> Vec<HelperReport> {
+    let mut reports = Vec::new();
     let helper = env::current_exe().and_then(|program| {
         let mut command = Command::new(program);
         // Without a console it is spared the operator's Ctrl-C, which podhold may outlive.
@@ -99,20 +99,20 @@ pub fn ask(arguments: &[&str], request: &Request) -> Vec<Sighting> {
             .stderr(Stdio::null())
             .spawn()
     });
-    let result = helper.and_then(|helper| converse(helper, request, DEADLINE, &mut sightings));
-    sightings.extend(
+    let result = helper.and_then(|helper| converse(helper, request, DEADLINE, &mut reports));
+    reports.extend(
         result
             .err()
-            .map(|error| Sighting::Failed(error.to_string())),
+            .map(|error| HelperReport::Failed(error.to_string())),
     );
-    sightings
+    reports
 }
 
 fn converse(
     mut helper: Child,
     request: &Request,
     limit: Duration,
-    sightings: &mut Vec<Sighting>,
+    reports: &mut Vec<HelperReport>,
 ) -> io::Result<()> {
     let deadline = Instant::now() + limit;
     let (pipes, request) = (
@@ -132,8 +132,8 @@ fn converse(
         loop {
             match lines.recv_timeout(deadline.saturating_duration_since(Instant::now())) {
                 Ok(line) => match serde_json::from_str(&line) {
-                    Ok(Sighting::Done) => return Ok(()),
-                    sighting => sightings.extend(sighting),
+                    Ok(HelperReport::Done) => return Ok(()),
+                    report => reports.extend(report),
                 },
                 Err(mpsc::RecvTimeoutError::Timeout) => {
                     return Err(io::Error::other(format!(
@@ -170,7 +170,7 @@ mod tests {
         }
     }
 
-    fn converse_with(role: &str, limit: Duration) -> (String, Vec<Sighting>) {
+    fn converse_with(role: &str, limit: Duration) -> (String, Vec<HelperReport>) {
         let mut command = Command::new(env::current_exe().unwrap());
         command
             .args(["--ignored", "protocol::tests::helper"])
@@ -181,12 +181,12 @@ mod tests {
             .spawn()
             .unwrap();
         let request = Request::new(&Aliases::default(), &WindowsPlan::default(), &[], false);
-        let mut sightings = Vec::new();
+        let mut reports = Vec::new();
         (
-            converse(helper, &request, limit, &mut sightings)
+            converse(helper, &request, limit, &mut reports)
                 .unwrap_err()
                 .to_string(),
-            sightings,
+            reports,
         )
     }
 
@@ -200,11 +200,11 @@ mod tests {
 
     #[test]
     fn what_a_helper_found_before_it_ended_is_kept() {
-        let (error, sightings) = converse_with("end", Duration::from_secs(600));
+        let (error, reports) = converse_with("end", Duration::from_secs(600));
         assert_eq!(error, "the scan's process ended early");
         assert!(
-            matches!(sightings[..], [Sighting::Denied(Pid(8))]),
-            "{sightings:?}"
+            matches!(reports[..], [HelperReport::Denied(Pid(8))]),
+            "{reports:?}"
         );
     }
 }

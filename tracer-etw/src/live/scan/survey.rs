@@ -12,8 +12,8 @@ use tracer_core::observation::{
 use tracer_core::path::NodePath;
 use tracer_core::time::Clock;
 
-use crate::live::clock;
-use crate::live::node::Node;
+use crate::live::clock::clock;
+use crate::live::host::WindowsHost;
 use crate::live::sys::file::{list, os_path};
 use crate::live::sys::process::{self, Listed};
 use crate::live::sys::system;
@@ -21,7 +21,7 @@ use crate::live::sys::system;
 /// Programs that are a service on another program's behalf.
 const SERVICE_WRAPPERS: [&str; 2] = ["nssm.exe", "winsw.exe"];
 
-pub fn read(node: &Node) -> (Survey, Vec<Gap>) {
+pub fn read(node: &WindowsHost) -> (Survey, Vec<Gap>) {
     let clock = clock();
     let (listed, failure) = match process::list() {
         Ok(listed) => (listed, None),

@@ -25,7 +25,7 @@ use windows_sys::Win32::System::Diagnostics::Etw::{EVENT_HEADER_FLAG_32_BIT_HEAD
 use super::control;
 use crate::event::{Event, Malformed, PointerSize, Provider, RawEvent};
 use crate::filetime;
-use crate::live::clock;
+use crate::live::clock::clock;
 
 /// With the default of 32 KiB, a busy node loses half of its events.
 const BUFFER_KIB: u32 = 256;
@@ -62,12 +62,13 @@ impl Callback {
                 0 => PointerSize::Eight,
                 _ => PointerSize::Four,
             },
-            payload: match record.UserData.is_null() {
-                true => &[],
+            payload: if record.UserData.is_null() {
+                &[]
+            } else {
                 // SAFETY: ETW keeps that many bytes there until the callback returns.
-                false => unsafe {
+                unsafe {
                     std::slice::from_raw_parts(record.UserData.cast(), record.UserDataLength.into())
-                },
+                }
             },
         };
         let Some(body) = raw.decode().transpose() else {

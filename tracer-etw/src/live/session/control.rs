@@ -11,7 +11,7 @@ use windows_sys::Win32::System::Diagnostics::Etw::{
 use windows_sys::core::GUID;
 
 use crate::event::Provider;
-use crate::live::sys::{wide, win32_result};
+use crate::live::sys::call::{wide, win32_result};
 
 const MAX_NAME_LEN: usize = 1024;
 

@@ -19,10 +19,10 @@ use windows_sys::Win32::Foundation::{ERROR_ACCESS_DENIED, ERROR_NO_SYSTEM_RESOUR
 use self::consumer::{Consumer, Queued};
 pub use self::slot::stop_abandoned_sessions;
 use self::slot::{SLOTS, Slot};
-use super::clock;
-use super::node::Node;
+use super::host::WindowsHost;
 use super::sys::process;
 use crate::event::{Body, DiskEvent, Malformed};
+use crate::live::clock::clock;
 
 const BATCH: usize = 4096;
 const FLUSH_INTERVAL: Duration = Duration::from_millis(250);
@@ -65,7 +65,7 @@ impl From<io::Error> for StartError {
 }
 
 pub struct Session {
-    node: Arc<Node>,
+    node: Arc<WindowsHost>,
     slot: Slot,
     /// `None` once it has been stopped.
     consumer: Option<Consumer>,
@@ -80,7 +80,7 @@ pub struct Session {
 
 impl Session {
     /// With `capture`, the events also go to that file.
-    pub fn start(node: Arc<Node>, capture: Option<&Path>) -> Result<Self, StartError> {
+    pub fn start(node: Arc<WindowsHost>, capture: Option<&Path>) -> Result<Self, StartError> {
         let capture = capture
             .map(std::path::absolute)
             .transpose()

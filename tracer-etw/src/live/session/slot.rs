@@ -13,7 +13,7 @@ use windows_sys::Win32::System::Console::SetConsoleCtrlHandler;
 use windows_sys::Win32::System::Threading::CreateEventW;
 
 use super::control;
-use crate::live::sys::{owned, wide};
+use crate::live::sys::call::{owned, wide};
 
 /// A provider serves no more sessions than this.
 pub const SLOTS: u8 = 8;

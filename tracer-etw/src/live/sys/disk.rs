@@ -17,7 +17,7 @@ use windows_sys::Win32::System::LibraryLoader::{
     GetProcAddress, LOAD_LIBRARY_SEARCH_SYSTEM32, LoadLibraryExW,
 };
 
-use super::{owned, wide, win32_result};
+use super::call::{owned, wide, win32_result};
 
 /// Room for ten thousand disks.
 const LIST_LEN: usize = 4 << 20;

@@ -25,7 +25,7 @@ use windows_sys::Win32::Storage::FileSystem::{
 };
 use windows_sys::Win32::System::IO::IO_STATUS_BLOCK;
 
-use super::{Answer, MAX_PATH_LEN, nt_error, open_by_name, text, wide};
+use super::call::{Answer, MAX_PATH_LEN, nt_error, open_by_name, text, wide};
 
 /// For the standard library, whatever its length and its last characters.
 pub fn os_path(path: &NodePath) -> PathBuf {

@@ -11,7 +11,7 @@ use windows_sys::Wdk::System::SystemInformation::NtQuerySystemInformation;
 use windows_sys::Win32::Foundation::{DUPLICATE_SAME_ACCESS, DuplicateHandle, HANDLE};
 use windows_sys::Win32::System::Threading::GetCurrentProcess;
 
-use super::{Answer, owned};
+use super::call::{Answer, owned};
 
 const SYSTEM_EXTENDED_HANDLE_INFORMATION: i32 = 64;
 const OBJECT_NAME_INFORMATION: i32 = 1;

@@ -14,7 +14,8 @@ use windows_sys::Win32::System::JobObjects::{
     CreateJobObjectW, JobObjectBasicProcessIdList, OpenJobObjectW, QueryInformationJobObject,
 };
 
-use super::{Answer, handle, nt_error, open_by_name, owned, process, wide};
+use super::call::{Answer, nt_error, open_by_name, owned, wide};
+use super::{handle, process};
 
 const JOB_OBJECT_QUERY: u32 = 0x4;
 /// The names that hcsshim gives to a container's job, and to a HostProcess container's.

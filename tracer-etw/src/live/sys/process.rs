@@ -22,7 +22,7 @@ use windows_sys::Win32::System::Threading::{
     PROCESS_QUERY_LIMITED_INFORMATION, QueryFullProcessImageNameW,
 };
 
-use super::{Answer, MAX_PATH_LEN, owned, text};
+use super::call::{Answer, MAX_PATH_LEN, owned, text};
 use crate::cursor::Cursor;
 use crate::filetime;
 

@@ -22,7 +22,7 @@ use windows_sys::Win32::System::SystemInformation::{
 };
 use windows_sys::Win32::System::Threading::{GetCurrentProcess, OpenProcessToken};
 
-use super::{Answer, owned, text, wide, win32_result};
+use super::call::{Answer, owned, text, wide, win32_result};
 
 const SE_DEBUG_PRIVILEGE: u32 = 20;
 /// The most that the service manager returns at once.

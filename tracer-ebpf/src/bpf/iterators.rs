@@ -1,0 +1,284 @@
+//! Holds as the BPF iterators report them.
+
+use std::collections::HashMap;
+use std::fs::File;
+use std::io::{self, Read};
+use std::os::fd::AsRawFd;
+use std::thread::{self, JoinHandle};
+use std::time::Duration;
+
+use aya::maps::{self, Array, MapData};
+use aya::programs::Iter;
+use tracer_core::holder::HolderKind;
+use tracer_core::id::Pid;
+use tracer_core::mount::{Device, MountId, MountTable, NamespaceId, PeerGroup};
+use tracer_core::observation::{Fd, Gap, HeldMount, Hold, HoldOwner};
+use zerocopy::{FromBytes, FromZeros};
+
+use crate::abi::{self, Attachment, HoldKind, MountFilter};
+use crate::bpf::loader::{Kernel, LoadError, Object, Purpose};
+use crate::bpf::names::{comm, slice, walked_path};
+use crate::host::deadline::BoundedWorkers;
+use crate::host::inspect::{KernelScan, KernelScanner, Loop, Wanted};
+
+const TASKS: (&str, &str) = ("scan_tasks", "task");
+const FILES: (&str, &str) = ("scan_files", "task_file");
+const MAPPINGS: (&str, &str) = ("scan_mappings", "task_vma");
+/// Counted from the start of the scan, and long enough for a million mappings.
+const MAPPINGS_DEADLINE: Duration = Duration::from_millis(1200);
+/// Each takes a descriptor for the length of the scan.
+const MAX_LOOPS: usize = 512;
+const MINOR_BITS: u32 = 20;
+
+/// Loads beside the first survey, and is waited for only if a plan has mounts.
+pub struct LazyIterators {
+    loading: Option<JoinHandle<Result<Iterators, LoadError>>>,
+    loaded: Option<Result<Iterators, LoadError>>,
+}
+
+impl LazyIterators {
+    pub fn start() -> Self {
+        Self {
+            loading: thread::Builder::new().spawn(Iterators::load).ok(),
+            loaded: None,
+        }
+    }
+
+    pub fn get(&mut self) -> Result<&mut Iterators, LoadError> {
+        let loaded = self.loaded.get_or_insert_with(|| {
+            let joined = self.loading.take().and_then(|thread| thread.join().ok());
+            joined.unwrap_or_else(Iterators::load)
+        });
+        loaded.as_mut().map_err(|error| error.clone())
+    }
+}
+
+impl KernelScanner for LazyIterators {
+    fn scan(
+        &mut self,
+        wanted: &Wanted,
+        table: &MountTable,
+        node: NamespaceId,
+        loops: &[Loop],
+    ) -> Result<KernelScan, String> {
+        self.get()
+            .and_then(|iterators| iterators.scan(wanted, table, node, loops))
+            .map_err(|error| error.to_string())
+    }
+}
+
+pub struct Iterators {
+    object: Object,
+    kernel: &'static Kernel,
+    /// `task_vma` came with Linux 5.12.
+    has_mappings: bool,
+    filter: Array<MapData, MountFilter>,
+    devices: maps::HashMap<MapData, u32, u8>,
+    loop_directories: maps::HashMap<MapData, u32, u8>,
+}
+
+fn failed(error: impl std::error::Error + 'static) -> LoadError {
+    LoadError::during("run its iterators", error)
+}
+
+fn replace(
+    map: &mut maps::HashMap<MapData, u32, u8>,
+    keys: impl IntoIterator<Item = u32>,
+) -> Result<(), LoadError> {
+    for key in map.keys().collect::<Result<Vec<_>, _>>().map_err(failed)? {
+        map.remove(&key).map_err(failed)?;
+    }
+    keys.into_iter()
+        .try_for_each(|key| map.insert(key, 0, 0))
+        .map_err(failed)
+}
+
+fn read_all(mut iterator: File) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    loop {
+        match iterator.read_to_end(&mut bytes) {
+            // The kernel takes a break after a million elements that gave no output.
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
+            result => return result.map(|_| bytes),
+        }
+    }
+}
+
+impl Iterators {
+    fn load() -> Result<Self, LoadError> {
+        let kernel = Kernel::get()?;
+        kernel.load(Purpose::Scan, |object| Self::of(kernel, object))
+    }
+
+    fn of(kernel: &'static Kernel, mut object: Object) -> Result<Self, LoadError> {
+        let targets = kernel.attach_targets()?;
+        let mut load = |(name, target)| {
+            let loaded = object.program::<Iter>(name)?.load(target, &targets);
+            loaded.map_err(|error| LoadError::of_program(name, error))
+        };
+        load(TASKS)?;
+        load(FILES)?;
+        let mappings = load(MAPPINGS)
+            .inspect_err(|error| tracing::debug!("mappings are read from /proc: {error}"));
+        Ok(Self {
+            has_mappings: mappings.is_ok(),
+            filter: object.take_map("MOUNT_FILTER")?,
+            devices: object.take_map("DEVICES")?,
+            loop_directories: object.take_map("LOOP_DIRECTORIES")?,
+            object,
+            kernel,
+        })
+    }
+
+    fn open(&mut self, (name, _): (&'static str, &str)) -> Result<File, LoadError> {
+        let program: &mut Iter = self.object.program(name)?;
+        let link = program.attach().and_then(|link| program.take_link(link));
+        link.map_err(failed)?.into_file().map_err(failed)
+    }
+
+    pub fn unseen_kinds(&self) -> Vec<Gap> {
+        let kinds = self.kernel.unseen_kinds.iter();
+        kinds.map(|kind| Gap::KindUnseen(kind)).collect()
+    }
+
+    pub fn scan(
+        &mut self,
+        wanted: &Wanted,
+        table: &MountTable,
+        node: NamespaceId,
+        loops: &[Loop],
+    ) -> Result<KernelScan, LoadError> {
+        static MAPPING_SCANS: BoundedWorkers = BoundedWorkers::new();
+        self.filter
+            .set(0, mount_filter(wanted, table, node), 0)
+            .map_err(failed)?;
+        replace(
+            &mut self.devices,
+            wanted
+                .devices
+                .iter()
+                .map(|device| device.major << MINOR_BITS | device.minor),
+        )?;
+
+        let has_loops = self.kernel.reaches_loop_files() && loops.len() <= MAX_LOOPS;
+        let directories = loops
+            .iter()
+            .filter(|_| has_loops)
+            .filter_map(|device| Some((File::open(device.sysfs()).ok()?, device)));
+        let directories: Vec<(File, &Loop)> = directories.collect();
+        let loops: HashMap<i32, &Loop> = directories
+            .iter()
+            .map(|(file, device)| (file.as_raw_fd(), *device))
+            .collect();
+        replace(
+            &mut self.loop_directories,
+            loops.keys().map(|fd| *fd as u32),
+        )?;
+
+        let mappings = self.has_mappings.then(|| self.open(MAPPINGS)).transpose()?;
+        let mappings =
+            mappings.map(|iterator| MAPPING_SCANS.start(MAPPINGS_DEADLINE, || read_all(iterator)));
+        let mut bytes = read_all(self.open(FILES)?).map_err(failed)?;
+        bytes.extend(read_all(self.open(TASKS)?).map_err(failed)?);
+        let mut gaps = self.unseen_kinds();
+        if let Some(job) = mappings {
+            match job.wait() {
+                Ok(mappings) => bytes.extend(mappings.map_err(failed)?),
+                Err(missed) => gaps.push(Gap::Unread {
+                    what: "mapped files",
+                    reason: missed.to_string(),
+                }),
+            }
+        }
+        Ok(KernelScan {
+            holds: decode_all(&bytes, &loops),
+            gaps,
+            has_mappings: self.has_mappings,
+            has_loops,
+        })
+    }
+}
+
+/// A mount whose parent is out of sight, as under a chroot, has no known place. It
+/// gets neither bit, so that the kernel describes it.
+fn mount_filter(wanted: &Wanted, table: &MountTable, node: NamespaceId) -> MountFilter {
+    let mut filter = MountFilter::new_zeroed();
+    for mount in table
+        .iter()
+        .filter(|mount| mount.namespace == node || table.parent(mount).is_some())
+    {
+        let bits = if wanted.mounts.contains(&mount.id) {
+            &mut filter.wanted
+        } else {
+            &mut filter.ignored
+        };
+        if let Some(byte) = bits.get_mut(mount.id.0 as usize / 8) {
+            *byte |= 1 << (mount.id.0 % 8);
+        }
+    }
+    filter
+}
+
+fn decode_all(mut bytes: &[u8], loops: &HashMap<i32, &Loop>) -> Vec<Hold> {
+    let mut holds = Vec::new();
+    while let Ok((record, rest)) = abi::Hold::read_from_prefix(bytes)
+        && let Some((data, rest)) = rest.split_at_checked(record.data_len.into())
+    {
+        holds.extend(decode(&record, data, loops));
+        bytes = rest;
+    }
+    // A file is mapped in several pieces.
+    holds.dedup();
+    holds
+}
+
+fn decode(record: &abi::Hold, data: &[u8], loops: &HashMap<i32, &Loop>) -> Option<Hold> {
+    let kind = match HoldKind::from_repr(record.kind)? {
+        HoldKind::Fd => HolderKind::Fd,
+        HoldKind::Cwd => HolderKind::Cwd,
+        HoldKind::Root => HolderKind::Root,
+        HoldKind::Exe => HolderKind::Exe,
+        HoldKind::Mmap => HolderKind::Mmap,
+        HoldKind::Socket => HolderKind::Socket,
+        HoldKind::InFlightFd => HolderKind::InFlightFd,
+        HoldKind::IoUring => HolderKind::IoUring,
+        HoldKind::Loop => HolderKind::Loop,
+    };
+    let owner = match kind {
+        HolderKind::Loop => HoldOwner::Kernel(loops.get(&record.fd)?.device()),
+        _ => HoldOwner::Process {
+            pid: Pid(record.pid),
+            comm: comm(&record.comm),
+            fd: record.fd.try_into().ok().map(Fd),
+        },
+    };
+    let id = MountId(record.mount_id);
+    let mount = match Attachment::from_repr(record.attachment)? {
+        Attachment::Listed => HeldMount::Listed(id),
+        Attachment::Detached => HeldMount::Detached,
+        attachment => HeldMount::Unlisted {
+            id,
+            site: walked_path(slice(data, record.site)).0,
+            groups: record
+                .groups
+                .into_iter()
+                .filter(|group| *group != 0)
+                .map(PeerGroup)
+                .collect(),
+            is_shielded: attachment == Attachment::Shielded,
+        },
+    };
+    let (path, is_truncated) = walked_path(slice(data, record.path));
+    let device = Device {
+        major: record.device >> MINOR_BITS,
+        minor: record.device & ((1 << MINOR_BITS) - 1),
+    };
+    Some(Hold {
+        kind,
+        owner,
+        mount,
+        device,
+        path,
+        is_truncated,
+    })
+}

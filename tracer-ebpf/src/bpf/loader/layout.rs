@@ -1,0 +1,177 @@
+//! Where the running kernel keeps each member that the probes read.
+
+use strum::IntoEnumIterator;
+
+use super::btf::Btf;
+use super::error::LoadError;
+use super::machine::COMPAT_WORD;
+use crate::abi::{ABSENT, Field};
+
+#[derive(Clone)]
+pub struct Layout(pub Vec<u32>);
+
+enum Lookup {
+    /// The first of these that the kernel has. Without any, the probes cannot work.
+    Needed(&'static [&'static str]),
+    /// Without any of these, one kind of holder goes unseen.
+    Wanted(&'static [&'static str]),
+    /// A member that is a pointer of this depth. Its name has meant several things.
+    Pointer(&'static str, usize),
+    /// A member of a struct that is laid over another's buffer.
+    Overlaid(&'static str, &'static str),
+    Size(&'static str),
+}
+
+fn lookup(field: Field) -> Lookup {
+    use Field::*;
+    use Lookup::*;
+    match field {
+        TaskFlags => Needed(&["task_struct.flags"]),
+        TaskFs => Needed(&["task_struct.fs"]),
+        TaskFiles => Needed(&["task_struct.files"]),
+        TaskMm => Needed(&["task_struct.mm"]),
+        TaskNsproxy => Needed(&["task_struct.nsproxy"]),
+        TaskLeader => Needed(&["task_struct.group_leader"]),
+        TaskParent => Needed(&["task_struct.real_parent"]),
+        TaskPid => Needed(&["task_struct.thread_pid"]),
+        TaskTgid => Needed(&["task_struct.tgid"]),
+        TaskComm => Needed(&["task_struct.comm"]),
+        TaskCgroups => Needed(&["task_struct.cgroups"]),
+        TaskStarted => Needed(&["task_struct.start_time"]),
+        TaskSignal => Needed(&["task_struct.signal"]),
+        TaskWorks => Needed(&["task_struct.task_works"]),
+        TaskCompatWord => Needed(&[COMPAT_WORD]),
+        SignalLive => Needed(&["signal_struct.live"]),
+        SiginfoCode => Needed(&["kernel_siginfo.si_code"]),
+        PidLevel => Needed(&["pid.level"]),
+        PidNumbers => Needed(&["pid.numbers"]),
+        UpidSize => Size("upid"),
+        UpidNumber => Needed(&["upid.nr"]),
+        UpidNamespace => Needed(&["upid.ns"]),
+        PidNamespaceInode => Needed(&["pid_namespace.ns.inum"]),
+        NsproxyMounts => Needed(&["nsproxy.mnt_ns"]),
+        MountNamespaceInode => Needed(&["mnt_namespace.ns.inum"]),
+        FsRoot => Needed(&["fs_struct.root"]),
+        FsCwd => Needed(&["fs_struct.pwd"]),
+        PathMount => Needed(&["path.mnt"]),
+        PathDentry => Needed(&["path.dentry"]),
+        FilesTable => Needed(&["files_struct.fdt"]),
+        TableSize => Needed(&["fdtable.max_fds"]),
+        TableFiles => Needed(&["fdtable.fd"]),
+        FilePath => Needed(&["file.f_path"]),
+        FileInode => Needed(&["file.f_inode"]),
+        FilePrivate => Needed(&["file.private_data"]),
+        BackingFileUserPath => Wanted(&["backing_file.user_path"]),
+        MmExe => Needed(&["mm_struct.exe_file"]),
+        VmaFile => Needed(&["vm_area_struct.vm_file"]),
+        MountVfs => Needed(&["mount.mnt"]),
+        MountRoot => Needed(&["mount.mnt.mnt_root"]),
+        MountSuper => Needed(&["mount.mnt.mnt_sb"]),
+        MountParent => Needed(&["mount.mnt_parent"]),
+        MountPoint => Needed(&["mount.mnt_mountpoint"]),
+        MountId => Needed(&["mount.mnt_id"]),
+        MountGroup => Needed(&["mount.mnt_group_id"]),
+        MountMaster => Needed(&["mount.mnt_master"]),
+        MountNamespace => Needed(&["mount.mnt_ns"]),
+        MountChildren => Needed(&["mount.mnt_mounts"]),
+        MountSibling => Needed(&["mount.mnt_child"]),
+        DentryParent => Needed(&["dentry.d_parent"]),
+        DentryInode => Needed(&["dentry.d_inode"]),
+        DentryName => Needed(&["dentry.d_name.name"]),
+        DentrySuper => Needed(&["dentry.d_sb"]),
+        InodeMode => Needed(&["inode.i_mode"]),
+        InodePrivate => Needed(&["inode.i_private"]),
+        SuperDevice => Needed(&["super_block.s_dev"]),
+        CgroupSetLinks => Needed(&["css_set.cgrp_links"]),
+        CgroupLinkNode => Needed(&["cgrp_cset_link.cgrp_link"]),
+        CgroupLinkCgroup => Needed(&["cgrp_cset_link.cgrp"]),
+        CgroupNode => Needed(&["cgroup.kn"]),
+        KernfsParent => Needed(&["kernfs_node.__parent", "kernfs_node.parent"]),
+        KernfsName => Needed(&["kernfs_node.name"]),
+        KernfsPrivate => Needed(&["kernfs_node.priv"]),
+        SocketSock => Needed(&["socket.sk"]),
+        SockFamily => Needed(&["sock.__sk_common.skc_family"]),
+        SockState => Needed(&["sock.__sk_common.skc_state"]),
+        SockQueue => Needed(&["sock.sk_receive_queue"]),
+        SkbSock => Needed(&["sk_buff.sk"]),
+        SkbFiles => Overlaid("sk_buff.cb", "unix_skb_parms.fp"),
+        UnixPath => Wanted(&["unix_sock.path"]),
+        UnixFilesInFlight => Wanted(&["unix_sock.scm_stat.nr_fds"]),
+        ScmCount => Wanted(&["scm_fp_list.count"]),
+        ScmFiles => Wanted(&["scm_fp_list.fp"]),
+        UringCount => Wanted(&[
+            "io_ring_ctx.file_table.data.nr",
+            "io_ring_ctx.nr_user_files",
+        ]),
+        UringNodes => Wanted(&["io_ring_ctx.file_table.data.nodes"]),
+        UringNodeFile => Wanted(&["io_rsrc_node.file_ptr"]),
+        UringFlatFiles => Pointer("io_ring_ctx.file_table.files", 1),
+        UringPagedFiles => Pointer("io_ring_ctx.file_table.files", 2),
+        UringFileData => Wanted(&["io_ring_ctx.file_data"]),
+        UringFileDataPages => Wanted(&["fixed_file_data.table", "fixed_rsrc_data.table"]),
+        BlockDeviceObject => Wanted(&["block_device.bd_device.kobj"]),
+        BlockDeviceDisk => Wanted(&["block_device.bd_disk"]),
+        DiskPrivate => Wanted(&["gendisk.private_data"]),
+        LoopFile => Wanted(&["loop_device.lo_backing_file"]),
+    }
+}
+
+impl Layout {
+    pub fn read(btf: &Btf) -> Result<Self, LoadError> {
+        let mut offsets = vec![ABSENT; Field::iter().len()];
+        let first = |paths: &[&str]| paths.iter().find_map(|path| btf.offset(path));
+        for field in Field::iter() {
+            let found = match lookup(field) {
+                Lookup::Needed(paths) => Some(first(paths).ok_or(LoadError::Layout(paths[0]))?),
+                Lookup::Size(name) => Some(btf.size(name).ok_or(LoadError::Layout(name))?),
+                Lookup::Wanted(paths) => first(paths),
+                Lookup::Pointer(path, depth) => {
+                    let member = btf
+                        .member(path)
+                        .filter(|member| member.pointer_depth == depth);
+                    member.map(|member| member.offset)
+                }
+                Lookup::Overlaid(buffer, member) => {
+                    let offsets = btf.offset(buffer).zip(btf.offset(member));
+                    offsets.map(|(buffer, member)| buffer + member)
+                }
+            };
+            offsets[field as usize] = found.unwrap_or(ABSENT);
+        }
+        Ok(Self(offsets))
+    }
+
+    fn has(&self, fields: &[Field]) -> bool {
+        fields.iter().all(|field| self.0[*field as usize] != ABSENT)
+    }
+
+    pub fn reaches_loop_files(&self) -> bool {
+        use Field::*;
+        self.has(&[BlockDeviceObject, BlockDeviceDisk, DiskPrivate, LoopFile])
+    }
+
+    /// The kinds of holder that this kernel has and the iterators cannot follow.
+    pub fn unseen_kinds(&self, btf: &Btf) -> Vec<&'static str> {
+        use Field::*;
+        let tables: [&[Field]; 4] = [
+            &[UringNodes, UringNodeFile],
+            &[UringFlatFiles],
+            &[UringPagedFiles],
+            &[UringFileData, UringFileDataPages],
+        ];
+        let reaches_rings = self.has(&[UringCount]) && tables.iter().any(|table| self.has(table));
+        let kinds = [
+            ("unix sockets", self.has(&[UnixPath])),
+            (
+                "descriptors in flight",
+                self.has(&[UnixFilesInFlight, SkbFiles, ScmCount, ScmFiles]),
+            ),
+            (
+                "io_uring files",
+                reaches_rings || btf.size("io_ring_ctx").is_none(),
+            ),
+        ];
+        let unseen = kinds.into_iter().filter(|(_, is_seen)| !is_seen);
+        unseen.map(|(kind, _)| kind).collect()
+    }
+}

@@ -1,0 +1,243 @@
+//! Loading the kernel programs, fitted to the running kernel.
+
+mod btf;
+mod error;
+mod layout;
+mod link;
+mod machine;
+pub mod wrappers;
+
+use std::fs;
+use std::sync::OnceLock;
+use std::thread;
+
+use aya::maps::{Map, MapError};
+use aya::programs::{Program, ProgramError};
+use aya::{Ebpf, EbpfLoader, VerifierLogLevel};
+use rustix::process::{Resource, Rlimit, chroot, getrlimit, setrlimit};
+use rustix::thread::{UnshareFlags, unshare_unsafe};
+use zerocopy::IntoBytes;
+
+pub use self::error::LoadError;
+use self::layout::Layout;
+use self::link::Reads;
+use self::wrappers::{TASK_WORK, WRAPPERS, Wrapper};
+use crate::abi::{ENTERED_BITS, Machine, MountFilter, Roots, SYSCALL_SLOTS, ScanSlot, TraceSlot};
+use crate::host::procfs::Task;
+
+static OBJECT: &[u8] = include_bytes!("../../../probes/podhold.bpf.o");
+
+/// Of the iterators, the cast, task work and the wrappers.
+const FUNCTION_BEGINNINGS: [&[u8; 6]; 6] = [
+    b"bpf_it", b"bpf_rd", b"task_w", b"__x64_", b"__ia32", b"__arm6",
+];
+
+/// The entries of each map, when tracing and when scanning.
+const MAP_SIZES: [(&str, [u32; 2]); 10] = [
+    (
+        "SCRATCH",
+        [
+            TraceSlot::Syscall as u32 + SYSCALL_SLOTS,
+            ScanSlot::Mappings as u32 + 1,
+        ],
+    ),
+    // In bytes. A burst of 20,000 removals fits while podhold is busy with a scan.
+    ("EVENTS", [4 << 20, 1]),
+    ("ENTERED", [1 << ENTERED_BITS, 1]),
+    ("SPILLED", [4096, 1]),
+    ("DESCRIPTORS", [16_384, 1]),
+    ("OPENERS", [4096, 1]),
+    ("UMOUNTING", [4096, 1]),
+    ("POD_UIDS", [8192, 1]),
+    ("DEVICES", [1, 16_384]),
+    ("LOOP_DIRECTORIES", [1, 1024]),
+];
+
+// SAFETY: both are `repr(C)`, and zerocopy has checked that any bytes are a value.
+unsafe impl aya::Pod for Roots {}
+// SAFETY: as above.
+unsafe impl aya::Pod for MountFilter {}
+
+/// The tracing programs and the iterators share code but no maps, so the object is
+/// loaded once for each, with the other's maps at their smallest.
+#[derive(Clone, Copy)]
+pub enum Purpose {
+    Trace,
+    Scan,
+}
+
+pub struct Kernel {
+    layout: Layout,
+    machine: Machine,
+    /// The functions that programs may be attached to, with their ids.
+    targets: Vec<(u32, Vec<u8>)>,
+    pub unseen_kinds: Vec<&'static str>,
+    pid_namespace: u32,
+    reads: Reads,
+}
+
+impl Kernel {
+    /// It is read once, since the tracer and the scanner both need it.
+    pub fn get() -> Result<&'static Self, LoadError> {
+        static KERNEL: OnceLock<Result<Kernel, LoadError>> = OnceLock::new();
+        KERNEL
+            .get_or_init(Self::read)
+            .as_ref()
+            .map_err(Clone::clone)
+    }
+
+    fn read() -> Result<Self, LoadError> {
+        let kernel = fs::read("/sys/kernel/btf/vmlinux")
+            .map_err(|error| LoadError::NoBtf(error.to_string()))?;
+        let loop_module = fs::read("/sys/kernel/btf/loop").unwrap_or_default();
+        let mut btf = btf::Btf::default();
+        btf.add(&kernel)
+            .ok_or_else(|| LoadError::NoBtf("its format is unknown".to_owned()))?;
+        // There is none if the driver is built in, or has not been loaded.
+        btf.add(&loop_module);
+        let layout = Layout::read(&btf)?;
+        let mut functions = btf.functions(&FUNCTION_BEGINNINGS);
+        let reads = Reads::best(&btf, &functions);
+        functions.retain(|(_, name)| is_target(name));
+        Ok(Self {
+            unseen_kinds: layout.unseen_kinds(&btf),
+            targets: functions,
+            machine: machine::read(&btf)?,
+            pid_namespace: Task::own().namespace("pid").unwrap_or_default(),
+            reads,
+            layout,
+        })
+    }
+
+    pub fn reaches_loop_files(&self) -> bool {
+        self.layout.reaches_loop_files()
+    }
+
+    pub fn has_function(&self, name: &str) -> bool {
+        self.targets.iter().any(|(_, own)| own == name.as_bytes())
+    }
+
+    /// What aya needs to load an iterator, or a program for a function.
+    pub fn attach_targets(&self) -> Result<aya::Btf, LoadError> {
+        let parsed = aya::Btf::parse(&btf::index_of(&self.targets), aya::Endianness::default());
+        parsed.map_err(|error| LoadError::during("find the kernel's functions", error))
+    }
+
+    /// Creates the maps, and has `finish` load the programs that it needs.
+    pub fn load<T>(
+        &self,
+        purpose: Purpose,
+        finish: impl Fn(Object) -> Result<T, LoadError>,
+    ) -> Result<T, LoadError> {
+        LoadError::check_capabilities()?;
+        raise_memlock_limit();
+        match finish(self.object(purpose, self.reads)?) {
+            Err(error) if matches!(self.reads, Reads::Direct { .. }) => {
+                tracing::debug!("trying again without direct loads: {error}");
+                finish(self.object(purpose, Reads::Helper)?)
+            }
+            result => result,
+        }
+    }
+
+    fn object(&self, purpose: Purpose, reads: Reads) -> Result<Object, LoadError> {
+        let mut loader = loader_without_btf();
+        loader
+            .btf(None)
+            // The log is only asked for once a load has failed.
+            .verifier_log_level(VerifierLogLevel::DEBUG)
+            .override_global("MACHINE", self.machine.as_bytes(), true)
+            .override_global("PID_NAMESPACE", &self.pid_namespace, true)
+            .override_global(aya_log::LEVEL, log_level(), true);
+        for (name, [trace, scan]) in MAP_SIZES {
+            let size = match purpose {
+                Purpose::Trace => trace,
+                Purpose::Scan => scan,
+            };
+            loader.map_max_entries(name, size);
+        }
+        let loaded = loader.load(link::fill_in(OBJECT, &self.layout, reads).as_bytes());
+        loaded
+            .map(Object)
+            .map_err(|error| LoadError::during("create its BPF maps", error))
+    }
+}
+
+/// A new loader parses all of the kernel's BTF if it finds it, which takes 30 MB and
+/// longer than a whole scan, for relocations that rustc never emits. So it is made on a
+/// thread whose root directory has no `/sys`. Where that is refused, it is only slower.
+fn loader_without_btf<'a>() -> EbpfLoader<'a> {
+    let make = || {
+        // SAFETY: the descriptor table, which other threads could lose, is not unshared.
+        let _ = unsafe { unshare_unsafe(UnshareFlags::FS) }.and_then(|()| chroot("/proc/self/ns"));
+        EbpfLoader::new()
+    };
+    let made = thread::scope(|scope| {
+        thread::Builder::new()
+            .spawn_scoped(scope, make)
+            .ok()?
+            .join()
+            .ok()
+    });
+    made.unwrap_or_default()
+}
+
+fn is_target(name: &[u8]) -> bool {
+    let is_wrapper = |wrapper: &Wrapper| wrapper.name.as_bytes() == name;
+    name.starts_with(b"bpf_iter_task")
+        || name == TASK_WORK.as_bytes()
+        || (name.starts_with(b"__") && WRAPPERS.iter().any(is_wrapper))
+}
+
+/// With logging off, the verifier drops the probes' log statements as dead code.
+fn log_level() -> &'static u8 {
+    const DEBUG: u8 = aya_log::Level::Debug as u8;
+    if tracing::enabled!(tracing::Level::DEBUG) {
+        &DEBUG
+    } else {
+        &0
+    }
+}
+
+/// Before 5.11, maps count as locked memory. Where this is refused they may still fit.
+fn raise_memlock_limit() {
+    let allowed = getrlimit(Resource::Memlock).maximum;
+    let _ = [None, allowed].into_iter().find(|limit| {
+        let limits = Rlimit {
+            current: *limit,
+            maximum: *limit,
+        };
+        setrlimit(Resource::Memlock, limits).is_ok()
+    });
+}
+
+/// Dropping it detaches and unloads its programs.
+pub struct Object(pub Ebpf);
+
+impl Object {
+    pub fn take_map<M: TryFrom<Map, Error = MapError>>(
+        &mut self,
+        name: &str,
+    ) -> Result<M, LoadError> {
+        let map = self.0.take_map(name).ok_or_else(|| missing(name))?;
+        map.try_into()
+            .map_err(|error| LoadError::during(format!("use the map {name}"), error))
+    }
+
+    pub fn program<'a, P>(&'a mut self, name: &'static str) -> Result<&'a mut P, LoadError>
+    where
+        &'a mut P: TryFrom<&'a mut Program, Error = ProgramError>,
+    {
+        let program = self.0.program_mut(name).ok_or_else(|| missing(name))?;
+        program
+            .try_into()
+            .map_err(|error| LoadError::of_program(name, error))
+    }
+}
+
+fn missing(name: &str) -> LoadError {
+    LoadError::Other {
+        step: format!("find {name}"),
+        reason: "the probe object does not have it".to_owned(),
+    }
+}

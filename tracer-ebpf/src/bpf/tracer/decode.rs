@@ -1,0 +1,181 @@
+//! From the probes' events to observations.
+
+use std::collections::{HashMap, VecDeque};
+use std::sync::Arc;
+use std::time::Duration;
+
+use tracer_core::id::{ContainerId, Pid};
+use tracer_core::layout::CgroupOwner;
+use tracer_core::mount::{MountId, NamespaceId};
+use tracer_core::observation::{Actor, Call, Errno, Fd, Observation, Op, Signal};
+use tracer_core::path::NodePath;
+use tracer_core::time::{Moment, Span};
+use zerocopy::FromBytes;
+
+use super::errno;
+use crate::abi::{Event, EventKind, PathArgument};
+use crate::bpf::names::{comm, slice, walked_path};
+use crate::host::discovery::LinuxHost;
+use crate::host::paths::{TracedRoots, Views};
+use crate::host::survey::bundles;
+
+/// A thread that makes no call for this long is not waiting for its umount.
+const LONGEST_UMOUNT: Duration = Duration::from_secs(600);
+/// Under cgroup v1 a container is announced once for each hierarchy.
+const RECENT_CONTAINERS: usize = 32;
+
+pub struct Decoder {
+    node: Arc<LinuxHost>,
+    pub views: Views,
+    /// Successful umounts whose thread has yet to be back in user space.
+    umounting: HashMap<u32, Call>,
+    recent_containers: VecDeque<ContainerId>,
+}
+
+fn moment(nanoseconds: u64) -> Moment {
+    Moment(nanoseconds as i64)
+}
+
+fn actor(event: &Event, data: &[u8]) -> Actor {
+    let cgroup = Some(slice(data, event.cgroup)).filter(|names| !names.is_empty());
+    Actor {
+        pid: Pid(event.pid),
+        comm: comm(&event.comm),
+        cgroup: cgroup.and_then(|names| CgroupOwner::of(walked_path(names).0.as_bytes())),
+    }
+}
+
+impl Decoder {
+    pub fn new(node: Arc<LinuxHost>) -> Self {
+        Self {
+            views: Views::new(Arc::clone(&node)),
+            node,
+            umounting: HashMap::new(),
+            recent_containers: VecDeque::new(),
+        }
+    }
+
+    pub fn decode(
+        &mut self,
+        bytes: &[u8],
+        roots: &TracedRoots,
+        out: &mut Vec<Observation>,
+    ) -> Option<()> {
+        let (event, data) = Event::read_from_prefix(bytes).ok()?;
+        let at = moment(event.time);
+        let mut call = |op| self.call(op, &event, data, roots);
+        let observation = match EventKind::from_repr(event.kind.try_into().ok()?)? {
+            EventKind::Open => Observation::Call(call(Op::Open)?),
+            EventKind::Unlink | EventKind::Rmdir => Observation::Call(call(Op::Unlink)?),
+            EventKind::Rename => Observation::Call(call(Op::Rename)?),
+            EventKind::Umount => match call(Op::Umount)? {
+                failed if failed.error.is_some() => Observation::Call(failed),
+                // An earlier one is still here only if its end was lost.
+                unsettled => Observation::Call(self.umounting.insert(event.thread, unsettled)?),
+            },
+            EventKind::UmountSettled => {
+                let mut call = self.umounting.remove(&event.thread)?;
+                call.span.end = at;
+                Observation::Call(call)
+            }
+            EventKind::Close => Observation::Closed {
+                at,
+                pid: Pid(event.pid),
+                fd: Fd(event.value as u32),
+            },
+            EventKind::Signal => Observation::Signalled(Signal {
+                at,
+                target: actor(&event, data),
+                target_started: moment(event.began),
+                is_kill: event.value == libc::SIGKILL,
+            }),
+            EventKind::KillDenied => Observation::KillDenied {
+                at,
+                target: Pid(event.value.try_into().ok()?),
+                sender: actor(&event, data),
+            },
+            EventKind::Exit => Observation::Exited {
+                at,
+                process: actor(&event, data),
+            },
+            EventKind::CgroupCreated => {
+                let owner = CgroupOwner::of(slice(data, event.cgroup))?;
+                out.extend(
+                    owner
+                        .container
+                        .as_ref()
+                        .and_then(|id| self.new_container(id)),
+                );
+                Observation::CgroupCreated { at, owner }
+            }
+            EventKind::CgroupRemoved => Observation::CgroupRemoved {
+                at,
+                owner: CgroupOwner::of(slice(data, event.cgroup))?,
+            },
+        };
+        out.push(observation);
+        Some(())
+    }
+
+    /// A short-lived container's bundle may be gone before the next survey.
+    fn new_container(&mut self, id: &ContainerId) -> Option<Observation> {
+        if self.recent_containers.contains(id) {
+            return None;
+        }
+        self.recent_containers.truncate(RECENT_CONTAINERS - 1);
+        self.recent_containers.push_front(id.clone());
+        bundles::find(&self.node, id).map(Observation::Container)
+    }
+
+    fn call(&mut self, op: Op, event: &Event, data: &[u8], roots: &TracedRoots) -> Option<Call> {
+        let error = (event.value < 0).then(|| errno::named(event.value.saturating_neg()));
+        let (caller, namespace) = (actor(event, data), NamespaceId(event.mount_namespace));
+        // With any other result, the path led to no mount.
+        let follows_symlinks = op == Op::Umount && matches!(error, None | Some(Errno::BUSY));
+        let mut place = |argument: PathArgument| -> Option<(NodePath, bool)> {
+            let (base, is_truncated) = walked_path(slice(data, argument.base));
+            let text = slice(data, argument.text);
+            let path = match roots.numbered(argument.root) {
+                Some(root) => root.join(base).join(text),
+                None => self
+                    .views
+                    .place(base.join(text), namespace, &caller, follows_symlinks)?,
+            };
+            let is_text_cut =
+                event.value == -libc::ENAMETOOLONG && text.len() + 1 >= libc::PATH_MAX as usize;
+            Some((path, is_truncated || is_text_cut))
+        };
+        let (path, is_truncated) = place(event.path)?;
+        let target = (op == Op::Rename).then(|| place(event.target)).flatten();
+        Some(Call {
+            op,
+            path,
+            is_truncated: is_truncated
+                || target
+                    .as_ref()
+                    .is_some_and(|(_, is_truncated)| *is_truncated),
+            target: target.map(|(path, _)| path),
+            error,
+            span: Span {
+                start: moment(event.began),
+                end: moment(event.time),
+            },
+            caller,
+            namespace,
+            opened: (op == Op::Open && error.is_none())
+                .then_some((Fd(event.value as u32), MountId(event.mount_id))),
+        })
+    }
+
+    /// Gives up on the end of umounts that are too old at `now`, or of all of them.
+    pub fn release_umounts(&mut self, now: Option<Moment>, out: &mut Vec<Observation>) {
+        let is_due = |_: &u32, call: &mut Call| {
+            now.is_none_or(|now| now.since(call.span.end) > LONGEST_UMOUNT)
+        };
+        out.extend(
+            self.umounting
+                .extract_if(is_due)
+                .map(|(_, call)| Observation::Call(call)),
+        );
+    }
+}

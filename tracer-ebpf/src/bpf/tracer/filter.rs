@@ -1,0 +1,173 @@
+//! Telling the probes which directories matter, and keeping that true.
+
+use std::collections::BTreeSet;
+use std::mem::MaybeUninit;
+use std::os::fd::OwnedFd;
+
+use aya::maps::lpm_trie::Key;
+use aya::maps::{Array, HashMap, LpmTrie, MapData};
+use rustix::fs::inotify::{self, CreateFlags, WatchFlags};
+use rustix::fs::{Mode, OFlags};
+use tracer_core::path::NodePath;
+
+use crate::abi::{PREFIX_LEN, ROOT_COUNT, Roots};
+use crate::bpf::loader::{LoadError, Object};
+use crate::host::discovery::LinuxHost;
+use crate::host::fs::{Identity, NodeFs};
+use crate::host::paths::{TracedRoots, View};
+
+const PODS: usize = 0;
+
+/// The maps by which the probes tell a pod's path from any other.
+pub struct Filter {
+    pub roots: TracedRoots,
+    /// What each root was when the probes noted it, and its watch.
+    known: [Option<(Identity, i32)>; ROOT_COUNT],
+    inodes: Array<MapData, Roots>,
+    prefixes: LpmTrie<MapData, [u8; PREFIX_LEN], u8>,
+    uid_map: HashMap<MapData, u64, u8>,
+    uids: BTreeSet<u64>,
+    /// A watch keeps an inode at its address, and unlike a descriptor holds no mount.
+    pub watches: OwnedFd,
+}
+
+fn failed(error: impl std::error::Error + 'static) -> LoadError {
+    LoadError::during("set the probes' filter", error)
+}
+
+fn uid_key(name: &[u8]) -> Option<u64> {
+    name.first_chunk().copied().map(u64::from_le_bytes)
+}
+
+impl Filter {
+    /// It lets nothing through until it has been refreshed.
+    pub fn new(object: &mut Object, node: &LinuxHost) -> Result<Self, LoadError> {
+        Ok(Self {
+            roots: TracedRoots::of(node),
+            known: [None; ROOT_COUNT],
+            inodes: object.take_map("ROOTS")?,
+            prefixes: object.take_map("PREFIXES")?,
+            uid_map: object.take_map("POD_UIDS")?,
+            uids: BTreeSet::new(),
+            watches: inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK).map_err(failed)?,
+        })
+    }
+
+    /// Catches up with roots that have appeared or been replaced, and pods that have gone.
+    pub fn refresh(&mut self, node: &LinuxHost) -> Result<(), LoadError> {
+        let fs = node.fs();
+        if !fs.is_reachable() {
+            return Ok(());
+        }
+        self.roots = TracedRoots::of(node);
+        let mut has_changed = false;
+        for (index, root) in self.roots.clone().slots().iter().enumerate() {
+            let present = root
+                .as_ref()
+                .and_then(|root| Some((root, fs.identity(root).ok()?)));
+            if present.map(|(_, identity)| identity)
+                != self.known[index].map(|(identity, _)| identity)
+            {
+                self.learn(&fs, index, present)?;
+                has_changed = true;
+            }
+        }
+        if has_changed {
+            self.add_prefixes(node, &fs);
+        }
+        let uids: BTreeSet<u64> = fs
+            .list(&node.roots.pods())
+            .iter()
+            .filter_map(|name| uid_key(name))
+            .collect();
+        // These only widen the filter, so a full map loses no call that uses kubelet's own path.
+        for gone in self.uids.difference(&uids) {
+            let _ = self.uid_map.remove(gone);
+        }
+        for new in uids.difference(&self.uids) {
+            let _ = self.uid_map.insert(new, 0, 0);
+        }
+        self.uids = uids;
+        Ok(())
+    }
+
+    /// Opens the directory while the probe on that open waits to note its inode.
+    fn learn(
+        &mut self,
+        fs: &NodeFs,
+        index: usize,
+        root: Option<(&NodePath, Identity)>,
+    ) -> Result<(), LoadError> {
+        let mut state = self.inodes.get(&0, 0).map_err(failed)?;
+        (state.inodes[index], state.superblocks[index]) = (0, 0);
+        state.learning_index = index as u32;
+        state.learning = 0;
+        self.inodes.set(0, state, 0).map_err(failed)?;
+        if let Some((_, watch)) = self.known[index].take() {
+            // It has gone by itself if the directory was removed.
+            let _ = inotify::remove_watch(&self.watches, watch);
+        }
+        let Some((path, identity)) = root else {
+            return Ok(());
+        };
+        let events = if index == PODS {
+            WatchFlags::CREATE
+        } else {
+            WatchFlags::DELETE_SELF
+        };
+        let watch = inotify::add_watch(&self.watches, fs.reach(path), events | WatchFlags::ONLYDIR)
+            .map_err(failed)?;
+        state.learning = rustix::thread::gettid().as_raw_pid() as u32;
+        self.inodes.set(0, state, 0).map_err(failed)?;
+        let opened = rustix::fs::open(
+            fs.reach(path),
+            OFlags::DIRECTORY | OFlags::CLOEXEC,
+            Mode::empty(),
+        );
+        if self.inodes.get(&0, 0).map_err(failed)?.learning != 0 {
+            self.inodes
+                .set(
+                    0,
+                    Roots {
+                        learning: 0,
+                        ..state
+                    },
+                    0,
+                )
+                .map_err(failed)?;
+            return Err(opened.map_or_else(failed, |_| LoadError::Silent));
+        }
+        self.known[index] = Some((identity, watch));
+        Ok(())
+    }
+
+    fn add_prefixes(&mut self, node: &LinuxHost, fs: &NodeFs) {
+        let view = View::read(node, fs.clone());
+        let mut paths: Vec<NodePath> = view.aliases.into_iter().map(|(alias, _)| alias).collect();
+        paths.push(node.roots.container_logs());
+        let links = node.links.iter();
+        let linked = links
+            .flat_map(|(link, target)| paths.iter().filter_map(|path| path.rebased(target, link)));
+        for path in linked.chain(paths.iter().cloned()) {
+            let text = [path.as_bytes(), b"/"].concat();
+            let len = text.len().min(PREFIX_LEN - 1);
+            let mut data = [0; PREFIX_LEN];
+            data[..len].copy_from_slice(&text[..len]);
+            if let Err(error) = self.prefixes.insert(&Key::new(len as u32 * 8, data), 0, 0) {
+                tracing::warn!("failed calls under {path} may go unseen: {error}");
+            }
+        }
+    }
+
+    /// Adds the pods whose directories have just been made.
+    pub fn admit_new_pods(&mut self) {
+        let mut buffer = [MaybeUninit::uninit(); 4096];
+        let mut events = inotify::Reader::new(&self.watches, &mut buffer);
+        while let Ok(event) = events.next() {
+            if let Some(key) = event.file_name().and_then(|name| uid_key(name.to_bytes())) {
+                self.uids.insert(key);
+                let _ = self.uid_map.insert(key, 0, 0);
+            }
+        }
+    }
+}

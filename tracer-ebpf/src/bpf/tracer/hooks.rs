@@ -1,0 +1,125 @@
+//! Attaching the programs, in the cheapest way that this kernel allows.
+
+use std::os::fd::{AsFd, AsRawFd};
+
+use aya::programs::{FEntry, FExit, ProgramError, ProgramFd, RawTracePoint};
+use tracer_core::record::AttachMode;
+
+use crate::bpf::loader::wrappers::{TASK_WORK, WRAPPERS};
+use crate::bpf::loader::{Kernel, LoadError, Object};
+use crate::host::procfs::{self, Task};
+
+/// Each program is named for its tracepoint.
+const LIFECYCLE: [&str; 4] = [
+    "signal_generate",
+    "sched_process_exit",
+    "cgroup_mkdir",
+    "cgroup_rmdir",
+];
+/// In both modes the exit comes first, so that no call is entered whose exit goes unseen.
+const SYSCALLS: [&str; 2] = ["sys_exit", "sys_enter"];
+
+/// Where system calls are to be heard.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Attach {
+    /// On their functions if a real attach succeeds, and on the tracepoints otherwise.
+    #[default]
+    Cheapest,
+    Fentry,
+    Tracepoint,
+}
+
+/// Dropping it detaches the programs.
+pub struct Hooks {
+    pub mode: AttachMode,
+    attached: Vec<Attached>,
+}
+
+struct Attached {
+    program: ProgramFd,
+    _link: Box<dyn Send>,
+}
+
+/// Loads a program, attaches it, and leaves the object free to load it again.
+macro_rules! attach {
+    ($object:expr, $name:expr => $target:expr, $kind:ty: load $load:tt, attach $attach:tt) => {{
+        let program: &mut $kind = $object.program($name)?;
+        let loaded = program.load $load;
+        loaded.map_err(|error| LoadError::of_program($name, error))?;
+        let mut attach = || -> Result<Attached, ProgramError> {
+            let link = program.attach $attach?;
+            Ok(Attached {
+                _link: Box::new(program.take_link(link)?),
+                program: program.fd()?.try_clone()?,
+            })
+        };
+        let attached = attach().and_then(|attached| program.unload().map(|()| attached));
+        attached.map_err(|error| LoadError::during(format!("attach to {}", $target), error))?
+    }};
+}
+
+impl Hooks {
+    /// `prove` makes a call, and fails unless the probes saw it.
+    pub fn attach(
+        kernel: &Kernel,
+        object: &mut Object,
+        choice: Attach,
+        mut prove: impl FnMut() -> Result<(), LoadError>,
+    ) -> Result<Self, LoadError> {
+        let mut attempt = |mode| {
+            let attached = match mode {
+                AttachMode::Fentry => to_functions(kernel, object),
+                _ => to_tracepoints(object, &SYSCALLS),
+            }?;
+            prove().map(|()| Self { mode, attached })
+        };
+        let mut hooks = match choice {
+            Attach::Fentry => attempt(AttachMode::Fentry),
+            Attach::Tracepoint => attempt(AttachMode::Tracepoint),
+            Attach::Cheapest => attempt(AttachMode::Fentry).or_else(|error| {
+                tracing::debug!("using tracepoints, as fentry does not work here: {error}");
+                attempt(AttachMode::Tracepoint)
+            }),
+        }?;
+        hooks.attached.extend(to_tracepoints(object, &LIFECYCLE)?);
+        Ok(hooks)
+    }
+
+    /// The kernel never runs a program twice at once on a CPU, and counts the runs that it skips.
+    pub fn skipped_runs(&self) -> u64 {
+        let misses = |attached: &Attached| {
+            let fd = attached.program.as_fd().as_raw_fd();
+            let info = Task::own().read(&format!("fdinfo/{fd}")).ok()?;
+            procfs::field::<u64>(&info, "recursion_misses")
+        };
+        self.attached.iter().filter_map(misses).sum()
+    }
+}
+
+fn to_tracepoints(object: &mut Object, names: &[&'static str]) -> Result<Vec<Attached>, LoadError> {
+    let attach = |&name: &&'static str| {
+        Ok(attach!(object, name => name, RawTracePoint: load(), attach(name)))
+    };
+    names.iter().map(attach).collect()
+}
+
+fn to_functions(kernel: &Kernel, object: &mut Object) -> Result<Vec<Attached>, LoadError> {
+    let targets = kernel.attach_targets()?;
+    // The smallest program comes first, so that a kernel that refuses costs no time.
+    let mut attached =
+        vec![attach!(object, TASK_WORK => TASK_WORK, FExit: load(TASK_WORK, &targets), attach())];
+    for wrapper in WRAPPERS {
+        let name = wrapper.name;
+        if !wrapper.is_native && !kernel.has_function(name) {
+            continue;
+        }
+        if wrapper.needs_exit() {
+            attached.push(
+                attach!(object, "wrapper_exit" => name, FExit: load(name, &targets), attach()),
+            );
+        }
+        attached
+            .push(attach!(object, "wrapper_entry" => name, FEntry: load(name, &targets), attach()));
+    }
+    Ok(attached)
+}

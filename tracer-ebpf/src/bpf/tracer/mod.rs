@@ -1,0 +1,130 @@
+//! The attached probes, as a stream of observations.
+
+mod decode;
+mod errno;
+mod filter;
+mod hooks;
+mod losses;
+
+use std::os::fd::AsFd;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use aya::maps::{MapData, RingBuf};
+use aya_log::EbpfLogger;
+use rustix::event::{PollFd, PollFlags, Timespec};
+use tracer_core::observation::Observation;
+use tracer_core::record::AttachMode;
+use tracer_core::source::Tracer;
+
+use self::decode::Decoder;
+use self::filter::Filter;
+pub use self::hooks::Attach;
+use self::hooks::Hooks;
+use self::losses::Losses;
+use crate::bpf::loader::{Kernel, LoadError, Object, Purpose};
+use crate::host::clock::clock;
+use crate::host::discovery::LinuxHost;
+
+const BATCH: usize = 1024;
+const UPKEEP_INTERVAL: Duration = Duration::from_secs(1);
+
+pub struct Probes {
+    node: Arc<LinuxHost>,
+    /// `None` once detached.
+    hooks: Option<Hooks>,
+    attach_mode: AttachMode,
+    ring: RingBuf<MapData>,
+    logger: EbpfLogger<&'static dyn log::Log>,
+    filter: Filter,
+    decoder: Decoder,
+    losses: Losses,
+    last_upkeep: Instant,
+}
+
+impl Probes {
+    /// Returns once the probes have been seen to fire.
+    pub fn attach(node: Arc<LinuxHost>, choice: Attach) -> Result<Self, LoadError> {
+        let kernel = Kernel::get()?;
+        kernel.load(Purpose::Trace, |object| {
+            Self::of(kernel, object, Arc::clone(&node), choice)
+        })
+    }
+
+    fn of(
+        kernel: &Kernel,
+        mut object: Object,
+        node: Arc<LinuxHost>,
+        choice: Attach,
+    ) -> Result<Self, LoadError> {
+        let mut filter = Filter::new(&mut object, &node)?;
+        // The filter learns its roots from the probe on open, which proves that it fires.
+        let hooks = Hooks::attach(kernel, &mut object, choice, || filter.refresh(&node))?;
+        Ok(Self {
+            ring: object.take_map("EVENTS")?,
+            logger: EbpfLogger::init(&mut object.0)
+                .map_err(|error| LoadError::during("read the probes' log", error))?,
+            filter,
+            decoder: Decoder::new(Arc::clone(&node)),
+            losses: Losses::new(object.take_map("LOST")?),
+            attach_mode: hooks.mode,
+            hooks: Some(hooks),
+            node,
+            last_upkeep: Instant::now(),
+        })
+    }
+
+    /// Returns whether there was an event.
+    fn read_batch(&mut self, events: &mut Vec<Observation>) -> bool {
+        for count in 0..BATCH {
+            let Some(event) = self.ring.next() else {
+                return count > 0;
+            };
+            self.decoder.decode(&event, &self.filter.roots, events);
+        }
+        true
+    }
+
+    fn report_losses(&mut self, events: &mut Vec<Observation>) {
+        let skipped = self.hooks.as_ref().map_or(0, Hooks::skipped_runs);
+        self.losses.report(skipped, events);
+    }
+
+    fn keep_up(&mut self, events: &mut Vec<Observation>) {
+        self.last_upkeep = Instant::now();
+        self.report_losses(events);
+        self.logger.flush();
+        self.decoder.release_umounts(Some(clock().moment), events);
+        self.decoder.views.expire();
+        if let Err(error) = self.filter.refresh(&self.node) {
+            tracing::warn!("some calls may go unseen: {error}");
+        }
+    }
+}
+
+impl Tracer for Probes {
+    fn attach_mode(&self) -> AttachMode {
+        self.attach_mode
+    }
+
+    fn poll(&mut self, timeout: Duration, events: &mut Vec<Observation>) {
+        if !self.read_batch(events) {
+            let mut sources = [self.ring.as_fd(), self.filter.watches.as_fd()]
+                .map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN));
+            // It fails only when a signal interrupts it.
+            let _ = rustix::event::poll(&mut sources, Timespec::try_from(timeout).ok().as_ref());
+            self.read_batch(events);
+        }
+        self.filter.admit_new_pods();
+        if self.last_upkeep.elapsed() >= UPKEEP_INTERVAL {
+            self.keep_up(events);
+        }
+    }
+
+    fn finish(&mut self, events: &mut Vec<Observation>) {
+        self.report_losses(events);
+        self.hooks = None;
+        while self.read_batch(events) {}
+        self.decoder.release_umounts(None, events);
+    }
+}

@@ -1,0 +1,218 @@
+//! Where things are on this node.
+
+mod kubelet;
+mod locate;
+mod runtime;
+
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use tracer_core::id::{Name, Pid};
+use tracer_core::layout::Roots;
+use tracer_core::observation::{Container, Kubelet};
+use tracer_core::path::NodePath;
+
+use self::locate::Site;
+pub use self::locate::{LocateError, check_privilege};
+use self::runtime::RuntimePlaces;
+pub(crate) use self::runtime::TASKS;
+use super::fs::{Identity, NodeFs};
+
+const DEFAULT_POD_LOGS: &str = "/var/log/pods";
+
+/// What is left out is found.
+#[derive(Clone, Debug, Default)]
+pub struct NodeOptions {
+    pub kubelet_root: Option<PathBuf>,
+    pub pod_logs: Option<PathBuf>,
+    pub runtime_endpoint: Option<PathBuf>,
+    pub runtime_state: Option<PathBuf>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct RuntimeEndpoint {
+    /// As the node has it.
+    pub path: NodePath,
+    /// As podhold can connect to it.
+    pub socket: PathBuf,
+}
+
+/// Where kubelet and the runtime keep things on this machine.
+pub struct LinuxHost {
+    pub roots: Roots,
+    /// The name under which kubelet most likely registered the node.
+    pub name: Name,
+    /// Symlinks that pod paths may lead through, each with where it leads.
+    pub(crate) links: Vec<(NodePath, NodePath)>,
+    pods: Identity,
+    given: RuntimePlaces,
+    present: Mutex<Present>,
+}
+
+/// What changes when kubelet or the runtime restarts.
+struct Present {
+    site: Site,
+    runtime: RuntimePlaces,
+}
+
+pub fn kernel_release() -> String {
+    rustix::system::uname()
+        .release()
+        .to_string_lossy()
+        .into_owned()
+}
+
+fn absolute(path: &Path) -> NodePath {
+    let path = std::path::absolute(path).unwrap_or_else(|_| path.to_owned());
+    NodePath::new(path.as_os_str().as_bytes())
+}
+
+impl LinuxHost {
+    pub(crate) fn discover(options: &NodeOptions) -> Result<Self, LocateError> {
+        let given_root = options.kubelet_root.as_deref().map(absolute);
+        let site = given_root.as_ref().map_or_else(Site::detect, Site::given)?;
+        let (fs, kubelet) = (&site.fs, site.kubelet.as_ref());
+        let pods = site.pods().map_err(|reason| LocateError::NotARoot {
+            root: site.root.clone(),
+            reason: reason.to_string(),
+        })?;
+
+        let directory = |option, path: &Option<PathBuf>| {
+            let Some(path) = path else { return Ok(None) };
+            let resolved = fs.canonical(absolute(path));
+            let checked = fs.identity(&resolved).map(|_| Some(resolved));
+            checked.map_err(|reason| LocateError::BadOption {
+                option,
+                path: path.clone(),
+                reason,
+            })
+        };
+        directory("--pod-logs", &options.pod_logs)?;
+        let configured_logs = options
+            .pod_logs
+            .as_deref()
+            .map(absolute)
+            .unwrap_or_else(|| {
+                let configured = kubelet.and_then(|kubelet| kubelet.setting("podLogsDir"));
+                NodePath::new(configured.as_deref().unwrap_or(DEFAULT_POD_LOGS))
+            });
+        let roots = Roots {
+            kubelet: site.root.clone(),
+            pod_logs: fs.canonical(&configured_logs),
+        };
+        let given = RuntimePlaces {
+            state: directory("--runtime-state", &options.runtime_state)?,
+            endpoint: options.runtime_endpoint.as_ref().map(|endpoint| {
+                let path = runtime::socket_path(endpoint.as_os_str().as_bytes());
+                fs.canonical(absolute(crate::host::procfs::as_path(path)))
+            }),
+        };
+
+        let link_names = [kubelet::DEFAULT_ROOT, "/var/run"]
+            .map(NodePath::new)
+            .into_iter();
+        let link_names = link_names
+            .chain([configured_logs])
+            .chain(given_root)
+            .chain(kubelet.map(|kubelet| kubelet.configured_root()));
+        let mut links: Vec<_> = link_names
+            .map(|link| (link.clone(), fs.canonical(link)))
+            .collect();
+        links.retain(|(link, target)| link != target);
+
+        let overridden = kubelet.and_then(|kubelet| {
+            kubelet
+                .flag("hostname-override")
+                .or(kubelet.flag("node-name"))
+        });
+        let host_name = rustix::system::uname()
+            .nodename()
+            .to_string_lossy()
+            .into_owned();
+        Ok(Self {
+            name: Name::new(overridden.unwrap_or(&host_name).trim().to_lowercase()),
+            present: Mutex::new(Present {
+                runtime: find_runtime(&given, &site),
+                site,
+            }),
+            roots,
+            links,
+            pods,
+            given,
+        })
+    }
+
+    fn present(&self) -> MutexGuard<'_, Present> {
+        self.present.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub(crate) fn fs(&self) -> NodeFs {
+        self.present().site.fs.clone()
+    }
+
+    /// Catches up with a kubelet or a runtime that has stopped or started.
+    pub(crate) fn refresh(&self) {
+        let (mut site, runtime) = {
+            let present = self.present();
+            (present.site.clone(), present.runtime.clone())
+        };
+        let pid = |site: &Site| site.kubelet.as_ref().map(|kubelet| kubelet.pid);
+        let former = pid(&site);
+        site.refresh(self.pods);
+        let is_new = pid(&site).is_some() && pid(&site) != former;
+        let runtime = if is_new || runtime.endpoint.is_none() || runtime.state.is_none() {
+            let found = find_runtime(&self.given, &site);
+            RuntimePlaces {
+                endpoint: found.endpoint.or(runtime.endpoint),
+                state: found.state,
+            }
+        } else {
+            runtime
+        };
+        *self.present() = Present { site, runtime };
+    }
+
+    pub fn kubelet(&self) -> Kubelet {
+        let site = &self.present().site;
+        match &site.kubelet {
+            Some(kubelet) => Kubelet::Running(kubelet.pid),
+            None if site.has_hidden_kubelet => Kubelet::Running(Pid::HIDDEN),
+            None if kubelet::has_been_used(&site.fs, &site.root) => Kubelet::Down,
+            None => Kubelet::Unknown,
+        }
+    }
+
+    pub fn runtime_endpoint(&self) -> Option<RuntimeEndpoint> {
+        let present = self.present();
+        let path = present.runtime.endpoint.clone()?;
+        // One that was given may be a socket that is mounted into podhold's own pod.
+        let own = NodeFs::own();
+        let is_own = self.given.endpoint.is_some() && own.exists(&path);
+        let socket = if is_own { &own } else { &present.site.fs }.reach(&path);
+        Some(RuntimeEndpoint { path, socket })
+    }
+
+    /// containerd's state directory.
+    pub fn runtime_state(&self) -> Option<NodePath> {
+        self.present().runtime.state.clone()
+    }
+
+    /// Rewrites the runtime's paths as the mount table has them. The runtime may say `/var/run` for `/run`.
+    pub fn canonicalize(&self, container: &mut Container) {
+        for (_, path) in &mut container.paths {
+            if let Some(target) = self
+                .links
+                .iter()
+                .find_map(|(link, target)| path.rebased(link, target))
+            {
+                *path = target;
+            }
+        }
+    }
+}
+
+fn find_runtime(given: &RuntimePlaces, site: &Site) -> RuntimePlaces {
+    let is_used = site.kubelet.is_some() || kubelet::has_been_used(&site.fs, &site.root);
+    RuntimePlaces::find(given, &site.fs, site.kubelet.as_ref(), is_used)
+}

@@ -1,0 +1,121 @@
+//! Every reference to the mounts in a plan, and to their copies in other namespaces.
+
+use std::collections::BTreeSet;
+
+use tracer_core::id::Pid;
+use tracer_core::mount::{Device, MountTable, NamespaceId};
+use tracer_core::observation::{Gap, HoldOwner, Inspection, Plan};
+
+use super::kernel_scan::{KernelScanner, Wanted, bound_loops};
+use super::{devices, proc_holds};
+use crate::host::fs::NodeFs;
+use crate::host::mounts::NodeMounts;
+use crate::host::procfs::Task;
+use crate::host::survey::Processes;
+
+/// The kernel gives the first pid namespace a fixed inode number.
+const FIRST_PID_NAMESPACE: u32 = 0xefff_fffc;
+
+/// The mounts of kubelet's namespace and of every one in `members`.
+pub fn all_mounts(
+    node: &NodeMounts,
+    members: impl Iterator<Item = (NamespaceId, Task)>,
+) -> MountTable {
+    let mut seen = BTreeSet::from([node.fs.namespace]);
+    let mut mounts: Vec<_> = node.mounts.iter().cloned().collect();
+    for (namespace, task) in members {
+        if !seen.contains(&namespace)
+            && let Some(table) = NodeFs::mounts_of(&task, namespace)
+                .ok()
+                .filter(|table| !table.is_empty())
+        {
+            seen.insert(namespace);
+            mounts.extend(table);
+        }
+    }
+    // An id that was freed and used again meanwhile keeps the meaning that the plan gave it.
+    mounts.into_iter().rev().collect()
+}
+
+pub fn read(
+    node: &NodeMounts,
+    processes: &Processes,
+    iterators: &mut dyn KernelScanner,
+    plan: &Plan,
+    inspection: &mut Inspection,
+) {
+    let wants_holds = !plan.mounts.is_empty() || !plan.directories.is_empty();
+    if !wants_holds && !plan.wants_all_mounts {
+        return;
+    }
+    let members = || {
+        processes
+            .iter()
+            .filter_map(|(pid, process)| Some((process.namespace?, Task::process(*pid))))
+    };
+    inspection.mounts = all_mounts(node, members());
+    if !wants_holds {
+        return;
+    }
+    let homes = plan
+        .directories
+        .iter()
+        .filter_map(|directory| node.mounts.containing(node.fs.namespace, directory));
+    let planned = plan.mounts.iter().filter_map(|id| node.mounts.get(*id));
+    let devices: BTreeSet<Device> = planned.chain(homes).map(|mount| mount.device).collect();
+    let wanted = |table: &MountTable| Wanted {
+        mounts: plan.relevant_mounts(table, &devices),
+        devices: devices.clone(),
+    };
+
+    let loops = bound_loops();
+    let scan = iterators.scan(
+        &wanted(&inspection.mounts),
+        &inspection.mounts,
+        node.fs.namespace,
+        &loops,
+    );
+    let (has_mappings, has_loops) = match scan {
+        Ok(scan) => {
+            inspection.holds = scan.holds;
+            inspection.gaps.extend(scan.gaps);
+            (scan.has_mappings, scan.has_loops)
+        }
+        Err(reason) => {
+            inspection.gaps.push(Gap::NoIterators(reason));
+            // Only the iterators can describe a mount that is in no table.
+            let threads = processes
+                .keys()
+                .flat_map(|pid| Task::process(*pid).threads());
+            inspection.mounts = all_mounts(
+                node,
+                threads.filter_map(|(_, thread)| Some((thread.mount_namespace()?, thread))),
+            );
+            proc_holds::files(processes, &wanted(&inspection.mounts), inspection);
+            (false, false)
+        }
+    };
+    let wanted = wanted(&inspection.mounts);
+    if !has_mappings {
+        proc_holds::mappings(processes, &wanted, inspection);
+    }
+    if !has_loops {
+        let found = devices::loops_by_path(node, &loops, &wanted);
+        inspection
+            .gaps
+            .extend((!found.is_empty()).then_some(Gap::LoopsByPath));
+        inspection.holds.extend(found);
+    }
+    inspection.holds.extend(devices::swap_files(node, &wanted));
+
+    // What podhold has inherited, its parent holds too, and for longer.
+    let own = Pid(std::process::id());
+    inspection
+        .holds
+        .retain(|hold| !matches!(hold.owner, HoldOwner::Process { pid, .. } if pid == own));
+    inspection.gaps.extend(pid_namespace_gap());
+}
+
+pub fn pid_namespace_gap() -> Option<Gap> {
+    (Task::own().namespace("pid") != Some(FIRST_PID_NAMESPACE)).then_some(Gap::PidNamespace)
+}

@@ -1,0 +1,196 @@
+//! Walking a pod's plain directories, for what cannot be deleted.
+
+use std::collections::VecDeque;
+use std::os::fd::{AsFd, OwnedFd};
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+
+use rustix::fs::{AtFlags, Dir, FileType, Mode, OFlags, ResolveFlags, StatxAttributes, StatxFlags};
+use rustix::io::Errno;
+use tracer_core::id::Name;
+use tracer_core::layout::{Area, Roots};
+use tracer_core::observation::{FileLock, Gap, Inspection, LockedFile, Plan};
+use tracer_core::path::NodePath;
+
+use crate::host::mounts::NodeMounts;
+
+const MAX_ENTRIES: usize = 20_000;
+const MAX_LOCKED_FILES: usize = 16;
+const MAX_LISTED: usize = 16;
+/// For all the trees of one scan, on a disk that is cold or failing.
+const TIME_LIMIT: Duration = Duration::from_millis(500);
+
+struct Walker<'a> {
+    node: &'a NodeMounts,
+    roots: &'a Roots,
+    pods: Rc<Directory>,
+    deadline: Instant,
+}
+
+struct Directory {
+    path: NodePath,
+    fd: OwnedFd,
+}
+
+pub fn read(node: &NodeMounts, roots: &Roots, plan: &Plan, inspection: &mut Inspection) {
+    if plan.trees.is_empty() && plan.listings.is_empty() {
+        return;
+    }
+    let pods = match rustix::fs::open(
+        node.fs.reach(&roots.pods()),
+        OFlags::PATH | OFlags::CLOEXEC,
+        Mode::empty(),
+    ) {
+        Ok(pods) => pods,
+        Err(error) => {
+            return inspection.gaps.push(Gap::Unread {
+                what: "the pods' files",
+                reason: error.to_string(),
+            });
+        }
+    };
+    let walker = Walker {
+        node,
+        roots,
+        pods: Rc::new(Directory {
+            path: roots.pods(),
+            fd: pods,
+        }),
+        deadline: Instant::now() + TIME_LIMIT,
+    };
+    for path in &plan.listings {
+        if let Some(directory) = walker.open(&walker.pods, path) {
+            let names = entries(&directory)
+                .take(MAX_LISTED)
+                .map(|(name, _)| Name::new(name));
+            inspection.listings.insert(path.clone(), names.collect());
+        }
+    }
+    for top in &plan.trees {
+        if !walker.find_locked_files(top, &mut inspection.locked_files) {
+            inspection.gaps.push(Gap::TreeTooLarge(top.clone()));
+        }
+    }
+}
+
+fn entries(directory: &OwnedFd) -> impl Iterator<Item = (Vec<u8>, FileType)> {
+    let entries = Dir::read_from(directory)
+        .into_iter()
+        .flatten()
+        .map_while(Result::ok);
+    let entries = entries.map(|entry| (entry.file_name().to_bytes().to_vec(), entry.file_type()));
+    entries.filter(|(name, _)| name != b"." && name != b"..")
+}
+
+fn lock_of(directory: impl AsFd, name: &[u8]) -> Option<FileLock> {
+    let flags = AtFlags::EMPTY_PATH
+        | AtFlags::SYMLINK_NOFOLLOW
+        | AtFlags::NO_AUTOMOUNT
+        | AtFlags::STATX_DONT_SYNC;
+    let attributes = rustix::fs::statx(directory, name, flags, StatxFlags::empty())
+        .ok()?
+        .stx_attributes;
+    let locks = [
+        (StatxAttributes::IMMUTABLE, FileLock::Immutable),
+        (StatxAttributes::APPEND, FileLock::AppendOnly),
+    ];
+    locks
+        .into_iter()
+        .find_map(|(attribute, lock)| attributes.contains(attribute).then_some(lock))
+}
+
+impl Walker<'_> {
+    /// Opens a directory unless a mount or a symlink is on the way.
+    ///
+    /// A look-up that `NO_XDEV` refuses has still held the mount for an instant, in
+    /// which an umount fails. One that stays in the kernel's cache holds nothing, so
+    /// the other kind is made only while the mount table is known to be current.
+    fn open(&self, base: &Directory, path: &NodePath) -> Option<OwnedFd> {
+        if self.node.is_mount_point(path) {
+            return None;
+        }
+        let relative = path.below(&base.path)?;
+        let open = |resolve| {
+            let flags = OFlags::DIRECTORY | OFlags::CLOEXEC | OFlags::NOFOLLOW;
+            let resolve =
+                resolve | ResolveFlags::NO_XDEV | ResolveFlags::NO_SYMLINKS | ResolveFlags::BENEATH;
+            rustix::fs::openat2(
+                &base.fd,
+                &relative.as_bytes()[1..],
+                flags,
+                Mode::empty(),
+                resolve,
+            )
+        };
+        // Any mount on the machine makes one attempt fail. Before 5.12 the flag is unknown.
+        let cached = || open(ResolveFlags::CACHED);
+        match cached().or_else(|_| cached()).or_else(|_| cached()) {
+            Err(Errno::AGAIN | Errno::INVAL)
+                if self.may_be_mounted_on(path) && self.node.is_outdated() =>
+            {
+                None
+            }
+            Err(Errno::AGAIN | Errno::INVAL) => open(ResolveFlags::empty()).ok(),
+            result => result.ok(),
+        }
+    }
+
+    fn may_be_mounted_on(&self, path: &NodePath) -> bool {
+        self.roots
+            .place(path)
+            .is_some_and(|place| place.mount_point().as_ref() == Some(path))
+    }
+
+    /// Returns whether it saw the whole tree.
+    fn find_locked_files(&self, top: &NodePath, found: &mut Vec<LockedFile>) -> bool {
+        let limit = found.len() + MAX_LOCKED_FILES;
+        let mut pending = VecDeque::from([(Rc::clone(&self.pods), top.clone())]);
+        let mut seen = 0;
+        while let Some((base, path)) = pending.pop_front() {
+            let Some(fd) = self.open(&base, &path) else {
+                continue;
+            };
+            let opened = Rc::new(Directory { path, fd });
+            let Directory {
+                path,
+                fd: directory,
+            } = &*opened;
+            // What is below a volume's top is opened from there, so that a mount that
+            // appears on it is never on the way.
+            let base = if self.may_be_mounted_on(path) {
+                &opened
+            } else {
+                &base
+            };
+            found.extend(lock_of(directory, b"").map(|lock| LockedFile {
+                path: path.clone(),
+                lock,
+            }));
+            for (name, kind) in entries(directory) {
+                seen += 1;
+                if found.len() >= limit {
+                    return true;
+                }
+                if seen > MAX_ENTRIES || Instant::now() > self.deadline {
+                    return false;
+                }
+                let path = path.join(&name);
+                let is_sub_path = || {
+                    self.roots
+                        .place(&path)
+                        .is_some_and(|place| matches!(place.area, Area::SubPath(_)))
+                };
+                if matches!(kind, FileType::Directory | FileType::Unknown) {
+                    pending.push_back((Rc::clone(base), path.clone()));
+                }
+                if matches!(kind, FileType::RegularFile | FileType::Unknown)
+                    && !self.node.is_mount_point(&path)
+                    && !is_sub_path()
+                {
+                    found.extend(lock_of(directory, &name).map(|lock| LockedFile { path, lock }));
+                }
+            }
+        }
+        true
+    }
+}

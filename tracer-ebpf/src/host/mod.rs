@@ -1,0 +1,11 @@
+//! What can be read of the node without BPF. Nothing here imports [`crate::bpf`].
+
+pub mod clock;
+pub mod deadline;
+pub mod discovery;
+pub mod fs;
+pub mod inspect;
+pub mod mounts;
+pub mod paths;
+pub mod procfs;
+pub mod survey;

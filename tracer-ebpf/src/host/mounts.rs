@@ -1,0 +1,60 @@
+//! The mount table of kubelet's namespace.
+
+use std::fs::File;
+use std::io::Read;
+use std::os::unix::fs::FileExt;
+
+use rustix::event::{PollFd, PollFlags, Timespec};
+use tracer_core::mount::{MountTable, parse_mountinfo};
+use tracer_core::observation::Gap;
+use tracer_core::path::NodePath;
+
+use super::fs::NodeFs;
+
+/// kubelet's namespace, with its mounts as the survey found them.
+pub struct NodeMounts {
+    pub fs: NodeFs,
+    pub mounts: MountTable,
+    /// Polling it tells whether they have changed since.
+    mountinfo: Option<File>,
+    has_changed: std::cell::Cell<bool>,
+    pub gaps: Vec<Gap>,
+}
+
+impl NodeMounts {
+    pub fn read(fs: NodeFs) -> Self {
+        let mut text = Vec::new();
+        let file = File::open(fs.task().path("mountinfo"))
+            .and_then(|mut file| file.read_to_end(&mut text).map(|_| file));
+        let gap = file.as_ref().err().map(|error| Gap::Unread {
+            what: "the node's mounts",
+            reason: error.to_string(),
+        });
+        Self {
+            mounts: parse_mountinfo(&text, fs.namespace).into_iter().collect(),
+            mountinfo: file.ok(),
+            has_changed: false.into(),
+            gaps: Vec::from_iter(gap),
+            fs,
+        }
+    }
+
+    pub fn is_mount_point(&self, path: &NodePath) -> bool {
+        self.mounts.has_point(self.fs.namespace, path)
+    }
+
+    /// Whether anything has been mounted or unmounted since.
+    pub fn is_outdated(&self) -> bool {
+        let Some(file) = &self.mountinfo else {
+            return true;
+        };
+        // A read waits for a mount that is being made.
+        let _ = file.read_at(&mut [0], 0);
+        let mut poll = [PollFd::new(file, PollFlags::PRI)];
+        // The kernel tells of each change only once.
+        if rustix::event::poll(&mut poll, Some(&Timespec::default())) != Ok(0) {
+            self.has_changed.set(true);
+        }
+        self.has_changed.get()
+    }
+}

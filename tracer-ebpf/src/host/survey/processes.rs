@@ -1,0 +1,72 @@
+//! Every process that podhold's pid namespace shows.
+
+use std::collections::BTreeMap;
+
+use tracer_core::id::{Name, Pid};
+use tracer_core::layout::{CgroupOwner, systemd_unit};
+use tracer_core::mount::NamespaceId;
+use tracer_core::observation::{Actor, Process, RunState};
+use tracer_core::time::Moment;
+
+use crate::host::clock::moment_of_ticks;
+use crate::host::procfs::{self, Task};
+
+/// What an inspection needs to know of a process.
+pub struct ProcessSummary {
+    pub comm: Name,
+    pub parent: Pid,
+    pub started: Moment,
+    pub is_in_pod: bool,
+    pub is_uninterruptible: bool,
+    pub namespace: Option<NamespaceId>,
+}
+
+pub type Processes = BTreeMap<Pid, ProcessSummary>;
+
+impl ProcessSummary {
+    pub fn of(process: &Process) -> Self {
+        Self {
+            comm: process.actor.comm.clone(),
+            parent: process.parent,
+            started: process.started,
+            is_in_pod: process.actor.cgroup.is_some(),
+            is_uninterruptible: process.state == RunState::Uninterruptible,
+            namespace: process.namespace,
+        }
+    }
+}
+
+pub fn read() -> BTreeMap<Pid, Process> {
+    BTreeMap::from_iter(procfs::each_process(|pid| Some((pid, read_one(pid)?))))
+}
+
+fn read_one(pid: Pid) -> Option<Process> {
+    let mut task = Task::process(pid);
+    let stat = task.stat().filter(|stat| !stat.is_kernel_thread())?;
+    // A first thread that has exited has left its cgroups and namespaces.
+    if stat.state == RunState::Zombie
+        && let Some((_, thread)) = task.threads().find(|(id, _)| *id != pid)
+    {
+        task = thread;
+    }
+    let memberships = task.read_whole("cgroup").unwrap_or_default();
+    let paths = || {
+        procfs::lines(&memberships).filter_map(|line| line.splitn(3, |byte| *byte == b':').nth(2))
+    };
+    let mut of_pods = paths().filter(|path| path.windows(3).any(|word| word == b"pod"));
+    Some(Process {
+        parent: stat.parent,
+        started: moment_of_ticks(stat.start_ticks),
+        state: stat.state,
+        thread_count: stat.thread_count,
+        is_dying: stat.is_dying(),
+        handles_sigterm: stat.handles_sigterm(),
+        unit: paths().find_map(systemd_unit),
+        namespace: task.mount_namespace(),
+        actor: Actor {
+            pid,
+            comm: stat.comm,
+            cgroup: of_pods.find_map(CgroupOwner::of),
+        },
+    })
+}

@@ -1,0 +1,220 @@
+//! What kubelet's and the runtimes' command lines and configuration files say.
+
+use std::{env, fs};
+
+use tracer_core::id::Pid;
+use tracer_core::layout;
+use tracer_core::path::NodePath;
+
+use crate::live::sys::file::os_path;
+use crate::live::sys::process::{self, Listed};
+use crate::paths::parse;
+use crate::runtime::{DEFAULT_KUBELET_ROOT, containerd, docker};
+
+pub const KUBELET: &str = "kubelet.exe";
+const PIPES: [(&str, &str); 2] = [
+    ("cri-dockerd.exe", r"\\.\pipe\cri-dockerd"),
+    ("containerd.exe", r"\\.\pipe\containerd-containerd"),
+];
+
+pub struct Program {
+    pub pid: Pid,
+    arguments: Option<Vec<String>>,
+}
+
+impl Program {
+    /// Oldest first.
+    pub fn all(processes: &[Listed], name: &str) -> Vec<Self> {
+        let mut named: Vec<&Listed> = processes
+            .iter()
+            .filter(|process| process.is(name))
+            .collect();
+        named.sort_by_key(|process| process.started);
+        let read = |process: &Listed| Self {
+            pid: process.pid,
+            arguments: process::command_line(process.pid).map(|line| words(&line)),
+        };
+        named.into_iter().map(read).collect()
+    }
+
+    pub fn flag(&self, name: &str) -> Option<&str> {
+        layout::flag(self.arguments.as_ref()?, name)
+    }
+
+    fn path_flag(&self, name: &str) -> Option<NodePath> {
+        self.flag(name).map(on_system_drive)
+    }
+
+    /// `None` if its command line cannot be read.
+    pub fn kubelet_root(&self) -> Option<NodePath> {
+        self.arguments.as_ref()?;
+        Some(on_system_drive(
+            self.flag("root-dir").unwrap_or(DEFAULT_KUBELET_ROOT),
+        ))
+    }
+
+    fn kubelet_setting(&self, key: &str) -> Option<String> {
+        layout::setting(&read_text(&self.path_flag("config")?)?, key)
+    }
+
+    pub fn pod_logs(&self) -> Option<NodePath> {
+        self.kubelet_setting("podLogsDir")
+            .as_deref()
+            .map(on_system_drive)
+    }
+}
+
+/// Splits at spaces outside quotes. No path that matters here has a quote in it.
+fn words(line: &str) -> Vec<String> {
+    let mut is_quoted = false;
+    let words = line.split(|character: char| {
+        is_quoted ^= character == '"';
+        character.is_whitespace() && !is_quoted
+    });
+    words
+        .filter(|word| !word.is_empty())
+        .map(|word| word.replace('"', ""))
+        .collect()
+}
+
+/// A service starts in the system directory, so that is where `/var/lib` is to it.
+fn on_system_drive(path: &str) -> NodePath {
+    match path.as_bytes() {
+        [b'/' | b'\\', next, ..] if !b"/\\".contains(next) => {
+            directory_in("SystemDrive", "C:").join(path)
+        }
+        _ => parse(path),
+    }
+}
+
+fn directory_in(variable: &str, default: &str) -> NodePath {
+    parse(env::var(variable).as_deref().unwrap_or(default))
+}
+
+fn read_text(path: &NodePath) -> Option<String> {
+    let text = fs::read_to_string(os_path(path)).ok()?;
+    Some(text.trim_start_matches('\u{feff}').to_owned())
+}
+
+pub fn runtime_endpoint(kubelet: Option<&Program>, processes: &[Listed]) -> Option<String> {
+    let configured = kubelet.and_then(|kubelet| {
+        let flag = kubelet
+            .flag("container-runtime-endpoint")
+            .map(str::to_owned);
+        flag.or_else(|| kubelet.kubelet_setting("containerRuntimeEndpoint"))
+    });
+    let usual = PIPES
+        .iter()
+        .find(|(name, _)| processes.iter().any(|process| process.is(name)));
+    configured.or(usual.map(|(_, pipe)| (*pipe).to_owned()))
+}
+
+/// kubelet takes `npipe:////./pipe/NAME`, and several forms like it.
+pub fn pipe_name(endpoint: &str) -> String {
+    let endpoint = endpoint.replace('/', r"\");
+    let name = endpoint
+        .split_once(r"\pipe\")
+        .map_or(&*endpoint, |(_, name)| name);
+    format!(r"\\.\pipe\{name}")
+}
+
+pub struct RuntimePlaces {
+    pub docker: NodePath,
+    pub containerd: NodePath,
+    pub containerd_state: NodePath,
+}
+
+impl RuntimePlaces {
+    /// A root that is given may be either runtime's.
+    pub fn find(root: Option<NodePath>, state: Option<NodePath>, processes: &[Listed]) -> Self {
+        if let Some(root) = root {
+            return Self {
+                containerd_state: state.unwrap_or_else(|| root.join("../state")),
+                docker: root.clone(),
+                containerd: root,
+            };
+        }
+        let data = directory_in("ProgramData", r"C:\ProgramData");
+        let flag = |program, name| Program::all(processes, program).first()?.path_flag(name);
+
+        let docker_config = flag("dockerd.exe", "config-file")
+            .unwrap_or_else(|| data.join("docker/config/daemon.json"));
+        let docker = flag("dockerd.exe", "data-root").or_else(|| {
+            layout::setting(&read_text(&docker_config)?, "data-root")
+                .as_deref()
+                .map(on_system_drive)
+        });
+        let config = flag("containerd.exe", "config").unwrap_or_else(|| {
+            directory_in("ProgramFiles", r"C:\Program Files").join("containerd/config.toml")
+        });
+        let config = read_text(&config).unwrap_or_default();
+        let of_containerd = |name| {
+            let configured = || {
+                containerd::setting(&config, name)
+                    .as_deref()
+                    .map(on_system_drive)
+            };
+            flag("containerd.exe", name)
+                .or_else(configured)
+                .unwrap_or_else(|| data.join("containerd").join(name))
+        };
+        Self {
+            docker: docker.unwrap_or_else(|| data.join("docker")),
+            containerd: of_containerd("root"),
+            containerd_state: state.unwrap_or_else(|| of_containerd("state")),
+        }
+    }
+
+    pub fn map(self, mut change: impl FnMut(NodePath) -> NodePath) -> Self {
+        Self {
+            docker: change(self.docker),
+            containerd: change(self.containerd),
+            containerd_state: change(self.containerd_state),
+        }
+    }
+
+    pub fn docker_containers(&self) -> NodePath {
+        self.docker.join(docker::CONTAINERS)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn kubelets_root_in_each_form() {
+        for (flags, root) in [
+            (r#"--root-dir="D:\my k" --v=2"#, r"D:\my k"),
+            (r#""--root-dir=d:/my k""#, r"D:\my k"),
+            ("--root-dir  /k", r"C:\k"),
+            ("--v=2", DEFAULT_KUBELET_ROOT),
+        ] {
+            let arguments = Some(words(&format!(
+                r#""C:\Program Files\k\kubelet.exe" {flags}"#
+            )));
+            assert_eq!(
+                Program {
+                    pid: Pid(8),
+                    arguments
+                }
+                .kubelet_root(),
+                Some(parse(root)),
+                "{flags}"
+            );
+        }
+    }
+
+    #[test]
+    fn an_endpoint_in_each_form() {
+        for endpoint in [
+            "npipe:////./pipe/cri",
+            "npipe://./pipe/cri",
+            r"npipe://\\.\pipe\cri",
+            r"\\.\pipe\cri",
+            "cri",
+        ] {
+            assert_eq!(pipe_name(endpoint), r"\\.\pipe\cri", "{endpoint}");
+        }
+    }
+}
