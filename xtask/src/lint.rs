@@ -3,11 +3,12 @@
 use anyhow::Result;
 
 use crate::command::{Run, cargo};
-use crate::{paths, probes, windows};
+use crate::{imports, paths, probes, windows};
 
 const DENY_WARNINGS: [&str; 3] = ["--", "--deny", "warnings"];
 
 pub fn run() -> Result<()> {
+    imports::check(&[])?;
     for workspace in [paths::workspace(), probes::source_dir()] {
         cargo()
             .args(["fmt", "--all", "--check"])

@@ -9,7 +9,7 @@ use anyhow::Result;
 use clap::{Parser, Subcommand};
 use xtask::guest::{self, Kernel};
 use xtask::lab::{Action, Lab, Service, Tools, layout};
-use xtask::{bench, churn, demo, deploy, dist, lint, probes, root, test, windows};
+use xtask::{bench, churn, demo, deploy, dist, imports, lint, probes, root, test, windows};
 
 /// Development tasks for podhold. Each installs what it needs.
 #[derive(Parser)]
@@ -22,8 +22,13 @@ enum Task {
     },
     /// Build podhold and run `podhold demo` as root
     Demo,
-    /// Check formatting and run clippy, on the probes too
+    /// Check imports and formatting, and run clippy, on the probes too
     Lint,
+    /// Check that no modules import each other in a circle
+    Cycles {
+        /// Directories such as tracer-core; every crate, if absent
+        crates: Vec<String>,
+    },
     /// Rebuild the committed probe object with the pinned toolchain
     BuildEbpf {
         /// Write nothing, and fail if the committed object differs from a rebuild
@@ -103,6 +108,7 @@ fn perform(task: Task) -> Result<ExitCode> {
         Task::Test { filter } => test::run(filter.as_deref())?,
         Task::Demo => demo::run()?,
         Task::Lint => lint::run()?,
+        Task::Cycles { crates } => imports::check(&crates)?,
         Task::BuildEbpf { check: false } => probes::update()?,
         Task::BuildEbpf { check: true } => probes::check()?,
         Task::Image { name, podhold } => deploy::image::run(&name, podhold)?,

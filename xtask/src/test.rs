@@ -1,6 +1,5 @@
 //! `cargo xtask test`.
 
-use std::env;
 use std::process::Command;
 
 use anyhow::{Result, ensure};
@@ -99,15 +98,4 @@ fn cargo_test_as_root(programs: &Programs) -> Result<Command> {
     );
     command.args(["--config", &setting]);
     Ok(command)
-}
-
-/// Says that tests cannot run on this machine. With `CI=true` that is an error.
-pub(crate) fn skip(what: &str, reason: &str) -> Result<()> {
-    let in_ci = env::var("CI").is_ok_and(|value| value == "true");
-    ensure!(
-        !in_ci,
-        "{what} cannot run, and CI allows no skipping: {reason}"
-    );
-    eprintln!("SKIPPED {what}: {reason}");
-    Ok(())
 }

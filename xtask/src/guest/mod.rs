@@ -23,7 +23,7 @@ use crate::command::Run;
 use crate::cross;
 use crate::setup::apt::{self, Package};
 use crate::setup::busybox::Busybox;
-use crate::test::skip;
+use crate::skip::skip;
 
 const SYSTEM_PACKAGES: &[Package] = &[
     Package::program("cpio", "cpio"),

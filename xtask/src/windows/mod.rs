@@ -36,7 +36,7 @@ pub(crate) fn clippy() -> Result<Command> {
 
 pub(crate) fn test(filter: Option<&str>) -> Result<()> {
     if std::env::consts::ARCH != "x86_64" {
-        return crate::test::skip("the Windows tests", "Wine runs podhold.exe only on x86-64");
+        return crate::skip::skip("the Windows tests", "Wine runs podhold.exe only on x86-64");
     }
     let mut test = WINDOWS.cargo("test")?;
     test.args(["--no-fail-fast", "--tests"])
