@@ -1,15 +1,13 @@
-//! What `why` and `holders` ask of the engine after a look.
+//! What `why` and `holders` ask of the engine after a scan.
 
 use super::Engine;
-use crate::case::Case;
-use crate::finding::{Basis, Finding};
-use crate::id::PodUid;
-use crate::layout::Place;
-use crate::path::NodePath;
-use crate::record::SCHEMA;
-use crate::select::{self, Candidate, SelectError};
-use crate::time::Nanoseconds;
-use crate::verdict::{Holdings, Report, State, Status, Verdict};
+use crate::diagnosis::case::Case;
+use crate::model::record::SCHEMA;
+use crate::model::{
+    Basis, Candidate, Finding, Holdings, Nanoseconds, NodePath, PodUid, Report, SelectError, State,
+    Status, Verdict, select,
+};
+use crate::node::layout::Place;
 
 impl Engine {
     pub fn select(&self, selector: &str) -> Result<PodUid, SelectError> {
@@ -29,19 +27,21 @@ impl Engine {
                 .pod(case.uid)
                 .and_then(|object| object.mirror_uid.clone()),
         });
-        select::select(selector, &candidates.collect::<Vec<_>>())
+        select(selector, &candidates.collect::<Vec<_>>())
     }
 
     /// The pods on this node that a path belongs to.
     pub fn places(&self, path: &NodePath) -> Vec<Place> {
-        let mut places = self.node.directory.places(path);
+        let mut places = self.node.registry.places(path);
         places.retain(|place| self.pods.contains_key(&place.uid));
         places
     }
 
-    /// Whether a finding needs another look before it is believed.
+    /// Whether a finding needs another scan before it is confirmed.
     pub fn is_unsettled(&self) -> bool {
-        self.pods.values().any(|pod| pod.standing.has_unsettled())
+        self.pods
+            .values()
+            .any(|pod| pod.debouncer.has_unconfirmed())
     }
 
     /// Whether files may be being removed, which only tracing can show.
@@ -69,13 +69,14 @@ impl Engine {
         let mut pods = self
             .cases()
             .filter(|case| {
-                self.is_in_scope(case) && (case.pod.is_ending || self.scope.pod.is_some())
+                self.is_in_scope(case)
+                    && (self.pods[case.uid].is_ending || self.scope.pod.is_some())
             })
             .peekable();
         let has_begun = pods.peek().is_some();
         has_begun
             && pods.all(|case| {
-                let findings = case.pod.standing.settled();
+                let findings = self.pods[case.uid].debouncer.confirmed();
                 case.state(&findings) == State::Done || findings.iter().any(is_observed)
             })
     }
@@ -86,7 +87,7 @@ impl Engine {
         let start = case.pod.timeline.start().map(|(start, _)| start);
         // Of a teardown that began unseen, only the API server knows the start.
         let start = start.filter(|_| {
-            is_under_way && (!case.pod.began_unseen || case.pod.timeline.requested().is_some())
+            is_under_way && (!case.pod.began_untraced || case.pod.timeline.requested().is_some())
         });
         Status {
             pod: case.name(),
@@ -116,7 +117,7 @@ impl Engine {
             .cases()
             .filter(|case| self.is_in_scope(case))
             .map(|case| {
-                let findings = case.pod.standing.settled();
+                let findings = self.pods[case.uid].debouncer.confirmed();
                 Verdict {
                     status: self.status(&case, &findings),
                     findings,
@@ -140,7 +141,7 @@ impl Engine {
         let is_wanted = |case: &Case| match (&owners, path) {
             (Some(owners), Some(path)) => {
                 owners.iter().any(|place| place.uid == *case.uid)
-                    || self.node.directory.roots.pod(case.uid).is_within(path)
+                    || self.node.registry.roots.pod(case.uid).is_within(path)
             }
             _ => self.is_in_scope(case),
         };
@@ -148,7 +149,7 @@ impl Engine {
             let mut holders = case.all_holders();
             holders.retain(|holder| path.is_none_or(|path| holder.path.is_within(path)));
             Holdings {
-                status: self.status(&case, &case.pod.standing.settled()),
+                status: self.status(&case, &self.pods[case.uid].debouncer.confirmed()),
                 holders,
             }
         });

@@ -2,16 +2,17 @@
 
 use std::time::Duration;
 
+use super::tracked_pod::TrackedPod;
 use super::{Engine, Urgency};
-use crate::case::Api;
-use crate::causes::MANY_FILES;
-use crate::id::{Pid, PodUid};
-use crate::layout::{self, Area, CgroupOwner, Place};
-use crate::observation::{Actor, ApiEvent, ApiPod, Call, Errno, Observation, Op};
-use crate::pod::Pod;
-use crate::pod::history::News;
-use crate::record::{Body, CallRecord, Loss};
-use crate::time::{Moment, Nanoseconds};
+use crate::diagnosis::history::calls::News;
+use crate::diagnosis::rules::MANY_FILES;
+use crate::model::record::{Body, CallRecord, Loss};
+use crate::model::{Errno, Op, Pid, PodUid};
+use crate::model::{Moment, Nanoseconds};
+use crate::node::cgroup::CgroupOwner;
+use crate::node::layout::{self, Area, Place};
+use crate::node::observation::{Actor, ApiEvent, ApiPod, Call, Observation};
+use crate::node::state::Api;
 
 /// A change that arrives later than this after its timestamp was not heard as it happened.
 const MAX_API_DELAY: Duration = Duration::from_secs(5);
@@ -31,14 +32,14 @@ impl Engine {
             Observation::Closed { at, pid, fd } => {
                 self.pods
                     .values_mut()
-                    .for_each(|pod| pod.history.close(at, pid, Some(fd)));
+                    .for_each(|pod| pod.history.calls.close(at, pid, Some(fd)));
             }
             Observation::Signalled(signal) => match self.role(&signal.target) {
                 Some((uid, Role::Sandbox)) => self.step(&uid, signal.at, |pod| {
-                    pod.timeline.signal_sandbox(signal.at)
+                    pod.history.timeline.signal_sandbox(signal.at)
                 }),
                 Some((uid, Role::Container)) => self.step(&uid, signal.at, |pod| {
-                    pod.timeline.signal_container(&signal)
+                    pod.history.timeline.signal_container(&signal)
                 }),
                 None => {}
             },
@@ -49,7 +50,7 @@ impl Engine {
             Observation::CgroupCreated { at, owner } => {
                 // The pod's own cgroup is made anew when kubelet restarts it whole.
                 self.pod(&owner.uid, at).restart();
-                self.hasten(Urgency::Routine);
+                self.reschedule(Urgency::Routine);
             }
             Observation::CgroupRemoved {
                 at,
@@ -60,18 +61,18 @@ impl Engine {
                         ..
                     },
             } => {
-                self.step(&uid, at, |pod| pod.timeline.remove_cgroup(at));
+                self.step(&uid, at, |pod| pod.history.timeline.remove_cgroup(at));
             }
             Observation::CgroupRemoved { .. } => {}
             Observation::Container(container) => {
                 self.pod(&container.uid, self.clock.moment);
-                self.node.directory.learn_container(&container);
+                self.node.registry.learn_container(&container);
             }
             Observation::Lost { at, count, site } => {
                 self.lost_events += count;
                 let since = None;
                 self.record(at, None, Body::Loss(Loss { count, site, since }));
-                self.hasten(Urgency::Soon);
+                self.reschedule(Urgency::Soon);
             }
             Observation::Api { at, event } => self.on_api(at, event),
             Observation::Runtime(runtime) => self.node.set_runtime(runtime),
@@ -79,15 +80,15 @@ impl Engine {
     }
 
     /// Applies what may be a step of a teardown.
-    fn step(&mut self, uid: &PodUid, at: Moment, apply: impl FnOnce(&mut Pod)) {
+    fn step(&mut self, uid: &PodUid, at: Moment, apply: impl FnOnce(&mut TrackedPod)) {
         apply(self.pod(uid, at));
-        self.hasten(Urgency::Soon);
+        self.reschedule(Urgency::Soon);
         self.advance_teardown(uid, at);
     }
 
     fn role(&self, process: &Actor) -> Option<(PodUid, Role)> {
         let owner = process.cgroup.as_ref().filter(|owner| !owner.is_monitor)?;
-        let is_sandbox = self.node.directory.is_sandbox_process(owner, &process.comm);
+        let is_sandbox = self.node.registry.is_sandbox_process(owner, &process.comm);
         Some((
             owner.uid.clone(),
             if is_sandbox {
@@ -102,14 +103,18 @@ impl Engine {
         if process.pid != Pid::HIDDEN {
             self.pods
                 .values_mut()
-                .for_each(|pod| pod.history.close(at, process.pid, None));
+                .for_each(|pod| pod.history.calls.close(at, process.pid, None));
         }
         match self.role(process) {
-            Some((uid, Role::Sandbox)) => self.step(&uid, at, |pod| pod.timeline.sandbox_exit(at)),
-            // Exec probes exit all the time, so this alone asks for no early look.
-            Some((uid, Role::Container)) => {
-                self.pod(&uid, at).timeline.container_exit(at, process.pid)
+            Some((uid, Role::Sandbox)) => {
+                self.step(&uid, at, |pod| pod.history.timeline.sandbox_exit(at))
             }
+            // Exec probes exit all the time, so this alone asks for no early scan.
+            Some((uid, Role::Container)) => self
+                .pod(&uid, at)
+                .history
+                .timeline
+                .container_exit(at, process.pid),
             None => {}
         }
     }
@@ -119,34 +124,35 @@ impl Engine {
         if let Some((uid, _)) = process.and_then(|process| self.role(&process.actor)) {
             self.pod(&uid, at)
                 .history
+                .calls
                 .denied_kills
                 .insert(target, sender);
-            self.hasten(Urgency::Retry);
+            self.reschedule(Urgency::Retry);
         }
     }
 
     /// `meaning` is what the call is to a teardown, and `None` if its result is not known.
     fn on_call(&mut self, call: &Call, meaning: Option<&Call>) {
         let record = || Body::Call(call_record(call, meaning.is_some()));
-        let directory = &self.node.directory;
-        let mut places = directory.places(&call.path);
+        let registry = &self.node.registry;
+        let mut places = registry.places(&call.path);
         let is_from_pod_path = !places.is_empty();
         if let Some(target) = call.target.as_ref().filter(|_| !is_from_pod_path) {
-            places = directory.places(target);
+            places = registry.places(target);
         }
         if places.is_empty() && self.records_all_paths {
             self.record(call.span.start, None, record());
         }
         for place in &places {
             let is_local = self.pods.get(&place.uid).is_some_and(|pod| pod.is_local);
-            if !is_local && self.node.directory.roots.place(&place.top).is_none() {
+            if !is_local && self.node.registry.roots.place(&place.top).is_none() {
                 continue;
             }
             // The name goes by in the path, even as its last source is removed.
             if place.area == Area::Logs
                 && let Some((uid, name)) = layout::parse_log_directory(place.top.file_name())
             {
-                self.node.directory.learn_name(&uid, &name);
+                self.node.registry.learn_name(&uid, &name);
             }
             if self.records_calls {
                 self.record(call.span.start, Some(&place.uid), record());
@@ -165,7 +171,7 @@ impl Engine {
             .is_some_and(|owner| owner.uid == place.uid);
         let is_unprivileged = call.op == Op::Umount && call.error == Some(Errno::NOT_PERMITTED);
         let is_by_node = call.namespace == self.node.survey.namespace;
-        let last_look = self.node.survey.clock.moment;
+        let last_scan = self.node.survey.clock.moment;
         let pod = self.pod(&place.uid, call.span.end);
         pod.is_local |= call.error.is_none() && place.area != Area::Logs;
         if is_by_pod || is_unprivileged {
@@ -176,22 +182,24 @@ impl Engine {
         {
             pod.restart();
         }
-        let progress = pod.timeline.progress;
-        pod.timeline.call(call, place, is_by_node);
-        let news = pod.history.call(call, place, last_look);
+        let progress = pod.history.timeline.progress;
+        pod.history.timeline.call(call, place, is_by_node);
+        let news = pod.history.calls.call(call, place, last_scan);
         let has_become_slow = call.op == Op::Unlink
             && pod
                 .history
+                .calls
                 .removals
                 .as_ref()
                 .is_some_and(|run| run.count == MANY_FILES);
-        let has_moved = pod.timeline.progress != progress
+        let has_moved = pod.history.timeline.progress != progress
             || pod
                 .history
+                .calls
                 .missing_volumes
                 .as_ref()
                 .is_some_and(|run| run.span.end == call.span.end);
-        let failure = pod.history.failure(call.op, &call.path);
+        let failure = pod.history.calls.failure(call.op, &call.path);
         if news != News::None
             && failure.is_some_and(|failure| !failure.is_in_burst())
             && self.records_failures
@@ -200,7 +208,7 @@ impl Engine {
             let record = Body::Call(call_record(call, true));
             self.record(call.span.start, Some(&place.uid), record);
         }
-        self.hasten(match news {
+        self.reschedule(match news {
             News::First => Urgency::Now,
             News::Repeat => Urgency::Retry,
             News::None if has_become_slow => Urgency::Now,
@@ -232,11 +240,11 @@ impl Engine {
                 }
             }
         }
-        self.hasten(Urgency::Soon);
+        self.reschedule(Urgency::Soon);
     }
 
     fn learn_object(&mut self, at: Moment, object: &ApiPod, is_live: bool) {
-        self.node.directory.learn_name(&object.uid, &object.name);
+        self.node.registry.learn_name(&object.uid, &object.name);
         // Deleting a mirror pod does nothing to the static pod.
         if object.mirror_uid.is_some() {
             return;
@@ -252,9 +260,9 @@ impl Engine {
             } else {
                 stamped.min(at)
             };
-            if pod.timeline.requested().is_none() {
-                pod.began_unseen |= requested < began;
-                pod.timeline.request(requested);
+            if pod.history.timeline.requested().is_none() {
+                pod.history.began_untraced |= requested < began;
+                pod.history.timeline.request(requested);
                 // An evicted pod's object can be deleted long after its directory went.
                 pod.is_reported |= pod.closed.is_some();
             }

@@ -1,35 +1,28 @@
 //! The one place where observations become records and verdicts.
 
 mod answers;
+mod checkpoint;
+mod debouncer;
 mod events;
-mod look;
-mod memo;
 mod questions;
+mod scan;
 mod teardown;
+mod tracked_pod;
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 
-pub use self::memo::Memo;
+pub use self::checkpoint::Checkpoint;
 pub use self::questions::Wanted;
 pub use self::teardown::UnderWay;
-use crate::case::Node;
-use crate::id::{Name, PodUid};
-use crate::layout::Roots;
-use crate::observation::Gap;
-use crate::pod::Pod;
-use crate::record::{Body, Record, SCHEMA};
-use crate::time::{Clock, Moment};
-
-/// How long podhold can afford to wait before it believes a finding.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Mode {
-    /// One answer is wanted, now.
-    Once,
-    /// It watches, and a healthy teardown must pass without a finding.
-    Live,
-}
+use self::tracked_pod::TrackedPod;
+use crate::diagnosis::Mode;
+use crate::model::record::{Body, Record, SCHEMA};
+use crate::model::{Clock, Moment};
+use crate::model::{Gap, Name, PodUid};
+use crate::node::layout::Roots;
+use crate::node::state::NodeState;
 
 /// Which pods to look into.
 #[derive(Clone, Debug, Default)]
@@ -40,14 +33,14 @@ pub struct Scope {
     pub all_holders: bool,
 }
 
-/// How soon the next look is wanted.
+/// How soon the next scan is wanted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Urgency {
     /// Nothing is being torn down.
     Idle,
     /// Findings stand, and may clear.
     Routine,
-    /// Something has moved, or a finding waits to be believed.
+    /// Something has moved, or a finding waits to be confirmed.
     Soon,
     /// A call has failed again.
     Retry,
@@ -64,8 +57,9 @@ pub struct Settings {
 }
 
 pub struct Engine {
-    node: Node,
-    pods: BTreeMap<PodUid, Pod>,
+    node: NodeState,
+    mode: Mode,
+    pods: BTreeMap<PodUid, TrackedPod>,
     scope: Scope,
     node_name: Name,
     records_calls: bool,
@@ -76,12 +70,12 @@ pub struct Engine {
     clock: Clock,
     /// When the engine began: a teardown from before was not seen whole.
     began: Moment,
-    has_looked: bool,
+    has_scanned: bool,
     /// Later events may still be on their way. `None` if none are.
     heard_until: Option<Moment>,
     urgency: Urgency,
     lost_events: u64,
-    standing_gaps: Vec<Gap>,
+    lasting_gaps: Vec<Gap>,
     records: Vec<Record>,
     next_seq: u64,
 }
@@ -89,7 +83,8 @@ pub struct Engine {
 impl Engine {
     pub fn new(settings: Settings, clock: Clock) -> Self {
         Self {
-            node: Node::new(settings.roots, settings.mode),
+            node: NodeState::new(settings.roots),
+            mode: settings.mode,
             pods: BTreeMap::new(),
             scope: Scope::default(),
             node_name: settings.node_name,
@@ -99,11 +94,11 @@ impl Engine {
             asked: BTreeSet::new(),
             clock,
             began: clock.moment,
-            has_looked: false,
+            has_scanned: false,
             heard_until: None,
             urgency: Urgency::Idle,
             lost_events: 0,
-            standing_gaps: Vec::new(),
+            lasting_gaps: Vec::new(),
             records: Vec::new(),
             next_seq: 1,
         }
@@ -125,7 +120,7 @@ impl Engine {
 
     /// Adds something that podhold cannot see to every later verdict.
     pub fn note_gap(&mut self, gap: Gap) {
-        self.standing_gaps.push(gap);
+        self.lasting_gaps.push(gap);
     }
 
     pub fn gaps(&self) -> Vec<Gap> {
@@ -133,7 +128,7 @@ impl Engine {
         self.node
             .gaps()
             .into_iter()
-            .chain(self.standing_gaps.iter().cloned())
+            .chain(self.lasting_gaps.iter().cloned())
             .chain(lost)
             .collect()
     }
@@ -142,8 +137,8 @@ impl Engine {
         self.urgency
     }
 
-    /// Asks for a look no later than this.
-    pub fn hasten(&mut self, urgency: Urgency) {
+    /// Asks for a scan no later than this.
+    pub fn reschedule(&mut self, urgency: Urgency) {
         self.urgency = self.urgency.max(urgency);
     }
 
@@ -163,14 +158,14 @@ impl Engine {
             Body::Phase(_) | Body::Teardown(_) => self.pin_start(uid, at),
             Body::Finding(finding) if !finding.cleared => self.pin_start(uid, at),
             // A running pod has these too.
-            _ => self.pods.get(uid)?.timeline.pinned_start,
+            _ => self.pods.get(uid)?.history.timeline.pinned_start,
         });
         self.records.push(Record {
             schema: SCHEMA,
             time: self.clock.wall_time(at),
             node: self.node_name.clone(),
             seq: self.next_seq,
-            pod: uid.map(|uid| self.node.directory.pod(uid)),
+            pod: uid.map(|uid| self.node.registry.pod(uid)),
             teardown_started_at,
             body,
         });
@@ -179,13 +174,13 @@ impl Engine {
 
     /// Fixes the start by which a teardown's records are known, at `at` if it was not seen.
     fn pin_start(&mut self, uid: &PodUid, at: Moment) -> Option<Timestamp> {
-        let timeline = &mut self.pods.get_mut(uid)?.timeline;
+        let timeline = &mut self.pods.get_mut(uid)?.history.timeline;
         let start = timeline.start().map_or(at, |(start, _)| start);
         let start = self.clock.wall_time(start);
         Some(*timeline.pinned_start.get_or_insert(start))
     }
 
-    fn pod(&mut self, uid: &PodUid, at: Moment) -> &mut Pod {
+    fn pod(&mut self, uid: &PodUid, at: Moment) -> &mut TrackedPod {
         let pod = self.pods.entry(uid.clone()).or_default();
         pod.last_seen = pod.last_seen.max(at);
         pod

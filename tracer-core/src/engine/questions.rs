@@ -3,19 +3,16 @@
 use std::collections::BTreeSet;
 
 use super::Engine;
-use crate::case::{Case, Life};
-use crate::causes;
-use crate::finding::{Finding, Patience};
-use crate::id::PodUid;
-use crate::pod::standing::in_order;
-use crate::select::SelectError;
-use crate::time::Moment;
-use crate::verdict::{Report, State, Verdict};
+use super::debouncer::in_order;
+use crate::diagnosis::case::{Case, Life};
+use crate::diagnosis::rules;
+use crate::model::{Debounce, Finding, PodUid};
+use crate::model::{Moment, Report, SelectError, State, Verdict};
 
 /// Which pods a client wants a verdict on.
 #[derive(Clone, Copy, Debug)]
 pub enum Wanted<'a> {
-    /// For a running pod, the verdict needs a look that was [asked](Engine::ask_about) for.
+    /// For a running pod, the verdict needs a scan that was [asked](Engine::ask_about) for.
     One(&'a PodUid),
     /// Those that are being torn down or leak.
     OfNote,
@@ -24,12 +21,12 @@ pub enum Wanted<'a> {
 }
 
 impl Engine {
-    /// Has the looks that follow go into these pods, even if they are running.
+    /// Has the scans that follow go into these pods, even if they are running.
     pub fn ask_about(&mut self, pods: BTreeSet<PodUid>) {
         self.asked = pods;
     }
 
-    /// When the latest look began whose survey is in.
+    /// When the latest scan began whose survey is in.
     pub fn last_survey(&self) -> Moment {
         self.node.survey.clock.moment
     }
@@ -53,14 +50,15 @@ impl Engine {
         let present: BTreeSet<&PodUid> = self.node.present_pods().collect();
         let cases = self.cases().filter(|case| match wanted {
             Wanted::One(uid) => case.uid == uid,
-            _ => present.contains(case.uid) || !case.pod.standing.settled().is_empty(),
+            _ => {
+                present.contains(case.uid) || !self.pods[case.uid].debouncer.confirmed().is_empty()
+            }
         });
         let verdicts = cases.map(|case| {
             let findings = match case.life {
                 Life::Running if matches!(wanted, Wanted::One(_)) => would_block(&case),
-                _ => {
-                    (case.pod.standing).believed_when_asked(case.now(), case.pod.timeline.progress)
-                }
+                _ => (self.pods[case.uid].debouncer)
+                    .confirmed_on_request(case.now(), case.pod.timeline.progress),
             };
             let mut status = self.status(&case, &findings);
             if !present.contains(case.uid) && findings.is_empty() {
@@ -79,20 +77,22 @@ impl Engine {
         self.report_of(verdicts)
     }
 
-    /// Whether a finding of this pod, or of any, needs another look before it is believed.
+    /// Whether a finding of this pod, or of any, needs another scan before it is confirmed.
     pub fn is_in_doubt(&self, uid: Option<&PodUid>) -> bool {
         let now = self.last_survey();
         let mut pods = (self.pods.iter()).filter(|(own, _)| uid.is_none_or(|uid| uid == *own));
         pods.any(|(_, pod)| {
-            let believed = pod.standing.believed_when_asked(now, pod.timeline.progress);
-            believed.len() < pod.standing.count()
+            let confirmed = pod
+                .debouncer
+                .confirmed_on_request(now, pod.history.timeline.progress);
+            confirmed.len() < pod.debouncer.count()
         })
     }
 }
 
 fn would_block(case: &Case) -> Vec<Finding> {
-    let mut findings = causes::judge(case);
-    // One look cannot tell these from what is over in a moment.
-    findings.retain(|finding| finding.patience != Patience::Passing);
+    let mut findings = rules::judge(case);
+    // One scan cannot tell these from what is over in a moment.
+    findings.retain(|finding| finding.debounce != Debounce::Transient);
     in_order(findings)
 }

@@ -4,11 +4,9 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use super::Engine;
-use crate::id::PodUid;
-use crate::pod::timeline::Sign;
-use crate::record::{Body, PhaseRecord, Teardown};
-use crate::time::{Clock, Moment, Nanoseconds, Span};
-use crate::verdict::{Phase, Reason};
+use crate::diagnosis::history::timeline::Sign;
+use crate::model::record::{Body, PhaseRecord, Teardown};
+use crate::model::{Clock, Moment, Nanoseconds, Phase, PodUid, Reason, Span};
 
 /// Under cgroup v1 the pod's cgroup goes from one hierarchy after another.
 const CGROUP_REMOVAL: Duration = Duration::from_millis(500);
@@ -37,10 +35,10 @@ impl Engine {
     pub fn under_way(&self) -> UnderWay {
         let mut under_way = UnderWay::default();
         for (uid, pod) in &self.pods {
-            let timeline = &pod.timeline;
+            let timeline = &pod.history.timeline;
             let has_begun = pod.is_local && !pod.is_reported && timeline.start().is_some();
             if has_begun && (self.is_confirmed(uid) || timeline.may_go_on(self.clock.moment)) {
-                let findings = pod.standing.settled();
+                let findings = pod.debouncer.confirmed();
                 under_way.all += 1;
                 under_way.blocked += usize::from(findings.iter().any(|found| found.blocking));
             }
@@ -54,7 +52,7 @@ impl Engine {
         let waiting = self
             .pods
             .iter()
-            .filter(|(_, pod)| pod.timeline.cgroup_removed.is_some() && !pod.is_reported);
+            .filter(|(_, pod)| pod.history.timeline.cgroup_removed.is_some() && !pod.is_reported);
         for uid in waiting.map(|(uid, _)| uid.clone()).collect::<Vec<_>>() {
             self.advance_teardown(&uid, clock.moment);
         }
@@ -65,7 +63,7 @@ impl Engine {
         self.clock = clock;
         let open = self.pods.keys().filter(|uid| self.is_confirmed(uid));
         for uid in open.cloned().collect::<Vec<_>>() {
-            let timeline = &self.pods[&uid].timeline;
+            let timeline = &self.pods[&uid].history.timeline;
             let is_over = timeline.directory_removed.is_some()
                 || (timeline.cgroup_removed.is_some() && timeline.requested().is_none());
             self.report(
@@ -94,7 +92,7 @@ impl Engine {
             .api
             .pod(uid)
             .filter(|object| object.mirror_uid.is_none());
-        let timeline = &pod.timeline;
+        let timeline = &pod.history.timeline;
         let has_calls = timeline.sign != Sign::None || timeline.has_been_signalled();
         match object {
             Some(object) if timeline.directory_removed.is_none() => object.reason().is_some(),
@@ -111,9 +109,9 @@ impl Engine {
         let Some(pod) = self.pods.get(uid) else {
             return;
         };
-        let timeline = &pod.timeline;
+        let timeline = &pod.history.timeline;
         // A failure is diagnosed before the teardown that it was part of is closed.
-        if pod.history.awaits_review() {
+        if pod.history.calls.awaits_review() {
             return;
         }
         let wait = match pod.reason {
@@ -142,13 +140,13 @@ impl Engine {
         self.set_findings(uid, Vec::new(), now);
         let has_object = self.node.api.pod(uid).is_some();
         let pod = self.pod(uid, now);
-        let request = pod.timeline.request_alone().filter(|_| has_object);
+        let request = pod.history.timeline.request_alone().filter(|_| has_object);
         pod.begin_anew();
         // An object that outlasts the directory is still in the same teardown.
         if let Some(timeline) = request {
-            (pod.timeline, pod.is_reported) = (timeline, true);
+            (pod.history.timeline, pod.is_reported) = (timeline, true);
         }
-        pod.history.opens = VecDeque::new();
+        pod.history.calls.opens = VecDeque::new();
         pod.closed = Some(now);
     }
 
@@ -158,7 +156,7 @@ impl Engine {
         let Some(pod) = self.pods.get_mut(uid) else {
             return;
         };
-        let timeline = &mut pod.timeline;
+        let timeline = &mut pod.history.timeline;
         let record = |phase, span: Span| PhaseRecord {
             phase,
             duration: Nanoseconds(span.duration()),
@@ -202,7 +200,7 @@ impl Engine {
         let clock = self.clock;
         let pod = self.pod(uid, now);
         pod.is_reported = true;
-        let timeline = &pod.timeline;
+        let timeline = &pod.history.timeline;
         let Some((start, start_marker)) = timeline.start() else {
             return;
         };
@@ -219,10 +217,10 @@ impl Engine {
             started_at: clock.wall_time(start),
             start_marker,
             reason: pod.reason,
-            complete: ending == Ending::Seen && !pod.began_unseen && !pod.is_interrupted,
+            complete: ending == Ending::Seen && !pod.history.began_untraced && !pod.is_interrupted,
             finished: ending != Ending::NotYet,
         };
-        if pod.timeline.directory_removed.is_some() {
+        if pod.history.timeline.directory_removed.is_some() {
             self.set_findings(uid, Vec::new(), end);
         }
         self.record(end, Some(uid), Body::Teardown(teardown));

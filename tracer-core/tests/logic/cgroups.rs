@@ -1,8 +1,8 @@
 //! Which pod and container a cgroup's path names.
 
 use proptest::prelude::*;
-use tracer_core::layout::{CgroupOwner, systemd_unit};
-use tracer_core::text;
+use tracer_core::model::text;
+use tracer_core::node::cgroup::{CgroupOwner, systemd_unit};
 
 use crate::{UID, jumble, seeded};
 

@@ -1,8 +1,8 @@
 //! Reading mount tables, and where an umount reaches in them.
 
 use proptest::prelude::*;
-use tracer_core::mount::{MountId, MountTable, NamespaceId, parse_mountinfo};
-use tracer_core::path::NodePath;
+use tracer_core::model::NodePath;
+use tracer_core::node::mount::{MountId, MountTable, NamespaceId, parse_mountinfo};
 
 use crate::{jumble, seeded};
 

@@ -1,9 +1,8 @@
 //! Paths, and which pod they belong to.
 
 use proptest::prelude::*;
-use tracer_core::layout::{ContainerLog, Roots, parse_log_directory};
-use tracer_core::path::NodePath;
-use tracer_core::text;
+use tracer_core::model::{NodePath, text};
+use tracer_core::node::layout::{ContainerLog, Roots, parse_log_directory};
 
 use crate::{UID, jumble, seeded};
 

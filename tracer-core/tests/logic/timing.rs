@@ -3,14 +3,11 @@
 use std::collections::BTreeMap;
 
 use proptest::prelude::*;
-use tracer_core::id::{Name, Pid};
-use tracer_core::layout::CgroupOwner;
-use tracer_core::mount::NamespaceId;
-use tracer_core::observation::{Actor, Call, Errno, Observation, Op, Signal};
-use tracer_core::path::NodePath;
-use tracer_core::record::{Body, StartMarker, Teardown};
-use tracer_core::time::{Clock, Moment, Span};
-use tracer_core::verdict::Phase;
+use tracer_core::model::record::{Body, StartMarker, Teardown};
+use tracer_core::model::{Clock, Errno, Moment, Name, NodePath, Op, Phase, Pid, Span};
+use tracer_core::node::cgroup::CgroupOwner;
+use tracer_core::node::mount::NamespaceId;
+use tracer_core::node::observation::{Actor, Call, Observation, Signal};
 use tracer_core::{Engine, Mode, Settings};
 
 use crate::paths::roots;

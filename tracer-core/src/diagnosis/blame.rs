@@ -1,0 +1,335 @@
+//! From references to mounts, to the holders of a pod's paths.
+//!
+//! Blame goes by mount identity and propagation, as in the kernel's
+//! `propagate_mount_busy`. A device or a path's text only ever finds harmless holders.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use crate::diagnosis::case::{Case, PodMount};
+use crate::diagnosis::history::calls::{Failure, Open};
+use crate::model::{Cause, Finding, Holder, HolderKind, Name, NodePath, Pid, Via};
+use crate::node::layout::{Area, Place};
+use crate::node::mount::{Mount, MountTable};
+use crate::node::observation::{Actor, HeldMount, Hold, HoldOwner, Process};
+
+fn copy_via(is_shielded: bool) -> Via {
+    if is_shielded {
+        Via::ShieldedCopy
+    } else {
+        Via::PropagatedCopy
+    }
+}
+
+/// The mounts that an umount of `mount` touches.
+fn touched<'t>(table: &'t MountTable, mount: &'t Mount) -> Vec<(&'t Mount, Via)> {
+    let reach = table.reach(mount);
+    let is_reached = |copy: &&Mount| {
+        reach
+            .as_ref()
+            .is_some_and(|reach| table.is_reached(copy, reach))
+    };
+    let copies = table.copies(mount).filter(is_reached);
+    let copies = copies.map(|copy| (copy, copy_via(table.is_shielded(copy))));
+    std::iter::once((mount, Via::Mount)).chain(copies).collect()
+}
+
+impl Case<'_> {
+    /// The holds on a mount and on the copies that its umount reaches, by index.
+    fn holds_on(&self, mount: &Mount) -> BTreeMap<usize, Via> {
+        let (table, all) = (&self.node.inspection.mounts, &self.node.inspection.holds);
+        let mut found = BTreeMap::new();
+        for (held, via) in touched(table, mount) {
+            let holds = self.node.holds.by_mount.get(&held.id).into_iter().flatten();
+            // An id can be reused between the reading of the tables and the scan.
+            found.extend(
+                holds
+                    .filter(|at| all[**at].device == held.device)
+                    .map(|at| (*at, via)),
+            );
+        }
+        if let Some(reach) = table.reach(mount) {
+            for at in &self.node.holds.unlisted {
+                if let HeldMount::Unlisted {
+                    id,
+                    site,
+                    groups,
+                    is_shielded,
+                } = &all[*at].mount
+                    && *id != mount.id
+                    && reach.covers(site, groups)
+                {
+                    found.insert(*at, copy_via(*is_shielded));
+                }
+            }
+        }
+        found
+    }
+
+    /// The processes and kernel objects that make an umount of this mount fail.
+    pub fn blockers(&self, pod_mount: &PodMount) -> Vec<Holder> {
+        let holds = self.holds_on(pod_mount.mount).into_iter();
+        let holders = holds.map(|(at, via)| self.mount_holder(at, via, pod_mount));
+        tidy(holders.filter(|holder| holder.blocking).collect())
+    }
+
+    /// Everything that holds any of the pod's paths.
+    pub fn all_holders(&self) -> Vec<Holder> {
+        if self.is_windows() {
+            return self.windows_holders();
+        }
+        let mut holders = BTreeMap::new();
+        for pod_mount in self.scanned_mounts() {
+            for (at, via) in self.holds_on(pod_mount.mount) {
+                holders.insert(at, self.mount_holder(at, via, pod_mount));
+            }
+        }
+        let on_device = |device| self.node.holds.by_device.get(&device).into_iter().flatten();
+        let all = &self.node.inspection.holds;
+        // A volume comes before its subPaths, which show the same files.
+        let mut mounts: Vec<&PodMount> = self.scanned_mounts().collect();
+        mounts.sort_by_key(|pod_mount| pod_mount.mount.root.depth());
+        let plain = self.node.registry.plain_directories(self.uid);
+        for directory in &plain {
+            let survey = &self.node.survey;
+            let Some(mount) = survey.mounts.containing(survey.namespace, directory) else {
+                continue;
+            };
+            for at in on_device(mount.device) {
+                let path = mount
+                    .from_fs_path(&all[*at].path)
+                    .filter(|path| path.is_within(directory));
+                if let Some(path) = path {
+                    holders
+                        .entry(*at)
+                        .or_insert_with(|| self.holder(&all[*at], path, Via::Directory));
+                }
+            }
+        }
+        for pod_mount in mounts {
+            for at in on_device(pod_mount.mount.device) {
+                if all[*at].path.is_within(&pod_mount.mount.root) {
+                    holders
+                        .entry(*at)
+                        .or_insert_with(|| self.mount_holder(*at, Via::OtherMount, pod_mount));
+                }
+            }
+        }
+        let nested = self.scanned_mounts().filter(|pod_mount| !pod_mount.is_own);
+        tidy(
+            holders
+                .into_values()
+                .chain(nested.map(|nested| mount_as_holder(nested.mount, Via::Mount)))
+                .collect(),
+        )
+    }
+
+    fn mount_holder(&self, at: usize, via: Via, pod_mount: &PodMount) -> Holder {
+        let hold = &self.node.inspection.holds[at];
+        let PodMount { mount, place, .. } = pod_mount;
+        let is_released_by_teardown = match &hold.owner {
+            // umount(8) opens what it is about to unmount.
+            HoldOwner::Process { pid, comm, .. } => {
+                self.is_own_process(*pid) || (comm.as_str() == "umount" && self.is_newborn(*pid))
+            }
+            // kubelet keeps a loop device on a block volume, so that it cannot be swapped.
+            HoldOwner::Kernel(_) => {
+                hold.kind == HolderKind::Loop
+                    && matches!(place.area, Area::BlockDevice(_))
+                    && !mount.point.components().any(|name| name == b"publish")
+            }
+        };
+        let via = match via {
+            _ if is_released_by_teardown => Via::Teardown,
+            via if via.blocks() && pod_mount.is_own && !place.area.can_be_busy() => Via::LazyMount,
+            via => via,
+        };
+        let path = mount
+            .from_fs_path(&hold.path)
+            .unwrap_or_else(|| mount.point.clone());
+        self.holder(hold, path, via)
+    }
+
+    fn is_own_process(&self, pid: Pid) -> bool {
+        self.workers
+            .iter()
+            .chain(&self.sandbox)
+            .any(|process| process.actor.pid == pid)
+    }
+
+    /// What the survey says of a pid is of no use if another process had it then.
+    fn same_process(&self, pid: Pid, comm: &Name) -> Option<&Process> {
+        self.process(pid).filter(|found| found.actor.comm == *comm)
+    }
+
+    /// Whether the process has only just started, as a helper of kubelet's would have.
+    fn is_newborn(&self, pid: Pid) -> bool {
+        let age = self
+            .process(pid)
+            .map(|found| self.now().since(found.started));
+        pid != Pid::HIDDEN && age.is_none_or(|age| age < Duration::from_secs(2))
+    }
+
+    fn holder(&self, hold: &Hold, path: NodePath, via: Via) -> Holder {
+        let mut holder = Holder::new(hold.kind, path, via);
+        holder.truncated = hold.is_truncated;
+        match &hold.owner {
+            HoldOwner::Kernel(device) if hold.kind == HolderKind::Loop => {
+                holder.device = Some(Name::new(device))
+            }
+            HoldOwner::Kernel(_) => {}
+            HoldOwner::Process { pid, comm, fd } => {
+                let cgroup = self
+                    .same_process(*pid, comm)
+                    .and_then(|process| process.actor.cgroup.clone());
+                self.identify(
+                    &mut holder,
+                    &Actor {
+                        pid: *pid,
+                        comm: comm.clone(),
+                        cgroup,
+                    },
+                );
+                holder.fd = *fd;
+                holder.since = self
+                    .traced_open(&holder)
+                    .map(|open| self.node.survey.clock.wall_time(open.at));
+            }
+        }
+        holder
+    }
+
+    /// The open that gave a holder its file: on the same descriptor, or else on one
+    /// that it has duplicated or mapped.
+    fn traced_open(&self, holder: &Holder) -> Option<&Open> {
+        let opens = self.pod.calls.opens.iter().rev();
+        let mut same_file =
+            opens.filter(|open| Some(open.opener.pid) == holder.pid && open.path == holder.path);
+        let still_open = same_file.clone().filter(|open| open.closed.is_none());
+        let best = still_open.min_by_key(|open| Some(open.fd) != holder.fd);
+        best.or_else(|| same_file.next().filter(|_| holder.kind != HolderKind::Fd))
+    }
+
+    /// Names a process as an operator knows it.
+    pub fn identify(&self, holder: &mut Holder, actor: &Actor) {
+        let registry = &self.node.registry;
+        holder.pid = Some(actor.pid);
+        holder.comm = Some(actor.comm.clone());
+        match &actor.cgroup {
+            Some(owner) => {
+                holder.pod = Some(registry.pod(&owner.uid));
+                holder.container = owner
+                    .container
+                    .as_ref()
+                    .and_then(|id| registry.container_name(id))
+                    .cloned();
+            }
+            None => {
+                holder.unit = self
+                    .same_process(actor.pid, &actor.comm)
+                    .and_then(|process| process.unit.clone())
+            }
+        }
+    }
+
+    /// Those who held the mount when its umount last failed, and were seen to let go.
+    pub fn former_blockers(&self, point: &NodePath, failure: &Failure) -> Vec<Holder> {
+        let table = &self.node.inspection.mounts;
+        let mount = self
+            .own_mounts()
+            .find(|pod_mount| pod_mount.mount.point == *point);
+        let touched = mount.map(|pod_mount| touched(table, pod_mount.mount));
+        let via = |open: &Open| match &touched {
+            Some(touched) => touched
+                .iter()
+                .find(|(mount, _)| mount.id == open.mount)
+                .map(|(_, via)| *via),
+            // The mount has gone since, and with it what its copies were.
+            None => (open.namespace == failure.namespace).then_some(Via::Mount),
+        };
+        let spans_failure = |open: &&Open| {
+            open.at <= failure.last.end
+                && open
+                    .closed
+                    .is_some_and(|closed| closed >= failure.last.start)
+        };
+        let opens = self.pod.calls.opens.iter().filter(spans_failure);
+        let traced = opens
+            .filter(|open| open.path.is_within(point))
+            .filter_map(|open| {
+                let mut holder = Holder::new(
+                    HolderKind::Fd,
+                    open.path.clone(),
+                    via(open).filter(|via| via.blocks())?,
+                );
+                self.identify(&mut holder, &open.opener);
+                holder.fd = Some(open.fd);
+                holder.since = Some(self.node.survey.clock.wall_time(open.at));
+                Some(holder)
+            });
+        let mut holders: Vec<Holder> = traced.collect();
+        if holders.is_empty() {
+            holders.extend(
+                failure
+                    .explanation
+                    .iter()
+                    .flat_map(|earlier| earlier.culprits.clone()),
+            );
+        }
+        holders.iter_mut().for_each(|holder| holder.released = true);
+        tidy(holders)
+    }
+}
+
+impl Finding {
+    /// Whether it accounts for a call on `path` failing as busy.
+    pub(crate) fn explains_busy(&self, path: &NodePath, place: &Place) -> bool {
+        self.path.as_ref().is_some_and(|own| match self.cause {
+            Cause::Held if !own.is_windows() => own == path,
+            Cause::Held | Cause::VhdAttached | Cause::DeletePending => own.is_within(&place.top),
+            Cause::NestedMount | Cause::HungFilesystem => own.is_within(&place.top),
+            _ => false,
+        })
+    }
+}
+
+pub fn mount_as_holder(mount: &Mount, via: Via) -> Holder {
+    let mut holder = Holder::new(HolderKind::Mount, mount.point.clone(), via);
+    holder.device = Some(Name::new(describe_source(mount)));
+    holder
+}
+
+/// `tmpfs`, or `ext4 /dev/sda1[/srv/data]` for a bind mount.
+fn describe_source(mount: &Mount) -> String {
+    let mut source = mount.fs_type.to_string();
+    if mount.source != mount.fs_type {
+        source = format!("{source} {}", mount.source);
+    }
+    if mount.root.depth() > 0 {
+        source = format!("{source}[{}]", mount.root);
+    }
+    source
+}
+
+/// Blockers first. A file that is mapped many times, or is the program itself, counts once.
+fn tidy(mut holders: Vec<Holder>) -> Vec<Holder> {
+    let is_program = |holder: &Holder| matches!(holder.kind, HolderKind::Exe | HolderKind::Mmap);
+    holders.sort_by(|a, b| {
+        let order = |h: &Holder| {
+            (
+                !h.blocking,
+                h.pid,
+                is_program(h),
+                h.path.clone(),
+                h.kind,
+                h.fd,
+            )
+        };
+        order(a).cmp(&order(b))
+    });
+    holders.dedup_by(|later, kept| {
+        let is_same_file = (later.pid, &later.path, later.via) == (kept.pid, &kept.path, kept.via);
+        later == kept || (is_same_file && is_program(later) && is_program(kept))
+    });
+    holders
+}

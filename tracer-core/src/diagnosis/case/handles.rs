@@ -1,0 +1,122 @@
+//! Who holds a pod's paths on Windows, where an open handle itself blocks a removal.
+
+use super::{Case, container_of};
+use crate::model::{ContainerId, Holder, HolderKind, Name, NodePath, Pid, Via};
+use crate::node::layout::{Area, Place};
+use crate::node::observation::{
+    AttachedDisk, ContainerState, OpenFile, Sharing, Usage, WindowsPlan, is_node_agent,
+};
+
+/// A holder, with what the Windows causes go by.
+pub struct FileHolder<'a> {
+    pub holder: Holder,
+    pub place: Place,
+    pub file: &'a OpenFile,
+}
+
+impl<'a> Case<'a> {
+    pub fn is_windows(&self) -> bool {
+        self.node.registry.roots.kubelet.is_windows()
+    }
+
+    pub(super) fn add_to_windows_plan(&self, plan: &mut WindowsPlan) {
+        let directories = self.node.registry.tops(self.uid);
+        if self.life.is_ending() && self.is_idle() {
+            plan.abandoned.extend(directories.iter().cloned());
+        }
+        plan.directories.extend(directories);
+        let failures = self.pod.calls.failures.keys();
+        plan.refused.extend(failures.map(|(_, path)| path.clone()));
+    }
+
+    fn own_place(&self, path: &NodePath) -> Option<Place> {
+        let place = self.node.registry.place(path);
+        place.filter(|place| place.uid == *self.uid)
+    }
+
+    fn is_running(&self, id: &ContainerId) -> bool {
+        let mut members = self.workers.iter().chain(&self.sandbox);
+        let mut listed = self.runtime_containers(ContainerState::Running);
+        members.any(|process| container_of(process) == Some(id))
+            || listed.any(|listed| listed.container.id == *id)
+            || self.has_hidden_processes()
+    }
+
+    /// The pod's files that are open, and those that were when a call was refused.
+    pub fn file_holders(&self) -> impl Iterator<Item = FileHolder<'a>> {
+        let files = self.node.inspection.windows.files.iter();
+        files.filter_map(|file| {
+            let place = self.own_place(&file.path)?;
+            let kind = match file.usage {
+                Usage::Handle(_) => HolderKind::Handle,
+                Usage::Program => HolderKind::Exe,
+                Usage::Library => HolderKind::Mmap,
+            };
+            let mut holder = Holder::new(kind, file.path.clone(), self.via(file, &place.area));
+            self.identify(&mut holder, &file.user);
+            if let Usage::Handle(Some((value, access))) = file.usage {
+                (holder.handle, holder.access) = (Some(value), Some(access));
+            }
+            holder.since = file.since.map(|at| self.node.survey.clock.wall_time(at));
+            holder.released = file.closed.is_some();
+            Some(FileHolder {
+                holder,
+                place,
+                file,
+            })
+        })
+    }
+
+    fn via(&self, file: &OpenFile, area: &Area) -> Via {
+        let owner = file.user.cgroup.as_ref();
+        let is_own = owner.is_some_and(|owner| owner.uid == *self.uid) && !self.is_idle();
+        let is_agent = is_node_agent(&file.user.comm);
+        // The runtime writes a container's log, and the kernel serves its layer and mounts.
+        let serves_container = match area {
+            Area::Layer(id) => (is_agent || file.user.pid == Pid::SYSTEM) && self.is_running(id),
+            Area::Logs => is_agent && !self.is_idle(),
+            _ => file.user.pid == Pid::SYSTEM && !self.is_idle(),
+        };
+        match (area, file.sharing) {
+            _ if is_own || serves_container => Via::Teardown,
+            _ if file.is_delete_pending => Via::DeletedFile,
+            (Area::Layer(_), _) => Via::RenamedDirectory,
+            (_, Sharing::AllowsDelete) => Via::SharedDelete,
+            // Log shippers share their files so that those can be rotated.
+            (Area::Logs, Sharing::Unknown) => Via::SharedDelete,
+            _ => Via::Handle,
+        }
+    }
+
+    /// The attached disks in the pod's layers, each as a holder.
+    pub fn disk_holders(&self) -> impl Iterator<Item = (Holder, Place, &'a AttachedDisk)> {
+        let disks = self.node.inspection.windows.disks.iter();
+        disks.filter_map(|disk| {
+            let place = self.own_place(&disk.path)?;
+            let id = match &place.area {
+                Area::Layer(id) => Some(id),
+                _ => None,
+            };
+            let is_in_use = id.map_or(!self.is_idle(), |id| self.is_running(id));
+            let via = if is_in_use {
+                Via::Teardown
+            } else {
+                Via::Handle
+            };
+            let mut holder = Holder::new(HolderKind::Vhd, disk.path.clone(), via);
+            holder.pid = Some(Pid::SYSTEM);
+            holder.comm = Some(Name::new("System"));
+            holder.since = disk.since.map(|at| self.node.survey.clock.wall_time(at));
+            Some((holder, place, disk))
+        })
+    }
+
+    /// Everything that has a path of the pod's open, the blockers first.
+    pub fn windows_holders(&self) -> Vec<Holder> {
+        let files = self.file_holders().map(|held| held.holder);
+        let disks = self.disk_holders().map(|(holder, ..)| holder);
+        let mut holders: Vec<Holder> = files.chain(disks).filter(|h| !h.released).collect();
+        holders.sort_by_key(|h| (!h.blocking, h.pid, h.path.clone(), h.handle));
+        holders
+    }
+}

@@ -1,0 +1,312 @@
+//! Everything that is known of one pod at one scan: what the causes are judged on.
+
+mod handles;
+pub mod hooks;
+mod life;
+mod plan;
+mod steps;
+
+pub use crate::node::state::PodMount;
+pub use handles::FileHolder;
+pub use life::Life;
+pub use steps::{kubectl, signal};
+
+use crate::diagnosis::Mode;
+use crate::diagnosis::history::PodHistory;
+use crate::model::{ContainerId, Moment, NodePath, Phase, PodRef, PodUid};
+use crate::node::layout::{Area, Place};
+use crate::node::mount::Mount;
+use crate::node::observation::{
+    ApiPod, ContainerState, CsiVolume, LogDirectory, Network, PodDirectory, Process, Runtime,
+    RuntimeContainer, VolumeDirectory,
+};
+use crate::node::state::NodeState;
+
+pub struct Case<'a> {
+    pub node: &'a NodeState,
+    pub uid: &'a PodUid,
+    pub pod: &'a PodHistory,
+    /// `None` also for a static pod, whose object has no say in its life.
+    pub api: Option<&'a ApiPod>,
+    pub mounts: Vec<PodMount<'a>>,
+    /// The live processes of its containers, the sandbox apart.
+    pub workers: Vec<&'a Process>,
+    pub sandbox: Vec<&'a Process>,
+    /// Processes in its cgroup that belong to no running container.
+    pub strays: Vec<&'a Process>,
+    /// What the runtime lists for it.
+    pub containers: Vec<&'a RuntimeContainer>,
+    pub life: Life,
+    pub mode: Mode,
+}
+
+impl<'a> Case<'a> {
+    pub fn new(node: &'a NodeState, uid: &'a PodUid, pod: &'a PodHistory, mode: Mode) -> Self {
+        let is_sandbox = |process: &&Process| {
+            let owner = process.actor.cgroup.as_ref();
+            owner.is_some_and(|owner| node.registry.is_sandbox_process(owner, &process.actor.comm))
+        };
+        let (sandbox, workers) = node.members(uid).partition(is_sandbox);
+        let containers = match &node.runtime {
+            Runtime::Answered(all) => all.iter().filter(|c| c.container.uid == *uid).collect(),
+            _ => Vec::new(),
+        };
+        let mut case = Self {
+            node,
+            uid,
+            pod,
+            api: node.api.pod(uid).filter(|pod| pod.mirror_uid.is_none()),
+            mounts: node.mounts(uid).collect(),
+            workers,
+            sandbox,
+            strays: Vec::new(),
+            containers,
+            life: Life::Running,
+            mode,
+        };
+        if case.has_only_strays() {
+            case.strays = [case.workers.split_off(0), case.sandbox.split_off(0)].concat();
+        }
+        case.life = Life::of(&case);
+        case
+    }
+
+    fn has_only_strays(&self) -> bool {
+        let is_stopped = |listed: &&RuntimeContainer| listed.state == ContainerState::Stopped;
+        let is_loose = |process: &&Process| container_of(process).is_none();
+        let saw_volumes_go = self
+            .pod
+            .timeline
+            .volumes
+            .values()
+            .any(|times| times.is_removed);
+        self.api.is_some_and(|pod| pod.outcome.is_some())
+            || (self.has_run()
+                && !self.containers.is_empty()
+                && self.containers.iter().all(is_stopped))
+            || (self.has_run()
+                && !self.has_volumes()
+                && self.sandbox.is_empty()
+                && self
+                    .runtime_containers(ContainerState::Running)
+                    .next()
+                    .is_none()
+                && (saw_volumes_go || self.workers.iter().all(is_loose)))
+    }
+
+    /// When the scan began. Nothing in it is older.
+    pub fn now(&self) -> Moment {
+        self.node.survey.clock.moment
+    }
+
+    pub fn name(&self) -> PodRef {
+        self.node.registry.pod(self.uid)
+    }
+
+    pub fn directory(&self) -> Option<&'a PodDirectory> {
+        self.node.survey.directories.get(self.uid)
+    }
+
+    pub fn volumes(&self) -> &'a [VolumeDirectory] {
+        self.directory().map_or(&[], |directory| &directory.volumes)
+    }
+
+    pub fn own_mounts(&self) -> impl Iterator<Item = &PodMount<'a>> {
+        self.mounts.iter().filter(|mount| mount.is_own)
+    }
+
+    pub fn is_mounted(&self, point: &NodePath) -> bool {
+        self.mounts
+            .iter()
+            .any(|pod_mount| pod_mount.mount.point == *point)
+    }
+
+    /// The volumes that are plain directories now.
+    pub fn unmounted_volumes(&self) -> impl Iterator<Item = (&'a VolumeDirectory, Place)> {
+        let places = self
+            .volumes()
+            .iter()
+            .filter_map(|volume| Some((volume, self.node.registry.place(&volume.path)?)));
+        places.filter(|(_, place)| {
+            !place
+                .mount_point()
+                .is_some_and(|point| self.is_mounted(&point))
+        })
+    }
+
+    /// Each CSI volume's area, path and driver.
+    pub fn csi_volumes(&self) -> impl Iterator<Item = (Area, NodePath, &'a CsiVolume)> {
+        let file_systems = self.volumes().iter().filter_map(|volume| {
+            Some((
+                Area::Volume(volume.volume.clone()),
+                volume.path.join("mount"),
+                volume.csi.as_ref()?,
+            ))
+        });
+        let links = self
+            .node
+            .registry
+            .roots
+            .pod(self.uid)
+            .join("volumeDevices/kubernetes.io~csi");
+        let blocks = self
+            .directory()
+            .into_iter()
+            .flat_map(|directory| &directory.block_volumes);
+        file_systems.chain(blocks.filter_map(move |block| {
+            Some((
+                Area::BlockDevice(block.name.clone()),
+                links.join(&block.name),
+                block.csi.as_ref()?,
+            ))
+        }))
+    }
+
+    pub fn has_volumes(&self) -> bool {
+        !self.volumes().is_empty()
+            || self
+                .directory()
+                .is_some_and(|directory| !directory.block_volumes.is_empty())
+            || self
+                .mounts
+                .iter()
+                .any(|mount| mount.place.area.volume_name().is_some())
+    }
+
+    pub fn has_run(&self) -> bool {
+        let has_logs = |logs: &LogDirectory| logs.uid == *self.uid && logs.has_container_logs;
+        self.directory().is_some_and(|directory| directory.has_run)
+            || self.node.survey.logs.iter().any(has_logs)
+            || self.api.is_some_and(|pod| pod.has_started)
+            || !self.workers.is_empty()
+            || self.node.survey.windows.remains.contains(self.uid)
+    }
+
+    pub fn runtime_containers(
+        &self,
+        state: ContainerState,
+    ) -> impl Iterator<Item = &'a RuntimeContainer> {
+        self.containers
+            .iter()
+            .copied()
+            .filter(move |listed| listed.state == state)
+    }
+
+    /// Whether a container that the runtime lists has a process.
+    pub fn has_process(&self, listed: &RuntimeContainer) -> bool {
+        let is_its = |process: &&Process| container_of(process) == Some(&listed.container.id);
+        let by_pid = listed
+            .pid
+            .and_then(|pid| self.node.survey.processes.get(&pid));
+        self.workers.iter().chain(&self.sandbox).any(is_its)
+            || by_pid.is_some_and(Process::is_alive)
+            || self.has_hidden_processes()
+    }
+
+    fn has_hidden_processes(&self) -> bool {
+        let cgroup = self.node.survey.cgroups.get(self.uid);
+        cgroup.is_some_and(|cgroup| cgroup.has_hidden_processes)
+    }
+
+    /// Whether no process of a container or of the sandbox is left.
+    pub fn is_idle(&self) -> bool {
+        self.workers.is_empty()
+            && self.sandbox.is_empty()
+            && !self.has_hidden_processes()
+            && !self
+                .runtime_containers(ContainerState::Running)
+                .any(|listed| self.has_process(listed))
+    }
+
+    /// The rootfs mounts of its containers, the sandbox apart.
+    pub fn rootfs_mounts(&self) -> impl Iterator<Item = (&'a ContainerId, &'a Mount)> {
+        self.own_mounts()
+            .filter_map(|pod_mount| match &pod_mount.place.area {
+                Area::Rootfs(id) if !self.node.registry.is_sandbox(id) => {
+                    Some((id, pod_mount.mount))
+                }
+                _ => None,
+            })
+    }
+
+    pub fn networks(&self) -> impl Iterator<Item = &'a Network> {
+        self.node
+            .survey
+            .networks
+            .iter()
+            .filter(|network| network.uid == *self.uid)
+    }
+
+    /// Whether the sandbox has stopped and its network has not been taken down.
+    pub fn keeps_network(&self) -> bool {
+        // kubelet reports the outcome only after StopPodSandbox has succeeded.
+        if !self.is_idle() || self.api.is_some_and(|pod| pod.outcome.is_some()) {
+            return false;
+        }
+        // containerd's goes with CNI DEL. CRI-O keeps its own until the sandbox is removed.
+        let has_netns = self.own_mounts().any(|own| {
+            own.place.area == Area::Netns && own.mount.point.file_name().starts_with(b"cni-")
+        });
+        let said = self.containers.iter().filter_map(|it| it.keeps_network);
+        said.max().unwrap_or_else(|| {
+            has_netns || (self.has_volumes() && self.networks().next().is_some())
+        })
+    }
+
+    /// The earliest phase that has something left to do.
+    pub fn phase(&self) -> Option<Phase> {
+        let is_running = |is_sandbox| {
+            let mut running = self.runtime_containers(ContainerState::Running);
+            running.any(|listed| listed.container.is_sandbox == is_sandbox)
+        };
+        let has_cgroup = self.node.survey.cgroups.contains_key(self.uid);
+        let steps = [
+            (
+                Phase::Containers,
+                !self.workers.is_empty() || self.has_hidden_processes(),
+            ),
+            (Phase::Rootfs, self.rootfs_mounts().next().is_some()),
+            (Phase::Containers, is_running(false)),
+            (
+                Phase::Sandbox,
+                !self.sandbox.is_empty() || is_running(true) || self.keeps_network(),
+            ),
+            (Phase::Volumes, self.has_volumes()),
+            (Phase::Cgroup, has_cgroup || !self.strays.is_empty()),
+            (Phase::PodDir, self.directory().is_some()),
+        ];
+        steps
+            .into_iter()
+            .find_map(|(phase, is_left)| is_left.then_some(phase))
+    }
+
+    /// Whether nothing is left to unmount or remove but the directory.
+    pub fn is_finished(&self) -> bool {
+        matches!(self.phase(), None | Some(Phase::PodDir))
+    }
+
+    /// `container "app"`, or what is known of it.
+    pub fn container_label(&self, id: Option<&ContainerId>) -> String {
+        let registry = &self.node.registry;
+        match id.map(|id| (id, registry.container_name(id))) {
+            Some((id, _)) if registry.is_sandbox(id) => "the sandbox".to_owned(),
+            Some((_, Some(name))) => format!("container \"{name}\""),
+            Some((id, None)) => format!("container {}", id.short()),
+            None => "the pod".to_owned(),
+        }
+    }
+
+    pub fn label(&self, area: &Area) -> String {
+        match area {
+            Area::Rootfs(id) => format!("the rootfs of {}", self.container_label(Some(id))),
+            Area::Layer(id) if self.is_windows() => {
+                format!("the layer of {}", self.container_label(Some(id)))
+            }
+            area => area.to_string(),
+        }
+    }
+}
+
+pub fn container_of(process: &Process) -> Option<&ContainerId> {
+    process.actor.cgroup.as_ref()?.container.as_ref()
+}

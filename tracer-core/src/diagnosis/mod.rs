@@ -1,0 +1,16 @@
+//! From what is known of a pod to its findings. Nothing here keeps state or reads a clock.
+
+mod blame;
+pub(crate) mod case;
+pub(crate) mod history;
+pub(crate) mod rules;
+pub mod thresholds;
+
+/// Whether podhold gives one answer now, or watches and can afford to debounce.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mode {
+    /// One answer is wanted, now.
+    Once,
+    /// It watches, and a healthy teardown must pass without a finding.
+    Live,
+}

@@ -1,0 +1,130 @@
+//! A copy of a volume's mount, which the umount does not reach, keeps its device alive.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use crate::diagnosis::blame::mount_as_holder;
+use crate::diagnosis::case::Case;
+use crate::model::{Cause, Command, Effect, Finding, Holder, NextStep, NodePath, Phase, Via};
+use crate::node::mount::{Device, Mount};
+use crate::node::observation::Process;
+
+pub fn judge(case: &Case, _: &[Finding]) -> Vec<Finding> {
+    let table = &case.node.inspection.mounts;
+    let findings = devices(case).into_iter().filter_map(|(device, path)| {
+        let is_leak =
+            |mount: &&Mount| mount.device == device && !is_removed_by_teardown(case, mount);
+        let leaks: Vec<&Mount> = table.iter().filter(is_leak).collect();
+        // A device that the node itself has mounted elsewhere is not the pod's alone.
+        let is_shared = leaks
+            .iter()
+            .any(|leak| leak.namespace == case.node.survey.namespace);
+        (!is_shared).then(|| finding(case, &path, &leaks))?
+    });
+    findings.collect()
+}
+
+/// The block devices of the pod's volumes, each with its mount point on the node.
+fn devices(case: &Case) -> BTreeMap<Device, NodePath> {
+    let (survey, table) = (&case.node.survey, &case.node.inspection.mounts);
+    let is_volume = |path: &NodePath| {
+        let places = case.node.registry.places(path);
+        places
+            .iter()
+            .any(|place| place.uid == *case.uid && place.area.phase() == Phase::Volumes)
+    };
+    let root = &case.node.registry.roots.kubelet;
+    let homes = [root.join("pods"), root.join("plugins")]
+        .map(|home| survey.mounts.containing(survey.namespace, &home));
+    // A copy shows where the volume was mounted, even after the node has unmounted it.
+    let copies = table
+        .iter()
+        .filter(|mount| mount.is_on_block_device())
+        .filter_map(|mount| {
+            let device = table.parent(mount)?.device;
+            let home = homes.iter().flatten().find(|home| home.device == device)?;
+            Some((
+                mount.device,
+                home.from_fs_path(&table.site(mount)?).filter(is_volume)?,
+            ))
+        });
+    let remembered = case.pod.devices.iter().filter(|(device, (source, _))| {
+        table
+            .iter()
+            .any(|mount| mount.device == **device && mount.source == *source)
+    });
+    copies
+        .chain(remembered.map(|(device, (_, point))| (*device, point.clone())))
+        .collect()
+}
+
+fn is_removed_by_teardown(case: &Case, mount: &Mount) -> bool {
+    let table = &case.node.inspection.mounts;
+    let own_namespaces: BTreeSet<_> = case
+        .workers
+        .iter()
+        .chain(&case.sandbox)
+        .filter_map(|member| member.namespace)
+        .collect();
+    let mut on_device = case
+        .mounts
+        .iter()
+        .map(|own| own.mount)
+        .filter(|own| own.device == mount.device);
+    on_device.any(|own| {
+        own.id == mount.id
+            || table
+                .reach(own)
+                .is_some_and(|reach| table.is_reached(mount, &reach) && !table.is_shielded(mount))
+    }) || (mount.namespace != case.node.survey.namespace
+        && own_namespaces.contains(&mount.namespace))
+}
+
+fn finding(case: &Case, path: &NodePath, leaks: &[&Mount]) -> Option<Finding> {
+    let resident = |mount: &Mount| -> Option<&Process> {
+        let processes = case.node.survey.processes.values();
+        processes
+            .filter(|process| process.namespace == Some(mount.namespace))
+            .min_by_key(|process| process.started)
+    };
+    let (first, process) = leaks
+        .iter()
+        .find_map(|leak| Some((leak, resident(leak)?)))?;
+    let holders = leaks.iter().map(|leak| -> Holder {
+        let mut holder = mount_as_holder(leak, Via::OtherMount);
+        if let Some(process) = resident(leak) {
+            case.identify(&mut holder, &process.actor);
+        }
+        holder
+    });
+    let area = case.node.registry.place(path)?.area;
+    let summary = format!(
+        "a copy of {area} in another mount namespace keeps {} in use",
+        first.source
+    );
+    let umount = Command::new("nsenter -m -t")
+        .arg(process.actor.pid.to_string())
+        .words("umount")
+        .arg(&first.point);
+    let fix = match area.is_csi() && case.is_mounted(path) {
+        true => NextStep::new(
+            "restart what has the copy, and give its mount HostToContainer propagation; to see the copy",
+            Command::new("findmnt -N")
+                .arg(process.actor.pid.to_string())
+                .words("-S")
+                .arg(&first.source),
+        ),
+        false => NextStep::new(
+            "unmount that copy, and give its mount HostToContainer propagation",
+            umount,
+        ),
+    };
+    let finding = Finding::new(Cause::LeakedMount, Phase::Volumes, summary, fix)
+        .at(path)
+        .effect(Effect::Leaks)
+        .holders(holders.collect())
+        .evidence(["an umount on the node does not propagate to that copy".to_owned()])
+        .warning(Some(
+            "the pod can go, but the device cannot be safely detached or reused".to_owned(),
+        ));
+    Some(finding)
+}

@@ -1,0 +1,44 @@
+//! The same thing is mounted again and again, as when a container with bidirectional
+//! propagation copies its own mounts back at each start.
+
+use std::collections::HashMap;
+
+use super::{effect_in, nested_mount};
+use crate::diagnosis::case::Case;
+use crate::model::{Cause, Command, Finding, NextStep, text};
+
+/// Three doublings.
+const MIN_REPEATS: usize = 7;
+
+pub fn judge(case: &Case, _: &[Finding]) -> Vec<Finding> {
+    let groups = nested_mount::intruders(case).into_iter();
+    let findings = groups.filter_map(|(top, intruders)| {
+        let mut repeats = HashMap::new();
+        for intruder in &intruders {
+            *repeats.entry((intruder.mount.device, &intruder.mount.root)).or_insert(0) += 1;
+        }
+        let most = repeats.into_values().max().filter(|most| *most >= MIN_REPEATS)?;
+        let area = &intruders[0].place.area;
+        let summary = format!(
+            "mounts multiply on {}: it has {} that teardown does not expect",
+            case.label(area),
+            text::count(intruders.len(), "mount"),
+        );
+        let fix = NextStep::new(
+            "find the volume with mountPropagation: Bidirectional that contains another of the pod's mounts, and stop its restarts",
+            case.describe_pod(),
+        );
+        let total = case.node.survey.mounts.iter().count();
+        let mut finding = Finding::new(Cause::MountExplosion, area.phase(), summary, fix)
+            .at(top)
+            .effect(effect_in(area))
+            .evidence([
+                format!("{most} of them are the same directory; kubelet's namespace has {total} mounts in all"),
+                format!("to list them: {}", String::from(case.on_node(Command::new("findmnt -R").arg(&intruders[0].mount.point)))),
+            ])
+            .warning(Some("at fs.mount-max (100,000 by default) no container can start on this node".to_owned()));
+        finding.revision = intruders.len().ilog2().into();
+        Some(finding)
+    });
+    findings.collect()
+}

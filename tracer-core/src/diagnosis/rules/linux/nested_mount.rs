@@ -1,0 +1,142 @@
+//! Another mount sits on or under a pod's path.
+
+use std::collections::BTreeMap;
+
+use super::{effect_in, some_of};
+use crate::diagnosis::blame::mount_as_holder;
+use crate::diagnosis::case::{Case, PodMount};
+use crate::model::{Cause, Command, Errno, Finding, Holder, NextStep, NodePath, Op, Via, text};
+use crate::node::layout::Area;
+
+/// An explosion's finding counts the rest.
+const MAX_LISTED: usize = 16;
+const MAX_DESCRIBED: usize = 3;
+
+pub fn judge(case: &Case, _: &[Finding]) -> Vec<Finding> {
+    let groups = intruders(case).into_values();
+    groups.map(|intruders| finding(case, &intruders)).collect()
+}
+
+/// The mounts that teardown does not expect, by the top of their area, outermost first.
+pub fn intruders<'c>(case: &'c Case) -> BTreeMap<&'c NodePath, Vec<&'c PodMount<'c>>> {
+    let history = &case.pod.calls;
+    // kubelet unmounts an emptyDir only if it is in memory, and removes any other.
+    let is_removed_unawares = |point: &NodePath| {
+        history
+            .failure(Op::Unlink, point)
+            .is_some_and(|failure| failure.error == Errno::BUSY)
+            && history.failure(Op::Umount, point).is_none()
+    };
+    let mut groups: BTreeMap<_, Vec<_>> = BTreeMap::new();
+    for pod_mount in &case.mounts {
+        let is_intruder = !pod_mount.is_own || is_removed_unawares(&pod_mount.mount.point);
+        // A lazy umount takes the mounts under it along.
+        if is_intruder && !matches!(pod_mount.place.area, Area::Shm | Area::Netns | Area::Logs) {
+            groups
+                .entry(&pod_mount.place.top)
+                .or_default()
+                .push(pod_mount);
+        }
+    }
+    groups
+        .values_mut()
+        .for_each(|group| group.sort_by_key(|intruder| intruder.mount.point.depth()));
+    groups
+}
+
+fn finding(case: &Case, intruders: &[&PodMount]) -> Finding {
+    let PodMount {
+        mount: first,
+        place,
+        ..
+    } = intruders[0];
+    let host = place.mount_point().filter(|point| {
+        !intruders[0].is_own && case.own_mounts().any(|own| own.mount.point == *point)
+    });
+    let is_on_top = place.mount_point().as_ref() == Some(&first.point);
+    let summary = format!(
+        "{} cannot be {}: {} {} it",
+        case.label(&place.area),
+        if host.is_some() {
+            "unmounted"
+        } else {
+            "removed"
+        },
+        if intruders.len() == 1 {
+            "another mount is".to_owned()
+        } else {
+            format!("{} are", text::count(intruders.len(), "other mount"))
+        },
+        if is_on_top { "on top of" } else { "under" },
+    );
+
+    let is_deleted = host.is_none()
+        && matches!(&place.area, Area::Volume(volume) if volume.kind.is_deleted_as_tree());
+    let warning = (is_deleted && !first.is_read_only).then(|| {
+        "DATA LOSS: kubelet descends into this mount and deletes the files in it, at every attempt".to_owned()
+    });
+
+    let history = &case.pod.calls;
+    let busy = |op, path| {
+        history
+            .failure(op, path)
+            .filter(|failure| failure.error == Errno::BUSY)
+            .map(|failure| failure.as_call(op, case.now()))
+    };
+    let call = host.iter().find_map(|point| busy(Op::Umount, point));
+    let call = call.or_else(|| {
+        intruders
+            .iter()
+            .find_map(|intruder| busy(Op::Unlink, &intruder.mount.point))
+    });
+
+    let listed = || intruders.iter().take(MAX_LISTED);
+    let blockers = listed().flat_map(|intruder| case.blockers(intruder));
+    let mut users: Vec<String> = blockers
+        .filter_map(|holder| Some(format!("{} (pid {})", holder.comm?, holder.pid?)))
+        .collect();
+    users.dedup();
+    let mounts: Vec<Holder> = listed()
+        .map(|intruder| mount_as_holder(intruder.mount, Via::Mount))
+        .collect();
+    let entries = mounts.iter().take(MAX_DESCRIBED).map(|mount| {
+        let source = mount.device.clone().unwrap_or_default();
+        format!("{source} is mounted at {}", mount.path)
+    });
+    Finding::new(
+        Cause::NestedMount,
+        place.area.phase(),
+        summary,
+        fix(case, intruders, is_on_top),
+    )
+    .at(host.as_ref().unwrap_or(&first.point))
+    .about(&place.top)
+    .effect(effect_in(&place.area))
+    .traced(call)
+    .evidence(entries)
+    .holders(mounts)
+    .evidence(
+        (!users.is_empty()).then(|| format!("that mount is itself in use by {}", some_of(users))),
+    )
+    .warning(warning)
+}
+
+fn fix(case: &Case, intruders: &[&PodMount], is_on_top: bool) -> NextStep {
+    if is_on_top && intruders[0].place.area.is_csi() {
+        return case.leave_to_csi("have kubelet try again");
+    }
+    // Innermost first. With -c, umount does not look into a mount whose server may hang.
+    let points = intruders
+        .iter()
+        .rev()
+        .take(MAX_LISTED)
+        .map(|intruder| &intruder.mount.point);
+    let has_server = intruders.iter().any(|intruder| intruder.mount.has_server());
+    let umount = Command::new(if has_server { "umount -c" } else { "umount" });
+    let advice = if intruders.len() == 1 {
+        "unmount it"
+    } else {
+        "unmount them"
+    };
+    NextStep::new(advice, case.on_node(umount.args(points)))
+}

@@ -1,0 +1,50 @@
+//! A deleted file is still open, so its name stays and its directory cannot go.
+
+use super::steps::release;
+use super::{blockers_by_area, effect_in, refusals};
+use crate::diagnosis::case::{Case, FileHolder};
+use crate::model::{Cause, Command, Debounce, Errno, Finding, NextStep, NodePath, Via};
+use crate::node::layout::Place;
+
+pub fn judge(case: &Case, _: &[Finding]) -> Vec<Finding> {
+    // Once the last handle closes the file is gone, so who has let go is of no interest.
+    let is_wanted =
+        |held: &FileHolder| held.holder.via == Via::DeletedFile && !held.holder.released;
+    let mut findings = Vec::new();
+    for holders in blockers_by_area(case, is_wanted) {
+        let FileHolder { holder, place, .. } = &holders[0];
+        let finding = finding(case, place, &holder.path, release(case, holder));
+        findings.push(finding.holders(holders.iter().map(|held| held.holder.clone()).collect()));
+    }
+    for (_, path, failure) in refusals(case) {
+        let is_known = case.file_holders().any(|held| held.holder.path == *path);
+        if failure.error == Errno::DELETE_PENDING && !is_known && failure.open_since <= case.now() {
+            let fix = NextStep::new(
+                "find who has it open, on the node",
+                Command::powershell("podhold holders").arg(case.uid.as_str()),
+            );
+            let unseen = "its holder was not found".to_owned();
+            findings.push(finding(case, &failure.place, path, fix).evidence([unseen]));
+        }
+    }
+    findings
+}
+
+fn finding(case: &Case, place: &Place, path: &NodePath, fix: NextStep) -> Finding {
+    let summary = format!(
+        "{} cannot be removed: a deleted file is still open",
+        case.label(&place.area)
+    );
+    // The directory above it fails as not empty.
+    let refusal = refusals(case)
+        .filter(|(_, refused, _)| path.is_within(refused))
+        .max_by_key(|(_, refused, _)| refused.depth());
+    Finding::new(Cause::DeletePending, place.area.phase(), summary, fix)
+        .at(path)
+        .about(&place.top)
+        .effect(effect_in(case, place))
+        // Every deletion is pending until its own handle closes.
+        .debounce(Debounce::Transient)
+        .traced(refusal.map(|(op, _, failure)| failure.as_call(op, case.now())))
+        .evidence(["its name stays until the last handle closes, and programs report that as \"access denied\"".to_owned()])
+}

@@ -1,0 +1,102 @@
+//! The causes of a stuck pod on Windows. Nothing is mounted there: what blocks is a handle.
+
+mod delete_pending;
+mod held;
+mod steps;
+mod unattended;
+mod unexplained;
+mod vhd_attached;
+
+use std::collections::BTreeMap;
+
+use super::{Rule, common};
+use crate::diagnosis::case::{Case, FileHolder};
+use crate::diagnosis::history::calls::Failure;
+use crate::model::{Effect, NodePath, Op};
+use crate::node::layout::{Area, Layer, LayerKind, Place};
+use crate::node::observation::Sharing;
+
+pub const RULES: &[Rule] = &[
+    vhd_attached::judge,
+    delete_pending::judge,
+    held::judge,
+    common::prestop_hook::judge,
+    common::runtime_unresponsive::judge,
+    common::network_teardown::judge,
+    common::finalizer::judge,
+    common::slow::judge,
+    // What is only so if none of those explains it.
+    common::grace_period::judge,
+    common::runtime_mismatch::judge,
+    unexplained::judge,
+    common::kubelet_stalled::judge,
+    unattended::judge,
+];
+
+/// A refused call: its kind, its path and its history.
+type Refusal<'a> = (Op, &'a NodePath, &'a Failure);
+
+fn refusals<'a>(case: &Case<'a>) -> impl Iterator<Item = Refusal<'a>> + use<'a> {
+    let failures = case.pod.calls.failures.iter();
+    failures.map(|((op, path), failure)| (*op, path, failure))
+}
+
+/// Whether having `held` open could be why the call was refused.
+fn is_in_the_way(held: &NodePath, (op, path, _): &Refusal) -> bool {
+    // Anything open under a directory keeps it from being renamed.
+    held == *path || (*op == Op::Rename && held.is_within(path))
+}
+
+/// What an obstacle in this place does.
+fn effect_in(case: &Case, place: &Place) -> Effect {
+    let is_leak = match place.area {
+        Area::Layer(_) => is_containerds(place),
+        Area::Logs => case.directory().is_none(),
+        _ => false,
+    };
+    if is_leak {
+        Effect::Leaks
+    } else {
+        Effect::Blocks
+    }
+}
+
+fn is_containerds(place: &Place) -> bool {
+    Layer::of(&place.top).is_some_and(|layer| layer.kind == LayerKind::Containerd)
+}
+
+/// The blockers that `is_wanted` picks, area by area. Those that have let go count only where
+/// they explain a refusal and nobody else is left.
+fn blockers_by_area<'a>(
+    case: &Case<'a>,
+    is_wanted: impl Fn(&FileHolder) -> bool,
+) -> Vec<Vec<FileHolder<'a>>> {
+    let was_refused = |held: &FileHolder| {
+        refusals(case).any(|refusal| {
+            is_in_the_way(&held.file.path, &refusal)
+                && (held.file.closed).is_none_or(|closed| closed >= refusal.2.last.start)
+        })
+    };
+    let mut areas: BTreeMap<NodePath, Vec<FileHolder>> = BTreeMap::new();
+    for held in case.file_holders() {
+        if held.holder.blocking && is_wanted(&held) && (!held.holder.released || was_refused(&held))
+        {
+            areas.entry(held.place.top.clone()).or_default().push(held);
+        }
+    }
+    for holders in areas.values_mut() {
+        if holders.iter().any(|held| !held.holder.released) {
+            holders.retain(|held| !held.holder.released);
+        }
+        holders.sort_by_key(|held| {
+            let is_doubtful = held.file.sharing != Sharing::DeniesDelete;
+            (
+                !was_refused(held),
+                is_doubtful,
+                held.holder.pid,
+                held.holder.handle,
+            )
+        });
+    }
+    areas.into_values().collect()
+}

@@ -1,0 +1,60 @@
+//! A container is gone, and the kernel still has its scratch disk attached.
+
+use super::{effect_in, is_containerds, is_in_the_way, refusals};
+use crate::diagnosis::case::Case;
+use crate::model::{Cause, Command, Debounce, Finding, Holder, NextStep, text};
+use crate::node::layout::{Area, Place};
+use crate::node::observation::AttachedDisk;
+
+pub fn judge(case: &Case, _: &[Finding]) -> Vec<Finding> {
+    let left = case.disk_holders().filter(|(holder, ..)| holder.blocking);
+    left.map(|(holder, place, disk)| finding(case, holder, &place, disk))
+        .collect()
+}
+
+fn finding(case: &Case, mut holder: Holder, place: &Place, disk: &AttachedDisk) -> Finding {
+    let id = match &place.area {
+        Area::Layer(id) => Some(id),
+        _ => None,
+    };
+    let summary = match id {
+        Some(_) => format!(
+            "the scratch disk of {} is still attached, so its layer cannot be removed",
+            case.container_label(id)
+        ),
+        None => format!(
+            "{} cannot be removed: a virtual disk in it is attached",
+            place.area
+        ),
+    };
+    holder.container = id.and_then(|id| case.node.registry.container_name(id).cloned());
+    let container = id.map(|id| format!("container {} is not running", id.short()));
+    let age = disk.since.zip(holder.since).map(|(since, time)| {
+        let what = match disk.is_traced {
+            true => "attached",
+            false => "the attach was not traced; the disk was created",
+        };
+        format!(
+            "{what} {} ago, at {time:.0}",
+            text::age(case.now().since(since))
+        )
+    });
+    let warning = is_containerds(place).then(|| {
+        "the pod can go, but containerd cannot remove this snapshot, and its disk space stays in use".to_owned()
+    });
+    let fix = NextStep::new(
+        "detach it, and the runtime's next attempt removes the layer",
+        Command::powershell("Dismount-DiskImage -ImagePath").path(&disk.path),
+    );
+    let refusal = refusals(case).find(|refusal| is_in_the_way(&disk.path, refusal));
+    Finding::new(Cause::VhdAttached, place.area.phase(), summary, fix)
+        .at(&disk.path)
+        .effect(effect_in(case, place))
+        // A disk is attached a little before its container starts, and a little after it exits.
+        .debounce(Debounce::Transient)
+        .traced(refusal.map(|(op, _, failure)| failure.as_call(op, case.now())))
+        .holders(vec![holder])
+        .evidence(container)
+        .evidence(age)
+        .warning(warning)
+}

@@ -1,0 +1,92 @@
+//! The calls that podhold traces, and their errors.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, strum::Display,
+)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum Op {
+    Open,
+    /// The removal of a file or a directory.
+    Unlink,
+    Rename,
+    Umount,
+    /// The last handle to an open file went.
+    Close,
+    VhdOpen,
+    VhdClose,
+    VhdAttach,
+    VhdDetach,
+}
+
+/// An error's symbolic name, which means the same on every architecture.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+pub struct Errno(pub &'static str);
+
+impl Errno {
+    pub const ACCESS: Self = Self("EACCES");
+    pub const BUSY: Self = Self("EBUSY");
+    pub const HOST_DOWN: Self = Self("EHOSTDOWN");
+    pub const INVALID: Self = Self("EINVAL");
+    pub const IO: Self = Self("EIO");
+    pub const IS_DIRECTORY: Self = Self("EISDIR");
+    pub const NO_ENTRY: Self = Self("ENOENT");
+    pub const NOT_CONNECTED: Self = Self("ENOTCONN");
+    pub const NOT_DIRECTORY: Self = Self("ENOTDIR");
+    pub const NOT_EMPTY: Self = Self("ENOTEMPTY");
+    pub const NOT_PERMITTED: Self = Self("EPERM");
+    pub const READ_ONLY: Self = Self("EROFS");
+    pub const STALE: Self = Self("ESTALE");
+
+    /// Whether it says that the file system's server is gone.
+    pub fn is_disconnection(self) -> bool {
+        [Self::NOT_CONNECTED, Self::STALE, Self::HOST_DOWN].contains(&self)
+    }
+
+    /// Whether it says that a file may not, or cannot, be removed.
+    pub fn is_refusal(self) -> bool {
+        [Self::NOT_PERMITTED, Self::ACCESS, Self::READ_ONLY, Self::IO].contains(&self)
+    }
+}
+
+impl fmt::Display for Errno {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.0)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
+pub struct Fd(pub u32);
+
+/// Windows gives an NTSTATUS.
+impl Errno {
+    pub const ACCESS_DENIED: Self = Self("STATUS_ACCESS_DENIED");
+    pub const CANNOT_DELETE: Self = Self("STATUS_CANNOT_DELETE");
+    pub const DELETE_PENDING: Self = Self("STATUS_DELETE_PENDING");
+    pub const DIRECTORY_NOT_EMPTY: Self = Self("STATUS_DIRECTORY_NOT_EMPTY");
+    pub const NAME_NOT_FOUND: Self = Self("STATUS_OBJECT_NAME_NOT_FOUND");
+    pub const PATH_NOT_FOUND: Self = Self("STATUS_OBJECT_PATH_NOT_FOUND");
+    pub const SHARING_VIOLATION: Self = Self("STATUS_SHARING_VIOLATION");
+    pub const USER_MAPPED_FILE: Self = Self("STATUS_USER_MAPPED_FILE");
+
+    /// Whether it is how Windows refuses to remove or rename what is in use.
+    pub fn may_mean_in_use(self) -> bool {
+        [
+            Self::SHARING_VIOLATION,
+            Self::DELETE_PENDING,
+            Self::ACCESS_DENIED,
+            Self::CANNOT_DELETE,
+            Self::USER_MAPPED_FILE,
+        ]
+        .contains(&self)
+    }
+
+    /// Whether Windows says that the path is not there.
+    pub fn is_not_found(self) -> bool {
+        [Self::NAME_NOT_FOUND, Self::PATH_NOT_FOUND].contains(&self)
+    }
+}

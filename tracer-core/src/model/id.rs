@@ -1,0 +1,156 @@
+//! The names of pods, containers and processes.
+
+use std::fmt;
+use std::sync::Arc;
+
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
+
+use super::text;
+
+macro_rules! identifier {
+    ($(#[$doc:meta])* $name:ident) => {
+        $(#[$doc])*
+        #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        pub struct $name(Arc<str>);
+
+        impl $name {
+            /// Accepts any format that is safe as a file name and on a terminal.
+            pub fn parse(bytes: impl AsRef<[u8]>) -> Option<Self> {
+                identifier(bytes.as_ref()).map(|text| Self(text.into()))
+            }
+
+            pub fn as_str(&self) -> &str {
+                &self.0
+            }
+        }
+
+        impl fmt::Display for $name {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.write_str(&self.0)
+            }
+        }
+
+        impl Serialize for $name {
+            fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+                serializer.serialize_str(&self.0)
+            }
+        }
+
+        impl<'de> Deserialize<'de> for $name {
+            fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+                Self::parse(String::deserialize(deserializer)?)
+                    .ok_or_else(|| de::Error::custom("not an identifier"))
+            }
+        }
+    };
+}
+
+fn identifier(bytes: &[u8]) -> Option<&str> {
+    let is_allowed = |byte: &u8| byte.is_ascii_alphanumeric() || b"-_.:".contains(byte);
+    let is_valid = bytes.first()?.is_ascii_alphanumeric() && bytes.iter().all(is_allowed);
+    str::from_utf8(bytes).ok().filter(|_| is_valid)
+}
+
+identifier! {
+    /// A pod's UID as the node knows it. A static pod's need not be a UUID.
+    PodUid
+}
+
+identifier! {
+    /// The runtime's id of a container or sandbox.
+    ContainerId
+}
+
+impl PodUid {
+    /// Whether it has the form that the API server gives.
+    pub fn is_uuid(&self) -> bool {
+        self.0.split('-').map(str::len).eq([8, 4, 4, 4, 12])
+    }
+}
+
+impl ContainerId {
+    /// The start of the id, as runtimes print it.
+    pub fn short(&self) -> &str {
+        self.0.get(..13).unwrap_or(&self.0)
+    }
+}
+
+/// A process or thread id in podhold's own pid namespace.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Pid(pub u32);
+
+impl Pid {
+    /// What the kernel reports for a process outside the namespace.
+    pub const HIDDEN: Self = Self(0);
+    pub const INIT: Self = Self(1);
+    /// The Windows kernel.
+    pub const SYSTEM: Self = Self(4);
+}
+
+impl fmt::Display for Pid {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+/// Text that a pod or its author may control. It is displayed with its control
+/// characters escaped.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Name(String);
+
+impl Name {
+    pub fn new(bytes: impl AsRef<[u8]>) -> Self {
+        Self(text::decode(bytes.as_ref()).into_owned())
+    }
+
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
+impl AsRef<[u8]> for Name {
+    fn as_ref(&self) -> &[u8] {
+        self.0.as_bytes()
+    }
+}
+
+impl fmt::Display for Name {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&text::printable(&self.0))
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct PodName {
+    pub namespace: Name,
+    pub name: Name,
+}
+
+/// A pod with as much of its name as is known.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct PodRef {
+    pub uid: PodUid,
+    pub namespace: Option<Name>,
+    pub name: Option<Name>,
+    /// The name is the pod's host name, which usually equals it.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub name_guessed: bool,
+}
+
+impl PodRef {
+    /// The namespace and name, if they are certain enough for a command.
+    pub fn exact(&self) -> Option<(&Name, &Name)> {
+        let names = self.namespace.as_ref().zip(self.name.as_ref());
+        names.filter(|_| !self.name_guessed)
+    }
+}
+
+impl fmt::Display for PodRef {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match (&self.namespace, &self.name) {
+            (Some(namespace), Some(name)) => write!(f, "{namespace}/{name}"),
+            (None, Some(name)) => write!(f, "{name}"),
+            (_, None) => write!(f, "{}", self.uid),
+        }
+    }
+}

@@ -1,0 +1,86 @@
+//! What `why` and `holders` say of a pod.
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::finding::Finding;
+use super::gap::Gap;
+use super::holder::Holder;
+use super::id::PodRef;
+use super::phase::Phase;
+use super::time::Nanoseconds;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum State {
+    Stuck,
+    /// The object is gone and debris remains.
+    Leftover,
+    TearingDown,
+    Running,
+    Done,
+}
+
+/// Why a pod is torn down. Only the API server knows.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum Reason {
+    Deleted,
+    Completed,
+    Evicted,
+}
+
+/// Where a pod stands.
+#[derive(Clone, Debug, Serialize)]
+pub struct Status {
+    #[serde(flatten)]
+    pub pod: PodRef,
+    pub state: State,
+    /// The earliest phase that is not over.
+    pub phase: Option<Phase>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reason: Option<Reason>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub never_started: bool,
+    /// When the teardown began, if that is known.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub started_at: Option<Timestamp>,
+    #[serde(rename = "elapsed_ns", skip_serializing_if = "Option::is_none")]
+    pub elapsed: Option<Nanoseconds>,
+    pub gaps: Vec<Gap>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Verdict {
+    #[serde(flatten)]
+    pub status: Status,
+    /// For a running pod: what would stand in the way of its deletion.
+    pub findings: Vec<Finding>,
+}
+
+impl Verdict {
+    /// Whether something blocks a teardown that is under way.
+    pub fn is_blocked(&self) -> bool {
+        matches!(self.status.state, State::Stuck | State::Leftover)
+            && self.findings.iter().any(|finding| finding.blocking)
+    }
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Holdings {
+    #[serde(flatten)]
+    pub status: Status,
+    pub holders: Vec<Holder>,
+}
+
+/// The document that `why` and `holders` write.
+#[derive(Clone, Debug, Serialize)]
+pub struct Report<Pod> {
+    pub schema: u32,
+    pub lost_events: u64,
+    /// How many pods the node has, listed here or not.
+    pub pods_on_node: usize,
+    pub gaps: Vec<Gap>,
+    pub pods: Vec<Pod>,
+}

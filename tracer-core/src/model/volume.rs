@@ -1,0 +1,112 @@
+//! Volumes, as kubelet's directory names tell them.
+
+use std::fmt;
+
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+use super::id::Name;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum VolumeType {
+    EmptyDir,
+    Secret,
+    ConfigMap,
+    Projected,
+    DownwardApi,
+    GitRepo,
+    Csi,
+    Local,
+    /// Any other plugin, all of which mount something.
+    Other(Name),
+}
+
+impl VolumeType {
+    /// Whether kubelet deletes the directory with all that is in it. Of the
+    /// others it only removes the empty mount point.
+    pub fn is_deleted_as_tree(&self) -> bool {
+        !matches!(self, Self::Csi | Self::Local | Self::Other(_))
+    }
+}
+
+impl fmt::Display for VolumeType {
+    /// As a pod's or persistent volume's spec spells it.
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::EmptyDir => "emptyDir",
+            Self::Secret => "secret",
+            Self::ConfigMap => "configMap",
+            Self::Projected => "projected",
+            Self::DownwardApi => "downwardAPI",
+            Self::GitRepo => "gitRepo",
+            Self::Csi => "csi",
+            Self::Local => "local",
+            Self::Other(plugin) => return plugin.fmt(f),
+        })
+    }
+}
+
+impl Serialize for VolumeType {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
+    }
+}
+
+impl<'de> Deserialize<'de> for VolumeType {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let name = Name::deserialize(deserializer)?;
+        let known = [
+            Self::EmptyDir,
+            Self::Secret,
+            Self::ConfigMap,
+            Self::Projected,
+            Self::DownwardApi,
+            Self::GitRepo,
+            Self::Csi,
+            Self::Local,
+        ];
+        let known = known
+            .into_iter()
+            .find(|kind| kind.to_string() == name.as_str());
+        Ok(known.unwrap_or(Self::Other(name)))
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Volume {
+    pub kind: VolumeType,
+    pub name: Name,
+}
+
+impl Volume {
+    pub fn new(plugin_directory: &[u8], name: &[u8]) -> Self {
+        let plugin = plugin_directory.strip_prefix(b"kubernetes.io~");
+        let kind = match plugin.unwrap_or(plugin_directory) {
+            b"empty-dir" => VolumeType::EmptyDir,
+            b"secret" => VolumeType::Secret,
+            b"configmap" => VolumeType::ConfigMap,
+            b"projected" => VolumeType::Projected,
+            b"downward-api" => VolumeType::DownwardApi,
+            b"git-repo" => VolumeType::GitRepo,
+            b"csi" => VolumeType::Csi,
+            b"local-volume" => VolumeType::Local,
+            other => VolumeType::Other(Name::new(other)),
+        };
+        Self {
+            kind,
+            name: Name::new(name),
+        }
+    }
+}
+
+impl fmt::Display for Volume {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { kind, name } = self;
+        match kind {
+            VolumeType::EmptyDir | VolumeType::Secret | VolumeType::ConfigMap => {
+                write!(f, "{kind} \"{name}\"")
+            }
+            VolumeType::Csi => write!(f, "CSI volume \"{name}\""),
+            _ => write!(f, "{kind} volume \"{name}\""),
+        }
+    }
+}

@@ -1,0 +1,10 @@
+//! What a node is: kubelet's layout, the mount table, the runtimes, and what the sources
+//! report of them.
+
+pub mod cgroup;
+pub mod layout;
+pub mod mount;
+pub mod observation;
+pub(crate) mod registry;
+pub mod source;
+pub(crate) mod state;

@@ -1,0 +1,88 @@
+//! The kernel's `mountinfo` format. Paths in it are bytes, so it is not read as text.
+
+use super::{Device, Mount, MountId, NamespaceId, PeerGroup};
+use crate::model::{Name, NodePath};
+
+/// Passes over a line that is not well formed.
+pub fn parse_mountinfo(text: &[u8], namespace: NamespaceId) -> Vec<Mount> {
+    let lines = text.split(|byte| *byte == b'\n');
+    lines
+        .filter_map(|line| parse_line(line, namespace))
+        .collect()
+}
+
+fn number(field: &[u8]) -> Option<u32> {
+    str::from_utf8(field).ok()?.parse().ok()
+}
+
+fn options(field: &[u8]) -> impl Iterator<Item = &[u8]> {
+    field.split(|byte| *byte == b',')
+}
+
+fn parse_line(line: &[u8], namespace: NamespaceId) -> Option<Mount> {
+    let mut fields = line.split(|byte| *byte == b' ');
+    let id = MountId(number(fields.next()?)?);
+    let parent = MountId(number(fields.next()?)?);
+    let mut device = fields.next()?.split(|byte| *byte == b':').map(number);
+    let device = Device {
+        major: device.next()??,
+        minor: device.next()??,
+    };
+    let root = fields.next()?;
+    let root = NodePath::new(unescape(root.strip_suffix(b"//deleted").unwrap_or(root)));
+    let point = NodePath::new(unescape(fields.next()?));
+    let mount_options = fields.next()?;
+
+    let (mut group, mut masters) = (None, Vec::new());
+    for tag in fields.by_ref().take_while(|field| *field != b"-") {
+        let value = |prefix: &[u8]| tag.strip_prefix(prefix).and_then(number).map(PeerGroup);
+        group = group.or(value(b"shared:"));
+        masters.extend(value(b"master:").or(value(b"propagate_from:")));
+    }
+    let fs_type = Name::new(fields.next()?);
+    let source = Name::new(unescape(fields.next()?));
+    let fs_options = fields.next()?;
+    Some(Mount {
+        id,
+        parent,
+        namespace,
+        device,
+        root,
+        point,
+        group,
+        masters,
+        fs_type,
+        source,
+        is_read_only: options(mount_options)
+            .chain(options(fs_options))
+            .any(|o| o == b"ro"),
+        upper_dir: options(fs_options)
+            .find_map(|option| option.strip_prefix(b"upperdir="))
+            .map(|path| NodePath::new(unescape(path))),
+    })
+}
+
+/// Undoes the `\040` escapes that the kernel's tables use.
+pub fn unescape(field: &[u8]) -> Vec<u8> {
+    let mut bytes = Vec::with_capacity(field.len());
+    let mut rest = field;
+    loop {
+        rest = match rest {
+            [
+                b'\\',
+                a @ b'0'..=b'3',
+                b @ b'0'..=b'7',
+                c @ b'0'..=b'7',
+                rest @ ..,
+            ] => {
+                bytes.push((a - b'0') << 6 | (b - b'0') << 3 | (c - b'0'));
+                rest
+            }
+            [byte, rest @ ..] => {
+                bytes.push(*byte);
+                rest
+            }
+            [] => return bytes,
+        }
+    }
+}

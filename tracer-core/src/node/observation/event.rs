@@ -1,0 +1,49 @@
+//! Traced calls and process events.
+
+use std::fmt;
+
+use crate::model::{Errno, Fd, Moment, Name, NodePath, Op, Pid, Span};
+use crate::node::cgroup::CgroupOwner;
+use crate::node::mount::{MountId, NamespaceId};
+
+/// A process as it was at the time of an event.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Actor {
+    pub pid: Pid,
+    pub comm: Name,
+    pub cgroup: Option<CgroupOwner>,
+}
+
+impl fmt::Display for Actor {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.pid {
+            Pid::HIDDEN => write!(f, "{} (outside this pid namespace)", self.comm),
+            pid => write!(f, "{} (pid {pid})", self.comm),
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Call {
+    pub op: Op,
+    /// As kubelet would spell it.
+    pub path: NodePath,
+    /// A rename's destination.
+    pub target: Option<NodePath>,
+    pub is_truncated: bool,
+    pub error: Option<Errno>,
+    pub span: Span,
+    pub caller: Actor,
+    pub namespace: NamespaceId,
+    /// What a successful open gave.
+    pub opened: Option<(Fd, MountId)>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Signal {
+    pub at: Moment,
+    pub target: Actor,
+    pub target_started: Moment,
+    /// SIGKILL, and not a request to stop.
+    pub is_kill: bool,
+}

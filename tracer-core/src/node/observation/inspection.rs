@@ -1,0 +1,181 @@
+//! The costly state, which is read for a few pods only.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::survey::RunState;
+use super::windows::{WindowsInspection, WindowsPlan};
+use crate::model::{ContainerId, Fd, Gap, HolderKind, Moment, Name, NodePath, Op, Pid, PodUid};
+use crate::node::mount::{Device, MountId, MountTable, PeerGroup};
+
+/// What the engine needs to have inspected.
+#[derive(Clone, Debug, Default)]
+pub struct Plan {
+    /// The mounts whose holders are wanted.
+    pub mounts: BTreeSet<MountId>,
+    /// Whether every namespace's mounts are wanted, even with no `mounts`.
+    pub wants_all_mounts: bool,
+    /// Directories whose harmless holders are wanted. With any, those of `mounts` are too.
+    pub directories: Vec<NodePath>,
+    /// Trees in which to look for what cannot be deleted.
+    pub trees: Vec<NodePath>,
+    /// Directories whose entries are wanted.
+    pub listings: Vec<NodePath>,
+    /// The processes whose threads and arguments are wanted.
+    pub processes: BTreeSet<Pid>,
+    /// Cgroups to check for a freeze, with their children.
+    pub cgroups: Vec<NodePath>,
+    pub csi_drivers: BTreeSet<Name>,
+    /// Whether to look for CNI plugins that are running.
+    pub wants_cni_calls: bool,
+    /// Whether to look for threads that wait in a call on a path.
+    pub wants_waiting_calls: bool,
+    /// Whether a FUSE or network mount is involved, on which any thread may wait.
+    pub has_served_mounts: bool,
+    pub windows: WindowsPlan,
+}
+
+impl Plan {
+    /// The mounts whose holders matter to this plan: the copies that can block an
+    /// umount, and for harmless holders every mount of the same file systems.
+    pub fn relevant_mounts(
+        &self,
+        table: &MountTable,
+        devices: &BTreeSet<Device>,
+    ) -> BTreeSet<MountId> {
+        let mut relevant = self.mounts.clone();
+        // An exploded table has thousands of mounts at one site, which share their copies.
+        let mut expanded = BTreeSet::new();
+        for mount in self.mounts.iter().filter_map(|id| table.get(*id)) {
+            if !expanded.contains(&mount.id) {
+                expanded.extend(table.copies(mount).map(|copy| copy.id));
+            }
+        }
+        relevant.append(&mut expanded);
+        if !self.directories.is_empty() {
+            let on_devices = table.iter().filter(|mount| devices.contains(&mount.device));
+            relevant.extend(on_devices.map(|mount| mount.id));
+        }
+        relevant
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Inspection {
+    /// The mounts of every namespace, if the plan wants them.
+    pub mounts: MountTable,
+    pub holds: Vec<Hold>,
+    pub locked_files: Vec<LockedFile>,
+    /// The first entries of each directory in the plan.
+    pub listings: BTreeMap<NodePath, Vec<Name>>,
+    pub threads: Vec<Thread>,
+    pub arguments: BTreeMap<Pid, Vec<Name>>,
+    pub freezes: Vec<Freeze>,
+    pub fuse: BTreeMap<Device, FuseState>,
+    pub waiting_calls: Vec<WaitingCall>,
+    pub cni_deletions: Vec<CniDeletion>,
+    /// Why each CSI driver that is gone counts as gone.
+    pub missing_drivers: BTreeMap<Name, String>,
+    pub windows: WindowsInspection,
+    pub gaps: Vec<Gap>,
+}
+
+/// One reference to a mount.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Hold {
+    pub kind: HolderKind,
+    pub owner: HoldOwner,
+    pub mount: HeldMount,
+    pub device: Device,
+    /// Within the file system.
+    pub path: NodePath,
+    pub is_truncated: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum HoldOwner {
+    Process {
+        pid: Pid,
+        comm: Name,
+        fd: Option<Fd>,
+    },
+    /// A loop device or swap area, by its path.
+    Kernel(NodePath),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum HeldMount {
+    Listed(MountId),
+    /// In a namespace that no process shows whole.
+    Unlisted {
+        id: MountId,
+        site: NodePath,
+        /// The groups that its parent is in or is a slave of.
+        groups: Vec<PeerGroup>,
+        is_shielded: bool,
+    },
+    /// Lazily unmounted, or private to the kernel.
+    Detached,
+}
+
+#[derive(Clone, Debug)]
+pub struct LockedFile {
+    pub path: NodePath,
+    pub lock: FileLock,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display)]
+pub enum FileLock {
+    #[strum(to_string = "immutable")]
+    Immutable,
+    #[strum(to_string = "append-only")]
+    AppendOnly,
+}
+
+#[derive(Clone, Debug)]
+pub struct Thread {
+    pub pid: Pid,
+    pub id: Pid,
+    pub state: RunState,
+    pub is_dying: bool,
+    /// The kernel function that it sleeps in.
+    pub waits_in: Option<Name>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Freeze {
+    /// The file that thaws the cgroup.
+    pub control: NodePath,
+    pub is_v1: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum FuseState {
+    /// This many requests await an answer.
+    Connected {
+        waiting: u32,
+    },
+    Aborted,
+}
+
+/// A thread asleep in a file system call.
+#[derive(Clone, Debug)]
+pub struct WaitingCall {
+    pub pid: Pid,
+    pub thread: Pid,
+    pub op: Option<Op>,
+    pub path: NodePath,
+    pub waits_in: Name,
+    /// It waits for a FUSE or network file system's server.
+    pub awaits_server: bool,
+    /// How often it has slept. If this stays the same, it has not woken.
+    pub sleeps: u64,
+}
+
+/// A running CNI plugin that was asked to delete a pod's network.
+#[derive(Clone, Debug)]
+pub struct CniDeletion {
+    pub pid: Pid,
+    pub started: Moment,
+    pub uid: Option<PodUid>,
+    pub sandbox: Option<ContainerId>,
+}

@@ -1,0 +1,225 @@
+//! Whether teardown got slower, and where.
+
+use std::collections::BTreeSet;
+use std::fmt;
+
+use serde::Serialize;
+
+use super::change::CONFIDENCE;
+use super::{Change, Distribution, Quantile, Run};
+use crate::model::{Name, Nanoseconds, Phase};
+
+/// With fewer, p90 is one of a run's two slowest teardowns.
+pub const MIN_SAMPLES: u64 = 20;
+
+/// How large a change has to be to matter.
+#[derive(Clone, Copy, Debug, Serialize)]
+pub struct Criteria {
+    #[serde(rename = "threshold_percent")]
+    pub threshold: f64,
+    #[serde(rename = "min_change_ns")]
+    pub min_change: Nanoseconds,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[serde(tag = "measure", content = "name", rename_all = "snake_case")]
+pub enum Measure {
+    /// The whole teardown less `pod_dir`.
+    Active,
+    Phase(Phase),
+    VolumeType(Name),
+}
+
+impl Measure {
+    /// Whether it can fail a comparison. `pod_dir` is mostly a wait for a timer. One
+    /// pod's volumes go together, so they are not the independent samples that the
+    /// intervals need; they show where in `volumes` the time went.
+    pub fn counts(&self) -> bool {
+        !matches!(self, Self::Phase(Phase::PodDir) | Self::VolumeType(_))
+    }
+
+    pub fn of<'a>(&self, run: &'a Run) -> Option<&'a Distribution> {
+        match self {
+            Self::Active => Some(&run.active),
+            Self::Phase(phase) => run.phases.get(phase),
+            Self::VolumeType(name) => run.volume_types.get(name),
+        }
+    }
+}
+
+impl fmt::Display for Measure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Active => f.write_str("total less pod_dir"),
+            Self::Phase(phase) => phase.fmt(f),
+            Self::VolumeType(name) => name.fmt(f),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Movement {
+    TooFewSamples,
+    Unchanged,
+    Faster,
+    Slower,
+}
+
+#[derive(Clone, Copy, Debug, Serialize)]
+pub struct Shift {
+    pub quantile: Quantile,
+    #[serde(flatten)]
+    pub change: Change,
+    pub movement: Movement,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Row {
+    #[serde(flatten)]
+    pub measure: Measure,
+    pub counted: bool,
+    pub base_count: u64,
+    pub new_count: u64,
+    pub movement: Movement,
+    /// The median and p90, or nothing if there are too few samples.
+    pub quantiles: Vec<Shift>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Stuck {
+    pub base: u64,
+    pub new: u64,
+    /// What blocked a pod in the new run and none in the base run.
+    pub new_causes: BTreeSet<Name>,
+    pub regressed: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Conclusion {
+    NoRegression,
+    Regression,
+    TooFewSamples,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Comparison {
+    pub conclusion: Conclusion,
+    #[serde(flatten)]
+    pub criteria: Criteria,
+    pub confidence: f64,
+    pub measures: Vec<Row>,
+    pub stuck: Stuck,
+}
+
+impl Criteria {
+    fn judge(&self, change: &Change) -> Movement {
+        if change.difference() < self.min_change.0 || change.percent.abs() <= self.threshold {
+            Movement::Unchanged
+        } else if change.low > 0.0 {
+            Movement::Slower
+        } else if change.high < 0.0 {
+            Movement::Faster
+        } else {
+            Movement::Unchanged
+        }
+    }
+}
+
+impl Row {
+    fn new(measure: Measure, base: &Run, new: &Run, criteria: &Criteria) -> Self {
+        let none = Distribution::default();
+        let [base, new] = [base, new].map(|run| measure.of(run).unwrap_or(&none));
+        let has_enough = base.count().min(new.count()) >= MIN_SAMPLES;
+        let shift = |quantile| {
+            let change = Change::between(base, new, quantile).filter(|_| has_enough)?;
+            Some(Shift {
+                quantile,
+                change,
+                movement: criteria.judge(&change),
+            })
+        };
+        let quantiles = [Quantile::P50, Quantile::P90].into_iter();
+        let quantiles: Vec<Shift> = quantiles.filter_map(shift).collect();
+        let movement = quantiles.iter().map(|shift| shift.movement).max();
+        Self {
+            counted: measure.counts(),
+            measure,
+            base_count: base.count(),
+            new_count: new.count(),
+            movement: movement.unwrap_or(Movement::TooFewSamples),
+            quantiles,
+        }
+    }
+
+    /// The first of its percentiles that makes it a regression.
+    pub fn regression(&self) -> Option<&Shift> {
+        let mut shifts = self.quantiles.iter();
+        shifts.find(|shift| self.counted && shift.movement == Movement::Slower)
+    }
+}
+
+impl Stuck {
+    fn new(base: &Run, new: &Run) -> Self {
+        let causes = |run: &Run| -> BTreeSet<Name> {
+            let stories = run.stuck.listed.iter();
+            stories.flat_map(|story| story.causes.clone()).collect()
+        };
+        let new_causes = &causes(new) - &causes(base);
+        let (base, new) = (base.overview.teardowns, new.overview.teardowns);
+        // A longer run may have more stuck pods, and a shorter one a larger share.
+        let share = |stuck: u64, all: u64| u128::from(stuck) * u128::from(all);
+        let has_more =
+            new.stuck > base.stuck && share(new.stuck, base.all()) > share(base.stuck, new.all());
+        Self {
+            base: base.stuck,
+            new: new.stuck,
+            regressed: base.all() > 0 && (has_more || !new_causes.is_empty()),
+            new_causes,
+        }
+    }
+}
+
+impl Comparison {
+    pub fn new(base: &Run, new: &Run, criteria: Criteria) -> Self {
+        let phases: BTreeSet<_> = base.phases.keys().chain(new.phases.keys()).collect();
+        let volume_types = base.volume_types.keys().chain(new.volume_types.keys());
+        let volume_types: BTreeSet<_> = volume_types.cloned().collect();
+        let measures: Vec<Row> = std::iter::once(Measure::Active)
+            .chain(phases.into_iter().copied().map(Measure::Phase))
+            .chain(volume_types.into_iter().map(Measure::VolumeType))
+            .map(|measure| Row::new(measure, base, new, &criteria))
+            .collect();
+        let stuck = Stuck::new(base, new);
+        // A run in which every pod got stuck has no samples, and is no less a regression.
+        let conclusion = if stuck.regressed || measures.iter().any(|row| row.regression().is_some())
+        {
+            Conclusion::Regression
+        } else if base.active.count().min(new.active.count()) < MIN_SAMPLES {
+            Conclusion::TooFewSamples
+        } else {
+            Conclusion::NoRegression
+        };
+        Self {
+            conclusion,
+            criteria,
+            confidence: CONFIDENCE,
+            measures,
+            stuck,
+        }
+    }
+
+    /// What got slower: the phases by the time that they lost, then the total.
+    pub fn regressions(&self) -> Vec<(&Measure, &Shift)> {
+        let rows = self.measures.iter();
+        let mut slower: Vec<_> = rows
+            .filter_map(|row| Some((&row.measure, row.regression()?)))
+            .collect();
+        slower.sort_by_key(|(measure, shift)| {
+            let lost = shift.change.difference();
+            (**measure == Measure::Active, std::cmp::Reverse(lost))
+        });
+        slower
+    }
+}
