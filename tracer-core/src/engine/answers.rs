@@ -93,6 +93,7 @@ impl Engine {
             pod: case.name(),
             state,
             phase: case.phase().filter(|_| state != State::Running),
+            gate: None,
             reason: case.life.reason(),
             never_started: case.never_started(),
             started_at: start.map(|start| self.clock.wall_time(start)),
@@ -107,7 +108,9 @@ impl Engine {
             lost_events: self.lost_events,
             pods_on_node: self.node.survey.directories.len(),
             gaps: self.gaps(),
+            notes: self.notes.clone(),
             pods,
+            node_findings: Vec::new(),
         }
     }
 

@@ -76,6 +76,7 @@ pub struct Engine {
     urgency: Urgency,
     lost_events: u64,
     lasting_gaps: Vec<Gap>,
+    notes: Vec<String>,
     records: Vec<Record>,
     next_seq: u64,
 }
@@ -99,6 +100,7 @@ impl Engine {
             urgency: Urgency::Idle,
             lost_events: 0,
             lasting_gaps: Vec::new(),
+            notes: Vec::new(),
             records: Vec::new(),
             next_seq: 1,
         }

@@ -12,7 +12,7 @@ use crate::diagnosis::{Mode, rules};
 use crate::model::record::Body;
 use crate::model::{Cause, Finding, NodePath, Op, PodUid};
 use crate::model::{Moment, Phase};
-use crate::node::observation::{Inspection, Kubelet, Plan, Survey};
+use crate::node::observation::{ClusterQuestions, Inspection, Kubelet, Plan, Survey};
 
 /// How long a pod is remembered once it is gone. Its logs go about a minute later.
 const MEMORY: Duration = Duration::from_secs(180);
@@ -98,6 +98,19 @@ impl Engine {
             _ if self.scope.all_holders => true,
             _ => case.life != Life::Running,
         }
+    }
+
+    /// Whether the logs could add to this scan. Valid from the survey on.
+    pub fn wants_logs(&self) -> bool {
+        self.mode == Mode::Once
+            || self
+                .cases()
+                .any(|case| case.life != Life::Running && !case.is_finished())
+    }
+
+    /// What to ask the API server before the next scan's verdict. Valid once the pods are listed.
+    pub fn cluster_questions(&self) -> ClusterQuestions {
+        ClusterQuestions::default()
     }
 
     pub fn plan(&self) -> Plan {

@@ -53,13 +53,21 @@ impl Errno {
     }
 }
 
+impl<'de> Deserialize<'de> for Errno {
+    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let name = super::intern::intern(&String::deserialize(deserializer)?);
+        name.map(Self)
+            .ok_or_else(|| serde::de::Error::custom("not the name of an error"))
+    }
+}
+
 impl fmt::Display for Errno {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(self.0)
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Fd(pub u32);
 
 /// Windows gives an NTSTATUS.

@@ -1,12 +1,16 @@
 //! One reason why a pod has not gone away.
 
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::call::{Errno, Op};
+use super::culprit::Culprit;
+use super::gate::Gate;
 use super::holder::Holder;
+use super::id::Name;
 use super::path::NodePath;
 use super::phase::Phase;
-use super::shell::Command;
+use super::step::{NextStep, Step};
 use super::time::Nanoseconds;
 
 #[derive(
@@ -47,6 +51,31 @@ pub enum Cause {
     MountExplosion,
     VhdAttached,
     DeletePending,
+    /// A CSI driver answers with an error, or does not answer.
+    CsiError,
+    /// kubelet's `vol_data.json` for a volume is missing or damaged.
+    VolumeStateLost,
+    /// A DRA claim cannot be unprepared.
+    ClaimUnprepare,
+    /// An admission webhook rejects a request that the deletion needs.
+    WebhookRejects,
+    /// kubelet cannot reach the API server, or the API server refuses it.
+    ApiUnreachable,
+    /// A postStart hook, an image pull or a mount keeps the pod's worker busy.
+    PodWorkerBusy,
+    /// A disk of the node is read-only, full or slow.
+    NodeDisk,
+    FrozenFilesystem,
+    /// Another mount hides a pod's path.
+    CoveredMount,
+    /// A pod's directory is also a mount point under another path.
+    SecondMount,
+    /// The runtime answers with an error that no other cause explains.
+    RuntimeError,
+    /// A volume's teardown fails with an error that no other cause explains.
+    VolumeError,
+    /// No rule applies. It blocks only once the pod is overdue.
+    Unknown,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -67,6 +96,8 @@ pub enum Basis {
     Observed,
     /// It follows from present state.
     Inferred,
+    /// kubelet or the runtime wrote the error to its log.
+    Logged,
 }
 
 /// How long a finding has to stand before it is believed. A healthy teardown passes
@@ -94,15 +125,66 @@ pub struct FailedCall {
     pub next_attempt_in: Option<Nanoseconds>,
 }
 
+/// Whose log a line is from.
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, strum::Display,
+)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum LogWriter {
+    Kubelet,
+    Runtime,
+}
+
+/// An error as it was logged. Its message is untrusted text.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct LogQuote {
+    pub writer: LogWriter,
+    pub message: Name,
+    /// How often it was logged in the part of the log that was read.
+    pub count: u32,
+    /// When it was last logged.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub time: Option<Timestamp>,
+    /// When the writer said that it would try again.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub retry_at: Option<Timestamp>,
+}
+
+/// The storage or device that a finding is about, with as much as is known.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+pub struct ResourceRef {
+    /// The PersistentVolume's name, or that of an inline volume.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub volume: Option<Name>,
+    /// The PersistentVolumeClaim or ResourceClaim, as `namespace/name`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub claim: Option<Name>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub driver: Option<Name>,
+    /// The CSI volume handle.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub handle: Option<Name>,
+}
+
 #[derive(Clone, Debug, Serialize)]
 pub struct Finding {
     pub cause: Cause,
     pub phase: Phase,
+    /// The gate that it keeps shut. Release 0.1.0 wrote none.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub gate: Option<Gate>,
     pub blocking: bool,
     pub effect: Effect,
     pub basis: Basis,
     pub path: Option<NodePath>,
     pub summary: String,
+    /// `None` if podhold does not know who is responsible.
+    pub culprit: Option<Culprit>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub resource: Option<ResourceRef>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub logged: Option<LogQuote>,
     pub call: Option<FailedCall>,
     pub holders: Vec<Holder>,
     pub evidence: Vec<String>,
@@ -110,6 +192,12 @@ pub struct Finding {
     pub advice: String,
     /// A command to paste.
     pub next_step: String,
+    /// Where to run it, and what it risks. Release 0.1.0 wrote none.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub step: Option<Step>,
+    /// What keeps it from happening again, where the next step does not.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub lasting_fix: Option<String>,
     /// What waiting, or the obvious shortcut, would cost.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub warning: Option<String>,
@@ -129,10 +217,22 @@ pub struct Finding {
 
 impl Finding {
     /// A blocking, inferred fact.
-    pub(crate) fn new(cause: Cause, phase: Phase, summary: String, fix: NextStep) -> Self {
+    pub(crate) fn new(
+        cause: Cause,
+        gate: impl Into<Gate>,
+        summary: String,
+        next: NextStep,
+    ) -> Self {
+        let gate = gate.into();
         Self {
             cause,
-            phase,
+            phase: gate.phase(),
+            gate: Some(gate),
+            culprit: None,
+            resource: None,
+            logged: None,
+            step: Some(next.step()),
+            lasting_fix: None,
             blocking: true,
             effect: Effect::Blocks,
             basis: Basis::Inferred,
@@ -141,8 +241,8 @@ impl Finding {
             call: None,
             holders: Vec::new(),
             evidence: Vec::new(),
-            advice: fix.advice,
-            next_step: fix.command.into(),
+            advice: next.advice,
+            next_step: next.command.into(),
             warning: None,
             grace_left: None,
             files_per_second: None,
@@ -154,6 +254,27 @@ impl Finding {
 
     pub(crate) fn at(mut self, path: &NodePath) -> Self {
         self.path = Some(path.clone());
+        self
+    }
+
+    pub(crate) fn blames(mut self, culprit: Culprit) -> Self {
+        self.culprit = Some(culprit);
+        self
+    }
+
+    /// Replaces the next step.
+    pub(crate) fn then(mut self, next: NextStep) -> Self {
+        self.step = Some(next.step());
+        (self.advice, self.next_step) = (next.advice, next.command.into());
+        self
+    }
+
+    /// Rests the finding on a logged error, if there is one. A traced call counts for more.
+    pub(crate) fn quotes(mut self, quote: Option<LogQuote>) -> Self {
+        if quote.is_some() && self.basis == Basis::Inferred {
+            self.basis = Basis::Logged;
+        }
+        self.logged = quote.or(self.logged);
         self
     }
 
@@ -201,21 +322,6 @@ impl Finding {
             self.debounce = Debounce::None;
         }
         self
-    }
-}
-
-/// The smallest safe next step.
-pub(crate) struct NextStep {
-    advice: String,
-    command: Command,
-}
-
-impl NextStep {
-    pub fn new(advice: impl Into<String>, command: Command) -> Self {
-        Self {
-            advice: advice.into(),
-            command,
-        }
     }
 }
 

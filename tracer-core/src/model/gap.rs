@@ -31,9 +31,20 @@ pub enum Gap {
     /// It is attached, its container is not running, and nothing says whose that was.
     OwnerlessDisk(NodePath),
     LostEvents(u64),
+    /// The pods' directories, the mount table or the processes could not be read. What a scan
+    /// with this gap lacks may well exist.
+    NodeUnreadable {
+        what: &'static str,
+        reason: String,
+    },
 }
 
 impl Gap {
+    /// Whether whole pods could be hiding in it, so that no verdict is possible.
+    pub fn prevents_verdict(&self) -> bool {
+        matches!(self, Self::NodeUnreadable { .. })
+    }
+
     /// Whether a holder could be hiding in it.
     pub fn may_hide_holders(&self) -> bool {
         matches!(
@@ -74,7 +85,9 @@ impl fmt::Display for Gap {
                 )
             }
             Self::PidNamespace => write!(f, "processes outside podhold's pid namespace"),
-            Self::Unread { what, reason } => write!(f, "{what} ({reason})"),
+            Self::Unread { what, reason } | Self::NodeUnreadable { what, reason } => {
+                write!(f, "{what} ({reason})")
+            }
             Self::TreeTooLarge(path) => {
                 write!(
                     f,

@@ -8,7 +8,9 @@ use super::handle::{AccessMask, HandleValue};
 use super::id::{Name, Pid, PodRef};
 use super::path::NodePath;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, serde::Deserialize,
+)]
 #[serde(rename_all = "snake_case")]
 pub enum HolderKind {
     Fd,

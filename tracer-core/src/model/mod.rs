@@ -1,11 +1,14 @@
 //! What everything else speaks: ids, paths, time, holders, findings, verdicts and records.
 
 mod call;
+mod culprit;
 mod finding;
 mod gap;
+mod gate;
 mod handle;
 mod holder;
 mod id;
+mod intern;
 mod loss;
 mod path;
 mod phase;
@@ -13,22 +16,27 @@ pub mod record;
 pub mod recorded;
 mod select;
 mod shell;
+mod step;
 pub mod text;
 mod time;
 mod verdict;
 mod volume;
 
 pub use self::call::*;
+pub use self::culprit::*;
 pub use self::finding::*;
 pub use self::gap::*;
+pub use self::gate::*;
 pub use self::handle::*;
 pub use self::holder::*;
 pub use self::id::*;
+pub use self::intern::*;
 pub use self::loss::*;
 pub use self::path::*;
 pub use self::phase::*;
 pub use self::select::*;
 pub use self::shell::*;
+pub use self::step::*;
 pub use self::time::*;
 pub use self::verdict::*;
 pub use self::volume::*;

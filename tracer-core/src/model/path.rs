@@ -7,7 +7,7 @@ use std::hash::{Hash, Hasher};
 use std::ops::RangeBounds;
 
 use bytes::Bytes;
-use serde::{Serialize, Serializer};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::text;
 
@@ -216,6 +216,20 @@ impl fmt::Debug for NodePath {
 
 impl Serialize for NodePath {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.serialize_str(&self.to_text())
+        if self.is_windows() {
+            return serializer.serialize_str(&self.to_text());
+        }
+        serializer.serialize_str(&text::decode_reversibly(self.as_bytes()))
+    }
+}
+
+impl<'de> Deserialize<'de> for NodePath {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let path = String::deserialize(deserializer)?;
+        Ok(match path.as_bytes() {
+            [b'\\', b'\\', ..] => Self::windows("UNC").join(&path),
+            [b'\\', ..] | [_, b':', ..] => Self::windows(&path),
+            _ => Self::new(text::encode(&path)),
+        })
     }
 }

@@ -50,6 +50,11 @@ impl Command {
         arguments.into_iter().fold(self, Self::arg)
     }
 
+    /// Whether it needs only the API server.
+    pub fn is_kubectl(&self) -> bool {
+        self.0.starts_with("kubectl ")
+    }
+
     /// Appends a command for this one to run.
     pub fn run(mut self, inner: &Self) -> Self {
         self.0.push(' ');

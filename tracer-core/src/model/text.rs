@@ -19,6 +19,39 @@ pub fn decode(bytes: &[u8]) -> Cow<'_, str> {
     text.into()
 }
 
+/// The byte that `text` begins with an escape of: one that is not ASCII, or a backslash.
+fn escaped_byte(text: &[u8]) -> Option<u8> {
+    let digits = str::from_utf8(text.strip_prefix(b"\\x")?.get(..2)?).ok()?;
+    let byte = u8::from_str_radix(digits, 16).ok()?;
+    (!byte.is_ascii() || byte == b'\\').then_some(byte)
+}
+
+/// Like [`decode`], but a backslash that would read as an escape is escaped too.
+pub fn decode_reversibly(bytes: &[u8]) -> Cow<'_, str> {
+    if !bytes.contains(&b'\\') {
+        return decode(bytes);
+    }
+    let mut escaped = Vec::with_capacity(bytes.len());
+    for (at, byte) in bytes.iter().enumerate() {
+        escaped.push(*byte);
+        if escaped_byte(&bytes[at..]).is_some() {
+            escaped.extend(b"x5c");
+        }
+    }
+    decode(&escaped).into_owned().into()
+}
+
+/// Undoes [`decode_reversibly`].
+pub fn encode(text: &str) -> Vec<u8> {
+    let (mut bytes, mut rest) = (Vec::with_capacity(text.len()), text.as_bytes());
+    while let Some(first) = rest.first() {
+        let (byte, length) = escaped_byte(rest).map_or((*first, 1), |byte| (byte, 4));
+        bytes.push(byte);
+        rest = &rest[length..];
+    }
+    bytes
+}
+
 /// Whether a terminal would act on the character, or reorder or break the line at it.
 pub fn is_hazard(character: char) -> bool {
     character.is_control()

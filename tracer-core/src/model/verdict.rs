@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::finding::Finding;
 use super::gap::Gap;
+use super::gate::GateStatus;
 use super::holder::Holder;
 use super::id::PodRef;
 use super::phase::Phase;
@@ -39,6 +40,9 @@ pub struct Status {
     pub state: State,
     /// The earliest phase that is not over.
     pub phase: Option<Phase>,
+    /// Where a pod that is being torn down waits.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub gate: Option<GateStatus>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reason: Option<Reason>,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
@@ -82,5 +86,25 @@ pub struct Report<Pod> {
     /// How many pods the node has, listed here or not.
     pub pods_on_node: usize,
     pub gaps: Vec<Gap>,
+    /// What the operator should know of how the answer was made, such as whose kubeconfig was used.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub notes: Vec<String>,
     pub pods: Vec<Pod>,
+    /// The findings that belong to no pod that the node still knows.
+    pub node_findings: Vec<Finding>,
+}
+
+impl<Pod> Report<Pod> {
+    /// Whether too much of the node could not be read to say that nothing blocks.
+    pub fn is_inconclusive(&self) -> bool {
+        self.gaps.iter().any(Gap::prevents_verdict)
+    }
+}
+
+impl Report<Verdict> {
+    /// Whether something blocks a teardown, of a listed pod or on the node.
+    pub fn is_blocked(&self) -> bool {
+        self.pods.iter().any(Verdict::is_blocked)
+            || self.node_findings.iter().any(|finding| finding.blocking)
+    }
 }

@@ -71,7 +71,7 @@ impl<'de> Deserialize<'de> for VolumeType {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Volume {
     pub kind: VolumeType,
     pub name: Name,

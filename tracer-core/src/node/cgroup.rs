@@ -1,9 +1,12 @@
 //! What a cgroup's path says, under the cgroupfs and the systemd driver.
 
+use serde::{Deserialize, Serialize};
+
+use super::runtimes::RUNTIMES;
 use crate::model::{ContainerId, Name, NodePath, PodUid};
 
 /// The pod, and the container in it, that a cgroup belongs to.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct CgroupOwner {
     pub uid: PodUid,
     /// `None` for the pod's own cgroup.
@@ -23,20 +26,21 @@ impl CgroupOwner {
             let parent = at.checked_sub(1).map_or("", |above| names[above]);
             Some((at, pod_uid(parent, names[at])?))
         })?;
-        let runtime_names = ["cri-containerd", "crio", "docker", ""];
+        let is_runtime = |name: &str| RUNTIMES.iter().any(|kind| kind.cgroup_prefix == name);
         let child = names[at + 1..]
             .iter()
-            .find(|name| !runtime_names.contains(name));
+            .find(|name| !name.is_empty() && !is_runtime(name));
         let child = child.map(|name| name.strip_suffix(".scope").unwrap_or(name));
-        let id = child.map(|name| {
-            let prefixes = ["cri-containerd-", "crio-conmon-", "crio-", "docker-"];
-            let bare = prefixes.iter().find_map(|prefix| name.strip_prefix(prefix));
-            bare.unwrap_or(name)
-        });
+        let after = |prefix: &str| child?.strip_prefix(prefix)?.strip_prefix('-');
+        let of_shim = RUNTIMES
+            .iter()
+            .find_map(|kind| after(kind.shim_cgroup_prefix?));
+        let of_container = || RUNTIMES.iter().find_map(|kind| after(kind.cgroup_prefix));
+        let id = of_shim.or_else(of_container).or(child);
         Some(Self {
             uid,
             container: id.and_then(ContainerId::parse),
-            is_monitor: child.is_some_and(|name| name.starts_with("crio-conmon-")),
+            is_monitor: of_shim.is_some(),
         })
     }
 }

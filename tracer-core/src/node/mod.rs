@@ -6,5 +6,6 @@ pub mod layout;
 pub mod mount;
 pub mod observation;
 pub(crate) mod registry;
+pub mod runtimes;
 pub mod source;
 pub(crate) mod state;

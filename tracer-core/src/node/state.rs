@@ -5,7 +5,9 @@ use std::collections::{BTreeMap, HashMap};
 use crate::model::{Gap, Pid, PodUid};
 use crate::node::layout::{Area, Place, Roots};
 use crate::node::mount::{Device, Mount, MountId};
-use crate::node::observation::{ApiPod, HeldMount, Hold, Inspection, Process, Runtime, Survey};
+use crate::node::observation::{
+    ApiPod, ClusterDetails, HeldMount, Hold, Inspection, LogDigest, Process, Runtime, Survey,
+};
 use crate::node::registry::PodRegistry;
 
 /// Indexes into an inspection's holds.
@@ -64,6 +66,8 @@ pub struct NodeState {
     pub holds: HoldIndex,
     pub runtime: Runtime,
     pub api: Api,
+    pub cluster: ClusterDetails,
+    pub logs: LogDigest,
     members: HashMap<PodUid, Vec<Pid>>,
     mounts: BTreeMap<PodUid, Vec<(MountId, Place)>>,
 }
@@ -77,6 +81,8 @@ impl NodeState {
             holds: HoldIndex::default(),
             runtime: Runtime::default(),
             api: Api::NotAsked,
+            cluster: ClusterDetails::default(),
+            logs: LogDigest::default(),
             members: HashMap::new(),
             mounts: BTreeMap::new(),
         }
@@ -199,6 +205,9 @@ impl NodeState {
         };
         api.into_iter()
             .chain(runtime)
+            .chain(self.cluster.gaps.iter().cloned())
+            .chain(self.logs.gaps.iter().cloned())
+            .chain(self.survey.gaps.iter().cloned())
             .chain(self.inspection.gaps.iter().cloned())
             .collect()
     }

@@ -69,6 +69,8 @@ fn event(pod: u32, millisecond: i64, step: Step) -> Observation {
             owner: cgroup("beef"),
         },
         Terminate => Observation::Signalled(Signal {
+            is_term: true,
+            is_to_child: false,
             at,
             target: app,
             target_started: Moment(0),

@@ -134,6 +134,7 @@ impl Model {
         };
         for (uid, pod) in &self.pods {
             let volumes = pod.volumes.iter().map(|(path, volume)| VolumeDirectory {
+                state_fault: None,
                 volume: volume.clone(),
                 path: path.clone(),
                 csi: None,

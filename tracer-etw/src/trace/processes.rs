@@ -135,6 +135,8 @@ impl Processes {
                 // Windows has no signals: the first sign that a sandbox stops is this exit.
                 if process.comm.as_str().eq_ignore_ascii_case(SANDBOX_PROGRAM) {
                     out.push(Observation::Signalled(Signal {
+                        is_term: true,
+                        is_to_child: false,
                         at,
                         target: process.clone(),
                         target_started: at,

@@ -8,22 +8,26 @@ use std::fmt;
 pub use mountinfo::{parse_mountinfo, unescape};
 pub use table::{MountTable, Reach};
 
+use serde::{Deserialize, Serialize};
+
 use crate::model::{Name, NodePath};
 
 /// Unique among the mounts that exist at one time, in all namespaces.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct MountId(pub u32);
 
 /// A mount namespace's inode number.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
+)]
 pub struct NamespaceId(pub u32);
 
 /// Mounts that pass mount and umount events to each other.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct PeerGroup(pub u32);
 
 /// A file system's device number.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Device {
     pub major: u32,
     pub minor: u32,
@@ -35,7 +39,7 @@ impl fmt::Display for Device {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Mount {
     pub id: MountId,
     pub parent: MountId,

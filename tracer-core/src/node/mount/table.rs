@@ -2,6 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
 use super::{Mount, MountId, NamespaceId, PeerGroup};
 use crate::model::NodePath;
 
@@ -159,5 +161,20 @@ impl MountTable {
             (Some(only), None) => only.point != copy.point,
             (Some(_), Some(_)) => true,
         }
+    }
+}
+
+/// It is stored as its mounts, and indexed anew when it is read.
+impl Serialize for MountTable {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_seq(self.iter())
+    }
+}
+
+impl<'de> Deserialize<'de> for MountTable {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Ok(Vec::<Mount>::deserialize(deserializer)?
+            .into_iter()
+            .collect())
     }
 }

@@ -3,11 +3,12 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
 
-use super::Container;
-use crate::model::{Name, NodePath, Pid, PodName, PodUid, Reason};
+use super::survey::{Container, CsiVolume};
+use crate::model::{Gap, Name, NodePath, Pid, PodName, PodUid, Reason};
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum ApiEvent {
     /// Every pod of this node.
     Listed(Vec<ApiPod>),
@@ -17,7 +18,7 @@ pub enum ApiEvent {
     Failed(String),
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct ApiPod {
     /// For a mirror pod, that of the static pod.
     pub uid: PodUid,
@@ -29,6 +30,22 @@ pub struct ApiPod {
     pub finalizers: Vec<Name>,
     pub has_started: bool,
     pub containers: Vec<ApiContainer>,
+    /// Its controller, from its owner references.
+    #[serde(default)]
+    pub controller: Option<Controller>,
+    /// The names of its ResourceClaims, in its own namespace.
+    #[serde(default)]
+    pub resource_claims: Vec<Name>,
+    /// The latest transition of any of its conditions, or the latest end of a container.
+    #[serde(default)]
+    pub status_changed: Option<Timestamp>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Controller {
+    /// Such as `DaemonSet`.
+    pub kind: Name,
+    pub name: Name,
 }
 
 impl ApiPod {
@@ -43,7 +60,7 @@ impl ApiPod {
     }
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Deletion {
     /// `deletionTimestamp`: the end of the grace period, rounded down to a second.
     pub deadline: Timestamp,
@@ -52,27 +69,36 @@ pub struct Deletion {
 }
 
 /// How a pod in a terminal phase got there.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Outcome {
     Completed,
     Evicted,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct ApiContainer {
     pub name: Name,
     pub image: Name,
     pub pre_stop: Option<Hook>,
+    #[serde(default)]
+    pub post_start: Option<Hook>,
+    /// It is a native sidecar: an init container whose `restartPolicy` is `Always`. A pod's
+    /// sidecars are listed in the order of its spec.
+    #[serde(default)]
+    pub is_sidecar: bool,
+    /// Its status has a container id. kubelet publishes that only once a postStart hook has ended.
+    #[serde(default)]
+    pub has_started: bool,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Hook {
     Exec(Vec<Name>),
     Sleep(Duration),
     Http,
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub enum Runtime {
     /// No endpoint is known.
     #[default]
@@ -89,7 +115,7 @@ pub enum Runtime {
     },
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct RuntimeContainer {
     pub container: Container,
     pub state: ContainerState,
@@ -99,11 +125,72 @@ pub struct RuntimeContainer {
     pub keeps_network: Option<bool>,
     pub grace: Option<Duration>,
     pub pre_stop: Option<Hook>,
+    /// When a stopped container exited. Asked for only where the survey found no process.
+    #[serde(default)]
+    pub finished_at: Option<Timestamp>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum ContainerState {
     Created,
     Running,
     Stopped,
+}
+
+/// What the diagnosis would like to know of the API server beyond this node's pods.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct ClusterQuestions {
+    /// Whether a deletion seems not to have reached kubelet, so that its Lease matters.
+    pub lease: bool,
+    /// Whether a pod waits for the API server or a finalizer, so that webhooks matter.
+    pub webhooks: bool,
+    /// The staged volumes that no running pod uses, whose names and claims are wanted.
+    pub volumes: Vec<CsiVolume>,
+}
+
+/// The answers to the latest [`ClusterQuestions`]. What was not asked, or was refused, is absent.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct ClusterDetails {
+    pub lease: Option<NodeLease>,
+    /// The fail-closed admission webhooks on pods whose service is missing or has no ready endpoint.
+    pub broken_webhooks: Vec<BrokenWebhook>,
+    pub volumes: Vec<PersistentVolume>,
+    #[serde(skip)]
+    pub gaps: Vec<Gap>,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct NodeLease {
+    pub renewed: Timestamp,
+    /// When podhold read it.
+    pub read: Timestamp,
+    /// `leaseDurationSeconds`. kubelet renews it after a quarter of that.
+    pub duration: Duration,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct BrokenWebhook {
+    pub name: Name,
+    /// The name of its configuration object.
+    pub configuration: Name,
+    pub is_mutating: bool,
+    /// As `namespace/name`.
+    pub service: Name,
+    /// Whether its rules match UPDATE on `pods`, which the removal of a finalizer is.
+    pub on_update: bool,
+    /// Whether they match UPDATE on `pods/status`.
+    pub on_status: bool,
+    pub on_delete: bool,
+    /// The pods of this node that its selectors certainly match. One with `matchConditions`
+    /// certainly matches none.
+    pub pods: Vec<PodUid>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct PersistentVolume {
+    pub csi: CsiVolume,
+    pub name: Name,
+    /// Its claim, as `namespace/name`.
+    pub claim: Option<Name>,
 }

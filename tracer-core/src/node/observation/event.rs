@@ -2,12 +2,14 @@
 
 use std::fmt;
 
+use serde::{Deserialize, Serialize};
+
 use crate::model::{Errno, Fd, Moment, Name, NodePath, Op, Pid, Span};
 use crate::node::cgroup::CgroupOwner;
 use crate::node::mount::{MountId, NamespaceId};
 
 /// A process as it was at the time of an event.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Actor {
     pub pid: Pid,
     pub comm: Name,
@@ -23,7 +25,7 @@ impl fmt::Display for Actor {
     }
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Call {
     pub op: Op,
     /// As kubelet would spell it.
@@ -39,11 +41,18 @@ pub struct Call {
     pub opened: Option<(Fd, MountId)>,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Signal {
     pub at: Moment,
     pub target: Actor,
     pub target_started: Moment,
     /// SIGKILL, and not a request to stop.
     pub is_kill: bool,
+    /// It is known to be no request to stop the container: its target is not the container's
+    /// first process.
+    #[serde(default)]
+    pub is_to_child: bool,
+    /// It is SIGTERM. A container may have another stop signal, but also survives many others.
+    #[serde(default)]
+    pub is_term: bool,
 }

@@ -2,6 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use serde::{Deserialize, Serialize};
+
 use super::survey::RunState;
 use super::windows::{WindowsInspection, WindowsPlan};
 use crate::model::{ContainerId, Fd, Gap, HolderKind, Moment, Name, NodePath, Op, Pid, PodUid};
@@ -25,6 +27,11 @@ pub struct Plan {
     /// Cgroups to check for a freeze, with their children.
     pub cgroups: Vec<NodePath>,
     pub csi_drivers: BTreeSet<Name>,
+    pub dra_drivers: BTreeSet<Name>,
+    /// The block devices whose users are wanted.
+    pub devices: BTreeSet<Device>,
+    /// Whether to look for `mount` and `umount` programs that are running.
+    pub wants_mount_helpers: bool,
     /// Whether to look for CNI plugins that are running.
     pub wants_cni_calls: bool,
     /// Whether to look for threads that wait in a call on a path.
@@ -59,7 +66,8 @@ impl Plan {
     }
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Inspection {
     /// The mounts of every namespace, if the plan wants them.
     pub mounts: MountTable,
@@ -73,14 +81,24 @@ pub struct Inspection {
     pub fuse: BTreeMap<Device, FuseState>,
     pub waiting_calls: Vec<WaitingCall>,
     pub cni_deletions: Vec<CniDeletion>,
-    /// Why each CSI driver that is gone counts as gone.
+    /// Why each CSI or DRA driver that is gone counts as gone.
     pub missing_drivers: BTreeMap<Name, String>,
+    /// The process that listens on the socket of each CSI or DRA driver in the plan. The driver's
+    /// own socket comes before its registrar's.
+    pub driver_processes: BTreeMap<Name, Pid>,
+    pub mount_helpers: Vec<MountHelper>,
+    /// For each process in the plan that waits to reap its pid namespace, those that are left in it.
+    pub unreaped: BTreeMap<Pid, Vec<Pid>>,
+    pub device_users: Vec<DeviceUser>,
+    /// The directories that the kernel's NFS server exports.
+    pub nfs_exports: Vec<NfsExport>,
     pub windows: WindowsInspection,
+    #[serde(skip)]
     pub gaps: Vec<Gap>,
 }
 
 /// One reference to a mount.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Hold {
     pub kind: HolderKind,
     pub owner: HoldOwner,
@@ -91,18 +109,18 @@ pub struct Hold {
     pub is_truncated: bool,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum HoldOwner {
     Process {
         pid: Pid,
         comm: Name,
         fd: Option<Fd>,
     },
-    /// A loop device or swap area, by its path.
+    /// A loop device, a swap area or a device on top of another, by its path.
     Kernel(NodePath),
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum HeldMount {
     Listed(MountId),
     /// In a namespace that no process shows whole.
@@ -117,13 +135,13 @@ pub enum HeldMount {
     Detached,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct LockedFile {
     pub path: NodePath,
     pub lock: FileLock,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display, Serialize, Deserialize)]
 pub enum FileLock {
     #[strum(to_string = "immutable")]
     Immutable,
@@ -131,7 +149,7 @@ pub enum FileLock {
     AppendOnly,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Thread {
     pub pid: Pid,
     pub id: Pid,
@@ -139,16 +157,61 @@ pub struct Thread {
     pub is_dying: bool,
     /// The kernel function that it sleeps in.
     pub waits_in: Option<Name>,
+    /// What that function, or its stack, says that it waits for.
+    #[serde(default)]
+    pub waits_for: Option<KernelWait>,
+    /// The file system of the file or path in the call that it sleeps in.
+    #[serde(default)]
+    pub device: Option<Device>,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum KernelWait {
+    /// It wants to write to a file system that `fsfreeze` has frozen.
+    FrozenFilesystem,
+    /// Dirty pages are being written back, as in a sync or the last umount.
+    Writeback,
+    DiskIo,
+    FuseServer,
+    /// An NFS, SMB or other network file system's server.
+    NetworkServer,
+    /// It is a pid namespace's first process, and waits for the others to be reaped.
+    Reaping,
+    Lock,
+}
+
+/// A running `mount` or `umount`, or one of their helpers such as `mount.nfs`.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct MountHelper {
+    pub pid: Pid,
+    pub target: NodePath,
+    pub is_umount: bool,
+}
+
+/// What keeps a block device in the plan in use, mounts apart.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct DeviceUser {
+    pub device: Device,
+    pub owner: HoldOwner,
+    /// The device's own file, such as `/dev/sdb`.
+    pub path: NodePath,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct NfsExport {
+    pub path: NodePath,
+    /// As `exportfs` takes it, such as `*` or `10.0.0.0/8`.
+    pub client: Name,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Freeze {
     /// The file that thaws the cgroup.
     pub control: NodePath,
     pub is_v1: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum FuseState {
     /// This many requests await an answer.
     Connected {
@@ -158,7 +221,7 @@ pub enum FuseState {
 }
 
 /// A thread asleep in a file system call.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct WaitingCall {
     pub pid: Pid,
     pub thread: Pid,
@@ -169,10 +232,12 @@ pub struct WaitingCall {
     pub awaits_server: bool,
     /// How often it has slept. If this stays the same, it has not woken.
     pub sleeps: u64,
+    #[serde(default)]
+    pub waits_for: Option<KernelWait>,
 }
 
 /// A running CNI plugin that was asked to delete a pod's network.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct CniDeletion {
     pub pid: Pid,
     pub started: Moment,

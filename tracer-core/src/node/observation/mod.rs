@@ -7,19 +7,23 @@
 mod cluster;
 mod event;
 mod inspection;
+mod logged;
 mod survey;
 mod windows;
 
 pub use cluster::*;
 pub use event::*;
 pub use inspection::*;
+pub use logged::*;
 pub use survey::*;
 pub use windows::*;
+
+use serde::{Deserialize, Serialize};
 
 use crate::model::{Fd, LossSite, Moment, Pid};
 use crate::node::cgroup::CgroupOwner;
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Observation {
     Call(Call),
     /// A call whose result was not traced.
@@ -65,6 +69,10 @@ pub enum Observation {
         event: ApiEvent,
     },
     Runtime(Runtime),
+    Cluster(Box<ClusterDetails>),
+    Logs(Box<LogDigest>),
+    /// Something that every later verdict tells the operator, such as whose kubeconfig is used.
+    Note(String),
 }
 
 impl Observation {
@@ -80,7 +88,13 @@ impl Observation {
             | Self::Exited { at, .. }
             | Self::CgroupCreated { at, .. }
             | Self::CgroupRemoved { at, .. } => Some(*at),
-            Self::Container(_) | Self::Lost { .. } | Self::Api { .. } | Self::Runtime(_) => None,
+            Self::Container(_)
+            | Self::Lost { .. }
+            | Self::Api { .. }
+            | Self::Runtime(_)
+            | Self::Cluster(_)
+            | Self::Logs(_)
+            | Self::Note(_) => None,
         }
     }
 }

@@ -2,11 +2,15 @@
 
 use std::collections::BTreeMap;
 
-use super::{Actor, WindowsSurvey};
-use crate::model::{Clock, ContainerId, Name, NodePath, Pid, PodName, PodUid, Volume};
-use crate::node::mount::{MountTable, NamespaceId};
+use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Debug, Default)]
+use super::event::Actor;
+use super::windows::WindowsSurvey;
+use crate::model::{Clock, ContainerId, Gap, Name, NodePath, Pid, PodName, PodUid, Volume};
+use crate::node::mount::{MountId, MountTable, NamespaceId};
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Survey {
     /// When the survey began.
     pub clock: Clock,
@@ -23,10 +27,62 @@ pub struct Survey {
     pub networks: Vec<Network>,
     pub cgroups: BTreeMap<PodUid, PodCgroup>,
     pub processes: BTreeMap<Pid, Process>,
+    /// The runtime's process: the peer of its CRI socket.
+    pub runtime_pid: Option<Pid>,
+    /// The CSI volumes that are staged on the node, whether or not a pod uses them.
+    pub staged_volumes: Vec<StagedVolume>,
+    /// The DRA claims that kubelet's checkpoint lists as prepared.
+    pub prepared_claims: Vec<PreparedClaim>,
+    /// The local file systems under kubelet's root and the runtime's root and state, each once.
+    pub disks: Vec<Disk>,
+    pub pressure: Pressure,
     pub windows: WindowsSurvey,
+    /// What could not be read. After a [`Gap::NodeUnreadable`] the engine discards the survey.
+    #[serde(skip)]
+    pub gaps: Vec<Gap>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+/// A directory in which kubelet has had a CSI driver stage a volume.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct StagedVolume {
+    /// Its `globalmount` directory, which need not be mounted.
+    pub path: NodePath,
+    /// From the `vol_data.json` beside that, if it can be read.
+    pub csi: Option<CsiVolume>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct PreparedClaim {
+    pub namespace: Name,
+    pub name: Name,
+    pub drivers: Vec<Name>,
+    /// The pods for which it is prepared.
+    pub pods: Vec<PodUid>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Disk {
+    /// Its mount in kubelet's namespace.
+    pub mount: MountId,
+    /// It refuses writes: it is mounted read-only, or has shut down after an error.
+    pub is_read_only: bool,
+    /// What root may still use. `None` if that is not known, or the file system has no such limit.
+    pub free_bytes: Option<u64>,
+    pub free_inodes: Option<u64>,
+}
+
+/// For what percentage of the last minute the node's tasks were stalled, by the kernel's
+/// pressure stall information. `None` where the kernel does not say.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Pressure {
+    /// Some task waited for a CPU.
+    pub cpu: Option<u8>,
+    /// All tasks that could run waited for I/O.
+    pub io: Option<u8>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Kubelet {
     /// Its pid is [`Pid::HIDDEN`] if it answers from another pid namespace.
     Running(Pid),
@@ -37,7 +93,8 @@ pub enum Kubelet {
     Unknown,
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub struct PodDirectory {
     /// kubelet has made the files that it makes for a container.
     pub has_run: bool,
@@ -46,34 +103,45 @@ pub struct PodDirectory {
     pub host_name: Option<HostName>,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct VolumeDirectory {
     pub volume: Volume,
     pub path: NodePath,
     pub csi: Option<CsiVolume>,
+    /// Why a CSI volume's `vol_data.json` gave no `csi`. A read error is a gap instead.
+    #[serde(default)]
+    pub state_fault: Option<StateFault>,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display, Serialize, Deserialize)]
+#[strum(serialize_all = "snake_case")]
+pub enum StateFault {
+    Missing,
+    /// It is not JSON, or lacks the driver or the handle.
+    Damaged,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct BlockVolume {
     pub name: Name,
     pub csi: Option<CsiVolume>,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct CsiVolume {
     pub driver: Name,
     pub handle: Name,
 }
 
 /// What a pod's hosts file calls it.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct HostName {
     pub name: Name,
     /// Known if the pod has a subdomain.
     pub namespace: Option<Name>,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct LogDirectory {
     pub uid: PodUid,
     pub pod: PodName,
@@ -81,7 +149,7 @@ pub struct LogDirectory {
 }
 
 /// What one source knows of a container or sandbox.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Container {
     pub id: ContainerId,
     pub uid: PodUid,
@@ -97,7 +165,7 @@ impl Container {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum ContainerPath {
     Bundle,
     Rootfs,
@@ -109,7 +177,7 @@ pub enum ContainerPath {
 }
 
 /// A CNI result that is still on file, which it is until CNI DEL succeeds.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Network {
     pub uid: PodUid,
     pub sandbox: ContainerId,
@@ -117,7 +185,8 @@ pub struct Network {
     pub pod: Option<PodName>,
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub struct PodCgroup {
     /// Its directory in each hierarchy.
     pub paths: Vec<NodePath>,
@@ -125,7 +194,7 @@ pub struct PodCgroup {
     pub has_hidden_processes: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum RunState {
     /// Running, or in a sleep that a signal ends.
     Runnable,
@@ -134,7 +203,7 @@ pub enum RunState {
     Zombie,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Process {
     pub actor: Actor,
     pub parent: Pid,

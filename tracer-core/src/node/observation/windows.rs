@@ -24,7 +24,7 @@ pub enum Usage {
     Library,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct OpenFile {
     pub user: Actor,
     pub usage: Usage,
@@ -38,7 +38,7 @@ pub struct OpenFile {
 }
 
 /// A virtual disk whose file the kernel has open.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct AttachedDisk {
     pub path: NodePath,
     pub since: Option<Moment>,
@@ -47,7 +47,8 @@ pub struct AttachedDisk {
 }
 
 /// The part of a survey that is particular to Windows.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub struct WindowsSurvey {
     /// Pods whose directory is gone, while their logs or layers are not.
     pub remains: Vec<PodUid>,
@@ -70,7 +71,8 @@ pub struct WindowsPlan {
 }
 
 /// The part of an inspection that is particular to Windows.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub struct WindowsInspection {
     pub files: Vec<OpenFile>,
     pub disks: Vec<AttachedDisk>,

@@ -84,6 +84,8 @@ impl Decoder {
                 fd: Fd(event.value as u32),
             },
             EventKind::Signal => Observation::Signalled(Signal {
+                is_term: true,
+                is_to_child: false,
                 at,
                 target: actor(&event, data),
                 target_started: moment(event.began),

@@ -21,6 +21,8 @@ pub fn read(plan: &Plan) -> Vec<Thread> {
         let stat = task.stat()?;
         let is_notable = id == pid || stat.is_dying() || stat.state == RunState::Uninterruptible;
         is_notable.then(|| Thread {
+            device: None,
+            waits_for: None,
             pid,
             id,
             state: stat.state,

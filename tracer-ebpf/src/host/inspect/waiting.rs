@@ -128,6 +128,7 @@ fn waiting_call(pid: Pid, thread: Pid, task: &Task) -> Option<WaitingCall> {
     };
     let sleeps = procfs::field(&task.read("status").ok()?, "voluntary_ctxt_switches")?;
     Some(WaitingCall {
+        waits_for: None,
         pid,
         thread,
         op,

@@ -61,6 +61,7 @@ fn read_one(node: &NodeMounts, roots: &Roots, pod: &NodePath) -> PodDirectory {
     let volumes = volumes_in("volumes")
         .into_iter()
         .map(|(volume, path)| VolumeDirectory {
+            state_fault: None,
             csi: csi(&volume, &path),
             volume,
             path,

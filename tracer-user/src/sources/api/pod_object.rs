@@ -138,6 +138,12 @@ impl PodObject {
             (status.container_statuses.iter()).chain(&status.init_container_statuses);
         let containers = spec.containers.into_iter().chain(spec.init_containers);
         Some(ApiPod {
+            controller: None,
+            resource_claims: Vec::new(),
+            status_changed: None,
+            controller: None,
+            resource_claims: Vec::new(),
+            status_changed: None,
             uid,
             mirror_uid,
             name: PodName {
@@ -161,6 +167,9 @@ impl PodObject {
                 || statuses.any(|container| !container.container_id.is_empty()),
             containers: containers
                 .map(|container| ApiContainer {
+                    has_started: false,
+                    is_sidecar: false,
+                    post_start: None,
                     name: container.name,
                     image: container.image,
                     pre_stop: (container.lifecycle).and_then(|hooks| hooks.pre_stop?.read()),

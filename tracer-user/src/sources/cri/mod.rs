@@ -186,6 +186,7 @@ impl Client {
 
 fn in_state(container: Container, state: ContainerState) -> RuntimeContainer {
     RuntimeContainer {
+        finished_at: None,
         container,
         state,
         pid: None,

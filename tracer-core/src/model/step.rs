@@ -1,0 +1,88 @@
+//! The next step of a finding: where to run it, and what it risks.
+
+use serde::{Deserialize, Serialize};
+
+use super::id::Name;
+use super::shell::Command;
+
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, strum::Display,
+)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum Risk {
+    /// It changes nothing.
+    Reads,
+    /// It changes something that can be changed back.
+    Reversible,
+    /// It kills, restarts, removes or unmounts.
+    Destroys,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum RunOn {
+    /// Wherever kubectl reaches the cluster.
+    Anywhere,
+    /// As root or an administrator on the pod's node.
+    Node,
+}
+
+/// What is known of a finding's `next_step` besides its text.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Step {
+    pub run_on: RunOn,
+    /// The node, if the step runs on one whose name is known.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub node: Option<Name>,
+    pub risk: Risk,
+}
+
+/// The smallest safe next step, as a rule proposes it.
+pub(crate) struct NextStep {
+    pub advice: String,
+    pub command: Command,
+    pub risk: Risk,
+}
+
+impl NextStep {
+    pub fn new(advice: impl Into<String>, command: Command) -> Self {
+        Self::destroys(advice, command)
+    }
+
+    pub fn reads(advice: impl Into<String>, command: Command) -> Self {
+        Self {
+            advice: advice.into(),
+            command,
+            risk: Risk::Reads,
+        }
+    }
+
+    pub fn reversible(advice: impl Into<String>, command: Command) -> Self {
+        Self {
+            risk: Risk::Reversible,
+            ..Self::reads(advice, command)
+        }
+    }
+
+    pub fn destroys(advice: impl Into<String>, command: Command) -> Self {
+        Self {
+            risk: Risk::Destroys,
+            ..Self::reads(advice, command)
+        }
+    }
+
+    pub fn step(&self) -> Step {
+        let run_on = if self.command.is_kubectl() {
+            RunOn::Anywhere
+        } else {
+            RunOn::Node
+        };
+        Step {
+            run_on,
+            node: None,
+            risk: self.risk,
+        }
+    }
+}

@@ -1,0 +1,143 @@
+//! What kubelet's and the runtime's logs say of teardowns. All text in it is untrusted.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::model::{ContainerId, Gap, LogWriter, Name, NodePath, PodName, PodUid};
+
+/// The recent part of the logs. Each digest replaces the one before.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct LogDigest {
+    /// The logs that were read.
+    pub coverage: BTreeMap<LogWriter, LogCoverage>,
+    /// The failures that no later success has overtaken.
+    pub errors: Vec<LoggedError>,
+    /// The operations that were logged as started, and have no result yet.
+    pub pending: Vec<PendingOperation>,
+    /// When kubelet heard of each deletion. It logs that from verbosity 2 on.
+    pub deletions_heard: BTreeMap<PodUid, Timestamp>,
+    #[serde(skip)]
+    pub gaps: Vec<Gap>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct LogCoverage {
+    /// `None` for a log that the user gave.
+    pub place: Option<LogPlace>,
+    /// The times of the first and the last line that were read, of whatever kind.
+    pub first: Option<Timestamp>,
+    pub last: Option<Timestamp>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum LogPlace {
+    /// As the node has it.
+    File(NodePath),
+    Journal {
+        unit: Name,
+    },
+}
+
+/// What kubelet or the runtime was doing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Operation {
+    /// kubelet's own requests to the API server: its watch, its Lease and the node's status.
+    ReachApiServer,
+    /// kubelet's relisting of the runtime, which it does every second.
+    ReachRuntime,
+    /// Only ever pending, as are the next two.
+    PullImage,
+    MountVolume,
+    PreStopHook,
+    StopContainer,
+    /// The runtime's removal of an exited container's task, rootfs or layer.
+    RemoveContainer,
+    StopSandbox,
+    /// CNI DEL, and the removal of the network namespace.
+    TearDownNetwork,
+    UnprepareClaims,
+    /// `UnmountVolume.NewUnmounter`, which reads kubelet's own state for the volume.
+    LoadVolumeState,
+    /// `UnmountVolume.TearDown`, `UnmapVolume` and the clean-up of subPaths.
+    UnmountVolume,
+    /// kubelet gave up waiting for the volumes: `mounted volumes=[...]`.
+    AwaitUnmounts,
+    RemoveCgroup,
+    UpdateStatus,
+    DeletePod,
+    /// `UnmountDevice` and `UnmapDevice`.
+    UnstageVolume,
+    /// The housekeeping of an orphaned pod's directory.
+    RemoveOrphan,
+}
+
+/// Why it failed, as far as the message says.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum FailureKind {
+    Busy,
+    NotEmpty,
+    NotFound,
+    Denied,
+    ReadOnly,
+    NoSpace,
+    Io,
+    /// A mount's server is gone.
+    Disconnected,
+    /// The other side did not answer in time. This is silence, and names no cause.
+    Timeout,
+    /// No connection could be made to the runtime, the driver or the API server.
+    Unreachable,
+    /// The driver is not registered with kubelet.
+    DriverNotRegistered,
+    /// An admission webhook denied the request, or could not be called.
+    Webhook,
+    Other,
+}
+
+/// What a line is about, with as much as it names.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct LogSubject {
+    pub uid: Option<PodUid>,
+    pub pod: Option<PodName>,
+    pub container: Option<ContainerId>,
+    /// The name of the volume's directory: the PersistentVolume's, or that of an inline volume.
+    pub volume: Option<Name>,
+    /// The CSI or DRA driver, or the CNI plugin.
+    pub driver: Option<Name>,
+    pub volume_handle: Option<Name>,
+    /// A ResourceClaim.
+    pub claim: Option<Name>,
+    pub webhook: Option<Name>,
+    pub image: Option<Name>,
+    pub path: Option<NodePath>,
+}
+
+/// One operation on one subject that has failed, once or again and again.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct LoggedError {
+    pub writer: LogWriter,
+    pub operation: Operation,
+    pub subject: LogSubject,
+    /// Of the latest failure, as is the message.
+    pub kind: FailureKind,
+    /// The informative end of the error chain, such as the driver's own words.
+    pub message: Name,
+    /// How many attempts failed. An attempt that is logged in several lines counts once.
+    pub count: u32,
+    /// The first failure of the latest unbroken run.
+    pub first: Option<Timestamp>,
+    pub last: Option<Timestamp>,
+    /// `No retries permitted until`.
+    pub retry_at: Option<Timestamp>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct PendingOperation {
+    pub operation: Operation,
+    pub subject: LogSubject,
+    pub started: Option<Timestamp>,
+}
