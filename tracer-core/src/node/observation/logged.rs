@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::model::{ContainerId, Gap, LogWriter, Name, NodePath, PodName, PodUid};
+use crate::model::{ContainerId, Gap, Gate, LogQuote, LogWriter, Name, NodePath, PodName, PodUid};
 
 /// The recent part of the logs. Each digest replaces the one before.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -74,6 +74,24 @@ pub enum Operation {
     RemoveOrphan,
 }
 
+impl Operation {
+    /// The gate that its failure keeps shut.
+    pub fn gate(self) -> Gate {
+        match self {
+            Self::ReachApiServer | Self::PullImage | Self::MountVolume => Gate::PodWorker,
+            Self::PreStopHook => Gate::PreStop,
+            Self::ReachRuntime | Self::StopContainer => Gate::Containers,
+            Self::RemoveContainer => Gate::Tasks,
+            Self::StopSandbox | Self::TearDownNetwork => Gate::Sandbox,
+            Self::UnprepareClaims => Gate::Claims,
+            Self::LoadVolumeState | Self::UnmountVolume | Self::AwaitUnmounts => Gate::Volumes,
+            Self::RemoveCgroup => Gate::Cgroup,
+            Self::UpdateStatus | Self::DeletePod => Gate::ApiServer,
+            Self::UnstageVolume | Self::RemoveOrphan => Gate::Cleanup,
+        }
+    }
+}
+
 /// Why it failed, as far as the message says.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum FailureKind {
@@ -133,6 +151,18 @@ pub struct LoggedError {
     pub last: Option<Timestamp>,
     /// `No retries permitted until`.
     pub retry_at: Option<Timestamp>,
+}
+
+impl LoggedError {
+    pub fn quote(&self) -> LogQuote {
+        LogQuote {
+            writer: self.writer,
+            message: self.message.clone(),
+            count: self.count,
+            time: self.last,
+            retry_at: self.retry_at,
+        }
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
