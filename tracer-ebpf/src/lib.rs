@@ -20,7 +20,8 @@ pub use bpf::tracer::{Attach, Probes};
 pub use compat::*;
 pub use host::clock::clock;
 pub use host::discovery::{
-    LinuxHost, LocateError, NodeOptions, RuntimeEndpoint, check_privilege, kernel_release,
+    LinuxHost, LocateError, LogLocation, NodeOptions, RuntimeEndpoint, TrustedFile, Unavailable,
+    check_privilege, kernel_release,
 };
 pub use scanner::NodeScanner;
 

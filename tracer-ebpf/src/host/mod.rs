@@ -4,6 +4,7 @@ pub mod clock;
 pub mod deadline;
 pub mod discovery;
 pub mod fs;
+pub mod identity;
 pub mod inspect;
 pub mod mounts;
 pub mod paths;

@@ -12,6 +12,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::{iter, thread};
 
 use tracer_core::id::{Name, Pid};
+use tracer_core::layout::{CgroupOwner, systemd_unit};
 use tracer_core::mount::NamespaceId;
 use tracer_core::observation::RunState;
 use tracer_core::path::NodePath;
@@ -79,6 +80,10 @@ impl Task {
         Stat::parse(&self.read_whole("stat").ok()?)
     }
 
+    pub fn cgroups(&self) -> io::Result<Cgroups> {
+        self.read_whole("cgroup").map(Cgroups)
+    }
+
     /// The kernel function that it sleeps in.
     pub fn waits_in(&self) -> Option<Name> {
         let function = self.read_whole("wchan").ok()?;
@@ -94,6 +99,26 @@ impl Task {
             .split(|byte| *byte == 0)
             .filter(|word| !word.is_empty());
         words.map(<[u8]>::to_vec).collect()
+    }
+}
+
+/// A task's cgroup in each hierarchy.
+#[derive(Default)]
+pub struct Cgroups(Vec<u8>);
+
+impl Cgroups {
+    fn paths(&self) -> impl Iterator<Item = &[u8]> {
+        lines(&self.0).filter_map(|line| line.splitn(3, |byte| *byte == b':').nth(2))
+    }
+
+    pub fn owner(&self) -> Option<CgroupOwner> {
+        self.paths()
+            .filter(|path| path.windows(3).any(|word| word == b"pod"))
+            .find_map(CgroupOwner::of)
+    }
+
+    pub fn unit(&self) -> Option<Name> {
+        self.paths().find_map(systemd_unit)
     }
 }
 
@@ -157,6 +182,14 @@ pub fn lines(text: &[u8]) -> impl Iterator<Item = &[u8]> {
 /// The number on the line `name: value`.
 pub fn field<T: FromStr>(text: &[u8], name: &str) -> Option<T> {
     lines(text).find_map(|line| number(line.strip_prefix(name.as_bytes())?.strip_prefix(b":")?))
+}
+
+/// The numbers on the line `name: value value ...`.
+pub fn numbers_of(text: &[u8], name: &str) -> Vec<u32> {
+    let values =
+        lines(text).find_map(|line| line.strip_prefix(name.as_bytes())?.strip_prefix(b":"));
+    let words = values.unwrap_or_default().split(u8::is_ascii_whitespace);
+    words.filter_map(number).collect()
 }
 
 pub fn as_path(bytes: &[u8]) -> &Path {

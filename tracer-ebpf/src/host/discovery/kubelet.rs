@@ -1,6 +1,8 @@
 //! Finding kubelet, under whatever name and in whatever namespace it runs.
+//!
+//! Anybody can name a process kubelet, so only root's counts, and only outside the pods.
 
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::io;
 use std::time::Duration;
 
 use tracer_core::id::Pid;
@@ -9,6 +11,7 @@ use tracer_core::path::NodePath;
 
 use crate::host::deadline::BoundedWorkers;
 use crate::host::fs::NodeFs;
+use crate::host::identity::{self, Peer};
 use crate::host::procfs::{self, Task};
 
 pub const DEFAULT_ROOT: &str = "/var/lib/kubelet";
@@ -24,6 +27,7 @@ const PROGRAMS: [&str; 6] = [
 ];
 /// What only a kubelet leaves in its root.
 const TRACES: [&str; 2] = ["cpu_manager_state", "pod-resources"];
+const K3S_DATA: &str = "/var/lib/rancher/k3s";
 const SOCKET: &str = "pod-resources/kubelet.sock";
 
 #[derive(Clone, Debug)]
@@ -43,35 +47,43 @@ pub enum Listener {
 }
 
 impl KubeletProcess {
+    /// `None` unless root runs it on the host. Nothing that it says is read before that is known.
     fn read(pid: Pid) -> Option<Self> {
-        static COMMAND_LINES: BoundedWorkers = BoundedWorkers::new();
-        let (task, fs) = (Task::process(pid), NodeFs::of(pid)?);
-        let start_ticks = task.stat()?.start_ticks;
-        let words = COMMAND_LINES.start(Duration::from_millis(500), move || task.words("cmdline"));
-        let words = words.wait().unwrap_or_default();
-        let arguments = words
-            .iter()
-            .map(|word| String::from_utf8_lossy(word).into_owned());
+        if !identity::is_root_on_host(pid) {
+            return None;
+        }
         let mut kubelet = Self {
             pid,
-            start_ticks,
-            fs,
-            arguments: arguments.collect(),
+            start_ticks: Task::process(pid).stat()?.start_ticks,
+            fs: NodeFs::of(pid)?,
+            arguments: words(pid, "cmdline"),
         };
         // microk8s keeps the flags in a file.
-        let flags = kubelet
-            .flag("kubelet-args-file")
-            .and_then(|file| kubelet.read_text(file));
-        kubelet.arguments.extend(
-            flags
-                .iter()
-                .flat_map(|flags| flags.split_whitespace())
-                .map(str::to_owned),
-        );
+        let file = kubelet.flag("kubelet-args-file");
+        if let Some(flags) = file.and_then(|file| kubelet.read_text(file)) {
+            let flags = expand(&flags, &words(pid, "environ"));
+            kubelet
+                .arguments
+                .extend(flags.split_whitespace().map(str::to_owned));
+        }
         Some(kubelet)
     }
 
-    /// Every process that goes by one of kubelet's names.
+    /// The name of a process is that of the link that started it, which may lead to `sudo`.
+    fn is_genuine(&self) -> bool {
+        let listens = || {
+            let peer = peer_in(&self.fs, &self.root());
+            peer.is_ok_and(|peer| peer.is_some_and(|peer| peer.pid == Some(self.pid)))
+        };
+        PROGRAMS.iter().any(|program| self.runs(program)) || listens()
+    }
+
+    fn runs(&self, program: &str) -> bool {
+        let file = Task::process(self.pid).link("exe");
+        file.is_ok_and(|file| file.file_name().starts_with(program.as_bytes()))
+    }
+
+    /// Every verified process that goes by one of kubelet's names.
     pub fn all() -> Vec<Self> {
         let is_named = |pid: &Pid| {
             let comm = Task::process(*pid).read_whole("comm").unwrap_or_default();
@@ -82,6 +94,7 @@ impl KubeletProcess {
         let mut found: Vec<Self> = procfs::each_process(|pid| Some(pid).filter(is_named))
             .into_iter()
             .filter_map(Self::read)
+            .filter(Self::is_genuine)
             .collect();
         // `k3s kubectl` and its like are no kubelet, and a real one is older than they are.
         found.sort_by_key(|kubelet| (kubelet.start_ticks, kubelet.pid));
@@ -106,6 +119,35 @@ impl KubeletProcess {
         flag(&self.arguments, name)
     }
 
+    /// A flag that names a file, which may be relative to kubelet's working directory.
+    fn path_flag(&self, name: &str) -> Option<NodePath> {
+        let path = self.flag(name).filter(|path| !path.is_empty())?;
+        if path.starts_with('/') {
+            return Some(NodePath::new(path));
+        }
+        Some(Task::process(self.pid).link("cwd").ok()?.join(path))
+    }
+
+    /// k3s has no flag for it, and writes it to a [fixed place] in its data directory.
+    ///
+    /// [fixed place]: https://github.com/k3s-io/k3s/blob/eaaf1f8471b6dfbaa3a61268a073671611490212/pkg/agent/config/config.go
+    pub fn kubeconfig(&self) -> Option<NodePath> {
+        let of_k3s = || {
+            let data = self
+                .path_flag("data-dir")
+                .unwrap_or_else(|| NodePath::new(K3S_DATA));
+            self.runs("k3s")
+                .then(|| data.join("agent/kubelet.kubeconfig"))
+        };
+        self.path_flag("kubeconfig").or_else(of_k3s)
+    }
+
+    /// klog ignores `--log-file` unless `--logtostderr` is turned off.
+    pub fn log_file(&self) -> Option<NodePath> {
+        self.path_flag("log-file")
+            .filter(|_| self.flag("logtostderr") == Some("false"))
+    }
+
     /// A top-level value of its configuration file.
     pub fn setting(&self, key: &str) -> Option<String> {
         setting(&self.read_text(self.flag("config")?)?, key)
@@ -121,35 +163,37 @@ pub fn has_been_used(fs: &NodeFs, root: &NodePath) -> bool {
 }
 
 pub fn listener(fs: &NodeFs, root: &NodePath) -> Listener {
-    match fs.connect(&root.join(SOCKET)) {
-        Ok(stream) => {
-            let process = stream
-                .as_ref()
-                .and_then(peer)
-                .and_then(KubeletProcess::read);
-            process.map_or(Listener::Hidden, Listener::Process)
+    match peer_in(fs, root) {
+        Ok(Some(Peer { pid: Some(pid), .. })) => {
+            KubeletProcess::read(pid).map_or(Listener::None, Listener::Process)
         }
-        Err(_) => Listener::None,
+        Ok(Some(Peer { is_root: true, .. }) | None) => Listener::Hidden,
+        Ok(Some(_)) | Err(_) => Listener::None,
     }
 }
 
-/// rustix's own call cannot return the pid 0 of a process in another namespace.
-fn peer(stream: &OwnedFd) -> Option<Pid> {
-    let mut credentials = libc::ucred {
-        pid: 0,
-        uid: 0,
-        gid: 0,
-    };
-    let mut len = size_of_val(&credentials) as libc::socklen_t;
-    // SAFETY: the descriptor is open, and `len` is the size of the buffer.
-    let result = unsafe {
-        libc::getsockopt(
-            stream.as_raw_fd(),
-            libc::SOL_SOCKET,
-            libc::SO_PEERCRED,
-            (&raw mut credentials).cast(),
-            &mut len,
-        )
-    };
-    (result == 0 && credentials.pid > 0).then_some(Pid(credentials.pid as u32))
+fn peer_in(fs: &NodeFs, root: &NodePath) -> io::Result<Option<Peer>> {
+    let stream = fs.connect(&root.join(SOCKET))?;
+    Ok(stream.as_ref().and_then(identity::peer))
+}
+
+/// Replaces each `${NAME}` that the environment has, as microk8s does in its argument files.
+fn expand(text: &str, environment: &[String]) -> String {
+    let variables = environment.iter().filter_map(|entry| entry.split_once('='));
+    variables.fold(text.to_owned(), |text, (name, value)| {
+        text.replace(&format!("${{{name}}}"), value)
+    })
+}
+
+/// The words of `cmdline` or `environ`, or none if the process's memory is locked.
+fn words(pid: Pid, entry: &'static str) -> Vec<String> {
+    static READS: BoundedWorkers = BoundedWorkers::new();
+    let read = READS.start(Duration::from_millis(500), move || {
+        Task::process(pid).words(entry)
+    });
+    let words = read.wait().unwrap_or_default();
+    words
+        .iter()
+        .map(|word| String::from_utf8_lossy(word).into_owned())
+        .collect()
 }

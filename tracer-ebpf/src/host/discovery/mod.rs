@@ -2,23 +2,35 @@
 
 mod kubelet;
 mod locate;
+mod logs;
 mod runtime;
+mod trust;
 
+use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
 
 use tracer_core::id::{Name, Pid};
 use tracer_core::layout::Roots;
 use tracer_core::observation::{Container, Kubelet};
 use tracer_core::path::NodePath;
 
+use self::kubelet::KubeletProcess;
 use self::locate::Site;
 pub use self::locate::{LocateError, check_privilege};
+pub use self::logs::LogLocation;
 use self::runtime::RuntimePlaces;
 pub(crate) use self::runtime::TASKS;
+pub use self::trust::{TrustedFile, Unavailable};
+use super::deadline::BoundedWorkers;
 use super::fs::{Identity, NodeFs};
+use super::identity;
+use super::procfs::Task;
 
+/// For checking one file, which may be on a mount whose server is dead.
+const FILE_DEADLINE: Duration = Duration::from_secs(2);
 const DEFAULT_POD_LOGS: &str = "/var/log/pods";
 
 /// What is left out is found.
@@ -193,6 +205,55 @@ impl LinuxHost {
         Some(RuntimeEndpoint { path, socket })
     }
 
+    fn verified_kubelet(&self) -> Result<KubeletProcess, Unavailable> {
+        let known = || {
+            let kubelet = self.present().site.kubelet.clone();
+            kubelet.filter(KubeletProcess::is_alive)
+        };
+        let restarted = || {
+            self.refresh();
+            known()
+        };
+        known().or_else(restarted).ok_or(Unavailable::NoKubelet)
+    }
+
+    /// The kubeconfig of the kubelet that root runs on this node.
+    pub fn kubeconfig(&self) -> Result<TrustedFile, Unavailable> {
+        let path = self.verified_kubelet()?.kubeconfig();
+        self.trusted_file(&path.ok_or(Unavailable::NoKubeconfig)?)
+    }
+
+    /// A file as kubelet sees it, such as a certificate that its kubeconfig names.
+    pub fn trusted_file(&self, path: &NodePath) -> Result<TrustedFile, Unavailable> {
+        let (fs, wanted) = (self.verified_kubelet()?.fs, path.clone());
+        within_deadline(path.clone(), move || TrustedFile::check(&fs, &wanted))
+    }
+
+    pub fn kubelet_log(&self) -> Result<LogLocation, Unavailable> {
+        let kubelet = self.verified_kubelet()?;
+        match kubelet.log_file() {
+            Some(path) => self.trusted_file(&path).map(LogLocation::File),
+            None => log_of(kubelet.pid, "kubelet".to_owned()),
+        }
+    }
+
+    /// The process that listens on the CRI socket, if root runs it on this node.
+    pub fn runtime_pid(&self) -> Option<Pid> {
+        let socket = self.runtime_endpoint()?.socket;
+        let socket = NodePath::new(socket.as_os_str().as_bytes());
+        let stream = NodeFs::own().connect(&socket).ok()??;
+        // systemd listens for a service that it starts on demand.
+        identity::peer(&stream)?
+            .pid
+            .filter(|pid| *pid != Pid::INIT && identity::is_root_on_host(*pid))
+    }
+
+    pub fn runtime_log(&self) -> Result<LogLocation, Unavailable> {
+        let pid = self.runtime_pid().ok_or(Unavailable::NoRuntime)?;
+        let stat = Task::process(pid).stat().ok_or(Unavailable::NoRuntime)?;
+        log_of(pid, stat.comm.as_str().to_owned())
+    }
+
     /// containerd's state directory.
     pub fn runtime_state(&self) -> Option<NodePath> {
         self.present().runtime.state.clone()
@@ -210,6 +271,25 @@ impl LinuxHost {
             }
         }
     }
+}
+
+fn log_of(pid: Pid, program: String) -> Result<LogLocation, Unavailable> {
+    let standard_error = NodePath::new(format!("/proc/{pid}/fd/2"));
+    within_deadline(standard_error, move || logs::of_process(pid, &program))
+}
+
+fn within_deadline<T: Send + 'static>(
+    path: NodePath,
+    check: impl FnOnce() -> Result<T, Unavailable> + Send + 'static,
+) -> Result<T, Unavailable> {
+    static CHECKS: BoundedWorkers = BoundedWorkers::new();
+    CHECKS
+        .start(FILE_DEADLINE, check)
+        .wait()
+        .map_err(|missed| Unavailable::Unreadable {
+            path,
+            reason: io::Error::other(missed),
+        })?
 }
 
 fn find_runtime(given: &RuntimePlaces, site: &Site) -> RuntimePlaces {

@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 
 use tracer_core::id::{Name, Pid};
-use tracer_core::layout::{CgroupOwner, systemd_unit};
 use tracer_core::mount::NamespaceId;
 use tracer_core::observation::{Actor, Process, RunState};
 use tracer_core::time::Moment;
@@ -49,11 +48,7 @@ fn read_one(pid: Pid) -> Option<Process> {
     {
         task = thread;
     }
-    let memberships = task.read_whole("cgroup").unwrap_or_default();
-    let paths = || {
-        procfs::lines(&memberships).filter_map(|line| line.splitn(3, |byte| *byte == b':').nth(2))
-    };
-    let mut of_pods = paths().filter(|path| path.windows(3).any(|word| word == b"pod"));
+    let cgroups = task.cgroups().unwrap_or_default();
     Some(Process {
         parent: stat.parent,
         started: moment_of_ticks(stat.start_ticks),
@@ -61,12 +56,12 @@ fn read_one(pid: Pid) -> Option<Process> {
         thread_count: stat.thread_count,
         is_dying: stat.is_dying(),
         handles_sigterm: stat.handles_sigterm(),
-        unit: paths().find_map(systemd_unit),
+        unit: cgroups.unit(),
         namespace: task.mount_namespace(),
         actor: Actor {
             pid,
             comm: stat.comm,
-            cgroup: of_pods.find_map(CgroupOwner::of),
+            cgroup: cgroups.owner(),
         },
     })
 }
