@@ -2,8 +2,8 @@
 
 use std::path::Path;
 
-use tracer_core::observation::Container;
-use tracer_core::path::NodePath;
+use tracer_core::model::NodePath;
+use tracer_core::node::observation::Container;
 
 use crate::host::discovery::LinuxHost;
 

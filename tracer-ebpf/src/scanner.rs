@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
-use tracer_core::observation::{Gap, Inspection, Plan, Survey};
-use tracer_core::source::Scanner;
+use tracer_core::model::Gap;
+use tracer_core::node::observation::{Inspection, Plan, Survey};
+use tracer_core::node::source::Scanner;
 
 use crate::bpf::iterators::LazyIterators;
 use crate::host::discovery::LinuxHost;

@@ -1,6 +1,6 @@
 //! The names that release 0.1.0 had.
 
-use tracer_core::path::NodePath;
+use tracer_core::model::NodePath;
 
 use crate::paths::{Aliases, LongNames};
 use crate::trace::Scope;
@@ -28,7 +28,7 @@ impl Scope {
 pub mod live_names {
     use std::path::Path;
 
-    use tracer_core::path::NodePath;
+    use tracer_core::model::NodePath;
 
     use crate::live::host::WindowsHost;
 

@@ -9,10 +9,9 @@ use std::time::Duration;
 
 use aya::maps::{self, Array, MapData};
 use aya::programs::Iter;
-use tracer_core::holder::HolderKind;
-use tracer_core::id::Pid;
-use tracer_core::mount::{Device, MountId, MountTable, NamespaceId, PeerGroup};
-use tracer_core::observation::{Fd, Gap, HeldMount, Hold, HoldOwner};
+use tracer_core::model::{Fd, Gap, HolderKind, Pid};
+use tracer_core::node::mount::{Device, MountId, MountTable, NamespaceId, PeerGroup};
+use tracer_core::node::observation::{HeldMount, Hold, HoldOwner};
 use zerocopy::{FromBytes, FromZeros};
 
 use crate::abi::{self, Attachment, HoldKind, MountFilter};

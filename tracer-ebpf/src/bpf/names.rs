@@ -1,7 +1,6 @@
 //! Reading the variable part of the kernel programs' records.
 
-use tracer_core::id::Name;
-use tracer_core::path::{ELISION, NodePath};
+use tracer_core::model::{ELISION, Name, NodePath};
 
 use crate::abi::Span;
 

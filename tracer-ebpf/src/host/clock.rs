@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 use rustix::time::{ClockId, clock_gettime};
-use tracer_core::time::{Clock, Moment};
+use tracer_core::model::{Clock, Moment};
 
 const NANOSECONDS: i64 = 1_000_000_000;
 

@@ -9,9 +9,8 @@ use std::path::PathBuf;
 
 use rustix::fs::{Mode, OFlags};
 use rustix::net::{AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
-use tracer_core::id::Pid;
-use tracer_core::mount::{Mount, NamespaceId, parse_mountinfo};
-use tracer_core::path::NodePath;
+use tracer_core::model::{NodePath, Pid};
+use tracer_core::node::mount::{Mount, NamespaceId, parse_mountinfo};
 
 use crate::host::procfs::{Task, as_path};
 

@@ -2,7 +2,7 @@
 
 use std::os::fd::{AsRawFd, OwnedFd};
 
-use tracer_core::id::Pid;
+use tracer_core::model::Pid;
 
 use super::procfs::{self, Task};
 

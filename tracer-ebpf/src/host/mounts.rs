@@ -5,9 +5,8 @@ use std::io::Read;
 use std::os::unix::fs::FileExt;
 
 use rustix::event::{PollFd, PollFlags, Timespec};
-use tracer_core::mount::{MountTable, parse_mountinfo};
-use tracer_core::observation::Gap;
-use tracer_core::path::NodePath;
+use tracer_core::model::{Gap, NodePath};
+use tracer_core::node::mount::{MountTable, parse_mountinfo};
 
 use super::fs::NodeFs;
 

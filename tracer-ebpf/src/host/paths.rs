@@ -6,9 +6,9 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use tracer_core::mount::{Mount, MountTable, NamespaceId};
-use tracer_core::observation::Actor;
-use tracer_core::path::NodePath;
+use tracer_core::model::NodePath;
+use tracer_core::node::mount::{Mount, MountTable, NamespaceId};
+use tracer_core::node::observation::Actor;
 
 use crate::abi::ROOT_COUNT;
 use crate::host::deadline::BoundedWorkers;

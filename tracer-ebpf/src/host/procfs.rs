@@ -11,11 +11,10 @@ use std::sync::LazyLock;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::{iter, thread};
 
-use tracer_core::id::{Name, Pid};
-use tracer_core::layout::{CgroupOwner, systemd_unit};
-use tracer_core::mount::NamespaceId;
-use tracer_core::observation::RunState;
-use tracer_core::path::NodePath;
+use tracer_core::model::{Name, NodePath, Pid};
+use tracer_core::node::cgroup::{CgroupOwner, systemd_unit};
+use tracer_core::node::mount::NamespaceId;
+use tracer_core::node::observation::RunState;
 
 const PF_EXITING: u32 = 0x4;
 const PF_SIGNALED: u32 = 0x400;

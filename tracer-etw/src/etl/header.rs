@@ -1,7 +1,7 @@
 //! The first record of a capture, which describes the session.
 
 use jiff::Timestamp;
-use tracer_core::time::Moment;
+use tracer_core::model::Moment;
 
 use super::record::Record;
 use crate::cursor::Cursor;

@@ -6,7 +6,7 @@ mod xpress;
 
 use std::io::{self, Read};
 
-use tracer_core::id::Pid;
+use tracer_core::model::Pid;
 
 pub use self::header::Header;
 use self::record::Record;

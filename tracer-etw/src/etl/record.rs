@@ -1,6 +1,6 @@
 //! The records in a buffer.
 
-use tracer_core::id::Pid;
+use tracer_core::model::Pid;
 
 use crate::cursor::Cursor;
 use crate::event::{Malformed, PointerSize, Provider, RawEvent};

@@ -8,8 +8,7 @@ mod process;
 mod raw;
 mod status;
 
-use tracer_core::id::Pid;
-use tracer_core::time::Moment;
+use tracer_core::model::{Moment, Pid};
 
 pub use self::disk::{DiskEvent, DiskObject, HandleContext};
 pub use self::file::{CreateOptions, FileEvent, FileObject, Irp, Removal, Request, ShareAccess};

@@ -1,6 +1,6 @@
 //! Microsoft-Windows-Kernel-Process, and the kernel logger's list of processes.
 
-use tracer_core::id::{Name, Pid};
+use tracer_core::model::{Name, Pid};
 
 use super::raw::RawEvent;
 use crate::cursor::Cursor;

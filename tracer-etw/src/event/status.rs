@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::{Mutex, PoisonError};
 
-use tracer_core::observation::Errno;
+use tracer_core::model::Errno;
 
 /// How many values outside [`NAMES`] keep their number. Each takes memory for good.
 const MAX_UNNAMED: usize = 1024;

@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 use std::time::Instant;
 
 use jiff::Timestamp;
-use tracer_core::time::{Clock, Moment};
+use tracer_core::model::{Clock, Moment};
 
 pub fn clock() -> Clock {
     static ORIGIN: LazyLock<Instant> = LazyLock::new(Instant::now);

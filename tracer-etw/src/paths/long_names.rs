@@ -1,6 +1,6 @@
 //! Asking for the long form of an 8.3 name.
 
-use tracer_core::path::NodePath;
+use tracer_core::model::NodePath;
 
 /// Gives the long name of a short one in a directory.
 pub trait LongNames: Send {

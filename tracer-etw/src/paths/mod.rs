@@ -3,7 +3,7 @@
 mod long_names;
 mod short_names;
 
-use tracer_core::path::NodePath;
+use tracer_core::model::NodePath;
 
 pub use self::long_names::LongNames;
 pub use self::short_names::SeenNames;

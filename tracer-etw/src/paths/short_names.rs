@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use tracer_core::path::NodePath;
+use tracer_core::model::NodePath;
 
 use super::long_names::LongNames;
 

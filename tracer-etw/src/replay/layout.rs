@@ -2,10 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use tracer_core::id::{PodName, PodUid};
-use tracer_core::layout::{ContainerLog, Layer, LayerKind, Roots, parse_log_directory};
-use tracer_core::observation::{Container, ContainerPath};
-use tracer_core::path::NodePath;
+use tracer_core::model::{NodePath, PodName, PodUid};
+use tracer_core::node::layout::{ContainerLog, Layer, LayerKind, Roots, parse_log_directory};
+use tracer_core::node::observation::{Container, ContainerPath};
 
 use super::options::Options;
 use crate::etl::Capture;

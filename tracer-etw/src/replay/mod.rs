@@ -7,11 +7,9 @@ mod options;
 use std::collections::HashMap;
 use std::time::Duration;
 
-use tracer_core::id::Name;
-use tracer_core::observation::{Call, Errno, Gap, LossSite, Observation};
-use tracer_core::record::{AttachMode, Body as RecordBody, Record, Start};
-use tracer_core::time::{Clock, Moment};
-use tracer_core::verdict::Verdict;
+use tracer_core::model::record::{AttachMode, Body as RecordBody, Record, Start};
+use tracer_core::model::{Clock, Errno, Gap, LossSite, Moment, Name, Verdict};
+use tracer_core::node::observation::{Call, Observation};
 use tracer_core::{Engine, Mode, Settings, Urgency};
 
 use self::layout::Layout;
@@ -236,7 +234,7 @@ impl Replay {
     }
 
     fn scan(&mut self) {
-        self.engine.begin_look();
+        self.engine.begin_scan();
         self.engine.set_survey(self.model.survey(self.clock));
         let inspection = self
             .model

@@ -6,14 +6,12 @@
 use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
 
-use tracer_core::id::{Pid, PodName, PodUid};
-use tracer_core::layout::{Area, Layer, Place, Roots, Volume, parse_log_directory};
-use tracer_core::observation::{
-    AttachedDisk, Call, Container, Errno, Inspection, LogDirectory, Observation, Op, Plan,
-    PodDirectory, Survey, VolumeDirectory, WindowsInspection,
+use tracer_core::model::{Clock, Errno, Moment, NodePath, Op, Pid, PodName, PodUid, Volume};
+use tracer_core::node::layout::{Area, Layer, Place, Roots, parse_log_directory};
+use tracer_core::node::observation::{
+    AttachedDisk, Call, Container, Inspection, LogDirectory, Observation, Plan, PodDirectory,
+    Survey, VolumeDirectory, WindowsInspection,
 };
-use tracer_core::path::NodePath;
-use tracer_core::time::{Clock, Moment};
 
 use crate::trace::{Tracker, is_disk_file, is_in_the_way};
 

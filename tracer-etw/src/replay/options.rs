@@ -1,6 +1,6 @@
 //! What the operator says of a capture.
 
-use tracer_core::id::Name;
+use tracer_core::model::Name;
 
 #[derive(Clone, Debug, Default)]
 pub struct Options {

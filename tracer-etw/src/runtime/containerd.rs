@@ -2,9 +2,9 @@
 
 use serde::Deserialize;
 use serde::de::IgnoredAny;
-use tracer_core::id::ContainerId;
-use tracer_core::layout::OciSpec;
-use tracer_core::observation::Container;
+use tracer_core::model::ContainerId;
+use tracer_core::node::layout::OciSpec;
+use tracer_core::node::observation::Container;
 
 use super::bolt::Database;
 pub use super::bolt::{MAX_HEAD_LEN, revision};

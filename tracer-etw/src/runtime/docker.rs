@@ -2,9 +2,8 @@
 
 use jiff::Timestamp;
 use serde::Deserialize;
-use tracer_core::id::{ContainerId, Name, Pid, PodName, PodUid};
-use tracer_core::observation::{Container, ContainerPath};
-use tracer_core::path::NodePath;
+use tracer_core::model::{ContainerId, Name, NodePath, Pid, PodName, PodUid};
+use tracer_core::node::observation::{Container, ContainerPath};
 
 use super::layer::layer_paths;
 

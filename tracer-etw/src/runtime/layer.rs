@@ -1,8 +1,8 @@
 //! A container's writable layer.
 
-use tracer_core::layout::Layer;
-use tracer_core::observation::ContainerPath;
-use tracer_core::path::NodePath;
+use tracer_core::model::NodePath;
+use tracer_core::node::layout::Layer;
+use tracer_core::node::observation::ContainerPath;
 
 /// A layer under its name in use, and under the one that it is removed by.
 pub fn layer_paths(

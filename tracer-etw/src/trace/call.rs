@@ -1,9 +1,8 @@
 //! What file and disk events have in common.
 
-use tracer_core::mount::NamespaceId;
-use tracer_core::observation::{Actor, Call, Errno, Op};
-use tracer_core::path::NodePath;
-use tracer_core::time::Span;
+use tracer_core::model::{Errno, NodePath, Op, Span};
+use tracer_core::node::mount::NamespaceId;
+use tracer_core::node::observation::{Actor, Call};
 
 pub fn call(op: Op, path: NodePath, span: Span, caller: Actor, error: Option<Errno>) -> Call {
     Call {

@@ -2,9 +2,8 @@
 
 use std::collections::{BTreeMap, HashMap, VecDeque};
 
-use tracer_core::observation::{Actor, AttachedDisk, Call, Op};
-use tracer_core::path::NodePath;
-use tracer_core::time::{Moment, Span};
+use tracer_core::model::{Moment, NodePath, Op, Span};
+use tracer_core::node::observation::{Actor, AttachedDisk, Call};
 
 use super::call::call;
 use super::scope::Scope;

@@ -6,10 +6,9 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
-use tracer_core::layout::Layer;
-use tracer_core::observation::{Actor, Call, Errno, Observation, Op, OpenFile, is_node_agent};
-use tracer_core::path::{ELISION, NodePath};
-use tracer_core::time::{Moment, Span};
+use tracer_core::model::{ELISION, Errno, Moment, NodePath, Op, Span};
+use tracer_core::node::layout::Layer;
+use tracer_core::node::observation::{Actor, Call, Observation, OpenFile, is_node_agent};
 
 use super::call::{call, is_disk_file};
 use super::opens::{Open, Opens};

@@ -7,9 +7,8 @@ mod opens;
 mod processes;
 mod scope;
 
-use tracer_core::id::Name;
-use tracer_core::observation::{LossSite, Observation};
-use tracer_core::time::Moment;
+use tracer_core::model::{LossSite, Moment, Name};
+use tracer_core::node::observation::Observation;
 
 pub use self::call::is_disk_file;
 pub use self::disks::Disks;

@@ -2,9 +2,8 @@
 
 use std::collections::{BTreeSet, HashMap, VecDeque};
 
-use tracer_core::observation::{Actor, OpenFile, Sharing, Usage};
-use tracer_core::path::NodePath;
-use tracer_core::time::Moment;
+use tracer_core::model::{Moment, NodePath};
+use tracer_core::node::observation::{Actor, OpenFile, Sharing, Usage};
 
 use crate::event::{CreateOptions, FileObject, ShareAccess};
 

@@ -3,10 +3,9 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
-use tracer_core::id::{Name, Pid};
-use tracer_core::layout::CgroupOwner;
-use tracer_core::observation::{Actor, Observation, Signal};
-use tracer_core::time::Moment;
+use tracer_core::model::{Moment, Name, Pid};
+use tracer_core::node::cgroup::CgroupOwner;
+use tracer_core::node::observation::{Actor, Observation, Signal};
 
 use crate::event::ProcessEvent;
 

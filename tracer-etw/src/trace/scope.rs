@@ -1,7 +1,7 @@
 //! Which paths are traced.
 
-use tracer_core::layout::{Layer, Roots};
-use tracer_core::path::NodePath;
+use tracer_core::model::NodePath;
+use tracer_core::node::layout::{Layer, Roots};
 
 use crate::paths::{Aliases, LongNames};
 

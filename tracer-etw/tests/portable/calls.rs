@@ -1,6 +1,6 @@
 //! Pairing and naming, on synthetic events.
 
-use tracer_core::id::{Name, Pid};
+use tracer_core::model::{Name, Pid};
 use tracer_etw::event::{
     Body, FileEvent, FileObject, PointerSize, ProcessEvent, Provider, RawEvent, Request, Status,
 };

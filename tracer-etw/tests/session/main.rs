@@ -11,10 +11,9 @@ use std::time::{Duration, Instant};
 use std::{env, fs};
 
 use tempfile::TempDir;
-use tracer_core::finding::Cause;
-use tracer_core::id::Pid;
-use tracer_core::observation::{LossSite, Observation, Op};
-use tracer_core::source::{Scanner, Tracer};
+use tracer_core::model::{Cause, LossSite, Op, Pid};
+use tracer_core::node::observation::Observation;
+use tracer_core::node::source::{Scanner, Tracer};
 use tracer_core::{Engine, Mode, Settings, Urgency};
 use tracer_etw::event::{Provider, Status};
 use tracer_etw::live::{
@@ -326,7 +325,7 @@ fn a_traced_refusal_joins_the_scanned_holder_and_a_loss_asks_for_a_new_scan() {
         .for_each(|observation| engine.observe(observation));
     assert_eq!(engine.urgency(), Urgency::Now);
     let mut scan = |engine: &mut Engine| {
-        engine.begin_look();
+        engine.begin_scan();
         engine.set_survey(scanner.survey());
         engine.diagnose(scanner.inspect(&engine.plan()), clock().moment);
         engine.verdicts().pods.remove(0).findings.remove(0)
@@ -335,7 +334,7 @@ fn a_traced_refusal_joins_the_scanned_holder_and_a_loss_asks_for_a_new_scan() {
 
     etw::state().sessions.get_mut(FIRST).unwrap().events_lost = 5;
     let seen = poll_until(&mut session, |it| matches!(it, Observation::Lost { .. }));
-    engine.begin_look();
+    engine.begin_scan();
     seen.into_iter()
         .for_each(|observation| engine.observe(observation));
     let (urgency, after) = (engine.urgency(), scan(&mut engine));

@@ -4,12 +4,10 @@ use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
-use tracer_core::id::{ContainerId, Pid};
-use tracer_core::layout::CgroupOwner;
-use tracer_core::mount::{MountId, NamespaceId};
-use tracer_core::observation::{Actor, Call, Errno, Fd, Observation, Op, Signal};
-use tracer_core::path::NodePath;
-use tracer_core::time::{Moment, Span};
+use tracer_core::model::{ContainerId, Errno, Fd, Moment, NodePath, Op, Pid, Span};
+use tracer_core::node::cgroup::CgroupOwner;
+use tracer_core::node::mount::{MountId, NamespaceId};
+use tracer_core::node::observation::{Actor, Call, Observation, Signal};
 use zerocopy::FromBytes;
 
 use super::errno;

@@ -1,6 +1,6 @@
 //! The names of error numbers.
 
-use tracer_core::observation::Errno;
+use tracer_core::model::Errno;
 
 macro_rules! names {
     ($($name:ident)*) => { [$((libc::$name, stringify!($name))),*] };

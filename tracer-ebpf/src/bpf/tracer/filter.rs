@@ -8,7 +8,7 @@ use aya::maps::lpm_trie::Key;
 use aya::maps::{Array, HashMap, LpmTrie, MapData};
 use rustix::fs::inotify::{self, CreateFlags, WatchFlags};
 use rustix::fs::{Mode, OFlags};
-use tracer_core::path::NodePath;
+use tracer_core::model::NodePath;
 
 use crate::abi::{PREFIX_LEN, ROOT_COUNT, Roots};
 use crate::bpf::loader::{LoadError, Object};

@@ -3,7 +3,7 @@
 use std::os::fd::{AsFd, AsRawFd};
 
 use aya::programs::{FEntry, FExit, ProgramError, ProgramFd, RawTracePoint};
-use tracer_core::record::AttachMode;
+use tracer_core::model::record::AttachMode;
 
 use crate::bpf::loader::wrappers::{TASK_WORK, WRAPPERS};
 use crate::bpf::loader::{Kernel, LoadError, Object};

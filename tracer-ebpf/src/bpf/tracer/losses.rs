@@ -2,7 +2,8 @@
 
 use aya::maps::{Array, MapData};
 use strum::IntoEnumIterator;
-use tracer_core::observation::{LossSite, Observation};
+use tracer_core::model::LossSite;
+use tracer_core::node::observation::Observation;
 
 use crate::abi::Loss;
 use crate::host::clock::clock;

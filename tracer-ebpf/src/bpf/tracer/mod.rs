@@ -13,9 +13,9 @@ use std::time::{Duration, Instant};
 use aya::maps::{MapData, RingBuf};
 use aya_log::EbpfLogger;
 use rustix::event::{PollFd, PollFlags, Timespec};
-use tracer_core::observation::Observation;
-use tracer_core::record::AttachMode;
-use tracer_core::source::Tracer;
+use tracer_core::model::record::AttachMode;
+use tracer_core::node::observation::Observation;
+use tracer_core::node::source::Tracer;
 
 use self::decode::Decoder;
 use self::filter::Filter;

@@ -5,9 +5,8 @@
 use std::io;
 use std::time::Duration;
 
-use tracer_core::id::Pid;
-use tracer_core::layout::{flag, setting};
-use tracer_core::path::NodePath;
+use tracer_core::model::{NodePath, Pid};
+use tracer_core::node::layout::{flag, setting};
 
 use crate::host::deadline::BoundedWorkers;
 use crate::host::fs::NodeFs;

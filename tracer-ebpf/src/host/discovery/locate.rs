@@ -5,8 +5,7 @@ use std::path::PathBuf;
 
 use rustix::process::{geteuid, getpid};
 use rustix::thread::{CapabilitySet, capabilities};
-use tracer_core::id::Pid;
-use tracer_core::path::NodePath;
+use tracer_core::model::{NodePath, Pid};
 
 use super::kubelet::{self, DEFAULT_ROOT, KubeletProcess, Listener};
 use crate::host::fs::{Identity, NodeFs};

@@ -6,7 +6,7 @@ use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::PathBuf;
 
 use rustix::fs::{AtFlags, CWD, FileType, StatxFlags};
-use tracer_core::id::{Name, Pid};
+use tracer_core::model::{Name, Pid};
 
 use super::trust::{TrustedFile, Unavailable, only_root_can_change};
 use crate::host::fs::NodeFs;

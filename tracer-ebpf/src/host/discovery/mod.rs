@@ -12,10 +12,9 @@ use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use tracer_core::id::{Name, Pid};
-use tracer_core::layout::Roots;
-use tracer_core::observation::{Container, Kubelet};
-use tracer_core::path::NodePath;
+use tracer_core::model::{Name, NodePath, Pid};
+use tracer_core::node::layout::Roots;
+use tracer_core::node::observation::{Container, Kubelet};
 
 use self::kubelet::KubeletProcess;
 use self::locate::Site;

@@ -1,6 +1,6 @@
 //! Where the container runtime listens and keeps its state.
 
-use tracer_core::path::NodePath;
+use tracer_core::model::NodePath;
 
 use super::kubelet::KubeletProcess;
 use crate::host::fs::NodeFs;

@@ -6,7 +6,7 @@ use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 
-use tracer_core::path::NodePath;
+use tracer_core::model::NodePath;
 
 use crate::host::fs::{Access, NodeFs};
 

@@ -1,8 +1,7 @@
 //! CNI plugins that are running. A plugin gets its orders in its environment.
 
-use tracer_core::id::{ContainerId, Pid, PodUid};
-use tracer_core::observation::CniDeletion;
-use tracer_core::time::Moment;
+use tracer_core::model::{ContainerId, Moment, Pid, PodUid};
+use tracer_core::node::observation::CniDeletion;
 
 use super::jobs::MEMORY_DEADLINE;
 use crate::host::deadline::{BoundedWorkers, Job};

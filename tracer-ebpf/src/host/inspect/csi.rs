@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 use std::io::ErrorKind;
 
-use tracer_core::id::Name;
-use tracer_core::layout::Roots;
-use tracer_core::observation::Plan;
+use tracer_core::model::Name;
+use tracer_core::node::layout::Roots;
+use tracer_core::node::observation::Plan;
 
 use crate::host::fs::NodeFs;
 

@@ -1,9 +1,8 @@
 //! Files that the kernel itself holds: those behind loop devices, and swap files.
 
-use tracer_core::holder::HolderKind;
-use tracer_core::mount::unescape;
-use tracer_core::observation::{HeldMount, Hold, HoldOwner};
-use tracer_core::path::NodePath;
+use tracer_core::model::{HolderKind, NodePath};
+use tracer_core::node::mount::unescape;
+use tracer_core::node::observation::{HeldMount, Hold, HoldOwner};
 
 use super::kernel_scan::{Loop, Wanted};
 use crate::host::mounts::NodeMounts;

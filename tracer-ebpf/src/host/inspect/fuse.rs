@@ -6,8 +6,9 @@ use std::os::fd::OwnedFd;
 
 use rustix::fs::{Dir, Mode, OFlags};
 use rustix::mount::{FsMountFlags, FsOpenFlags, MountAttrFlags, fsconfig_create, fsmount, fsopen};
-use tracer_core::mount::Device;
-use tracer_core::observation::{FuseState, Gap, Inspection, Plan};
+use tracer_core::model::Gap;
+use tracer_core::node::mount::Device;
+use tracer_core::node::observation::{FuseState, Inspection, Plan};
 
 use crate::host::mounts::NodeMounts;
 use crate::host::procfs::number;

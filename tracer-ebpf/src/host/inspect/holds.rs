@@ -2,9 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use tracer_core::id::Pid;
-use tracer_core::mount::{Device, MountTable, NamespaceId};
-use tracer_core::observation::{Gap, HoldOwner, Inspection, Plan};
+use tracer_core::model::{Gap, Pid};
+use tracer_core::node::mount::{Device, MountTable, NamespaceId};
+use tracer_core::node::observation::{HoldOwner, Inspection, Plan};
 
 use super::kernel_scan::{KernelScanner, Wanted, bound_loops};
 use super::{devices, proc_holds};

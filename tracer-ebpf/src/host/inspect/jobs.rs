@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use tracer_core::observation::Gap;
+use tracer_core::model::Gap;
 
 use crate::host::deadline::Job;
 

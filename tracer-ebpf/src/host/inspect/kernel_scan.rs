@@ -4,9 +4,9 @@ use std::collections::BTreeSet;
 use std::fs;
 use std::path::PathBuf;
 
-use tracer_core::mount::{Device, MountId, MountTable, NamespaceId};
-use tracer_core::observation::{Gap, Hold};
-use tracer_core::path::NodePath;
+use tracer_core::model::{Gap, NodePath};
+use tracer_core::node::mount::{Device, MountId, MountTable, NamespaceId};
+use tracer_core::node::observation::Hold;
 
 pub trait KernelScanner {
     /// The error says why the iterators cannot run.

@@ -12,7 +12,7 @@ mod threads;
 mod tree;
 mod waiting;
 
-use tracer_core::observation::{Inspection, Plan};
+use tracer_core::node::observation::{Inspection, Plan};
 
 pub use self::holds::pid_namespace_gap;
 use self::jobs::collect;

@@ -6,11 +6,9 @@ use std::path::Path;
 use std::time::Duration;
 
 use rustix::fs::{AtFlags, CWD, Mode, OFlags, StatxFlags};
-use tracer_core::holder::HolderKind;
-use tracer_core::id::Pid;
-use tracer_core::mount::{MountId, MountTable};
-use tracer_core::observation::{Fd, Gap, HeldMount, Hold, HoldOwner, Inspection};
-use tracer_core::path::{ELISION, NodePath};
+use tracer_core::model::{ELISION, Fd, Gap, HolderKind, NodePath, Pid};
+use tracer_core::node::mount::{MountId, MountTable};
+use tracer_core::node::observation::{HeldMount, Hold, HoldOwner, Inspection};
 
 use super::jobs::collect;
 use super::kernel_scan::Wanted;

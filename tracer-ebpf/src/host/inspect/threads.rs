@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use tracer_core::id::{Name, Pid};
-use tracer_core::observation::{Freeze, Plan, RunState, Thread};
+use tracer_core::model::{Name, Pid};
+use tracer_core::node::observation::{Freeze, Plan, RunState, Thread};
 
 use super::jobs::MEMORY_DEADLINE;
 use crate::host::deadline::{BoundedWorkers, Job};

@@ -7,10 +7,9 @@ use std::time::{Duration, Instant};
 
 use rustix::fs::{AtFlags, Dir, FileType, Mode, OFlags, ResolveFlags, StatxAttributes, StatxFlags};
 use rustix::io::Errno;
-use tracer_core::id::Name;
-use tracer_core::layout::{Area, Roots};
-use tracer_core::observation::{FileLock, Gap, Inspection, LockedFile, Plan};
-use tracer_core::path::NodePath;
+use tracer_core::model::{Gap, Name, NodePath};
+use tracer_core::node::layout::{Area, Roots};
+use tracer_core::node::observation::{FileLock, Inspection, LockedFile, Plan};
 
 use crate::host::mounts::NodeMounts;
 

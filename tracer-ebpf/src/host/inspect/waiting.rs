@@ -3,9 +3,8 @@
 use std::fs::File;
 use std::os::unix::fs::FileExt;
 
-use tracer_core::id::{Name, Pid};
-use tracer_core::observation::{Kubelet, Op, Plan, RunState, WaitingCall};
-use tracer_core::path::NodePath;
+use tracer_core::model::{Name, NodePath, Op, Pid};
+use tracer_core::node::observation::{Kubelet, Plan, RunState, WaitingCall};
 
 use super::jobs::MEMORY_DEADLINE;
 use crate::host::deadline::{BoundedWorkers, Job};

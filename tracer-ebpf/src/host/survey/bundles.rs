@@ -2,10 +2,9 @@
 
 use std::collections::HashMap;
 
-use tracer_core::id::ContainerId;
-use tracer_core::layout::OciSpec;
-use tracer_core::observation::{Container, ContainerPath};
-use tracer_core::path::NodePath;
+use tracer_core::model::{ContainerId, NodePath};
+use tracer_core::node::layout::OciSpec;
+use tracer_core::node::observation::{Container, ContainerPath};
 
 use crate::host::discovery::{LinuxHost, TASKS};
 use crate::host::fs::NodeFs;

@@ -4,10 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::os::unix::ffi::OsStrExt;
 
-use tracer_core::id::{Pid, PodUid};
-use tracer_core::layout::CgroupOwner;
-use tracer_core::observation::{PodCgroup, Process};
-use tracer_core::path::NodePath;
+use tracer_core::model::{NodePath, Pid, PodUid};
+use tracer_core::node::cgroup::CgroupOwner;
+use tracer_core::node::observation::{PodCgroup, Process};
 
 use crate::host::fs::NodeFs;
 use crate::host::mounts::NodeMounts;

@@ -3,9 +3,9 @@
 use std::fs;
 use std::os::unix::ffi::OsStrExt;
 
-use tracer_core::layout::{ContainerLog, Roots, parse_log_directory};
-use tracer_core::observation::{Container, ContainerPath, LogDirectory};
-use tracer_core::path::NodePath;
+use tracer_core::model::NodePath;
+use tracer_core::node::layout::{ContainerLog, Roots, parse_log_directory};
+use tracer_core::node::observation::{Container, ContainerPath, LogDirectory};
 
 use crate::host::fs::NodeFs;
 

@@ -7,7 +7,7 @@ mod networks;
 mod pods;
 mod processes;
 
-use tracer_core::observation::Survey;
+use tracer_core::node::observation::Survey;
 
 pub use self::bundles::Bundles;
 pub use self::cgroups::subtree as cgroup_subtree;

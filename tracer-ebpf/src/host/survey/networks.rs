@@ -1,8 +1,8 @@
 //! libcni's cache of results, which it keeps until CNI DEL succeeds.
 
 use serde::Deserialize;
-use tracer_core::id::{ContainerId, Name, PodName, PodUid};
-use tracer_core::observation::Network;
+use tracer_core::model::{ContainerId, Name, PodName, PodUid};
+use tracer_core::node::observation::Network;
 
 use crate::host::fs::NodeFs;
 

@@ -3,10 +3,9 @@
 use std::collections::BTreeMap;
 
 use serde::Deserialize;
-use tracer_core::id::{Name, PodUid};
-use tracer_core::layout::{Roots, Volume, VolumeType, parse_hosts};
-use tracer_core::observation::{BlockVolume, CsiVolume, PodDirectory, VolumeDirectory};
-use tracer_core::path::NodePath;
+use tracer_core::model::{Name, NodePath, PodUid, Volume, VolumeType};
+use tracer_core::node::layout::{Roots, parse_hosts};
+use tracer_core::node::observation::{BlockVolume, CsiVolume, PodDirectory, VolumeDirectory};
 
 use crate::host::mounts::NodeMounts;
 

@@ -2,10 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use tracer_core::id::{Name, Pid};
-use tracer_core::mount::NamespaceId;
-use tracer_core::observation::{Actor, Process, RunState};
-use tracer_core::time::Moment;
+use tracer_core::model::{Moment, Name, Pid};
+use tracer_core::node::mount::NamespaceId;
+use tracer_core::node::observation::{Actor, Process, RunState};
 
 use crate::host::clock::moment_of_ticks;
 use crate::host::procfs::{self, Task};

@@ -7,12 +7,12 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::{fs, io};
 
 use jiff::{SignedDuration, Timestamp};
-use tracer_core::id::{ContainerId, Pid, PodUid};
-use tracer_core::layout::{
-    CgroupOwner, ContainerLog, Layer, LayerKind, Roots, SCRATCH_DISK, parse_log_directory,
+use tracer_core::model::{ContainerId, Gap, NodePath, Pid, PodUid};
+use tracer_core::node::cgroup::CgroupOwner;
+use tracer_core::node::layout::{
+    ContainerLog, Layer, LayerKind, Roots, SCRATCH_DISK, parse_log_directory,
 };
-use tracer_core::observation::{Container, ContainerPath, Gap};
-use tracer_core::path::NodePath;
+use tracer_core::node::observation::{Container, ContainerPath};
 
 use super::programs::RuntimePlaces;
 use super::snapshots::SnapshotIndex;

@@ -9,10 +9,9 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use tracer_core::id::{Name, Pid};
-use tracer_core::layout::Roots;
-use tracer_core::observation::Kubelet;
-use tracer_core::path::NodePath;
+use tracer_core::model::{Name, NodePath, Pid};
+use tracer_core::node::layout::Roots;
+use tracer_core::node::observation::Kubelet;
 
 pub(super) use self::containers::{Inventory, Registry};
 pub(super) use self::names::NamesOnDisk;

@@ -1,6 +1,6 @@
 //! 8.3 names, resolved by the file system.
 
-use tracer_core::path::NodePath;
+use tracer_core::model::NodePath;
 
 use crate::live::sys::file;
 use crate::paths::{LongNames, SeenNames};

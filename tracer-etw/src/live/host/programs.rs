@@ -2,9 +2,8 @@
 
 use std::{env, fs};
 
-use tracer_core::id::Pid;
-use tracer_core::layout;
-use tracer_core::path::NodePath;
+use tracer_core::model::{NodePath, Pid};
+use tracer_core::node::layout;
 
 use crate::live::sys::file::os_path;
 use crate::live::sys::process::{self, Listed};

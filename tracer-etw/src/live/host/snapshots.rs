@@ -3,8 +3,7 @@
 use std::fs::File;
 use std::io::{self, Read};
 
-use tracer_core::id::ContainerId;
-use tracer_core::path::NodePath;
+use tracer_core::model::{ContainerId, NodePath};
 
 use crate::live::sys::file::os_path;
 use crate::runtime::containerd::{self, MAX_HEAD_LEN, SNAPSHOT_INDEX};

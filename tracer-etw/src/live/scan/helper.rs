@@ -8,10 +8,9 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
-use tracer_core::id::Pid;
-use tracer_core::layout::{Layer, SCRATCH_DISK};
-use tracer_core::observation::Usage;
-use tracer_core::path::NodePath;
+use tracer_core::model::{NodePath, Pid};
+use tracer_core::node::layout::{Layer, SCRATCH_DISK};
+use tracer_core::node::observation::Usage;
 
 use super::protocol::{HelperReport, Request, SCAN_TIME};
 use super::workers;

@@ -5,12 +5,10 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use tracer_core::id::Pid;
-use tracer_core::observation::{
-    Actor, AttachedDisk, Gap, OpenFile, Sharing, Usage, WindowsInspection,
+use tracer_core::model::{Clock, Gap, NodePath, Pid};
+use tracer_core::node::observation::{
+    Actor, AttachedDisk, OpenFile, Sharing, Usage, WindowsInspection,
 };
-use tracer_core::path::NodePath;
-use tracer_core::time::Clock;
 
 use super::protocol::HelperReport;
 use crate::live::sys::file::Deletability;
@@ -207,9 +205,7 @@ fn add_sharing(files: &mut [OpenFile], deletability: Option<Deletability>) {
 
 #[cfg(test)]
 mod tests {
-    use tracer_core::id::Name;
-    use tracer_core::observation::{AccessMask, HandleValue};
-    use tracer_core::time::Moment;
+    use tracer_core::model::{AccessMask, HandleValue, Moment, Name};
 
     use super::*;
 

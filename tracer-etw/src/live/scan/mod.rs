@@ -10,12 +10,10 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
-use tracer_core::id::{Name, Pid};
-use tracer_core::layout::Layer;
-use tracer_core::observation::{Actor, Gap, Inspection, Plan, Survey, WindowsPlan};
-use tracer_core::path::NodePath;
-use tracer_core::source::Scanner;
-use tracer_core::time::Moment;
+use tracer_core::model::{Gap, Moment, Name, NodePath, Pid};
+use tracer_core::node::layout::Layer;
+use tracer_core::node::observation::{Actor, Inspection, Plan, Survey, WindowsPlan};
+use tracer_core::node::source::Scanner;
 
 pub use self::helper::serve_scan;
 use self::merge::Evidence;

@@ -12,9 +12,8 @@ use std::{env, thread};
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use tracer_core::id::Pid;
-use tracer_core::observation::{Usage, WindowsPlan};
-use tracer_core::path::NodePath;
+use tracer_core::model::{NodePath, Pid};
+use tracer_core::node::observation::{Usage, WindowsPlan};
 use windows_sys::Win32::System::Threading::DETACHED_PROCESS;
 
 use crate::live::sys::file::Deletability;

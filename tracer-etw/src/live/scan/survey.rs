@@ -3,14 +3,13 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::fs;
 
-use tracer_core::id::{Name, Pid, PodUid};
-use tracer_core::layout::{CgroupOwner, Roots, Volume, parse_hosts, parse_log_directory};
-use tracer_core::observation::{
-    Actor, Gap, Kubelet, LogDirectory, PodCgroup, PodDirectory, Process, RunState, Survey,
+use tracer_core::model::{Clock, Gap, Name, NodePath, Pid, PodUid, Volume};
+use tracer_core::node::cgroup::CgroupOwner;
+use tracer_core::node::layout::{Roots, parse_hosts, parse_log_directory};
+use tracer_core::node::observation::{
+    Actor, Kubelet, LogDirectory, PodCgroup, PodDirectory, Process, RunState, Survey,
     VolumeDirectory, WindowsSurvey,
 };
-use tracer_core::path::NodePath;
-use tracer_core::time::Clock;
 
 use crate::live::clock::clock;
 use crate::live::host::WindowsHost;

@@ -15,8 +15,7 @@ use ferrisetw::trace::{
     DumpFileLoggingMode, DumpFileParams, TraceError, TraceProperties, TraceTrait, UserTrace,
 };
 use ferrisetw::{EventRecord, SchemaLocator};
-use tracer_core::id::Pid;
-use tracer_core::time::Clock;
+use tracer_core::model::{Clock, Pid};
 use windows_sys::Win32::Foundation::{
     ERROR_ALREADY_EXISTS, ERROR_INVALID_HANDLE, ERROR_INVALID_NAME,
 };

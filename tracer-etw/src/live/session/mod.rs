@@ -10,10 +10,10 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 use std::{io, thread};
 
-use tracer_core::id::ContainerId;
-use tracer_core::observation::{LossSite, Observation};
-use tracer_core::record::AttachMode;
-use tracer_core::source::Tracer;
+use tracer_core::model::record::AttachMode;
+use tracer_core::model::{ContainerId, LossSite};
+use tracer_core::node::observation::Observation;
+use tracer_core::node::source::Tracer;
 use windows_sys::Win32::Foundation::{ERROR_ACCESS_DENIED, ERROR_NO_SYSTEM_RESOURCES};
 
 use self::consumer::{Consumer, Queued};

@@ -7,8 +7,7 @@ use std::os::windows::io::{AsHandle, AsRawHandle, BorrowedHandle, OwnedHandle};
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
-use tracer_core::id::Pid;
-use tracer_core::path::NodePath;
+use tracer_core::model::{NodePath, Pid};
 use windows_sys::Wdk::Storage::FileSystem::{
     FILE_COMPLETE_IF_OPLOCKED, FILE_OPEN_FOR_BACKUP_INTENT, FILE_OPEN_REPARSE_POINT,
     FileProcessIdsUsingFileInformation, NtOpenFile, NtQueryInformationFile,

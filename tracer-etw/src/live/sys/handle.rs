@@ -4,8 +4,7 @@ use std::io;
 use std::os::windows::io::{AsRawHandle, BorrowedHandle, OwnedHandle};
 use std::ptr::null_mut;
 
-use tracer_core::id::Pid;
-use tracer_core::observation::{AccessMask, HandleValue};
+use tracer_core::model::{AccessMask, HandleValue, Pid};
 use windows_sys::Wdk::Foundation::NtQueryObject;
 use windows_sys::Wdk::System::SystemInformation::NtQuerySystemInformation;
 use windows_sys::Win32::Foundation::{DUPLICATE_SAME_ACCESS, DuplicateHandle, HANDLE};

@@ -5,7 +5,7 @@ use std::io;
 use std::os::windows::io::{AsHandle, AsRawHandle, OwnedHandle};
 use std::ptr::{null, null_mut};
 
-use tracer_core::id::{ContainerId, Pid};
+use tracer_core::model::{ContainerId, Pid};
 use windows_sys::Wdk::Foundation::OBJECT_ATTRIBUTES;
 use windows_sys::Win32::Foundation::{
     ERROR_MORE_DATA, HANDLE, NTSTATUS, STATUS_BUFFER_OVERFLOW, STATUS_UNSUCCESSFUL,

@@ -5,7 +5,7 @@ use std::io;
 use std::os::windows::io::AsRawHandle;
 use std::ptr::{null, null_mut};
 
-use tracer_core::id::{Name, Pid};
+use tracer_core::model::{Name, Pid};
 use windows_sys::Wdk::System::SystemServices::RtlGetVersion;
 use windows_sys::Win32::Foundation::{GetLastError, LUID};
 use windows_sys::Win32::Security::{
