@@ -3,6 +3,7 @@
 mod cli;
 mod commands;
 mod daemon;
+mod exit;
 mod export;
 mod output;
 mod platform;
@@ -16,12 +17,12 @@ use std::io::{self, Write};
 use std::process::ExitCode;
 
 use clap::Parser;
-use tracer_core::text;
+use tracer_core::model::text;
 use tracing_subscriber::filter::{LevelFilter, Targets};
 use tracing_subscriber::prelude::*;
 
 use crate::cli::Cli;
-use crate::commands::Exit;
+use crate::exit::Exit;
 
 fn main() -> ExitCode {
     platform::tune_allocator();

@@ -5,11 +5,11 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use clap::Args;
+use clap::{Args, ValueEnum};
 
+use super::defaults;
+use super::otlp::OtlpArgs;
 use super::values::{address, duration, history_size, percentage};
-use crate::export::otlp::OtlpArgs;
-use crate::platform;
 
 #[derive(Args)]
 pub struct WhyArgs {
@@ -55,7 +55,7 @@ pub struct DaemonArgs {
 
     /// Where the history is kept
     #[arg(long, env = "PODHOLD_STATE_DIR", value_name = "DIR")]
-    #[arg(default_value = platform::DEFAULT_STATE_DIR)]
+    #[arg(default_value = defaults::STATE_DIR)]
     pub state_dir: PathBuf,
 
     /// The most that the history's records may take
@@ -169,4 +169,33 @@ pub struct DoctorArgs {
     #[cfg(windows)]
     #[arg(long, env = "PODHOLD_CAPTURE", value_name = "FILE.etl")]
     pub capture: Option<PathBuf>,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum Generated {
+    Man,
+    Bash,
+    Zsh,
+    Fish,
+    Powershell,
+}
+
+/// The processes that the demo starts.
+#[cfg(target_os = "linux")]
+#[derive(clap::Subcommand)]
+pub enum DemoRole {
+    /// Keep a file open until standard input ends
+    Hold { file: PathBuf },
+    /// Unmount a pod's volume and remove its directory, as kubelet would
+    TearDown { pod: PathBuf },
+}
+
+/// The processes that the demo starts.
+#[cfg(windows)]
+#[derive(clap::Subcommand)]
+pub enum DemoRole {
+    /// Keep the demo's file open until standard input ends
+    Hold,
+    /// Remove the demo's pod, as kubelet would
+    TearDown,
 }

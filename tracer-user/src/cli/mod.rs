@@ -1,7 +1,9 @@
 //! The command line.
 
 mod commands;
+mod defaults;
 mod node;
+mod otlp;
 mod values;
 
 use clap::{Parser, Subcommand};
@@ -9,9 +11,8 @@ use tracing::level_filters::LevelFilter;
 
 pub use self::commands::*;
 pub use self::node::{Attach, NodeArgs};
-use crate::commands::Generated;
+pub use self::otlp::{OtlpArgs, Protocol};
 use crate::output::Format;
-use crate::selfcheck;
 
 const AFTER_HELP: &str = "\
 POD is a UID, a unique UID prefix, NAME or NAMESPACE/NAME.
@@ -77,7 +78,7 @@ pub enum Command {
     Generate { kind: Generated },
     /// Play one of the demo's processes
     #[command(hide = true, subcommand)]
-    DemoRole(selfcheck::Role),
+    DemoRole(DemoRole),
     /// Look through the node's handles for another podhold
     #[cfg(windows)]
     #[command(hide = true)]

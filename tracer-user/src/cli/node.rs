@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use clap::Args;
 
-use crate::platform;
+use super::defaults;
 
 /// Where things are. What is left out is found.
 #[derive(Args, Clone, Debug, Default)]
@@ -46,7 +46,7 @@ pub struct NodeArgs {
     pub attach: Attach,
 
     #[arg(long, global = true, env = "PODHOLD_SOCKET", value_name = "PATH")]
-    #[arg(help = format!("The daemon's socket [default: {}]", platform::DEFAULT_SOCKET))]
+    #[arg(help = format!("The daemon's socket [default: {}]", defaults::SOCKET))]
     pub socket: Option<PathBuf>,
 
     /// Look at the node even if a daemon runs
@@ -57,7 +57,9 @@ pub struct NodeArgs {
 
 impl NodeArgs {
     pub fn socket(&self) -> &Path {
-        (self.socket.as_deref()).unwrap_or(Path::new(platform::DEFAULT_SOCKET))
+        self.socket
+            .as_deref()
+            .unwrap_or(Path::new(defaults::SOCKET))
     }
 }
 

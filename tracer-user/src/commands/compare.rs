@@ -7,8 +7,8 @@ use anyhow::{bail, ensure};
 use tracer_core::run::{Conclusion, Criteria};
 use tracer_core::time::Nanoseconds;
 
-use super::Exit;
 use crate::cli::CompareArgs;
+use crate::exit::Exit;
 use crate::output::{self, Output};
 use crate::recording::STANDARD_INPUT;
 use crate::report::{Contrast, Pages, Report, html, markdown, text, wording};

@@ -1,8 +1,8 @@
 //! `daemon`: `watch`, always on, for whoever asks.
 
-use super::Exit;
 use crate::cli::{DaemonArgs, NodeArgs};
 use crate::daemon::Daemon;
+use crate::exit::Exit;
 use crate::platform::{Interrupts, Service};
 
 pub async fn run(args: &DaemonArgs, node: &NodeArgs) -> anyhow::Result<Exit> {

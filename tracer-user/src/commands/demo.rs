@@ -4,11 +4,11 @@ use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use tokio::time::timeout;
-use tracer_core::finding::Cause;
-use tracer_core::record::{Body, Record};
+use tracer_core::model::Cause;
+use tracer_core::model::record::{Body, Record};
 
-use super::Exit;
 use crate::cli::NodeArgs;
+use crate::exit::Exit;
 use crate::output::{Format, Heading, Output, Verdicts};
 use crate::platform::{self, Interrupts};
 use crate::selfcheck::{Attempt, Holder, Stage};
@@ -27,11 +27,11 @@ pub async fn run(args: &NodeArgs, out: &mut Output) -> anyhow::Result<Exit> {
 }
 
 async fn play(stage: &Stage, args: &NodeArgs, out: &mut Output) -> anyhow::Result<()> {
-    let node = platform::Node::locate(&NodeArgs {
+    let node = platform::LocalNode::locate(&NodeArgs {
         attach: args.attach,
         ..stage.node_args()
     })?;
-    let mut session = match Session::on(node.clone(), None, Use::Live { calls: true }).await {
+    let mut session = match Session::on(node.clone(), Vec::new(), Use::Live { calls: true }).await {
         // Without the right to trace, a Windows user can still scan their own processes.
         Err(error) if cfg!(windows) => {
             tracing::warn!("the demo goes without calls and timing: {error:#}");
@@ -40,7 +40,7 @@ async fn play(stage: &Stage, args: &NodeArgs, out: &mut Output) -> anyhow::Resul
         session => session?,
     };
     let holder = stage.hold()?;
-    session.look().await;
+    session.scan().await;
     delete_pod(stage, out)?;
     let names_holder = |body: &Body| {
         matches!(body, Body::Finding(record) if record.finding.cause == Cause::Held
@@ -69,14 +69,14 @@ async fn play(stage: &Stage, args: &NodeArgs, out: &mut Output) -> anyhow::Resul
 
 async fn play_untraced(
     stage: &Stage,
-    node: platform::Node,
+    node: platform::LocalNode,
     out: &mut Output,
 ) -> anyhow::Result<()> {
     let holder = stage.hold()?;
     delete_pod(stage, out)?;
     out.narration("The removal of its volume fails.\n")?;
-    let mut session = Session::on(node, None, Use::Once).await?;
-    session.look().await;
+    let mut session = Session::on(node, Vec::new(), Use::Once).await?;
+    session.scan().await;
     let verdicts = session.engine.verdicts().pods;
     let mut holders = verdicts
         .iter()
@@ -91,7 +91,7 @@ async fn play_untraced(
     }
     explain_and_free(stage, holder, &session, out)?;
     session.engine.take_records();
-    session.look().await;
+    session.scan().await;
     out.records(&session.close().await)
 }
 

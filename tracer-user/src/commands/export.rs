@@ -6,12 +6,12 @@ use anyhow::{Context, Result, bail, ensure};
 use prost::Message;
 use serde::Serialize;
 use tokio::time::{Instant, sleep};
-use tracer_core::record::SCHEMA;
-use tracer_core::text::count;
+use tracer_core::model::record::SCHEMA;
+use tracer_core::model::text::count;
 use tracing::warn;
 
-use super::Exit;
 use crate::cli::ExportArgs;
+use crate::exit::Exit;
 use crate::export::otlp::{Backoff, Client, Config, Failure, NodeSpan, Traces};
 use crate::output::Output;
 use crate::recording::Reader;

@@ -1,33 +1,24 @@
 //! `generate`: the man page and shell completions, from the definition that `--help` has.
 
-use clap::{CommandFactory, ValueEnum};
+use clap::CommandFactory;
 use clap_complete::Shell;
 use clap_mangen::Man;
 
-use super::Exit;
-use crate::cli::Cli;
+use crate::cli::{Cli, Generated};
+use crate::exit::Exit;
 use crate::output::{Format, Output};
 
-#[derive(Clone, Copy, ValueEnum)]
-pub enum Kind {
-    Man,
-    Bash,
-    Zsh,
-    Fish,
-    Powershell,
-}
-
-pub fn run(kind: Kind) -> anyhow::Result<Exit> {
+pub fn run(kind: Generated) -> anyhow::Result<Exit> {
     let mut text = Vec::new();
     let mut complete = |shell| {
         clap_complete::generate(shell, &mut Cli::command(), "podhold", &mut text);
     };
     match kind {
-        Kind::Man => write_man_page(&mut text)?,
-        Kind::Bash => complete(Shell::Bash),
-        Kind::Zsh => complete(Shell::Zsh),
-        Kind::Fish => complete(Shell::Fish),
-        Kind::Powershell => complete(Shell::PowerShell),
+        Generated::Man => write_man_page(&mut text)?,
+        Generated::Bash => complete(Shell::Bash),
+        Generated::Zsh => complete(Shell::Zsh),
+        Generated::Fish => complete(Shell::Fish),
+        Generated::Powershell => complete(Shell::PowerShell),
     }
     Output::stdout(Format::Text).narration(String::from_utf8_lossy(&text))?;
     Ok(Exit::Clear)

@@ -5,10 +5,10 @@ use std::path::{Component, Path};
 
 use anyhow::ensure;
 use tracer_core::Scope;
-use tracer_core::path::NodePath;
+use tracer_core::model::NodePath;
 
-use super::Exit;
 use crate::cli::{HoldersArgs, NodeArgs};
+use crate::exit::Exit;
 use crate::output::{HolderLists, Output};
 use crate::platform;
 use crate::session::{Session, Use};
@@ -41,7 +41,7 @@ pub async fn run(args: &HoldersArgs, node: &NodeArgs, out: &mut Output) -> anyho
         pod,
         all_holders: true,
     });
-    session.look().await;
+    session.scan().await;
     let report = session.engine.holdings(path.as_ref());
     out.result(&report, HolderLists(&report, platform::clock().wall))?;
     Ok(Exit::Clear)

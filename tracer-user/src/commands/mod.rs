@@ -13,20 +13,10 @@ mod report;
 mod watch;
 mod why;
 
-pub use doctor::Check;
-pub use generate::Kind as Generated;
-
 use crate::cli::{Cli, Command};
+use crate::exit::Exit;
 use crate::output::Output;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Exit {
-    Clear = 0,
-    /// Something blocks a teardown, or has regressed.
-    Blocked = 1,
-    /// podhold could not do its job.
-    Failed = 2,
-}
+use crate::selfcheck;
 
 pub async fn run(cli: Cli) -> anyhow::Result<Exit> {
     let (node, out) = (&cli.node, &mut Output::stdout(cli.output));
@@ -43,7 +33,7 @@ pub async fn run(cli: Cli) -> anyhow::Result<Exit> {
         Command::Doctor(args) => doctor::run(&args, node, out).await,
         Command::Demo => demo::run(node, out).await,
         Command::Generate { kind } => generate::run(kind),
-        Command::DemoRole(role) => role.play(),
+        Command::DemoRole(role) => selfcheck::play(role),
         #[cfg(windows)]
         Command::ScanHandles => Ok(crate::platform::serve_scan().map(|()| Exit::Clear)?),
     }

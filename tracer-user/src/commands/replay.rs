@@ -11,8 +11,8 @@ use tracer_core::text;
 use tracer_etw::etl::Capture;
 use tracer_etw::replay::{self, Options, Summary};
 
-use super::Exit;
 use crate::cli::{NodeArgs, ReplayArgs};
+use crate::exit::Exit;
 use crate::output::Output;
 
 pub fn run(args: &ReplayArgs, node: &NodeArgs, out: &mut Output) -> anyhow::Result<Exit> {

@@ -2,8 +2,8 @@
 
 use std::fmt;
 
-use super::Exit;
 use crate::cli::ReportArgs;
+use crate::exit::Exit;
 use crate::output::Output;
 use crate::report::{Pages, Report, html, text};
 

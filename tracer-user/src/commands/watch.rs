@@ -2,9 +2,9 @@
 
 use anyhow::anyhow;
 
-use super::Exit;
 use crate::cli::{NodeArgs, WatchArgs};
 use crate::daemon::client::{Client, Lines, Unselected};
+use crate::exit::Exit;
 use crate::output::{Format, Output};
 use crate::platform::{self, Interrupts};
 use crate::session::{Session, Use};

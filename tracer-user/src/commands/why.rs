@@ -3,12 +3,11 @@
 use std::time::Duration;
 
 use tokio::time::{Instant, sleep_until, timeout_at};
-use tracer_core::observation::Gap;
-use tracer_core::verdict::Verdict;
+use tracer_core::model::{Gap, Verdict};
 
-use super::Exit;
 use crate::cli::{Attach, NodeArgs, WhyArgs};
 use crate::daemon::client::{self, Client, Unselected};
+use crate::exit::Exit;
 use crate::output::{Format, Output, Verdicts};
 use crate::platform::{self, Interrupts};
 use crate::session::{Session, Use};
@@ -43,7 +42,7 @@ pub async fn run(args: &WhyArgs, node: &NodeArgs, out: &mut Output) -> anyhow::R
     platform::leave_working_directory();
     session.focus(args.pod.as_deref())?;
     let first_look = Instant::now();
-    session.look().await;
+    session.scan().await;
 
     match deadline {
         Some(deadline) => await_retries(&mut session, deadline).await?,
@@ -52,7 +51,7 @@ pub async fn run(args: &WhyArgs, node: &NodeArgs, out: &mut Output) -> anyhow::R
     }
     if session.engine.is_unsettled() {
         session.follow_until(first_look + SECOND_LOOK_AFTER).await;
-        session.look().await;
+        session.scan().await;
     }
 
     let report = session.engine.verdicts();
@@ -105,7 +104,7 @@ async fn await_retries(session: &mut Session, deadline: Instant) -> anyhow::Resu
         _ = timeout_at(deadline, retries) => {}
         () = interrupts.next() => {}
     }
-    session.look().await;
+    session.scan().await;
     Ok(())
 }
 
@@ -114,5 +113,5 @@ async fn sample_removals(session: &mut Session) {
         Ok(()) => session.follow_until(Instant::now() + REMOVAL_SAMPLE).await,
         Err(error) => session.engine.note_gap(Gap::NoTracing(error.to_string())),
     }
-    session.look().await;
+    session.scan().await;
 }

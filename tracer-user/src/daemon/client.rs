@@ -19,7 +19,7 @@ use tracing::{debug, info, warn};
 use super::http::{BLOCKED, SETTLED};
 use crate::cli::NodeArgs;
 use crate::output::Format;
-use crate::platform::{self, Node};
+use crate::platform::{self, LocalNode};
 
 /// A daemon that is stopped or wedged must not cost the operator more than this.
 const GREETING_DEADLINE: Duration = Duration::from_secs(1);
@@ -75,7 +75,7 @@ impl Client {
             }
         };
         let has_other_root = args.kubelet_root.is_some()
-            && !Node::locate(args)
+            && !LocalNode::locate(args)
                 .is_ok_and(|node| node.roots().kubelet.to_text() == info.kubelet_root);
         let lack = match () {
             () if has_other_root => "watches another kubelet root",

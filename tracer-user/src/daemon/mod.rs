@@ -9,7 +9,7 @@
 
 pub mod client;
 mod feed;
-pub mod history;
+mod history;
 mod http;
 mod questions;
 mod sinks;
@@ -19,10 +19,10 @@ use std::time::Duration;
 
 use anyhow::Result;
 use tokio::time::{Instant, MissedTickBehavior, interval};
-use tracer_core::observation::Gap;
-use tracer_core::record::{Body, Record};
-use tracer_core::text::count;
-use tracer_core::{Engine, Memo};
+use tracer_core::model::Gap;
+use tracer_core::model::record::{Body, Record};
+use tracer_core::model::text::count;
+use tracer_core::{Checkpoint, Engine};
 use tracing::{error, info};
 
 use self::history::History;
@@ -33,14 +33,14 @@ use crate::cli::{DaemonArgs, NodeArgs};
 use crate::export::events::Events;
 use crate::export::metrics::Metrics;
 use crate::export::otlp::{self, Exporter};
-use crate::platform::{self, Node};
+use crate::platform::{self, LocalNode};
 use crate::session::{Session, Use};
-use crate::sources::ApiServer;
+use crate::sources::{self, ApiServer};
 
 /// How often what has no record of its own, such as a name, is saved.
 const UPKEEP: Duration = Duration::from_secs(1);
 /// How long a shutdown waits for the disk, the collector and the streams' readers.
-const FAREWELL: Duration = Duration::from_secs(4);
+const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(4);
 
 pub struct Daemon {
     session: Session,
@@ -55,8 +55,8 @@ impl Daemon {
     pub async fn start(args: &DaemonArgs, node: &NodeArgs) -> Result<Self> {
         let collector = otlp::Config::from_environment(&args.otlp)?;
         let collector = collector.map(otlp::Client::new).transpose()?;
-        let located = Node::locate(node)?;
-        let api = ApiServer::connect(node, located.name()).await?;
+        let located = LocalNode::locate(node)?;
+        let api = ApiServer::connect(node, &located).await?;
         let listeners = Listeners::bind(node.socket(), args).await?;
         let metrics = Arc::new(Metrics::new());
         let (history, past) = History::open(args, located.name(), metrics.history.clone())?;
@@ -67,7 +67,7 @@ impl Daemon {
             Exporter::start(client, metrics.spans.clone())
         });
         let events = (api.clone().filter(|_| !args.no_events))
-            .map(|api| Events::start(api.client, located.name(), metrics.events.clone()));
+            .map(|api| Events::start(api, located.name(), metrics.events.clone()));
         let mut sinks = Sinks::new(located.name(), history, &metrics, exporter, events);
         sinks.replay(&past);
 
@@ -83,12 +83,13 @@ impl Daemon {
         });
         let servers = listeners.serve(&site, args, api.as_ref());
 
-        let mut session = Session::new(located, Use::Live { calls: false });
+        let sources = sources::all(node, &located, api);
+        let mut session = Session::new(located, sources, Use::Live { calls: false });
         session.engine.record_failures();
         session.engine.continue_after(past.last_seq);
         let stopped = past.stopped;
-        for (memo, clock) in past.memos {
-            (session.engine).restore(memo, clock, stopped.unwrap_or(clock.wall));
+        for (checkpoint, clock) in past.checkpoints {
+            (session.engine).restore(checkpoint, clock, stopped.unwrap_or(clock.wall));
         }
         let traced = session.trace().await;
         if let Err(error) = &traced {
@@ -97,11 +98,11 @@ impl Daemon {
             );
             session.engine.note_gap(Gap::NoTracing(error.to_string()));
         }
-        session.begin(api).await;
+        session.begin().await;
         if let Some(stopped) = stopped {
             session.engine.record_absence(stopped);
         }
-        session.look().await;
+        session.scan().await;
 
         let mut daemon = Self {
             session,
@@ -148,13 +149,14 @@ impl Daemon {
     fn publish(&mut self) {
         let records = self.session.engine.take_records();
         if !records.is_empty() {
-            self.sinks.publish(&records, self.session.engine.memos());
+            self.sinks
+                .publish(&records, self.session.engine.checkpoints());
         }
     }
 
     fn upkeep(&mut self) {
         self.site.metrics.observe_engine(&self.session.engine);
-        self.sinks.upkeep(self.session.engine.memos());
+        self.sinks.upkeep(self.session.engine.checkpoints());
         platform::release_freed_memory();
     }
 
@@ -162,27 +164,32 @@ impl Daemon {
         self.site.set_ready(false);
         drop(self.questions);
         self.session.detach().await;
-        let (records, memos) = last_words(&mut self.session.engine);
-        self.sinks.publish(&records, memos);
-        let deadline = Instant::now() + FAREWELL;
-        tokio::join!(self.sinks.finish(FAREWELL), self.servers.finish(deadline));
+        let (records, checkpoints) = last_words(&mut self.session.engine);
+        self.sinks.publish(&records, checkpoints);
+        let deadline = Instant::now() + SHUTDOWN_TIMEOUT;
+        tokio::join!(
+            self.sinks.finish(SHUTDOWN_TIMEOUT),
+            self.servers.finish(deadline)
+        );
         info!("stopped");
     }
 }
 
-/// The last records, and memos by which the next run takes up what has not finished.
-fn last_words(engine: &mut Engine) -> (Vec<Record>, Vec<Memo>) {
-    let before = engine.memos();
+/// The last records, and checkpoints by which the next run takes up what has not finished.
+fn last_words(engine: &mut Engine) -> (Vec<Record>, Vec<Checkpoint>) {
+    let before = engine.checkpoints();
     engine.finish(platform::clock());
     let records = engine.take_records();
-    let has_finished = |memo: &Memo| {
+    let has_finished = |checkpoint: &Checkpoint| {
         records.iter().any(|record| {
             matches!(&record.body, Body::Teardown(teardown) if teardown.finished)
-                && (record.pod.as_ref()).is_some_and(|pod| pod.uid == memo.pod_uid)
+                && (record.pod.as_ref()).is_some_and(|pod| pod.uid == checkpoint.pod_uid)
         })
     };
-    let unfinished = before.into_iter().filter(|memo| !has_finished(memo));
-    let memos = unfinished.chain(engine.memos().into_iter().filter(has_finished));
-    let memos = memos.collect();
-    (records, memos)
+    let unfinished = before
+        .into_iter()
+        .filter(|checkpoint| !has_finished(checkpoint));
+    let checkpoints = unfinished.chain(engine.checkpoints().into_iter().filter(has_finished));
+    let checkpoints = checkpoints.collect();
+    (records, checkpoints)
 }

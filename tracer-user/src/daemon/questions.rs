@@ -3,10 +3,7 @@
 use std::time::Duration;
 
 use tokio::sync::{mpsc, oneshot};
-use tracer_core::id::PodUid;
-use tracer_core::select::SelectError;
-use tracer_core::time::Moment;
-use tracer_core::verdict::{Report, Verdict};
+use tracer_core::model::{Moment, PodUid, Report, SelectError, Verdict};
 use tracer_core::{Engine, Urgency, Wanted};
 
 use crate::platform;
@@ -93,7 +90,7 @@ impl Questions {
         let pods = self.waiting.iter().filter_map(|it| it.pod(engine)?.ok());
         engine.ask_about(pods.collect());
         if self.waiting.iter().any(|question| question.asked > look) {
-            engine.hasten(Urgency::Retry);
+            engine.reschedule(Urgency::Retry);
         }
     }
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use jiff::Timestamp;
-use tracer_core::Memo;
+use tracer_core::Checkpoint;
 use tracer_core::id::Name;
 use tracer_core::record::Record;
 use tracer_core::recorded;
@@ -63,12 +63,12 @@ impl Sinks {
         }
     }
 
-    pub fn publish(&mut self, records: &[Record], memos: Vec<Memo>) {
+    pub fn publish(&mut self, records: &[Record], checkpoints: Vec<Checkpoint>) {
         let lines: Vec<Line> = (records.iter())
             .map(|record| Line::new(record, &mut self.story))
             .collect();
         let saved: Vec<(u64, Bytes)> = lines.iter().map(|it| (it.seq, it.json.clone())).collect();
-        self.history.save(saved, memos);
+        self.history.save(saved, checkpoints);
         for (record, line) in records.iter().zip(lines) {
             self.metrics.observe(record);
             if self.otlp.is_some() || self.events.is_some() {
@@ -93,8 +93,8 @@ impl Sinks {
         }
     }
 
-    pub fn upkeep(&mut self, memos: Vec<Memo>) {
-        self.history.save(Vec::new(), memos);
+    pub fn upkeep(&mut self, checkpoints: Vec<Checkpoint>) {
+        self.history.save(Vec::new(), checkpoints);
         if let Some((traces, exporter)) = &mut self.otlp {
             exporter.push(traces.expire(Timestamp::now()));
         }

@@ -8,7 +8,6 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use jiff::Timestamp;
-use kube::Client;
 use kube::core::Request;
 use kube::core::params::{Patch, PatchParams, PostParams};
 use prometheus_client::metrics::counter::Counter;
@@ -18,11 +17,11 @@ use sha2::{Digest, Sha256};
 use tokio::sync::Notify;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
-use tracer_core::id::Name;
-use tracer_core::recorded::{Body, Finding, Record};
+use tracer_core::model::Name;
+use tracer_core::model::recorded::{Body, Finding, Record};
 use tracing::warn;
 
-use crate::sources::reason;
+use crate::sources::api::{ApiError, ApiServer};
 
 const REASON: &str = "TeardownStuck";
 /// The API server's limit.
@@ -169,7 +168,7 @@ impl Shared {
 }
 
 impl Events {
-    pub fn start(client: Client, node: &Name, counters: Counters) -> Self {
+    pub fn start(client: ApiServer, node: &Name, counters: Counters) -> Self {
         let shared = Arc::new(Shared::default());
         let poster = Poster {
             client,
@@ -192,7 +191,7 @@ impl Events {
 }
 
 struct Poster {
-    client: Client,
+    client: ApiServer,
     node: Name,
     shared: Arc<Shared>,
     counters: Counters,
@@ -279,9 +278,14 @@ impl Poster {
 
     async fn create_or_renew(&self, key: &Key, event: &Value) -> Result<(), String> {
         let events = Request::new(format!("/api/v1/namespaces/{}/events", key.namespace));
+        let client = self
+            .client
+            .client()
+            .await
+            .map_err(|error| error.to_string())?;
         let send = async |request: Result<_, kube::core::request::Error>| {
             let request = request.map_err(kube::Error::BuildRequest)?;
-            self.client.request::<IgnoredAny>(request).await.map(drop)
+            client.request::<IgnoredAny>(request).await.map(drop)
         };
         match send(events.create(&PostParams::default(), event.to_string().into_bytes())).await {
             Err(kube::Error::Api(status)) if status.code == 409 => {
@@ -295,7 +299,7 @@ impl Poster {
             }
             created => created,
         }
-        .map_err(reason)
+        .map_err(|error| ApiError::from(error).to_string())
     }
 }
 

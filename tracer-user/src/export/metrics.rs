@@ -20,7 +20,6 @@ use tracer_core::record::{Body, FindingRecord, Record, Teardown};
 use tracer_core::verdict::Phase;
 
 use super::{events, otlp};
-use crate::daemon::history;
 
 /// Fine around a healthy teardown's second or two, and around the default grace period.
 const BUCKETS: [f64; 19] = [
@@ -47,11 +46,17 @@ pub struct Metrics {
     pub streams: Gauge,
     pub stream_dropped: Counter,
     pub refused: Counter,
-    pub history: history::Counters,
+    pub history: HistoryCounters,
     pub events: events::Counters,
     pub spans: otlp::Counters,
     /// By id: the pod and cause of each finding that stands, and whether it blocks.
     standing: Mutex<BTreeMap<String, (PodUid, Cause, bool)>>,
+}
+
+#[derive(Clone, Default)]
+pub struct HistoryCounters {
+    pub is_writing: Gauge,
+    pub dropped: Counter,
 }
 
 fn histogram() -> Histogram {
@@ -116,7 +121,7 @@ impl Metrics {
             streams: all.add("stream_clients", "Clients that follow the stream"),
             stream_dropped: all.add("stream_dropped_records", "Records that slow clients missed"),
             refused: all.add("refused_connections", "Connections that were over a limit"),
-            history: history::Counters {
+            history: HistoryCounters {
                 is_writing: all.add("history_writable", "Whether the history is being written"),
                 dropped: all.add("history_dropped_records", "Records that the history lacks"),
             },

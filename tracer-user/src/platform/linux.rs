@@ -6,24 +6,23 @@ use std::sync::Arc;
 
 use tokio::net::UnixStream;
 use tokio::signal::unix::{Signal, SignalKind, signal};
-use tracer_core::id::Name;
-use tracer_core::layout::Roots;
-use tracer_core::observation::Container;
-use tracer_core::path::NodePath;
-use tracer_core::source::{Scanner, Tracer};
+use tracer_core::model::{Name, NodePath};
+use tracer_core::node::layout::Roots;
+use tracer_core::node::observation::Container;
+use tracer_core::node::source::{Scanner, Tracer};
 use tracer_ebpf::{NodeOptions, NodeScanner, Probes};
 pub use tracer_ebpf::{clock, kernel_release};
 
-use super::RuntimeEndpoint;
+use super::endpoint::RuntimeEndpoint;
 use crate::cli::{Attach, NodeArgs};
 
 #[derive(Clone)]
-pub struct Node {
+pub struct LocalNode {
     pub places: Arc<tracer_ebpf::LinuxHost>,
     attach: tracer_ebpf::Attach,
 }
 
-impl Node {
+impl LocalNode {
     pub fn locate(args: &NodeArgs) -> anyhow::Result<Self> {
         let mut node = tracer_ebpf::LinuxHost::locate(&NodeOptions {
             kubelet_root: args.kubelet_root.clone(),

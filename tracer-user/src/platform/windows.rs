@@ -9,23 +9,22 @@ use tokio::net::windows::named_pipe::{ClientOptions, NamedPipeClient};
 use tokio::signal::windows::{
     CtrlBreak, CtrlC, CtrlClose, CtrlShutdown, ctrl_break, ctrl_c, ctrl_close, ctrl_shutdown,
 };
-use tracer_core::id::Name;
-use tracer_core::layout::Roots;
-use tracer_core::observation::Container;
-use tracer_core::path::NodePath;
-use tracer_core::source::{Scanner, Tracer};
+use tracer_core::model::{Name, NodePath};
+use tracer_core::node::layout::Roots;
+use tracer_core::node::observation::Container;
+use tracer_core::node::source::{Scanner, Tracer};
 use tracer_etw::live::{self, NodeOptions, NodeScanner, Session};
 pub use tracer_etw::live::{clock, serve_scan};
 
-use super::RuntimeEndpoint;
+use super::endpoint::RuntimeEndpoint;
 use crate::cli::NodeArgs;
 
 const PIPE_BUSY: i32 = 231;
 
 #[derive(Clone)]
-pub struct Node(pub Arc<live::WindowsHost>);
+pub struct LocalNode(pub Arc<live::WindowsHost>);
 
-impl Node {
+impl LocalNode {
     pub fn locate(args: &NodeArgs) -> anyhow::Result<Self> {
         let mut node = live::WindowsHost::locate(&NodeOptions {
             kubelet_root: args.kubelet_root.clone(),

@@ -4,9 +4,9 @@ use std::io::Read;
 use std::process::{Child, Command, Stdio};
 
 use anyhow::{Context, bail};
-use tracer_core::id::Pid;
+use tracer_core::model::Pid;
 
-use crate::commands::Exit;
+use crate::exit::Exit;
 
 /// Dropping it ends the process.
 pub struct Holder(Child);

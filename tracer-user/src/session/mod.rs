@@ -1,24 +1,27 @@
-//! The loop that feeds the engine: events as they come, and a look when one is due.
+//! The loop that feeds the engine: events as they come, and a scan when one is due.
 //!
 //! The engine is used from one task alone. Whatever can block runs on other threads.
 
-mod listener;
-mod look;
+mod round;
+mod scan;
+mod trace_reader;
 
 use std::time::Duration;
 
+use futures_util::StreamExt;
+use futures_util::future::join_all;
 use tokio::sync::mpsc;
 use tokio::task::{JoinSet, spawn_blocking};
 use tokio::time::{Instant, Interval, MissedTickBehavior, interval, timeout_at};
-use tracer_core::observation::{ApiEvent, Observation};
-use tracer_core::record::{Body, Record, Start};
+use tracer_core::model::record::{Body, Record, Start};
+use tracer_core::node::observation::Observation;
 use tracer_core::{Engine, Mode, Scope, Settings};
 
-use self::listener::Listener;
-use self::look::{Looks, Progress};
+use self::scan::{Progress, Scans};
+use self::trace_reader::TraceReader;
 use crate::cli::NodeArgs;
-use crate::platform::{self, Node};
-use crate::sources::ApiServer;
+use crate::platform::{self, LocalNode};
+use crate::sources::{self, ApiServer, Source};
 
 /// Batches that may wait for the engine. Past that, the kernel drops events and counts them.
 const QUEUED_BATCHES: usize = 8;
@@ -36,37 +39,42 @@ pub enum Use {
 
 pub struct Session {
     pub engine: Engine,
-    pub node: Node,
-    looks: Looks,
-    listener: Option<Listener>,
+    pub node: LocalNode,
+    scans: Scans,
+    reader: Option<TraceReader>,
     sender: mpsc::Sender<Vec<Observation>>,
     batches: mpsc::Receiver<Vec<Observation>>,
     ticks: Interval,
-    /// Dropping it ends the watch on the API server.
-    _tasks: JoinSet<()>,
+    /// Dropping it ends the sources' streams, such as the watch on the API server.
+    subscriptions: JoinSet<()>,
 }
 
 impl Session {
-    /// Finds the node, and returns part-way through the first look: the engine knows
-    /// the pods, and can still be told which of them to look into.
+    /// Finds the node, and returns part-way through the first scan: the engine knows
+    /// the pods, and can still be told which of them to inspect.
     pub async fn open(args: &NodeArgs, usage: Use) -> anyhow::Result<Self> {
-        let node = Node::locate(args)?;
-        let api = ApiServer::connect(args, node.name()).await?;
-        Self::on(node, api, usage).await
+        let node = LocalNode::locate(args)?;
+        let api = ApiServer::connect(args, &node).await?;
+        let sources = sources::all(args, &node, api);
+        Self::on(node, sources, usage).await
     }
 
-    pub async fn on(node: Node, api: Option<ApiServer>, usage: Use) -> anyhow::Result<Self> {
-        let mut session = Self::new(node, usage);
+    pub async fn on(
+        node: LocalNode,
+        sources: Vec<Box<dyn Source>>,
+        usage: Use,
+    ) -> anyhow::Result<Self> {
+        let mut session = Self::new(node, sources, usage);
         // The probes come first, so that nothing falls between them and the survey.
         if usage != Use::Once {
             session.trace().await?;
         }
-        session.begin(api).await;
+        session.begin().await;
         Ok(session)
     }
 
     /// It has seen nothing yet.
-    pub fn new(node: Node, usage: Use) -> Self {
+    pub fn new(node: LocalNode, sources: Vec<Box<dyn Source>>, usage: Use) -> Self {
         let settings = Settings {
             roots: node.roots().clone(),
             node_name: node.name().clone(),
@@ -80,56 +88,59 @@ impl Session {
         let mut ticks = interval(TICK);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         Self {
-            looks: Looks::new(node.clone(), settings.mode),
+            scans: Scans::new(&node, sources, settings.mode),
             engine: Engine::new(settings, platform::clock()),
             node,
-            listener: None,
+            reader: None,
             sender,
             batches,
             ticks,
-            _tasks: JoinSet::new(),
+            subscriptions: JoinSet::new(),
         }
     }
 
-    /// Gets to know the pods, and writes the `start` record if the probes are attached.
-    pub async fn begin(&mut self, api: Option<ApiServer>) {
-        self.take_stock(api).await;
-        if let Some(listener) = &self.listener {
+    /// Finds the pods, and writes the `start` record if the probes are attached.
+    pub async fn begin(&mut self) {
+        self.first_survey().await;
+        if let Some(reader) = &self.reader {
             let start = Start {
                 version: env!("CARGO_PKG_VERSION"),
                 kernel: platform::kernel_release(),
-                attach_mode: listener.attach_mode,
+                attach_mode: reader.attach_mode,
                 kubelet_root: self.node.roots().kubelet.clone(),
                 gaps: self.engine.gaps(),
             };
-            (self.engine).record(listener.since, None, Body::Start(start));
+            self.engine.record(reader.since, None, Body::Start(start));
         }
     }
 
-    /// Surveys the node and asks the runtime, while the API server lists its pods.
-    async fn take_stock(&mut self, api: Option<ApiServer>) {
+    /// Surveys the node, while each source that has a stream gives its first item.
+    async fn first_survey(&mut self) {
+        let sources = self.scans.sources.iter_mut();
+        let streams = sources.filter_map(|source| source.subscribe(&mut self.engine));
+        let first_items: Vec<_> = streams.map(StreamExt::into_future).collect();
         let survey = async {
-            self.looks.begin(&mut self.engine);
-            while self.looks.advance(&mut self.engine).await != Progress::Surveyed {}
+            self.scans.begin(&mut self.engine);
+            while self.scans.advance(&mut self.engine).await != Progress::Surveyed {}
         };
-        let Some(api) = api else {
-            return survey.await;
-        };
-        let ((), listing) = tokio::join!(survey, api.list());
-        let (event, version) = match listing {
-            Ok(listing) => (ApiEvent::Listed(listing.pods), Some(listing.version)),
-            Err(reason) => (ApiEvent::Failed(reason), None),
-        };
-        let at = platform::clock().moment;
-        self.engine.observe(Observation::Api { at, event });
-        self._tasks.spawn(api.follow(version, self.sender.clone()));
+        let ((), first_items) = tokio::join!(survey, join_all(first_items));
+        for (first, mut rest) in first_items {
+            let Some(first) = first else { continue };
+            self.engine.observe(first);
+            let sender = self.sender.clone();
+            self.subscriptions.spawn(async move {
+                while let Some(observation) = rest.next().await
+                    && sender.send(vec![observation]).await.is_ok()
+                {}
+            });
+        }
     }
 
     /// Attaches the probes.
     pub async fn trace(&mut self) -> anyhow::Result<()> {
         let node = self.node.clone();
         let tracer = spawn_blocking(move || node.tracer()).await??;
-        self.listener = Some(Listener::start(tracer, self.sender.clone())?);
+        self.reader = Some(TraceReader::start(tracer, self.sender.clone())?);
         Ok(())
     }
 
@@ -144,15 +155,15 @@ impl Session {
     }
 
     /// Waits for one thing to happen, and tells the engine. Returns whether that
-    /// ended a look. Cancelling it loses nothing.
+    /// ended a scan. Cancelling it loses nothing.
     pub async fn step(&mut self) -> bool {
         tokio::select! {
-            // A flood of events must not hold up a look.
+            // A flood of events must not hold up a scan.
             biased;
-            progress = self.looks.advance(&mut self.engine) => {
+            progress = self.scans.advance(&mut self.engine) => {
                 if progress == Progress::Inspected {
                     self.catch_up();
-                    self.looks.conclude(&mut self.engine);
+                    self.scans.conclude(&mut self.engine);
                     return true;
                 }
             }
@@ -168,9 +179,9 @@ impl Session {
         }
     }
 
-    /// Takes in the events that are queued, which may explain what a look has found.
+    /// Takes in the events that are queued, which may explain what a scan has found.
     fn catch_up(&mut self) {
-        let heard_until = self.listener.as_ref().map(Listener::heard_until);
+        let heard_until = self.reader.as_ref().map(TraceReader::heard_until);
         for _ in 0..self.batches.len() {
             if let Ok(batch) = self.batches.try_recv() {
                 self.observe(batch);
@@ -179,16 +190,16 @@ impl Session {
         self.engine.set_heard_until(heard_until);
     }
 
-    /// Ends the look that is under way, or makes a new one now.
-    pub async fn look(&mut self) {
-        self.looks.begin(&mut self.engine);
+    /// Ends the scan that is under way, or makes a new one now.
+    pub async fn scan(&mut self) {
+        self.scans.begin(&mut self.engine);
         while !self.step().await {}
     }
 
-    /// Goes on until `deadline`, and to the end of the look that is under way then.
+    /// Goes on until `deadline`, and to the end of the scan that is under way then.
     pub async fn follow_until(&mut self, deadline: Instant) {
         while Instant::now() < deadline && timeout_at(deadline, self.step()).await.is_ok() {}
-        while self.looks.is_under_way() {
+        while self.scans.is_under_way() {
             self.step().await;
         }
     }
@@ -213,13 +224,13 @@ impl Session {
 
     /// Detaches the probes, and takes in their last events.
     pub async fn detach(&mut self) {
-        if let Some(mut listener) = self.listener.take() {
-            listener.stop();
+        if let Some(mut reader) = self.reader.take() {
+            reader.stop();
             loop {
                 tokio::select! {
                     biased;
                     Some(batch) = self.batches.recv() => self.observe(batch),
-                    () = listener.ended() => break,
+                    () = reader.ended() => break,
                 }
             }
             self.catch_up();
@@ -227,7 +238,7 @@ impl Session {
         // What the last events brought has yet to be diagnosed.
         self.follow_until(Instant::now()).await;
         if self.engine.urgency() > tracer_core::Urgency::Routine {
-            self.look().await;
+            self.scan().await;
         }
     }
 }

@@ -1,16 +1,23 @@
-//! The optional sources: the API server and the container runtime. Each has a deadline,
-//! and its failure is an observation like any other.
+//! The sources besides the kernel. Each is optional and has a deadline, and its failure is
+//! an observation like any other.
+//!
+//! To add one, implement [`Source`] and name it in [`all`].
 
-mod api;
+pub mod api;
 mod cri;
+mod error;
+mod hook;
+mod source;
 
-use std::error::Error;
+pub use self::api::ApiServer;
+pub use self::source::{Answer, Source};
+use crate::cli::NodeArgs;
+use crate::platform::LocalNode;
 
-pub use api::{ApiServer, reason};
-pub use cri::{Question, RUNTIME_DEADLINE, ask_runtime};
-
-/// The layers above it only repeat that a request failed.
-fn root_cause(error: &(dyn Error + 'static)) -> String {
-    let causes = std::iter::successors(Some(error), |cause| (*cause).source());
-    causes.last().unwrap_or(error).to_string()
+/// Every source, in the order of `doctor`'s report. The daemon shares `api` with its outputs.
+pub fn all(_args: &NodeArgs, node: &LocalNode, api: Option<ApiServer>) -> Vec<Box<dyn Source>> {
+    vec![
+        Box::new(cri::CriSource::new(node.clone())),
+        Box::new(api::ApiSource::new(api)),
+    ]
 }

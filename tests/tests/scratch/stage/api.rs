@@ -113,6 +113,9 @@ impl Shared {
                 .filter_map(|pair| pair.split_once('='));
             pairs.find_map(|(key, value)| (key == name).then(|| value.replace("%3D", "=")))
         };
+        if request.starts_with(&format!("GET /api/v1/nodes/{NODE_NAME}?")) {
+            return write!(client, "HTTP/1.1 200 OK\r\nConnection: close\r\n\r\n{{}}");
+        }
         // What a node's own credentials allow, and all that podhold should need.
         let allowed = request.starts_with("GET /api/v1/pods?")
             && parameter("fieldSelector") == Some(format!("spec.nodeName={NODE_NAME}"));

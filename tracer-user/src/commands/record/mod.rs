@@ -14,8 +14,8 @@ use tracer_core::id::Name;
 
 use self::file::RecordingFile;
 use self::progress::Progress;
-use super::Exit;
 use crate::cli::{NodeArgs, RecordArgs};
+use crate::exit::Exit;
 use crate::output::{Format, Output};
 use crate::platform::{self, Interrupts, Job};
 use crate::session::{Session, Use};

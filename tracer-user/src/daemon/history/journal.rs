@@ -4,7 +4,7 @@ use std::fs::{File, OpenOptions};
 use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom, Write};
 use std::path::Path;
 
-/// Far above any record or memo.
+/// Far above any record or checkpoint.
 const MAX_LINE_BYTES: u64 = 1 << 20;
 
 /// For a file that only its owner can read: it names other tenants' processes and files.

@@ -1,9 +1,9 @@
-//! The state directory: the records so far, and a memo on each pod.
+//! The state directory: the records so far, and a checkpoint on each pod.
 //!
 //! A thread of its own does the writing, since the disk that stalls a teardown may be this one.
 
+mod checkpoints;
 mod journal;
-mod memos;
 mod segments;
 
 use std::fs::{File, TryLockError};
@@ -16,21 +16,18 @@ use std::{io, mem, thread};
 use anyhow::{Context, Result, bail};
 use bytes::Bytes;
 use jiff::Timestamp;
-use prometheus_client::metrics::counter::Counter;
-use prometheus_client::metrics::gauge::Gauge;
 use tokio::sync::oneshot;
-use tracer_core::Memo;
-use tracer_core::id::Name;
-use tracer_core::observation::LossSite;
-use tracer_core::recorded::Record;
-use tracer_core::text::count;
-use tracer_core::time::Clock;
+use tracer_core::Checkpoint;
+use tracer_core::model::recorded::Record;
+use tracer_core::model::text::count;
+use tracer_core::model::{Clock, LossSite, Name};
 use tracing::{info, warn};
 
-use self::memos::Memos;
+use self::checkpoints::CheckpointLog;
 use self::segments::Segments;
 use super::feed::{self, Line};
 use crate::cli::DaemonArgs;
+use crate::export::metrics::HistoryCounters;
 use crate::platform;
 
 /// What may wait for a disk that does not answer.
@@ -38,16 +35,10 @@ const MAX_WAITING_BYTES: usize = 2 << 20;
 /// How long the disk is left alone after it has refused a write.
 const RETRY: Duration = Duration::from_secs(2);
 
-#[derive(Clone, Default)]
-pub struct Counters {
-    pub is_writing: Gauge,
-    pub dropped: Counter,
-}
-
 /// What earlier runs have left.
 pub struct Past {
     directory: PathBuf,
-    pub memos: Vec<(Memo, Clock)>,
+    pub checkpoints: Vec<(Checkpoint, Clock)>,
     pub last_seq: u64,
     /// The last sign of life of the run before, if there was one.
     pub stopped: Option<Timestamp>,
@@ -57,7 +48,7 @@ pub struct Past {
 
 impl Past {
     fn read(directory: &Path) -> Self {
-        let saved = memos::read(directory);
+        let saved = checkpoints::read(directory);
         let (mut last_seq, mut stopped) = (saved.last_seq, saved.last_time);
         segments::read_tail(directory, 0, |record, _| {
             last_seq = last_seq.max(record.seq.unwrap_or(0));
@@ -65,7 +56,7 @@ impl Past {
         });
         Self {
             directory: directory.to_owned(),
-            memos: saved.memos.into_values().collect(),
+            checkpoints: saved.checkpoints.into_values().collect(),
             // No run comes near this, so only a damaged line can claim more.
             last_seq: last_seq.min(1 << 52),
             stopped,
@@ -100,7 +91,7 @@ struct Shared {
 struct Work {
     lines: Vec<(u64, Bytes)>,
     size: usize,
-    memos: Option<(Vec<Memo>, Clock)>,
+    checkpoints: Option<(Vec<Checkpoint>, Clock)>,
     last_seq: u64,
     is_last: bool,
 }
@@ -112,7 +103,7 @@ impl Shared {
 }
 
 impl History {
-    pub fn open(args: &DaemonArgs, node: &Name, counters: Counters) -> Result<(Self, Past)> {
+    pub fn open(args: &DaemonArgs, node: &Name, counters: HistoryCounters) -> Result<(Self, Past)> {
         let directory = std::path::absolute(&args.state_dir)?;
         let lock = match lock(&directory) {
             Ok(lock) => Some(lock),
@@ -131,7 +122,7 @@ impl History {
         shared.work().last_seq = past.last_seq;
         let writer = Writer {
             segments: Segments::new(&directory, args.history_size),
-            memos: Memos::new(&directory, node.clone()),
+            checkpoints: CheckpointLog::new(&directory, node.clone()),
             directory,
             node: node.clone(),
             lock,
@@ -151,8 +142,8 @@ impl History {
         Ok((Self { shared, ended }, past))
     }
 
-    /// Never waits. `lines` are records with their numbers, and `memos` are all there are.
-    pub fn save(&self, lines: Vec<(u64, Bytes)>, memos: Vec<Memo>) {
+    /// Never waits. `lines` are records with their numbers, and `checkpoints` are all there are.
+    pub fn save(&self, lines: Vec<(u64, Bytes)>, checkpoints: Vec<Checkpoint>) {
         let mut work = self.shared.work();
         for (seq, line) in lines {
             work.last_seq = seq;
@@ -161,7 +152,7 @@ impl History {
                 work.lines.push((seq, line));
             }
         }
-        work.memos = Some((memos, platform::clock()));
+        work.checkpoints = Some((checkpoints, platform::clock()));
         self.shared.has_work.notify_one();
     }
 
@@ -199,8 +190,8 @@ struct Writer {
     node: Name,
     lock: Option<File>,
     segments: Segments,
-    memos: Memos,
-    counters: Counters,
+    checkpoints: CheckpointLog,
+    counters: HistoryCounters,
     /// The last record that the history has, or that a loss record in it stands for.
     written_seq: u64,
     /// The last record that is either written or counted as dropped.
@@ -211,7 +202,7 @@ struct Writer {
 impl Writer {
     fn run(mut self, shared: &Shared) {
         loop {
-            let is_idle = |work: &mut Work| work.memos.is_none() && !work.is_last;
+            let is_idle = |work: &mut Work| work.checkpoints.is_none() && !work.is_last;
             let waited = shared.has_work.wait_while(shared.work(), is_idle);
             let work = {
                 let mut work = waited.unwrap_or_else(PoisonError::into_inner);
@@ -248,11 +239,11 @@ impl Writer {
             (self.written_seq, self.counted_seq) = (*seq, *seq);
         }
         self.account_for(work.last_seq)?;
-        if let Some((memos, clock)) = work.memos {
-            self.memos.save(memos, clock, work.last_seq)?;
+        if let Some((checkpoints, clock)) = work.checkpoints {
+            self.checkpoints.save(checkpoints, clock, work.last_seq)?;
         }
         if work.is_last {
-            self.memos.close(platform::clock(), work.last_seq)?;
+            self.checkpoints.close(platform::clock(), work.last_seq)?;
             self.segments.sync()?;
         }
         Ok(())
@@ -320,11 +311,15 @@ mod tests {
             assert_eq!(json!(past.last_seq), stored[replayed - 1]["seq"]);
 
             let changes = lines(&directory.join("pods.state"));
-            assert!(past.memos.iter().any(|(memo, _)| memo.is_of_teardown()));
-            for (memo, _) in &past.memos {
-                let uid = memo.pod_uid.as_str();
+            assert!(
+                past.checkpoints
+                    .iter()
+                    .any(|(checkpoint, _)| checkpoint.is_of_teardown())
+            );
+            for (checkpoint, _) in &past.checkpoints {
+                let uid = checkpoint.pod_uid.as_str();
                 let last = changes.iter().rfind(|change| change["pod_uid"] == uid);
-                assert!(keeps(&json!(memo), &last.unwrap()["memo"]), "{uid}");
+                assert!(keeps(&json!(checkpoint), &last.unwrap()["memo"]), "{uid}");
             }
         }
     }

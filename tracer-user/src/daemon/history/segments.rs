@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use tracer_core::recorded::Record;
+use tracer_core::model::recorded::Record;
 
 use super::journal::{self, Journal};
 

@@ -11,7 +11,6 @@ use std::time::Duration;
 use hyper::http::request::Parts;
 use hyper::http::uri::Authority;
 use hyper::{StatusCode, header};
-use kube::Client;
 use kube::core::Request;
 use kube::core::params::PostParams;
 use serde_json::{Value, json};
@@ -19,7 +18,7 @@ use tokio::sync::Mutex;
 use tokio::time::{sleep, timeout};
 
 use super::reply::Refusal;
-use crate::sources::reason;
+use crate::sources::api::{ApiError, ApiServer};
 
 const AUDIENCE: &str = "podhold";
 const DEADLINE: Duration = Duration::from_secs(10);
@@ -32,7 +31,7 @@ pub const SHUT: &str = "--api-listen admits nobody: on the host's network it mus
 pub enum Guard {
     Open,
     Reviewing {
-        client: Client,
+        client: ApiServer,
         reader: String,
         turn: Mutex<()>,
     },
@@ -40,7 +39,7 @@ pub enum Guard {
 }
 
 impl Guard {
-    pub fn reviewing(client: Client, reader: &str) -> Self {
+    pub fn reviewing(client: ApiServer, reader: &str) -> Self {
         Self::Reviewing {
             client,
             reader: reader.to_owned(),
@@ -105,7 +104,7 @@ fn bearer_token(request: &Parts) -> Option<&str> {
     scheme.eq_ignore_ascii_case("bearer").then(|| token.trim())
 }
 
-async fn user_of(client: &Client, token: &str) -> Result<Option<String>, String> {
+async fn user_of(client: &ApiServer, token: &str) -> Result<Option<String>, String> {
     let review = json!({
         "apiVersion": "authentication.k8s.io/v1",
         "kind": "TokenReview",
@@ -114,7 +113,11 @@ async fn user_of(client: &Client, token: &str) -> Result<Option<String>, String>
     let request = Request::new("/apis/authentication.k8s.io/v1/tokenreviews")
         .create(&PostParams::default(), review.to_string().into_bytes())
         .map_err(|error| error.to_string())?;
-    let review: Value = client.request(request).await.map_err(reason)?;
+    let client = client.client().await.map_err(|error| error.to_string())?;
+    let review: Value = client
+        .request(request)
+        .await
+        .map_err(|error| ApiError::from(error).to_string())?;
     let status = &review["status"];
     // An authenticator that knows nothing of audiences gives none back.
     let audiences = status["audiences"].as_array();

@@ -17,8 +17,7 @@ use tokio::net::{TcpListener, TcpSocket};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, timeout_at};
-use tracer_core::id::Name;
-use tracer_core::path::NodePath;
+use tracer_core::model::{Name, NodePath};
 use tracing::{info, warn};
 
 use self::guard::Guard;
@@ -130,7 +129,7 @@ impl Listeners {
         }
         if let Some(listener) = self.api {
             let guard = match (&args.api_reader, api) {
-                (Some(reader), Some(api)) => Guard::reviewing(api.client.clone(), reader),
+                (Some(reader), Some(api)) => Guard::reviewing(api.clone(), reader),
                 (None, _) if !platform::shares_network() => Guard::Open,
                 _ => {
                     warn!("{}", guard::SHUT);

@@ -12,11 +12,8 @@ use jiff::Timestamp;
 use percent_encoding::percent_decode_str;
 use prometheus_client::metrics::gauge::Gauge;
 use serde_json::{Value, json};
-use tracer_core::finding::{Basis, Finding};
-use tracer_core::id::{Name, PodUid};
-use tracer_core::record::SCHEMA;
-use tracer_core::select::SelectError;
-use tracer_core::verdict::{Report, State, Verdict};
+use tracer_core::model::record::SCHEMA;
+use tracer_core::model::{Basis, Finding, Name, PodUid, Report, SelectError, State, Verdict};
 
 use super::Site;
 use super::guard::Guard;

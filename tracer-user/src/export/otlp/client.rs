@@ -1,25 +1,23 @@
-//! One attempt to deliver a batch, and when to make the next.
+//! One attempt to deliver a batch.
 
 use std::collections::BTreeMap;
-use std::error::Error;
-use std::time::Duration;
 
 use anyhow::Result;
 use opentelemetry_proto::tonic::collector::trace::v1::ExportTraceServiceRequest;
 use opentelemetry_proto::tonic::common::v1::InstrumentationScope;
 use opentelemetry_proto::tonic::resource::v1::Resource;
 use opentelemetry_proto::tonic::trace::v1::{ResourceSpans, ScopeSpans, Span};
-use tracer_core::id::Name;
-use tracer_core::text::printable;
+use tracer_core::model::Name;
+use tracer_core::model::text::printable;
 
-use super::config::Protocol;
+use super::failure::{Failure, Rejection, excerpt};
 use super::grpc::Grpc;
 use super::http::Http;
 use super::traces::Attributes;
 use super::{Config, NodeSpan};
+use crate::cli::Protocol;
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
-pub const USER_AGENT: &str = concat!("podhold/", env!("CARGO_PKG_VERSION"));
 /// Collectors refuse gRPC messages of over 4 MiB unless told otherwise.
 const MAX_BATCH_BYTES: usize = 1 << 20;
 
@@ -31,40 +29,6 @@ pub struct Client {
 enum Transport {
     Http(Box<Http>),
     Grpc(Box<Grpc>),
-}
-
-/// The part of a batch that a collector would not take. It is never sent again.
-pub struct Rejection {
-    pub spans: u64,
-    pub reason: String,
-}
-
-#[derive(Debug)]
-pub enum Failure {
-    /// Worth another attempt, no sooner than the collector says.
-    Passing {
-        reason: String,
-        wait: Option<Duration>,
-    },
-    Final {
-        reason: String,
-    },
-}
-
-impl Failure {
-    /// For a request that got no answer.
-    pub(super) fn unanswered(error: &(dyn Error + 'static)) -> Self {
-        let causes = std::iter::successors(Some(error), |error| (*error).source());
-        Self::Passing {
-            reason: causes.last().unwrap_or(error).to_string(),
-            wait: None,
-        }
-    }
-}
-
-/// What a collector said, fit for one line of a log.
-pub fn excerpt(text: &str) -> String {
-    printable(&text.trim().chars().take(200).collect::<String>()).into_owned()
 }
 
 impl Client {
@@ -151,26 +115,5 @@ impl Client {
             attributes: attributes.into(),
             ..Resource::default()
         }
-    }
-}
-
-/// Exponential, with jitter so that the nodes of a cluster do not return all at once.
-pub struct Backoff(Duration);
-
-impl Default for Backoff {
-    fn default() -> Self {
-        Self(Duration::from_millis(250))
-    }
-}
-
-impl Backoff {
-    const MOST: Duration = Duration::from_secs(8);
-    /// A collector that asks for longer is more likely to be wrong than right.
-    const MOST_ASKED: Duration = Duration::from_secs(3600);
-
-    pub fn next(&mut self, asked: Option<Duration>) -> Duration {
-        let own = self.0.mul_f64(0.75 + fastrand::f64() / 2.0);
-        self.0 = (self.0 * 2).min(Self::MOST);
-        own.max(asked.unwrap_or_default().min(Self::MOST_ASKED))
     }
 }

@@ -9,25 +9,10 @@ use hyper::header::{HeaderName, HeaderValue};
 use hyper::{HeaderMap, Uri};
 use percent_encoding::percent_decode_str;
 
+use crate::cli::{OtlpArgs, Protocol};
+
+pub const USER_AGENT: &str = concat!("podhold/", env!("CARGO_PKG_VERSION"));
 const TRACES_PATH: &str = "/v1/traces";
-
-#[derive(Clone, Debug, Default, clap::Args)]
-#[command(next_help_heading = "Traces (the standard OTEL_* variables work too)")]
-pub struct OtlpArgs {
-    /// Send traces to this collector, such as http://collector:4318
-    #[arg(long, env = "PODHOLD_OTLP_ENDPOINT", value_name = "URL")]
-    otlp_endpoint: Option<String>,
-    /// [default: http/protobuf]
-    #[arg(long, env = "PODHOLD_OTLP_PROTOCOL", value_name = "PROTOCOL")]
-    otlp_protocol: Option<Protocol>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
-pub enum Protocol {
-    #[value(name = "http/protobuf")]
-    Http,
-    Grpc,
-}
 
 pub struct Config {
     pub endpoint: Uri,

@@ -10,8 +10,8 @@ use prometheus_client::metrics::gauge::Gauge;
 use prost::Message;
 use tokio::sync::{Notify, watch};
 use tokio::task::JoinHandle;
-use tracer_core::id::Name;
-use tracer_core::text::count;
+use tracer_core::model::Name;
+use tracer_core::model::text::count;
 use tracing::{info, warn};
 
 use super::{Backoff, Client, Failure, NodeSpan};

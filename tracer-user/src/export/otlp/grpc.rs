@@ -13,8 +13,9 @@ use tonic::transport::{Channel, Endpoint};
 use tonic::{Code, Request, Status};
 use tonic_types::StatusExt;
 
-use super::client::{USER_AGENT, excerpt};
-use super::{Config, Failure, tls};
+use super::config::{Config, USER_AGENT};
+use super::failure::{Failure, excerpt};
+use super::tls;
 
 pub struct Grpc {
     endpoint: Endpoint,

@@ -17,8 +17,9 @@ use opentelemetry_proto::tonic::collector::trace::v1::{
 };
 use prost::Message;
 
-use super::client::{USER_AGENT, excerpt};
-use super::{Config, Failure, tls};
+use super::config::{Config, USER_AGENT};
+use super::failure::{Failure, excerpt};
+use super::tls;
 
 const PROTOBUF: &str = "application/x-protobuf";
 const MAX_ANSWER_BYTES: usize = 64 << 10;

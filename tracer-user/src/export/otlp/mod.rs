@@ -10,12 +10,14 @@
 mod client;
 mod config;
 mod exporter;
+mod failure;
 mod grpc;
 mod http;
 mod tls;
 mod traces;
 
-pub use self::client::{Backoff, Client, Failure};
-pub use self::config::{Config, OtlpArgs};
+pub use self::client::Client;
+pub use self::config::Config;
 pub use self::exporter::{Counters, Exporter};
+pub use self::failure::{Backoff, Failure};
 pub use self::traces::{NodeSpan, Traces};

@@ -8,9 +8,6 @@ use std::path::{Path, PathBuf};
 use rustix::fs::Mode;
 use tokio::net::{UnixListener, UnixSocket, UnixStream};
 
-pub const DEFAULT_SOCKET: &str = "/run/podhold/podhold.sock";
-pub const DEFAULT_STATE_DIR: &str = "/var/lib/podhold";
-
 pub type LocalStream = UnixStream;
 
 pub fn create_private_directory(path: &Path) -> io::Result<()> {

@@ -22,9 +22,6 @@ use windows_sys::Win32::Security::{
 };
 use windows_sys::Win32::Storage::FileSystem::CreateDirectoryW;
 
-pub const DEFAULT_SOCKET: &str = r"\\.\pipe\podhold";
-pub const DEFAULT_STATE_DIR: &str = r"C:\ProgramData\podhold";
-
 /// Owned by the administrators, who have full access with SYSTEM. Nothing is inherited.
 const PIPE_ACCESS: &str = "O:BAD:P(A;;GA;;;SY)(A;;GA;;;BA)";
 const DIRECTORY_ACCESS: &str = "O:BAD:P(A;OICI;FA;;;SY)(A;OICI;FA;;;BA)";

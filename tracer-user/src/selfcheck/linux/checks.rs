@@ -5,27 +5,26 @@ use std::process::{Command, Stdio};
 use std::sync::Arc;
 
 use anyhow::Context;
-use tracer_core::id::Pid;
-use tracer_core::observation::{Gap, Kubelet, Plan};
-use tracer_core::record::AttachMode;
-use tracer_core::source::Scanner;
-use tracer_core::text;
+use tracer_core::model::record::AttachMode;
+use tracer_core::model::{Gap, Pid, text};
+use tracer_core::node::observation::{Kubelet, Plan};
+use tracer_core::node::source::Scanner;
 use tracer_ebpf::{LocateError, NodeScanner, check_privilege, kernel_release};
 
 use super::stage::OWN_BINARY;
 use crate::cli::{DoctorArgs, NodeArgs};
-use crate::commands::Check;
-use crate::platform::Node;
+use crate::platform::LocalNode;
+use crate::selfcheck::Check;
 
 /// Returns the node too, if there is one.
-pub fn examine(_: &DoctorArgs, args: &NodeArgs) -> (Vec<Check>, Option<Node>) {
+pub fn examine(_: &DoctorArgs, args: &NodeArgs) -> (Vec<Check>, Option<LocalNode>) {
     let kernel = format!("Linux {} on {}", kernel_release(), std::env::consts::ARCH);
     let mut checks = vec![Check::ok("kernel", kernel)];
     if let Err(error) = check_privilege() {
         checks.push(Check::failed("privilege", error));
         return (checks, None);
     }
-    let node = Node::locate(args);
+    let node = LocalNode::locate(args);
     let kernel_checks = match &node {
         Ok(node) => Ok(check_kernel(node)),
         Err(_) => check_kernel_without_a_node(args),
@@ -49,10 +48,10 @@ fn check_kernel_without_a_node(args: &NodeArgs) -> anyhow::Result<Vec<Check>> {
         attach: args.attach,
         ..NodeArgs::default()
     };
-    Ok(check_kernel(&Node::locate(&args)?))
+    Ok(check_kernel(&LocalNode::locate(&args)?))
 }
 
-fn check_kernel(node: &Node) -> Vec<Check> {
+fn check_kernel(node: &LocalNode) -> Vec<Check> {
     let mut checks = Vec::new();
     let tracer = node.tracer().map(|tracer| tracer.attach_mode());
     checks.push(match &tracer {
@@ -64,7 +63,7 @@ fn check_kernel(node: &Node) -> Vec<Check> {
     checks
 }
 
-fn check_scan(node: &Node) -> Check {
+fn check_scan(node: &LocalNode) -> Check {
     const NAME: &str = "holder scan";
     let mut scanner = NodeScanner::new(Arc::clone(&node.places));
     let processes = text::count(scanner.survey().processes.len(), "process");
@@ -100,7 +99,7 @@ fn check_staged_teardown(mode: AttachMode) -> Check {
     }
 }
 
-fn check_kubelet(node: &Node) -> [Check; 2] {
+fn check_kubelet(node: &LocalNode) -> [Check; 2] {
     const NAME: &str = "kubelet";
     let roots = node.roots();
     let places = format!("{}, with pod logs in {}", roots.kubelet, roots.pod_logs);

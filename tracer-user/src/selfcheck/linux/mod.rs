@@ -5,5 +5,5 @@ mod roles;
 mod stage;
 
 pub use self::checks::examine;
-pub use self::roles::Role;
+pub use self::roles::play;
 pub use self::stage::Stage;

@@ -3,35 +3,26 @@
 use std::ffi::CString;
 use std::fs::{self, File};
 use std::io::{self, Write};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use anyhow::{Context, ensure};
 use rustix::io::Errno;
 use rustix::mount::UnmountFlags;
 
-use crate::commands::Exit;
+use crate::cli::DemoRole;
+use crate::exit::Exit;
 
 pub(super) const HOLDER_NAME: &str = "log-shipper";
 pub(super) const VOLUME: &str = "volumes/kubernetes.io~empty-dir/cache";
 
-#[derive(clap::Subcommand)]
-pub enum Role {
-    /// Keep a file open until standard input ends
-    Hold { file: PathBuf },
-    /// Unmount a pod's volume and remove its directory, as kubelet would
-    TearDown { pod: PathBuf },
-}
-
-impl Role {
-    pub fn play(self) -> anyhow::Result<Exit> {
-        ensure!(
-            is_started_by_podhold(),
-            "this is a part of `podhold demo`, and not for use by itself"
-        );
-        match self {
-            Self::Hold { file } => hold(&file),
-            Self::TearDown { pod } => tear_down(&pod),
-        }
+pub fn play(role: DemoRole) -> anyhow::Result<Exit> {
+    ensure!(
+        is_started_by_podhold(),
+        "this is a part of `podhold demo`, and not for use by itself"
+    );
+    match role {
+        DemoRole::Hold { file } => hold(&file),
+        DemoRole::TearDown { pod } => tear_down(&pod),
     }
 }
 

@@ -1,18 +1,18 @@
 //! What `doctor` checks on Windows.
 
-use tracer_core::observation::{Kubelet, Plan};
-use tracer_core::text;
+use tracer_core::model::text;
+use tracer_core::node::observation::{Kubelet, Plan};
 use tracer_etw::live::{self, LocateError};
 
 use super::self_test;
 use crate::cli::{DoctorArgs, NodeArgs};
-use crate::commands::Check;
-use crate::platform::{Node, kernel_release};
+use crate::platform::{LocalNode, kernel_release};
+use crate::selfcheck::Check;
 
 const SERVER_2019: u32 = 17763;
 
 /// Returns the node too, if there is one.
-pub fn examine(doctor: &DoctorArgs, args: &NodeArgs) -> (Vec<Check>, Option<Node>) {
+pub fn examine(doctor: &DoctorArgs, args: &NodeArgs) -> (Vec<Check>, Option<LocalNode>) {
     let mut checks = vec![
         match live::build() {
             SERVER_2019.. => Check::ok("kernel", kernel_release()),
@@ -34,7 +34,7 @@ pub fn examine(doctor: &DoctorArgs, args: &NodeArgs) -> (Vec<Check>, Option<Node
     ];
     let tested = self_test::run(doctor.capture.as_deref());
     checks.extend(tested.unwrap_or_else(|error| vec![Check::failed("self-test", error)]));
-    let node = Node::locate(args);
+    let node = LocalNode::locate(args);
     match &node {
         Ok(node) => checks.extend(check_node(node)),
         Err(error) if matches!(error.downcast_ref(), Some(LocateError::NoRoot)) => {
@@ -45,7 +45,7 @@ pub fn examine(doctor: &DoctorArgs, args: &NodeArgs) -> (Vec<Check>, Option<Node
     (checks, node.ok())
 }
 
-fn check_node(node: &Node) -> [Check; 3] {
+fn check_node(node: &LocalNode) -> [Check; 3] {
     let roots = node.roots();
     let places = format!("{}, with pod logs in {}", roots.kubelet, roots.pod_logs);
     let mut scanner = node.scanner();

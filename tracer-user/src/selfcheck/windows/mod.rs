@@ -6,5 +6,5 @@ mod self_test;
 mod stage;
 
 pub use self::checks::examine;
-pub use self::roles::Role;
+pub use self::roles::play;
 pub use self::stage::Stage;

@@ -7,7 +7,8 @@ use std::path::Path;
 
 use anyhow::Context;
 
-use crate::commands::Exit;
+use crate::cli::DemoRole;
+use crate::exit::Exit;
 
 pub(super) const HOLDER: &str = "log-shipper.exe";
 pub(super) const REMOVER: &str = "demo-kubelet.exe";
@@ -19,27 +20,17 @@ pub(super) const CONTAINERS: &str = "containers";
 const SHARE_READ_WRITE: u32 = 0x3;
 const SHARING_VIOLATION: i32 = 32;
 
-#[derive(clap::Subcommand)]
-pub enum Role {
-    /// Keep the demo's file open until standard input ends
-    Hold,
-    /// Remove the demo's pod, as kubelet would
-    TearDown,
-}
-
-impl Role {
-    /// It is a copy of podhold in the demo's directory, and touches nothing outside that.
-    pub fn play(self) -> anyhow::Result<Exit> {
-        let program = std::env::current_exe()?;
-        let is_copy = [HOLDER, REMOVER].iter().any(|name| program.ends_with(name));
-        let stage = program.parent().filter(|_| is_copy);
-        let pod = stage
-            .context("this is a part of `podhold demo`, and not for use by itself")?
-            .join(POD);
-        match self {
-            Self::Hold => hold(&pod.join(HELD_FILE)),
-            Self::TearDown => tear_down(&pod),
-        }
+/// It is a copy of podhold in the demo's directory, and touches nothing outside that.
+pub fn play(role: DemoRole) -> anyhow::Result<Exit> {
+    let program = std::env::current_exe()?;
+    let is_copy = [HOLDER, REMOVER].iter().any(|name| program.ends_with(name));
+    let stage = program.parent().filter(|_| is_copy);
+    let pod = stage
+        .context("this is a part of `podhold demo`, and not for use by itself")?
+        .join(POD);
+    match role {
+        DemoRole::Hold => hold(&pod.join(HELD_FILE)),
+        DemoRole::TearDown => tear_down(&pod),
     }
 }
 

@@ -6,17 +6,17 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::ensure;
-use tracer_core::layout::SCRATCH_DISK;
-use tracer_core::observation::{Call, Errno, Inspection, Observation, Op, Plan, WindowsPlan};
-use tracer_core::path::NodePath;
-use tracer_core::source::Tracer;
+use tracer_core::model::{Errno, NodePath, Op};
+use tracer_core::node::layout::SCRATCH_DISK;
+use tracer_core::node::observation::{Call, Inspection, Observation, Plan, WindowsPlan};
+use tracer_core::node::source::Tracer;
 use tracer_etw::etl::Capture;
 use tracer_etw::live::{ScratchDisk, Session, stop_abandoned_sessions};
 
 use super::Stage;
-use crate::commands::Check;
-use crate::platform::Node;
+use crate::platform::LocalNode;
 use crate::selfcheck::Attempt;
+use crate::selfcheck::Check;
 
 const PATIENCE: Duration = Duration::from_secs(10);
 
@@ -30,7 +30,7 @@ struct Expected<'a> {
 
 struct Test {
     stage: Stage,
-    node: Node,
+    node: LocalNode,
     session: Option<Session>,
     calls: Vec<Call>,
     checks: Vec<Check>,
@@ -38,7 +38,7 @@ struct Test {
 
 pub fn run(capture: Option<&Path>) -> anyhow::Result<Vec<Check>> {
     let stage = Stage::new()?;
-    let node = Node::locate(&stage.node_args())?;
+    let node = LocalNode::locate(&stage.node_args())?;
     let abandoned = stop_abandoned_sessions().len();
     let session = Session::start(Arc::clone(&node.0), capture);
     let probes = match (&session, abandoned) {

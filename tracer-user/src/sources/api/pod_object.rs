@@ -1,17 +1,71 @@
 //! The few fields of a Pod that bear on its teardown. The rest, secrets in its
 //! environment included, is never kept.
 
-use std::time::Duration;
+use std::borrow::Cow;
 
 use jiff::Timestamp;
+use kube::Resource;
+use kube::core::{NamespaceResourceScope, ObjectMeta};
 use serde::Deserialize;
-use serde::de::IgnoredAny;
-use tracer_core::id::{Name, PodName, PodUid};
-use tracer_core::observation::{ApiContainer, ApiPod, Deletion, Hook, Outcome};
+use tracer_core::model::{Name, PodName, PodUid};
+use tracer_core::node::observation::{ApiContainer, ApiPod, Deletion, Outcome};
+
+use crate::sources::hook::{Handler, seconds};
+
+/// A Pod as kube's watcher takes it. k8s-openapi's `Pod` would keep every field.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(from = "Fields")]
+pub struct PodObject {
+    /// Only the resource version, from which the watcher resumes.
+    metadata: ObjectMeta,
+    /// `None` for a UID that no directory could have as its name.
+    pub pod: Option<ApiPod>,
+}
+
+impl Resource for PodObject {
+    type DynamicType = ();
+    type Scope = NamespaceResourceScope;
+
+    fn kind((): &()) -> Cow<'_, str> {
+        "Pod".into()
+    }
+
+    fn group((): &()) -> Cow<'_, str> {
+        "".into()
+    }
+
+    fn version((): &()) -> Cow<'_, str> {
+        "v1".into()
+    }
+
+    fn plural((): &()) -> Cow<'_, str> {
+        "pods".into()
+    }
+
+    fn meta(&self) -> &ObjectMeta {
+        &self.metadata
+    }
+
+    fn meta_mut(&mut self) -> &mut ObjectMeta {
+        &mut self.metadata
+    }
+}
+
+impl From<Fields> for PodObject {
+    fn from(mut fields: Fields) -> Self {
+        Self {
+            metadata: ObjectMeta {
+                resource_version: fields.metadata.resource_version.take(),
+                ..ObjectMeta::default()
+            },
+            pod: fields.read(),
+        }
+    }
+}
 
 #[derive(Clone, Default, Deserialize)]
 #[serde(default)]
-pub struct PodObject {
+struct Fields {
     metadata: Metadata,
     spec: Spec,
     status: Status,
@@ -23,7 +77,7 @@ struct Metadata {
     uid: String,
     name: Name,
     namespace: Name,
-    resource_version: String,
+    resource_version: Option<String>,
     deletion_timestamp: Option<Timestamp>,
     deletion_grace_period_seconds: Option<i64>,
     finalizers: Option<Vec<Name>>,
@@ -58,26 +112,6 @@ struct Lifecycle {
     pre_stop: Option<Handler>,
 }
 
-/// A lifecycle handler, which kubelet also copies into a container's CRI annotations.
-#[derive(Clone, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Handler {
-    exec: Option<Exec>,
-    sleep: Option<Sleep>,
-    http_get: Option<IgnoredAny>,
-}
-
-#[derive(Clone, Deserialize)]
-struct Exec {
-    #[serde(default)]
-    command: Vec<Name>,
-}
-
-#[derive(Clone, Deserialize)]
-struct Sleep {
-    seconds: i64,
-}
-
 #[derive(Clone, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct Status {
@@ -104,25 +138,8 @@ struct ContainerStatus {
     container_id: String,
 }
 
-fn seconds(count: i64) -> Duration {
-    Duration::from_secs(count.try_into().unwrap_or(0))
-}
-
-impl Handler {
-    pub fn read(self) -> Option<Hook> {
-        (self.exec.map(|exec| Hook::Exec(exec.command)))
-            .or(self.sleep.map(|sleep| Hook::Sleep(seconds(sleep.seconds))))
-            .or(self.http_get.map(|_| Hook::Http))
-    }
-}
-
-impl PodObject {
-    pub fn resource_version(&self) -> &str {
-        &self.metadata.resource_version
-    }
-
-    /// `None` for a UID that no directory could have as its name.
-    pub fn read(self) -> Option<ApiPod> {
+impl Fields {
+    fn read(self) -> Option<ApiPod> {
         let Self {
             metadata,
             spec,
@@ -134,13 +151,12 @@ impl PodObject {
             Some(static_uid) => (static_uid, Some(own_uid)),
             None => (own_uid, None),
         };
-        let mut statuses =
-            (status.container_statuses.iter()).chain(&status.init_container_statuses);
+        let mut statuses = status
+            .container_statuses
+            .iter()
+            .chain(&status.init_container_statuses);
         let containers = spec.containers.into_iter().chain(spec.init_containers);
         Some(ApiPod {
-            controller: None,
-            resource_claims: Vec::new(),
-            status_changed: None,
             controller: None,
             resource_claims: Vec::new(),
             status_changed: None,
@@ -172,7 +188,7 @@ impl PodObject {
                     post_start: None,
                     name: container.name,
                     image: container.image,
-                    pre_stop: (container.lifecycle).and_then(|hooks| hooks.pre_stop?.read()),
+                    pre_stop: container.lifecycle.and_then(|hooks| hooks.pre_stop?.read()),
                 })
                 .collect(),
         })
@@ -187,7 +203,7 @@ mod tests {
 
     fn read(object: Value) -> ApiPod {
         let object: PodObject = serde_json::from_value(object).unwrap();
-        object.read().unwrap()
+        object.pod.unwrap()
     }
 
     #[test]

@@ -2,10 +2,10 @@
 
 mod messages;
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::time::Duration;
 
-use futures_util::future::join_all;
+use futures_util::future::{LocalBoxFuture, join_all};
 use hyper_util::rt::TokioIo;
 use prost::Message;
 use serde::Deserialize;
@@ -15,38 +15,86 @@ use tonic::codegen::http::uri::PathAndQuery;
 use tonic::transport::{Channel, Endpoint};
 use tonic::{Code, Request, Status};
 use tonic_prost::ProstCodec;
-use tracer_core::id::{ContainerId, Name, Pid, PodName, PodUid};
-use tracer_core::layout::OciSpec;
-use tracer_core::mount::Mount;
-use tracer_core::observation::{Container, ContainerState, Runtime, RuntimeContainer, Survey};
+use tracer_core::model::{ContainerId, Name, Pid, PodName, PodUid, text};
+use tracer_core::node::layout::OciSpec;
+use tracer_core::node::mount::Mount;
+use tracer_core::node::observation::{
+    Container, ContainerState, Observation, Runtime, RuntimeContainer, Survey,
+};
 
 use self::messages as cri;
-use super::api::pod_object::Handler;
-use super::root_cause;
-use crate::platform::{self, Node, RuntimeEndpoint};
+use super::error::{no_answer, root_cause};
+use super::hook::Handler;
+use super::source::{Answer, Source};
+use crate::platform::{self, LocalNode, RuntimeEndpoint};
+use crate::selfcheck::Check;
 
-pub const RUNTIME_DEADLINE: Duration = Duration::from_millis(1500);
+const CHECK_DEADLINE: Duration = Duration::from_millis(1500);
 /// A status may go through the pod's shim, which can hang while the runtime is well.
 const STATUS_DEADLINE: Duration = Duration::from_millis(300);
 /// kubelet's own limit.
 const LARGEST_ANSWER: usize = 16 << 20;
 
+pub struct CriSource {
+    node: LocalNode,
+}
+
+impl CriSource {
+    pub fn new(node: LocalNode) -> Self {
+        Self { node }
+    }
+}
+
+impl Source for CriSource {
+    fn check(&self) -> LocalBoxFuture<'_, Check> {
+        Box::pin(check(&self.node))
+    }
+
+    fn after_survey(&mut self, survey: &Survey, deadline: Duration) -> Option<Answer> {
+        let runtime = ask_runtime(self.node.clone(), Question::after(survey, deadline));
+        Some(Box::pin(async {
+            vec![Observation::Runtime(runtime.await)]
+        }))
+    }
+}
+
+async fn check(node: &LocalNode) -> Check {
+    const NAME: &str = "runtime";
+    const COST: &str = "Without it, runtime_mismatch cannot be detected";
+    let endpoint = node.runtime_endpoint().map(|endpoint| endpoint.path);
+    let question = Question::after(&Survey::default(), CHECK_DEADLINE);
+    match ask_runtime(node.clone(), question).await {
+        Runtime::Answered(containers) => {
+            let running = containers
+                .iter()
+                .filter(|listed| listed.state == ContainerState::Running);
+            let pods: BTreeSet<_> = running.map(|listed| &listed.container.uid).collect();
+            let pods = text::count(pods.len(), "pod");
+            Check::ok(
+                NAME,
+                format!("{} runs {pods}", endpoint.unwrap_or_default()),
+            )
+        }
+        Runtime::NotAsked => Check::limited(
+            NAME,
+            format!("no CRI socket found; pass --runtime-endpoint. {COST}"),
+        ),
+        Runtime::Silent { endpoint, reason } | Runtime::Unusable { endpoint, reason } => {
+            Check::limited(NAME, format!("{endpoint}: {reason}. {COST}"))
+        }
+    }
+}
+
 /// What the survey leaves open.
-pub struct Question {
+struct Question {
     deadline: Duration,
     with_process: HashSet<ContainerId>,
     /// The pods that have no process, and may have more left than their directory.
     stopped: HashSet<PodUid>,
 }
 
-impl Default for Question {
-    fn default() -> Self {
-        Self::after(&Survey::default(), RUNTIME_DEADLINE)
-    }
-}
-
 impl Question {
-    pub fn after(survey: &Survey, deadline: Duration) -> Self {
+    fn after(survey: &Survey, deadline: Duration) -> Self {
         let alive = survey.processes.values().filter(|found| found.is_alive());
         let owners = alive.filter_map(|process| process.actor.cgroup.as_ref());
         let with_work: HashSet<&PodUid> = owners.clone().map(|owner| &owner.uid).collect();
@@ -76,7 +124,7 @@ impl Question {
     }
 }
 
-pub async fn ask_runtime(node: Node, question: Question) -> Runtime {
+async fn ask_runtime(node: LocalNode, question: Question) -> Runtime {
     let Some(RuntimeEndpoint { path, socket }) = node.runtime_endpoint() else {
         return Runtime::NotAsked;
     };
@@ -92,10 +140,7 @@ pub async fn ask_runtime(node: Node, question: Question) -> Runtime {
     };
     let mut containers = match timeout(question.deadline, runtime.list()).await {
         Ok(Ok(containers)) => containers,
-        Err(_) => {
-            let seconds = question.deadline.as_secs_f32();
-            return silent(format!("no answer in {seconds:.1}s"));
-        }
+        Err(_) => return silent(no_answer(question.deadline)),
         // An error of the transport has a source. One that the runtime sent has none.
         Ok(Err(status)) if std::error::Error::source(&status).is_some() => {
             return silent(root_cause(&status));
@@ -129,11 +174,11 @@ struct Details {
 }
 
 impl Client {
-    async fn call<Answer: Message + Default + 'static>(
+    async fn call<Response: Message + Default + 'static>(
         &self,
         method: &'static str,
         request: impl Message + 'static,
-    ) -> Result<Answer, Status> {
+    ) -> Result<Response, Status> {
         let mut grpc = Grpc::new(self.0.clone()).max_decoding_message_size(LARGEST_ANSWER);
         let ready = grpc.ready().await;
         ready.map_err(|error| Status::from_error(error.into()))?;
@@ -160,7 +205,7 @@ impl Client {
         Ok(all)
     }
 
-    async fn add_status(&self, listed: &mut RuntimeContainer, node: &Node) -> Option<()> {
+    async fn add_status(&self, listed: &mut RuntimeContainer, node: &LocalNode) -> Option<()> {
         let container = &mut listed.container;
         let method = match container.is_sandbox {
             true => cri::SANDBOX_STATUS,

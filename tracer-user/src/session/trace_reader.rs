@@ -6,17 +6,17 @@ use std::time::Duration;
 use std::{io, mem, thread};
 
 use tokio::sync::{mpsc, oneshot};
-use tracer_core::observation::Observation;
-use tracer_core::record::AttachMode;
-use tracer_core::source::Tracer;
-use tracer_core::time::Moment;
+use tracer_core::model::Moment;
+use tracer_core::model::record::AttachMode;
+use tracer_core::node::observation::Observation;
+use tracer_core::node::source::Tracer;
 
 use crate::platform;
 
 /// How long the thread may take to notice that it should stop.
 const POLL_TIMEOUT: Duration = Duration::from_millis(100);
 
-pub struct Listener {
+pub struct TraceReader {
     pub attach_mode: AttachMode,
     pub since: Moment,
     shared: Arc<Shared>,
@@ -29,7 +29,7 @@ struct Shared {
     heard_until: AtomicI64,
 }
 
-impl Listener {
+impl TraceReader {
     pub fn start(
         mut tracer: Box<dyn Tracer>,
         batches: mpsc::Sender<Vec<Observation>>,
@@ -40,7 +40,7 @@ impl Listener {
             heard_until: AtomicI64::new(since.0),
         });
         let (running, end) = oneshot::channel();
-        let listener = Self {
+        let reader = Self {
             attach_mode: tracer.attach_mode(),
             since,
             shared: Arc::clone(&shared),
@@ -58,7 +58,8 @@ impl Listener {
                     {
                         break;
                     }
-                    (shared.heard_until)
+                    shared
+                        .heard_until
                         .fetch_max(heard_until.unwrap_or(before).0, Ordering::Release);
                 }
                 tracer.finish(&mut events);
@@ -67,7 +68,7 @@ impl Listener {
                 let _ = batches.blocking_send(events);
                 drop(running);
             })?;
-        Ok(listener)
+        Ok(reader)
     }
 
     /// The events up to this moment have been sent.
@@ -84,7 +85,7 @@ impl Listener {
     }
 }
 
-impl Drop for Listener {
+impl Drop for TraceReader {
     fn drop(&mut self) {
         self.stop();
     }

@@ -1,4 +1,4 @@
-//! The memos, as a log of their changes that is written anew when it has grown.
+//! The checkpoints, as a log of their changes that is written anew when it has grown.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -7,10 +7,9 @@ use std::{fs, io};
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use tracer_core::Memo;
-use tracer_core::id::{Name, PodUid};
-use tracer_core::record::SCHEMA;
-use tracer_core::time::{Clock, Moment};
+use tracer_core::Checkpoint;
+use tracer_core::model::record::SCHEMA;
+use tracer_core::model::{Clock, Moment, Name, PodUid};
 
 use super::journal::{self, Journal};
 use crate::output::write_json_line;
@@ -34,9 +33,9 @@ struct Entry {
     kind: Kind,
     #[serde(skip_serializing_if = "Option::is_none")]
     pod_uid: Option<PodUid>,
-    /// A pod without one has gone.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    memo: Option<Memo>,
+    /// A pod without one has gone. The stored name is that of release 0.1.0.
+    #[serde(rename = "memo", skip_serializing_if = "Option::is_none")]
+    checkpoint: Option<Checkpoint>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -48,7 +47,7 @@ enum Kind {
 }
 
 enum Change {
-    Pod { memo: Memo },
+    Pod { checkpoint: Checkpoint },
     PodGone { pod_uid: PodUid },
     Alive,
     Stopped,
@@ -56,7 +55,7 @@ enum Change {
 
 #[derive(Default)]
 pub struct Saved {
-    pub memos: BTreeMap<PodUid, (Memo, Clock)>,
+    pub checkpoints: BTreeMap<PodUid, (Checkpoint, Clock)>,
     pub last_seq: u64,
     pub last_time: Option<Timestamp>,
     pub was_orderly: bool,
@@ -75,20 +74,20 @@ pub fn read(directory: &Path) -> Saved {
             moment: entry.monotonic_ns,
             wall: entry.time,
         };
-        match (entry.pod_uid, entry.memo) {
-            (Some(uid), Some(memo)) => saved.memos.insert(uid, (memo, clock)),
-            (Some(uid), None) => saved.memos.remove(&uid),
+        match (entry.pod_uid, entry.checkpoint) {
+            (Some(uid), Some(checkpoint)) => saved.checkpoints.insert(uid, (checkpoint, clock)),
+            (Some(uid), None) => saved.checkpoints.remove(&uid),
             (None, _) => None,
         };
     });
     if bad > 0 {
-        let (lines, path) = (tracer_core::text::count(bad, "line"), path.display());
+        let (lines, path) = (tracer_core::model::text::count(bad, "line"), path.display());
         tracing::warn!("passed over {lines} of {path} that this podhold cannot read");
     }
     saved
 }
 
-pub struct Memos {
+pub struct CheckpointLog {
     path: PathBuf,
     node: Name,
     /// `None` until it is written anew: at the start, and after a failure.
@@ -97,12 +96,12 @@ pub struct Memos {
 
 struct Log {
     journal: Journal,
-    memos: BTreeMap<PodUid, Memo>,
+    checkpoints: BTreeMap<PodUid, Checkpoint>,
     most_bytes: u64,
     written: Moment,
 }
 
-impl Memos {
+impl CheckpointLog {
     pub fn new(directory: &Path, node: Name) -> Self {
         Self {
             path: directory.join(FILE),
@@ -111,31 +110,37 @@ impl Memos {
         }
     }
 
-    pub fn save(&mut self, memos: Vec<Memo>, clock: Clock, seq: u64) -> io::Result<()> {
-        let memos: BTreeMap<_, _> = (memos.into_iter())
-            .map(|memo| (memo.pod_uid.clone(), memo))
+    pub fn save(&mut self, checkpoints: Vec<Checkpoint>, clock: Clock, seq: u64) -> io::Result<()> {
+        let checkpoints: BTreeMap<_, _> = (checkpoints.into_iter())
+            .map(|checkpoint| (checkpoint.pod_uid.clone(), checkpoint))
             .collect();
-        let pod = |memo: &Memo| Change::Pod { memo: memo.clone() };
+        let pod = |checkpoint: &Checkpoint| Change::Pod {
+            checkpoint: checkpoint.clone(),
+        };
         let log = self.log.take();
         let Some(mut log) = log.filter(|log| log.journal.length() < log.most_bytes) else {
-            let changes = memos.values().map(pod).chain([Change::Alive]);
+            let changes = checkpoints.values().map(pod).chain([Change::Alive]);
             let journal = self.replace(&self.lines(changes, clock, seq)?)?;
             self.log = Some(Log {
                 most_bytes: journal.length() * 2 + SLACK_BYTES,
                 journal,
-                memos,
+                checkpoints,
                 written: clock.moment,
             });
             return Ok(());
         };
-        let changed = (memos.values()).filter(|memo| log.memos.get(&memo.pod_uid) != Some(memo));
-        let gone = log.memos.keys().filter(|uid| !memos.contains_key(uid));
+        let changed = (checkpoints.values())
+            .filter(|checkpoint| log.checkpoints.get(&checkpoint.pod_uid) != Some(checkpoint));
+        let gone = log
+            .checkpoints
+            .keys()
+            .filter(|uid| !checkpoints.contains_key(uid));
         let gone = gone.cloned().map(|pod_uid| Change::PodGone { pod_uid });
         let alive = (clock.moment.since(log.written) >= HEARTBEAT).then_some(Change::Alive);
         let lines = self.lines(changed.map(pod).chain(gone).chain(alive), clock, seq)?;
         if !lines.is_empty() {
             log.journal.append(&lines)?;
-            (log.memos, log.written) = (memos, clock.moment);
+            (log.checkpoints, log.written) = (checkpoints, clock.moment);
         }
         self.log = Some(log);
         Ok(())
@@ -167,8 +172,12 @@ impl Memos {
     ) -> io::Result<Vec<u8>> {
         let mut lines = Vec::new();
         for change in changes {
-            let (kind, pod_uid, memo) = match change {
-                Change::Pod { memo } => (Kind::Pod, Some(memo.pod_uid.clone()), Some(memo)),
+            let (kind, pod_uid, checkpoint) = match change {
+                Change::Pod { checkpoint } => (
+                    Kind::Pod,
+                    Some(checkpoint.pod_uid.clone()),
+                    Some(checkpoint),
+                ),
                 Change::PodGone { pod_uid } => (Kind::Pod, Some(pod_uid), None),
                 Change::Alive => (Kind::Alive, None, None),
                 Change::Stopped => (Kind::Stopped, None, None),
@@ -181,7 +190,7 @@ impl Memos {
                 seq,
                 kind,
                 pod_uid,
-                memo,
+                checkpoint,
             };
             write_json_line(&mut lines, &entry)?;
         }

@@ -1,0 +1,38 @@
+//! How podhold reaches the API server, and as whom.
+
+use std::path::Path;
+
+use anyhow::{Context, Result, anyhow};
+use kube::config::{KubeConfigOptions, Kubeconfig};
+use kube::{Client, Config};
+
+use crate::cli::NodeArgs;
+use crate::sources::error::root_cause;
+
+/// `None` without a kubeconfig or a service account. `KUBECONFIG` and `~/.kube` are not
+/// read, as they may be of another cluster than this node's.
+pub async fn given(args: &NodeArgs) -> Result<Option<Client>> {
+    let Some(path) = &args.kubeconfig else {
+        let client = Config::incluster().ok().map(client).transpose();
+        return client.context("the pod's service account cannot be used");
+    };
+    let client = read(path).await.and_then(client);
+    client.map(Some).with_context(|| unusable(path))
+}
+
+fn unusable(path: &Path) -> String {
+    format!("--kubeconfig {} cannot be used", path.display())
+}
+
+async fn read(path: &Path) -> Result<Config> {
+    // The files that it names are read again later, from another working directory.
+    let kubeconfig = Kubeconfig::read_from(std::path::absolute(path)?)
+        .map_err(|error| anyhow!(root_cause(&error)))?;
+    Ok(Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default()).await?)
+}
+
+pub fn client(mut config: Config) -> Result<Client> {
+    // Each caller has its own back-off, and would rather report a 503 than a missed deadline.
+    config.default_retry = false;
+    Ok(Client::try_from(config)?)
+}
