@@ -15,7 +15,7 @@ metadata:
   labels:
     app.kubernetes.io/name: podhold
     app.kubernetes.io/instance: "podhold"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 ---
 # It may do nothing. Its token only shows a Windows daemon that the caller has the role above.
 apiVersion: v1
@@ -26,7 +26,7 @@ metadata:
   labels:
     app.kubernetes.io/name: podhold
     app.kubernetes.io/instance: "podhold"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 automountServiceAccountToken: false
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -36,7 +36,7 @@ metadata:
   labels:
     app.kubernetes.io/name: podhold
     app.kubernetes.io/instance: "podhold"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 rules:
   # Each daemon asks only for the pods of its own node.
   - apiGroups: [""]
@@ -57,7 +57,7 @@ metadata:
   labels:
     app.kubernetes.io/name: podhold
     app.kubernetes.io/instance: "podhold"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: podhold}
 subjects:
   - {kind: ServiceAccount, name: podhold, namespace: "podhold"}
@@ -71,7 +71,7 @@ metadata:
   labels:
     app.kubernetes.io/name: podhold
     app.kubernetes.io/instance: "podhold"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 rules:
   - apiGroups: [""]
     resources: [pods]
@@ -92,7 +92,7 @@ metadata:
   labels:
     app.kubernetes.io/name: podhold
     app.kubernetes.io/instance: "podhold"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   selector:
     matchLabels:
@@ -108,7 +108,7 @@ spec:
       labels:
         app.kubernetes.io/name: podhold
         app.kubernetes.io/instance: "podhold"
-        app.kubernetes.io/version: "0.1.0"
+        app.kubernetes.io/version: "0.2.0"
         app.kubernetes.io/component: linux
       annotations:
         kubectl.kubernetes.io/default-container: podhold
@@ -128,7 +128,7 @@ spec:
         - operator: Exists
       containers:
         - name: podhold
-          image: "registry.invalid/podhold:0.1.0"
+          image: "registry.invalid/podhold:0.2.0"
           imagePullPolicy: IfNotPresent
           args:
             - daemon
@@ -180,7 +180,7 @@ metadata:
   labels:
     app.kubernetes.io/name: podhold
     app.kubernetes.io/instance: "podhold"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   selector:
     matchLabels:
@@ -196,7 +196,7 @@ spec:
       labels:
         app.kubernetes.io/name: podhold
         app.kubernetes.io/instance: "podhold"
-        app.kubernetes.io/version: "0.1.0"
+        app.kubernetes.io/version: "0.2.0"
         app.kubernetes.io/component: windows
       annotations:
         kubectl.kubernetes.io/default-container: podhold
@@ -221,7 +221,7 @@ spec:
         - operator: Exists
       containers:
         - name: podhold
-          image: "registry.invalid/podhold:0.1.0-windows"
+          image: "registry.invalid/podhold:0.2.0-windows"
           command: ['%CONTAINER_SANDBOX_MOUNT_POINT%\podhold.exe']
           imagePullPolicy: IfNotPresent
           args:
