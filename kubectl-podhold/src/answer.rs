@@ -3,8 +3,8 @@
 use std::io::{self, Write};
 
 use serde_json::{Value, json};
-use tracer_core::record::SCHEMA;
-use tracer_core::text;
+use tracer_core::model::record::SCHEMA;
+use tracer_core::model::text;
 
 use crate::cli::Format;
 

@@ -6,9 +6,8 @@ use anstyle::{AnsiColor, Style};
 use jiff::{SignedDuration, Timestamp};
 use serde::Serialize;
 use serde_json::json;
-use tracer_core::shell::Command;
-use tracer_core::text::{self, printable};
-use tracer_core::verdict::State;
+use tracer_core::model::text::{self, printable};
+use tracer_core::model::{Command, State};
 
 use crate::answer::{Answer, Body};
 use crate::cli::Format;
@@ -213,7 +212,7 @@ fn finalizer(pod: &Pod) -> Option<Finding> {
         true => kubectl.words("edit pod").arg(&metadata.name),
         false => (kubectl.words("patch pod").arg(&metadata.name))
             .words("--type=json -p")
-            .arg(tracer_core::finding::finalizer_removal(first)),
+            .arg(tracer_core::model::finalizer_removal(first)),
     };
     let noun = if metadata.finalizers.len() == 1 {
         "finalizer"

@@ -17,7 +17,7 @@ use std::io::{self, Write};
 use std::process::ExitCode;
 
 use clap::Parser;
-use tracer_core::text;
+use tracer_core::model::text;
 
 use crate::cli::{Cli, Command};
 

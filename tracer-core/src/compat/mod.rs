@@ -45,15 +45,12 @@ pub mod record {
     pub use crate::model::record::*;
 }
 
-#[deprecated(since = "0.2.0", note = "use `tracer_core::model::recorded`")]
-pub mod recorded {
-    pub use crate::model::recorded::*;
-}
+#[deprecated(since = "0.2.0", note = "use `tracer_core::model::record`")]
+pub mod recorded;
 
 #[deprecated(since = "0.2.0", note = "use `tracer_core::stats`")]
-pub mod run {
-    pub use crate::stats::*;
-}
+#[expect(deprecated, reason = "it takes the types of `recorded`")]
+pub mod run;
 
 #[deprecated(since = "0.2.0", note = "use `tracer_core::model`")]
 pub mod select {

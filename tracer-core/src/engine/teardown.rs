@@ -115,7 +115,7 @@ impl Engine {
             return;
         }
         let wait = match pod.reason {
-            Some(Reason::Deleted) => None,
+            Some(Reason::Deleted | Reason::Other(_)) => None,
             Some(Reason::Completed | Reason::Evicted) => Some(CGROUP_REMOVAL),
             None => Some(DIRECTORY_WAIT),
         };

@@ -4,23 +4,25 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-#[derive(
-    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, strum::Display,
-)]
-#[serde(rename_all = "snake_case")]
-#[strum(serialize_all = "snake_case")]
-pub enum Op {
-    Open,
-    /// The removal of a file or a directory.
-    Unlink,
-    Rename,
-    Umount,
-    /// The last handle to an open file went.
-    Close,
-    VhdOpen,
-    VhdClose,
-    VhdAttach,
-    VhdDetach,
+use super::intern::intern_or_other;
+use super::open_enum::open_enum;
+use super::text;
+
+open_enum! {
+    /// A traced call.
+    pub enum Op {
+        Open,
+        /// The removal of a file or a directory.
+        Unlink,
+        Rename,
+        Umount,
+        /// The last handle to an open file went.
+        Close,
+        VhdOpen,
+        VhdClose,
+        VhdAttach,
+        VhdDetach,
+    }
 }
 
 /// An error's symbolic name, which means the same on every architecture.
@@ -55,15 +57,13 @@ impl Errno {
 
 impl<'de> Deserialize<'de> for Errno {
     fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let name = super::intern::intern(&String::deserialize(deserializer)?);
-        name.map(Self)
-            .ok_or_else(|| serde::de::Error::custom("not the name of an error"))
+        Ok(Self(intern_or_other(&String::deserialize(deserializer)?)))
     }
 }
 
 impl fmt::Display for Errno {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.0)
+        f.write_str(&text::printable(self.0))
     }
 }
 

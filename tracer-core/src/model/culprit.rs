@@ -5,45 +5,52 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use super::id::{Name, Pid, PodRef};
+use super::lenient::{optional_whole, or_default};
+use super::open_enum::open_enum;
 use super::path::NodePath;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
-#[serde(rename_all = "snake_case")]
-#[strum(serialize_all = "snake_case")]
-pub enum CulpritKind {
-    /// Its name is the command's. It has a `pid`, and its `pod` or `unit` if it is in one.
-    Process,
-    /// One of the stuck pod's own containers, by name.
-    Container,
-    /// Its `pod` is the driver's pod on this node, if that runs.
-    CsiDriver,
-    DraDriver,
-    CniPlugin,
-    /// An admission webhook, by the name that the API server gives in its errors.
-    Webhook,
-    Finalizer,
-    /// A file or a directory. This kind and the next four have a `path`, which is also their name.
-    File,
-    Mount,
-    /// A whole file system, by its mount point.
-    Filesystem,
-    Device,
-    Cgroup,
-    Image,
-    /// An NFS or FUSE server, by the source of its mount.
-    FileServer,
-    Kubelet,
-    /// The container runtime.
-    Runtime,
-    ApiServer,
-    Kernel,
+open_enum! {
+    /// What kind of thing a culprit is.
+    pub enum CulpritKind {
+        /// Its name is the command's. It has a `pid`, and its `pod` or `unit` if it is in one.
+        Process,
+        /// One of the stuck pod's own containers, by name.
+        Container,
+        /// Its `pod` is the driver's pod on this node, if that runs.
+        CsiDriver,
+        DraDriver,
+        CniPlugin,
+        /// An admission webhook, by the name that the API server gives in its errors.
+        Webhook,
+        Finalizer,
+        /// A file or a directory. This kind and the next four have a `path`, which is also their name.
+        File,
+        Mount,
+        /// A whole file system, by its mount point.
+        Filesystem,
+        Device,
+        Cgroup,
+        Image,
+        /// An NFS or FUSE server, by the source of its mount.
+        FileServer,
+        Kubelet,
+        /// The container runtime.
+        Runtime,
+        ApiServer,
+        Kernel,
+    }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+/// The thing that a person can change.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Culprit {
+    #[serde(default, deserialize_with = "or_default")]
     pub kind: CulpritKind,
+    #[serde(default, deserialize_with = "or_default")]
     pub name: Name,
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[serde(default, deserialize_with = "optional_whole")]
     pub pid: Option<Pid>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pod: Option<PodRef>,

@@ -1,5 +1,7 @@
 //! One reason why a pod has not gone away.
 
+use std::collections::HashSet;
+
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
@@ -8,102 +10,99 @@ use super::culprit::Culprit;
 use super::gate::Gate;
 use super::holder::Holder;
 use super::id::Name;
+use super::lenient::{is_default, list, optional_whole, or_default, or_true, whole_or_zero, yes};
+use super::open_enum::open_enum;
 use super::path::NodePath;
 use super::phase::Phase;
 use super::step::{NextStep, Step};
+use super::text;
 use super::time::Nanoseconds;
 
-#[derive(
-    Clone,
-    Copy,
-    Debug,
-    PartialEq,
-    Eq,
-    PartialOrd,
-    Ord,
-    Serialize,
-    Deserialize,
-    strum::Display,
-    strum::EnumIter,
-)]
-#[serde(rename_all = "snake_case")]
-#[strum(serialize_all = "snake_case")]
-pub enum Cause {
-    Held,
-    NestedMount,
-    BusyUnexplained,
-    NotAttempted,
-    Undeletable,
-    HungFilesystem,
-    BrokenMount,
-    GracePeriod,
-    Unkillable,
-    PrestopHook,
-    NetworkTeardown,
-    CsiUnavailable,
-    CgroupBusy,
-    RuntimeUnresponsive,
-    RuntimeMismatch,
-    KubeletStalled,
-    Finalizer,
-    Slow,
-    LeakedMount,
-    MountExplosion,
-    VhdAttached,
-    DeletePending,
-    /// A CSI driver answers with an error, or does not answer.
-    CsiError,
-    /// kubelet's `vol_data.json` for a volume is missing or damaged.
-    VolumeStateLost,
-    /// A DRA claim cannot be unprepared.
-    ClaimUnprepare,
-    /// An admission webhook rejects a request that the deletion needs.
-    WebhookRejects,
-    /// kubelet cannot reach the API server, or the API server refuses it.
-    ApiUnreachable,
-    /// A postStart hook, an image pull or a mount keeps the pod's worker busy.
-    PodWorkerBusy,
-    /// A disk of the node is read-only, full or slow.
-    NodeDisk,
-    FrozenFilesystem,
-    /// Another mount hides a pod's path.
-    CoveredMount,
-    /// A pod's directory is also a mount point under another path.
-    SecondMount,
-    /// The runtime answers with an error that no other cause explains.
-    RuntimeError,
-    /// A volume's teardown fails with an error that no other cause explains.
-    VolumeError,
-    /// No rule applies. It blocks only once the pod is overdue.
-    Unknown,
+open_enum! {
+    /// Why a pod has not gone away.
+    pub enum Cause {
+        Held,
+        NestedMount,
+        BusyUnexplained,
+        NotAttempted,
+        Undeletable,
+        HungFilesystem,
+        BrokenMount,
+        GracePeriod,
+        Unkillable,
+        PrestopHook,
+        NetworkTeardown,
+        CsiUnavailable,
+        CgroupBusy,
+        RuntimeUnresponsive,
+        RuntimeMismatch,
+        KubeletStalled,
+        Finalizer,
+        Slow,
+        LeakedMount,
+        MountExplosion,
+        VhdAttached,
+        DeletePending,
+        /// A CSI driver answers with an error, or does not answer.
+        CsiError,
+        /// kubelet's `vol_data.json` for a volume is missing or damaged.
+        VolumeStateLost,
+        /// A DRA claim cannot be unprepared.
+        ClaimUnprepare,
+        /// An admission webhook rejects a request that the deletion needs.
+        WebhookRejects,
+        /// kubelet cannot reach the API server, or the API server refuses it.
+        ApiUnreachable,
+        /// A postStart hook, an image pull or a mount keeps the pod's worker busy.
+        PodWorkerBusy,
+        /// A disk of the node is read-only, full or slow.
+        NodeDisk,
+        FrozenFilesystem,
+        /// Another mount hides a pod's path.
+        CoveredMount,
+        /// A pod's directory is also a mount point under another path.
+        SecondMount,
+        /// The runtime answers with an error that no other cause explains.
+        RuntimeError,
+        /// A volume's teardown fails with an error that no other cause explains.
+        VolumeError,
+        /// Only the kubectl plugin reports it, as it does the next.
+        NodeUnreachable,
+        NodeNotReady,
+        /// No rule applies. It blocks only once the pod is overdue.
+        Unknown,
+    }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Effect {
-    /// Teardown cannot finish until someone acts.
-    Blocks,
-    /// It ends by itself.
-    Delays,
-    /// The pod goes, and something stays behind on the node.
-    Leaks,
+open_enum! {
+    /// What a finding does to the teardown.
+    pub enum Effect {
+        /// Teardown cannot finish until someone acts.
+        Blocks,
+        /// It ends by itself.
+        Delays,
+        /// The pod goes, and something stays behind on the node.
+        Leaks,
+    }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Basis {
-    /// The call was traced.
-    Observed,
-    /// It follows from present state.
-    Inferred,
-    /// kubelet or the runtime wrote the error to its log.
-    Logged,
+open_enum! {
+    /// The evidence that a finding rests on.
+    pub enum Basis {
+        /// The call was traced.
+        Observed,
+        /// It follows from present state.
+        Inferred,
+        /// kubelet or the runtime wrote the error to its log.
+        Logged,
+    }
 }
 
 /// How long a finding has to stand before it is believed. A healthy teardown passes
 /// through many states that would be faults if they lasted.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) enum Debounce {
+    #[default]
     None,
     /// A fact of structure: at once from a cold start, after a second live.
     Brief,
@@ -113,35 +112,44 @@ pub(crate) enum Debounce {
     Transient,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+/// The call that fails.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct FailedCall {
+    #[serde(
+        default,
+        deserialize_with = "or_default",
+        skip_serializing_if = "is_default"
+    )]
     pub op: Op,
     /// `None` for a call that has not returned.
     pub error: Option<Errno>,
     /// As traced; 0 for a call that has not been seen.
+    #[serde(default, deserialize_with = "whole_or_zero")]
     pub attempts: u32,
     /// Estimated from kubelet's back-off.
     #[serde(rename = "next_attempt_in_ns", skip_serializing_if = "Option::is_none")]
     pub next_attempt_in: Option<Nanoseconds>,
 }
 
-/// Whose log a line is from.
-#[derive(
-    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, strum::Display,
-)]
-#[serde(rename_all = "snake_case")]
-#[strum(serialize_all = "snake_case")]
-pub enum LogWriter {
-    Kubelet,
-    Runtime,
+open_enum! {
+    /// Whose log a line is from.
+    pub enum LogWriter {
+        Kubelet,
+        Runtime,
+    }
 }
 
 /// An error as it was logged. Its message is untrusted text.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct LogQuote {
+    #[serde(default, deserialize_with = "or_default")]
     pub writer: LogWriter,
+    #[serde(default, deserialize_with = "or_default")]
     pub message: Name,
     /// How often it was logged in the part of the log that was read.
+    #[serde(default, deserialize_with = "whole_or_zero")]
     pub count: u32,
     /// When it was last logged.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -152,7 +160,8 @@ pub struct LogQuote {
 }
 
 /// The storage or device that a finding is about, with as much as is known.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct ResourceRef {
     /// The PersistentVolume's name, or that of an inline volume.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -167,17 +176,38 @@ pub struct ResourceRef {
     pub handle: Option<Name>,
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Finding {
     pub cause: Cause,
+    #[serde(
+        default,
+        deserialize_with = "or_default",
+        skip_serializing_if = "is_default"
+    )]
     pub phase: Phase,
     /// The gate that it keeps shut. Release 0.1.0 wrote none.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub gate: Option<Gate>,
+    /// Whether `effect` is blocks.
+    #[serde(default = "yes", deserialize_with = "or_true")]
     pub blocking: bool,
+    #[serde(
+        default,
+        deserialize_with = "or_default",
+        skip_serializing_if = "is_default"
+    )]
     pub effect: Effect,
+    #[serde(
+        default,
+        deserialize_with = "or_default",
+        skip_serializing_if = "is_default"
+    )]
     pub basis: Basis,
+    /// What it concerns.
     pub path: Option<NodePath>,
+    /// One line for people.
+    #[serde(default, deserialize_with = "or_default")]
     pub summary: String,
     /// `None` if podhold does not know who is responsible.
     pub culprit: Option<Culprit>,
@@ -186,11 +216,17 @@ pub struct Finding {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub logged: Option<LogQuote>,
     pub call: Option<FailedCall>,
+    /// What holds the path.
+    #[serde(default, deserialize_with = "list")]
     pub holders: Vec<Holder>,
+    /// What was seen, for people.
+    #[serde(default, deserialize_with = "list")]
     pub evidence: Vec<String>,
     /// What the next step does.
+    #[serde(default, deserialize_with = "or_default")]
     pub advice: String,
     /// A command to paste.
+    #[serde(default, deserialize_with = "or_default")]
     pub next_step: String,
     /// Where to run it, and what it risks. Release 0.1.0 wrote none.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -203,7 +239,9 @@ pub struct Finding {
     pub warning: Option<String>,
     #[serde(rename = "grace_left_ns", skip_serializing_if = "Option::is_none")]
     pub grace_left: Option<Nanoseconds>,
+    /// The rate of a slow removal.
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[serde(default, deserialize_with = "optional_whole")]
     pub files_per_second: Option<u64>,
     #[serde(skip)]
     pub(crate) debounce: Debounce,
@@ -216,6 +254,49 @@ pub struct Finding {
 }
 
 impl Finding {
+    /// What is wrong and who is responsible, on one line.
+    pub fn headline(&self) -> String {
+        const NAMED: usize = 3;
+
+        let mut headline = text::printable(&self.summary).into_owned();
+        if headline.is_empty() {
+            headline = self.cause.to_string();
+        }
+        let mut seen = HashSet::new();
+        let holders = self.holders.iter().filter(|holder| holder.is_someone());
+        let owners = holders.map(Holder::to_string);
+        let mut owners: Vec<_> = owners.filter(|owner| seen.insert(owner.clone())).collect();
+        if !owners.is_empty() {
+            let others = owners.split_off(owners.len().min(NAMED));
+            headline += &format!(": held by {}", owners.join(", "));
+            if !others.is_empty() {
+                headline += &format!(" and {} more", others.len());
+            }
+        } else if let Some(culprit) = self.unnamed_culprit() {
+            headline += &format!("; the culprit is {culprit}");
+        }
+        headline
+    }
+
+    /// The culprit, unless the summary says as much of it.
+    fn unnamed_culprit(&self) -> Option<&Culprit> {
+        let culprit = self.culprit.as_ref()?;
+        let has_more = culprit.pod.is_some() || culprit.unit.is_some();
+        (has_more || !self.summary.contains(culprit.name.as_str())).then_some(culprit)
+    }
+
+    /// Whether it says nothing that `earlier` did not, but for counts and times.
+    pub fn repeats(&self, earlier: &Self) -> bool {
+        let owner = |holder: &Holder| (holder.pid, holder.device.clone(), holder.released);
+        (self.blocking, self.basis, &self.culprit)
+            == (earlier.blocking, earlier.basis, &earlier.culprit)
+            && self
+                .holders
+                .iter()
+                .map(owner)
+                .eq(earlier.holders.iter().map(owner))
+    }
+
     /// A blocking, inferred fact.
     pub(crate) fn new(
         cause: Cause,

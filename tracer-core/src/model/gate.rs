@@ -4,47 +4,35 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::culprit::Culprit;
+use super::open_enum::open_enum;
 use super::phase::Phase;
 
-/// In the order in which a pod passes them.
-#[derive(
-    Clone,
-    Copy,
-    Debug,
-    PartialEq,
-    Eq,
-    PartialOrd,
-    Ord,
-    Serialize,
-    Deserialize,
-    strum::Display,
-    strum::EnumIter,
-)]
-#[serde(rename_all = "snake_case")]
-#[strum(serialize_all = "snake_case")]
-pub enum Gate {
-    /// kubelet hears of the deletion, and the pod's worker is free.
-    PodWorker,
-    /// The preStop hooks end.
-    PreStop,
-    /// The containers exit: the main ones, and then native sidecars in reverse order.
-    Containers,
-    /// The runtime removes each container's task, with its rootfs.
-    Tasks,
-    /// The sandbox stops, which includes CNI DEL.
-    Sandbox,
-    /// DRA claims are unprepared. Only then does kubelet publish the terminal phase.
-    Claims,
-    /// The volumes are unpublished and removed.
-    Volumes,
-    /// The pod's cgroup is removed.
-    Cgroup,
-    /// The API server accepts kubelet's last status and its DELETE.
-    ApiServer,
-    /// The finalizers go.
-    Finalizers,
-    /// After the object has gone: volumes are unstaged, and the pod's directory is removed.
-    Cleanup,
+open_enum! {
+    /// A gate of a teardown. They are listed in the order in which a pod passes them.
+    pub enum Gate {
+        /// kubelet hears of the deletion, and the pod's worker is free.
+        PodWorker,
+        /// The preStop hooks end.
+        PreStop,
+        /// The containers exit: the main ones, and then native sidecars in reverse order.
+        Containers,
+        /// The runtime removes each container's task, with its rootfs.
+        Tasks,
+        /// The sandbox stops, which includes CNI DEL.
+        Sandbox,
+        /// DRA claims are unprepared. Only then does kubelet publish the terminal phase.
+        Claims,
+        /// The volumes are unpublished and removed.
+        Volumes,
+        /// The pod's cgroup is removed.
+        Cgroup,
+        /// The API server accepts kubelet's last status and its DELETE.
+        ApiServer,
+        /// The finalizers go.
+        Finalizers,
+        /// After the object has gone: volumes are unstaged, and the pod's directory is removed.
+        Cleanup,
+    }
 }
 
 impl Gate {
@@ -93,7 +81,7 @@ impl From<Phase> for Gate {
 }
 
 /// The first gate that a pod has not passed.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct GateStatus {
     pub name: Gate,
     /// Who has to act for the pod to pass it.

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
+use super::lenient::{is_default, or_default};
 use super::text;
 
 macro_rules! identifier {
@@ -26,7 +27,7 @@ macro_rules! identifier {
 
         impl fmt::Display for $name {
             fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                f.write_str(&self.0)
+                f.write_str(&text::printable(&self.0))
             }
         }
 
@@ -62,6 +63,11 @@ identifier! {
 }
 
 impl PodUid {
+    /// A record may come from any program, so its UID is any text. It is only ever shown.
+    pub(crate) fn unchecked(text: &str) -> Self {
+        Self(text.into())
+    }
+
     /// Whether it has the form that the API server gives.
     pub fn is_uuid(&self) -> bool {
         self.0.split('-').map(str::len).eq([8, 4, 4, 4, 12])
@@ -76,7 +82,9 @@ impl ContainerId {
 }
 
 /// A process or thread id in podhold's own pid namespace.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
+)]
 pub struct Pid(pub u32);
 
 impl Pid {
@@ -106,6 +114,11 @@ impl Name {
     pub fn as_str(&self) -> &str {
         &self.0
     }
+
+    /// `None` if it is empty, as it is where a record gives none.
+    pub fn stated(&self) -> Option<&Self> {
+        Some(self).filter(|name| !name.0.is_empty())
+    }
 }
 
 impl AsRef<[u8]> for Name {
@@ -127,14 +140,24 @@ pub struct PodName {
 }
 
 /// A pod with as much of its name as is known.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct PodRef {
+    #[serde(deserialize_with = "any_uid")]
     pub uid: PodUid,
     pub namespace: Option<Name>,
     pub name: Option<Name>,
     /// The name is the pod's host name, which usually equals it.
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    #[serde(
+        default,
+        deserialize_with = "or_default",
+        skip_serializing_if = "is_default"
+    )]
     pub name_guessed: bool,
+}
+
+fn any_uid<'de, D: Deserializer<'de>>(deserializer: D) -> Result<PodUid, D::Error> {
+    Ok(PodUid::unchecked(&String::deserialize(deserializer)?))
 }
 
 impl PodRef {

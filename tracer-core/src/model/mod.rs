@@ -1,6 +1,7 @@
 //! What everything else speaks: ids, paths, time, holders, findings, verdicts and records.
 
 mod call;
+mod credentials;
 mod culprit;
 mod finding;
 mod gap;
@@ -9,11 +10,15 @@ mod handle;
 mod holder;
 mod id;
 mod intern;
+pub(crate) mod lenient;
 mod loss;
+pub(crate) mod open_enum;
 mod path;
 mod phase;
+mod reader;
 pub mod record;
-pub mod recorded;
+#[cfg(test)]
+mod schema;
 mod select;
 mod shell;
 mod step;
@@ -23,6 +28,7 @@ mod verdict;
 mod volume;
 
 pub use self::call::*;
+pub use self::credentials::mask_credentials;
 pub use self::culprit::*;
 pub use self::finding::*;
 pub use self::gap::*;
@@ -32,8 +38,10 @@ pub use self::holder::*;
 pub use self::id::*;
 pub use self::intern::*;
 pub use self::loss::*;
+pub use self::open_enum::OtherValue;
 pub use self::path::*;
 pub use self::phase::*;
+pub use self::reader::ParseError;
 pub use self::select::*;
 pub use self::shell::*;
 pub use self::step::*;

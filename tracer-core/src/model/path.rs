@@ -40,6 +40,16 @@ impl NodePath {
         root.join(path)
     }
 
+    /// Reads a path as JSON has it. Its form says whether it is Windows's.
+    pub fn from_text(path: &str) -> Self {
+        match path.as_bytes() {
+            [b'\\', b'\\', ..] => Self::windows("UNC").join(path),
+            [b'\\', ..] => Self::windows(path),
+            [drive, b':', ..] if drive.is_ascii_alphabetic() => Self::windows(path),
+            _ => Self::new(text::encode(path)),
+        }
+    }
+
     pub fn is_windows(&self) -> bool {
         self.spelling.is_some()
     }
@@ -139,6 +149,16 @@ impl NodePath {
         self.is_within(base).then(|| self.slice(base.key.len()..))
     }
 
+    /// As it is shown, without `base` if it lies under that.
+    pub fn relative_text(&self, base: Option<&Self>) -> String {
+        let Some(below) = base.and_then(|base| self.below(base)) else {
+            return self.to_string();
+        };
+        let names: Vec<_> = below.spelt_components().map(text::decode).collect();
+        let separator = if self.is_windows() { "\\" } else { "/" };
+        text::printable(&names.join(separator)).into_owned()
+    }
+
     /// Whether this is `base` or lies under it.
     pub fn is_within(&self, base: &Self) -> bool {
         let rest = self.key.strip_prefix(&*base.key);
@@ -225,11 +245,6 @@ impl Serialize for NodePath {
 
 impl<'de> Deserialize<'de> for NodePath {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let path = String::deserialize(deserializer)?;
-        Ok(match path.as_bytes() {
-            [b'\\', b'\\', ..] => Self::windows("UNC").join(&path),
-            [b'\\', ..] | [_, b':', ..] => Self::windows(&path),
-            _ => Self::new(text::encode(&path)),
-        })
+        Ok(Self::from_text(&String::deserialize(deserializer)?))
     }
 }

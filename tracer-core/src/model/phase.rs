@@ -1,28 +1,15 @@
 //! The phases by which a teardown is timed.
 
-use serde::{Deserialize, Serialize};
+use super::open_enum::open_enum;
 
-#[derive(
-    Clone,
-    Copy,
-    Debug,
-    PartialEq,
-    Eq,
-    PartialOrd,
-    Ord,
-    Serialize,
-    Deserialize,
-    strum::Display,
-    strum::EnumString,
-    strum::EnumIter,
-)]
-#[serde(rename_all = "snake_case")]
-#[strum(serialize_all = "snake_case")]
-pub enum Phase {
-    Containers,
-    Rootfs,
-    Sandbox,
-    Volumes,
-    Cgroup,
-    PodDir,
+open_enum! {
+    /// A phase of a teardown.
+    pub enum Phase {
+        Containers,
+        Rootfs,
+        Sandbox,
+        Volumes,
+        Cgroup,
+        PodDir,
+    }
 }

@@ -1,16 +1,21 @@
-//! The stream that `watch` writes. Every other output is a view of it.
+//! The stream that `watch` writes and [`Record::parse`] reads. Every other output is a view of it.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
-use serde::Serialize;
+use serde::{Deserialize, Deserializer, Serialize};
 
 use super::call::{Errno, Op};
 use super::finding::Finding;
 use super::gap::Gap;
 use super::holder::Holder;
 use super::id::{Name, Pid, PodRef, PodUid};
+use super::intern::{Interned, interned};
+use super::lenient::{
+    is_default, list, or_default, or_true, whole, whole_or_zero, without_nulls, yes,
+};
 use super::loss::LossSite;
+use super::open_enum::open_enum;
 use super::path::NodePath;
 use super::phase::Phase;
 use super::time::Nanoseconds;
@@ -20,12 +25,16 @@ use super::volume::VolumeType;
 pub const SCHEMA: u32 = 1;
 /// In bytes of JSON: about 4,000 holders.
 const ROOM_FOR_HOLDERS: usize = 1 << 20;
+/// Stands for a missing `started_at`, until the reader has worked it out from the record's time.
+pub(super) const UNKNOWN_START: Timestamp = Timestamp::MIN;
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Record {
     pub schema: u32,
     pub time: Timestamp,
+    /// Empty if the record does not say.
     pub node: Name,
+    /// Counts from 1, and is 0 if the record does not say.
     pub seq: u64,
     #[serde(flatten, serialize_with = "pod_fields")]
     pub pod: Option<PodRef>,
@@ -34,6 +43,30 @@ pub struct Record {
     pub teardown_started_at: Option<Timestamp>,
     #[serde(flatten)]
     pub body: Body,
+}
+
+impl Record {
+    pub fn node_name(&self) -> Option<&Name> {
+        self.node.stated()
+    }
+
+    /// When what the record describes began.
+    pub fn started_at(&self) -> Timestamp {
+        match &self.body {
+            Body::Call(call) => self.time.checked_sub(call.duration.0).unwrap_or(self.time),
+            Body::Phase(phase) => phase.started_at,
+            Body::Teardown(teardown) => teardown.started_at,
+            Body::Start(_) | Body::Finding(_) | Body::Loss(_) => self.time,
+        }
+    }
+}
+
+fn unknown_start() -> Timestamp {
+    UNKNOWN_START
+}
+
+fn or_unknown_start<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Timestamp, D::Error> {
+    Ok(Option::deserialize(deserializer)?.unwrap_or(UNKNOWN_START))
 }
 
 fn pod_fields<S: serde::Serializer>(
@@ -68,62 +101,110 @@ pub enum Body {
     Loss(Loss),
 }
 
-#[derive(Clone, Debug, Serialize)]
+/// The probes are attached.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Start {
-    pub version: &'static str,
+    /// Of podhold.
+    #[serde(default, deserialize_with = "interned")]
+    pub version: Interned,
+    /// The kernel's release.
+    #[serde(default, deserialize_with = "or_default")]
     pub kernel: String,
+    #[serde(
+        default,
+        deserialize_with = "or_default",
+        skip_serializing_if = "is_default"
+    )]
     pub attach_mode: AttachMode,
+    /// kubelet's root directory.
+    #[serde(default, deserialize_with = "or_default")]
     pub kubelet_root: NodePath,
+    /// What podhold cannot check.
+    #[serde(default, deserialize_with = "list")]
     pub gaps: Vec<Gap>,
 }
 
-#[derive(Clone, Copy, Debug, Serialize, strum::Display)]
-#[serde(rename_all = "snake_case")]
-#[strum(serialize_all = "snake_case")]
-pub enum AttachMode {
-    Tracepoint,
-    Fentry,
-    Etw,
-    /// The events come from a capture.
-    Replay,
+open_enum! {
+    /// How events arrive.
+    pub enum AttachMode {
+        Tracepoint,
+        Fentry,
+        Etw,
+        /// The events come from a capture.
+        Replay,
+    }
 }
 
-#[derive(Clone, Debug, Serialize)]
+/// One call on a pod's path.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct CallRecord {
     pub op: Op,
+    /// Absolute, as kubelet spells it.
     pub path: NodePath,
     /// A rename's destination.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub to: Option<NodePath>,
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    /// The path is cut short.
+    #[serde(
+        default,
+        deserialize_with = "or_default",
+        skip_serializing_if = "is_default"
+    )]
     pub truncated: bool,
+    /// Such as EBUSY. `None` for success.
     pub error: Option<Errno>,
-    #[serde(skip_serializing_if = "Clone::clone")]
+    /// If false, a missing `error` does not mean success.
+    #[serde(
+        default = "yes",
+        deserialize_with = "or_true",
+        skip_serializing_if = "Clone::clone"
+    )]
     pub result_known: bool,
-    #[serde(rename = "duration_ns")]
+    #[serde(rename = "duration_ns", default, deserialize_with = "or_default")]
     pub duration: Nanoseconds,
+    /// In podhold's pid namespace; 0 if it is outside.
+    #[serde(default, deserialize_with = "whole_or_zero")]
     pub pid: Pid,
+    /// The process's name.
+    #[serde(default, deserialize_with = "or_default")]
     pub comm: Name,
 }
 
-#[derive(Clone, Debug, Serialize)]
+/// A phase, or one volume's part of it, is over.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct PhaseRecord {
     pub phase: Phase,
     #[serde(rename = "duration_ns")]
     pub duration: Nanoseconds,
+    #[serde(default = "unknown_start", deserialize_with = "or_unknown_start")]
     pub started_at: Timestamp,
-    /// Set on a record for a single volume.
+    /// The volume's name, on a record for a single volume.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub volume: Option<Name>,
+    /// As a pod's spec spells it: emptyDir, secret, csi and so on.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub volume_type: Option<VolumeType>,
 }
 
+impl PhaseRecord {
+    /// Whether it times a single volume, and not the whole phase.
+    pub fn is_of_volume(&self) -> bool {
+        self.volume.is_some() || self.volume_type.is_some()
+    }
+}
+
+/// Something blocks or delays a teardown, or leaks. It is written again when it changes or clears.
 #[derive(Clone, Debug, Serialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct FindingRecord {
     /// The same on every record of one finding.
+    #[serde(default)]
     pub id: String,
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    /// It no longer stands.
+    #[serde(default, skip_serializing_if = "is_default")]
     pub cleared: bool,
     /// How many holders the record had no room for.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -133,6 +214,15 @@ pub struct FindingRecord {
 }
 
 impl FindingRecord {
+    /// The same on every record of one finding of one pod, with or without an `id`.
+    pub fn identity(&self) -> (&str, Option<&NodePath>) {
+        if self.id.is_empty() {
+            (self.finding.cause.as_str(), self.finding.path.as_ref())
+        } else {
+            (&self.id, None)
+        }
+    }
+
     /// Readers limit a line, and a node does not limit holders. Where not all fit, each
     /// process is listed once before any is listed twice.
     pub(crate) fn new(id: String, cleared: bool, mut finding: Finding) -> Self {
@@ -161,33 +251,54 @@ impl FindingRecord {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub enum StartMarker {
-    DeleteRequest,
-    StopSignal,
-    TeardownCall,
+open_enum! {
+    /// What started a teardown's clock.
+    pub enum StartMarker {
+        DeleteRequest,
+        StopSignal,
+        TeardownCall,
+    }
 }
 
-#[derive(Clone, Debug, Serialize)]
+/// A teardown has ended, or podhold stops while it is under way.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Teardown {
     #[serde(rename = "duration_ns")]
     pub duration: Nanoseconds,
+    /// The phases that were traced. They may overlap or leave gaps.
+    #[serde(default, deserialize_with = "without_nulls")]
     pub phases: BTreeMap<Phase, Nanoseconds>,
+    #[serde(default = "unknown_start", deserialize_with = "or_unknown_start")]
     pub started_at: Timestamp,
+    #[serde(
+        default,
+        deserialize_with = "or_default",
+        skip_serializing_if = "is_default"
+    )]
     pub start_marker: StartMarker,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reason: Option<Reason>,
-    /// It was seen from its start to its end.
+    /// It was traced from start to end.
+    #[serde(default = "yes", deserialize_with = "or_true")]
     pub complete: bool,
-    /// It has ended, whether or not its start was seen.
+    /// It has ended, whether or not its start was traced.
+    #[serde(default = "yes", deserialize_with = "or_true")]
     pub finished: bool,
 }
 
-#[derive(Clone, Debug, Serialize)]
+/// Events or records were dropped.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Loss {
+    #[serde(deserialize_with = "whole")]
     pub count: u64,
     #[serde(rename = "where")]
+    #[serde(
+        default,
+        deserialize_with = "or_default",
+        skip_serializing_if = "is_default"
+    )]
     pub site: LossSite,
     /// Where the gap begins, if it is a stretch of time.
     #[serde(skip_serializing_if = "Option::is_none")]

@@ -3,39 +3,42 @@
 use serde::{Deserialize, Serialize};
 
 use super::id::Name;
+use super::lenient::or_default;
+use super::open_enum::open_enum;
 use super::shell::Command;
 
-#[derive(
-    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, strum::Display,
-)]
-#[serde(rename_all = "snake_case")]
-#[strum(serialize_all = "snake_case")]
-pub enum Risk {
-    /// It changes nothing.
-    Reads,
-    /// It changes something that can be changed back.
-    Reversible,
-    /// It kills, restarts, removes or unmounts.
-    Destroys,
+open_enum! {
+    /// What a step does to the node or the cluster.
+    pub enum Risk {
+        /// It changes nothing.
+        Reads,
+        /// It changes something that can be changed back.
+        Reversible,
+        /// It kills, restarts, removes or unmounts.
+        Destroys,
+    }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
-#[serde(rename_all = "snake_case")]
-#[strum(serialize_all = "snake_case")]
-pub enum RunOn {
-    /// Wherever kubectl reaches the cluster.
-    Anywhere,
-    /// As root or an administrator on the pod's node.
-    Node,
+open_enum! {
+    /// Where a step is run.
+    pub enum RunOn {
+        /// Wherever kubectl reaches the cluster.
+        Anywhere,
+        /// As root or an administrator on the pod's node.
+        Node,
+    }
 }
 
 /// What is known of a finding's `next_step` besides its text.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Step {
+    #[serde(default, deserialize_with = "or_default")]
     pub run_on: RunOn,
     /// The node, if the step runs on one whose name is known.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub node: Option<Name>,
+    #[serde(default, deserialize_with = "or_default")]
     pub risk: Risk,
 }
 

@@ -4,7 +4,9 @@ use std::ops::{Add, Sub};
 use std::time::Duration;
 
 use jiff::{SignedDuration, Timestamp};
-use serde::{Deserialize, Serialize, Serializer};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+use super::lenient::whole;
 
 /// Nanoseconds on the node's monotonic clock. A wall time from before the node
 /// booted is negative.
@@ -91,5 +93,11 @@ pub struct Nanoseconds(pub Duration);
 impl Serialize for Nanoseconds {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         serializer.serialize_i64(nanoseconds(self.0))
+    }
+}
+
+impl<'de> Deserialize<'de> for Nanoseconds {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Ok(Self(Duration::from_nanos(whole(deserializer)?)))
     }
 }

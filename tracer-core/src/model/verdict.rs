@@ -8,32 +8,34 @@ use super::gap::Gap;
 use super::gate::GateStatus;
 use super::holder::Holder;
 use super::id::PodRef;
+use super::lenient::{is_default, or_default, whole_or_zero};
+use super::open_enum::open_enum;
 use super::phase::Phase;
 use super::time::Nanoseconds;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub enum State {
-    Stuck,
-    /// The object is gone and debris remains.
-    Leftover,
-    TearingDown,
-    Running,
-    Done,
+open_enum! {
+    /// How far a pod has gone.
+    pub enum State {
+        Stuck,
+        /// The object is gone and debris remains.
+        Leftover,
+        TearingDown,
+        Running,
+        Done,
+    }
 }
 
-/// Why a pod is torn down. Only the API server knows.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
-#[serde(rename_all = "snake_case")]
-#[strum(serialize_all = "snake_case")]
-pub enum Reason {
-    Deleted,
-    Completed,
-    Evicted,
+open_enum! {
+    /// Why a pod is torn down. Only the API server knows.
+    pub enum Reason {
+        Deleted,
+        Completed,
+        Evicted,
+    }
 }
 
 /// Where a pod stands.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Status {
     #[serde(flatten)]
     pub pod: PodRef,
@@ -45,21 +47,27 @@ pub struct Status {
     pub gate: Option<GateStatus>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reason: Option<Reason>,
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    #[serde(
+        default,
+        deserialize_with = "or_default",
+        skip_serializing_if = "is_default"
+    )]
     pub never_started: bool,
     /// When the teardown began, if that is known.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub started_at: Option<Timestamp>,
     #[serde(rename = "elapsed_ns", skip_serializing_if = "Option::is_none")]
     pub elapsed: Option<Nanoseconds>,
+    #[serde(default, deserialize_with = "or_default")]
     pub gaps: Vec<Gap>,
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Verdict {
     #[serde(flatten)]
     pub status: Status,
     /// For a running pod: what would stand in the way of its deletion.
+    #[serde(default, deserialize_with = "or_default")]
     pub findings: Vec<Finding>,
 }
 
@@ -71,26 +79,32 @@ impl Verdict {
     }
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Holdings {
     #[serde(flatten)]
     pub status: Status,
+    #[serde(default, deserialize_with = "or_default")]
     pub holders: Vec<Holder>,
 }
 
 /// The document that `why` and `holders` write.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Report<Pod> {
     pub schema: u32,
+    #[serde(default, deserialize_with = "whole_or_zero")]
     pub lost_events: u64,
     /// How many pods the node has, listed here or not.
+    #[serde(default, deserialize_with = "whole_or_zero")]
     pub pods_on_node: usize,
+    #[serde(default, deserialize_with = "or_default")]
     pub gaps: Vec<Gap>,
     /// What the operator should know of how the answer was made, such as whose kubeconfig was used.
     #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[serde(default, deserialize_with = "or_default")]
     pub notes: Vec<String>,
     pub pods: Vec<Pod>,
     /// The findings that belong to no pod that the node still knows.
+    #[serde(default, deserialize_with = "or_default")]
     pub node_findings: Vec<Finding>,
 }
 

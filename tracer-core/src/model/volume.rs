@@ -5,6 +5,7 @@ use std::fmt;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::id::Name;
+use super::text;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum VolumeType {
@@ -21,17 +22,9 @@ pub enum VolumeType {
 }
 
 impl VolumeType {
-    /// Whether kubelet deletes the directory with all that is in it. Of the
-    /// others it only removes the empty mount point.
-    pub fn is_deleted_as_tree(&self) -> bool {
-        !matches!(self, Self::Csi | Self::Local | Self::Other(_))
-    }
-}
-
-impl fmt::Display for VolumeType {
     /// As a pod's or persistent volume's spec spells it.
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
+    pub fn as_str(&self) -> &str {
+        match self {
             Self::EmptyDir => "emptyDir",
             Self::Secret => "secret",
             Self::ConfigMap => "configMap",
@@ -40,14 +33,26 @@ impl fmt::Display for VolumeType {
             Self::GitRepo => "gitRepo",
             Self::Csi => "csi",
             Self::Local => "local",
-            Self::Other(plugin) => return plugin.fmt(f),
-        })
+            Self::Other(plugin) => plugin.as_str(),
+        }
+    }
+
+    /// Whether kubelet deletes the directory with all that is in it. Of the
+    /// others it only removes the empty mount point.
+    pub fn is_deleted_as_tree(&self) -> bool {
+        !matches!(self, Self::Csi | Self::Local | Self::Other(_))
+    }
+}
+
+impl fmt::Display for VolumeType {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&text::printable(self.as_str()))
     }
 }
 
 impl Serialize for VolumeType {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_str(self)
+        serializer.serialize_str(self.as_str())
     }
 }
 
@@ -66,7 +71,7 @@ impl<'de> Deserialize<'de> for VolumeType {
         ];
         let known = known
             .into_iter()
-            .find(|kind| kind.to_string() == name.as_str());
+            .find(|kind| kind.as_str() == name.as_str());
         Ok(known.unwrap_or(Self::Other(name)))
     }
 }

@@ -3,8 +3,7 @@
 use std::collections::BTreeMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
 
-use crate::model::Name;
-use crate::model::recorded::Pod;
+use crate::model::{Name, PodRef, PodUid};
 
 /// Kubernetes allows no longer name.
 const LONGEST_NAME: usize = 253;
@@ -56,9 +55,9 @@ pub fn clip(name: &Name) -> Name {
     }
 }
 
-pub fn clip_pod(pod: &Pod) -> Pod {
-    Pod {
-        uid: clip(&pod.uid),
+pub fn clip_pod(pod: &PodRef) -> PodRef {
+    PodRef {
+        uid: PodUid::unchecked(clip(&Name::new(pod.uid.as_str())).as_str()),
         namespace: pod.namespace.as_ref().map(clip),
         name: pod.name.as_ref().map(clip),
         name_guessed: pod.name_guessed,
@@ -66,8 +65,8 @@ pub fn clip_pod(pod: &Pod) -> Pod {
 }
 
 /// The entry for `name`, or one that is shared by all names past the first few.
-pub fn category<'a, T: Default>(map: &'a mut BTreeMap<Name, T>, name: &Name) -> &'a mut T {
-    let name = clip(name);
+pub fn category<'a, T: Default>(map: &'a mut BTreeMap<Name, T>, name: &str) -> &'a mut T {
+    let name = clip(&Name::new(name));
     let has_room = map.len() < MOST_CATEGORIES || map.contains_key(&name);
     let name = if has_room { name } else { Name::new("(other)") };
     map.entry(name).or_default()

@@ -7,15 +7,20 @@ use serde::Serialize;
 
 use super::List;
 use super::budget::{self, Budget, Key};
-use crate::model::Name;
-use crate::model::recorded::{Finding, Holder, Pod, Record};
+use crate::model::record::{FindingRecord, Record};
+use crate::model::{Finding, Holder, Name, PodRef};
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Occurrence {
-    pub pod: Option<Pod>,
+    pub pod: Option<PodRef>,
     pub node: Option<Name>,
     pub first_seen: Timestamp,
     pub cleared_at: Option<Timestamp>,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub id: String,
+    pub cleared: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub holders_omitted: Option<usize>,
     /// As it last stood.
     #[serde(flatten)]
     pub finding: Finding,
@@ -41,40 +46,46 @@ impl Default for Findings {
 }
 
 /// About the memory that an occurrence of it takes.
-fn weight(finding: &Finding) -> usize {
+fn weight(id: &str, finding: &Finding) -> usize {
     let text = serde_json::to_vec(finding).map_or(0, |json| json.len());
     size_of::<Occurrence>()
+        + id.len()
         + text
         + finding.holders.capacity() * size_of::<Holder>()
         + finding.evidence.capacity() * size_of::<Name>()
 }
 
 impl Findings {
-    pub fn add(&mut self, record: &Record, finding: &Finding) {
+    pub fn add(&mut self, record: &Record, found: &FindingRecord) {
+        let finding = &found.finding;
         let uid = record.pod.as_ref().map(|pod| &pod.uid);
-        let key = Key::of((&record.node, uid, finding.identity()));
-        let cleared_at = finding.cleared.then_some(record.time);
+        let key = Key::of((&record.node, uid, found.identity()));
+        let cleared_at = found.cleared.then_some(record.time);
         if let Some(known) = self.kept.get_mut(&key) {
             // Once a finding has blocked, that is what there is to tell of it.
-            let is_update = !finding.cleared && (finding.blocking || !known.finding.blocking);
-            if is_update && self.budget.spend(weight(finding)) {
+            let is_update = !found.cleared && (finding.blocking || !known.finding.blocking);
+            if is_update && self.budget.spend(weight(&found.id, finding)) {
                 let earlier = std::mem::replace(&mut known.finding, finding.clone());
-                self.budget.refund(weight(&earlier));
+                self.budget.refund(weight(&known.id, &earlier));
+                known.holders_omitted = found.holders_omitted;
             }
-            known.finding.cleared = finding.cleared;
+            known.cleared = found.cleared;
             known.cleared_at = cleared_at;
             return;
         }
         if self.omitted.contains(&key) {
             return;
         }
-        *budget::category(&mut self.causes, &finding.cause) += 1;
-        if self.omitted.is_empty() && self.budget.spend(weight(finding)) {
+        *budget::category(&mut self.causes, finding.cause.as_str()) += 1;
+        if self.omitted.is_empty() && self.budget.spend(weight(&found.id, finding)) {
             let occurrence = Occurrence {
                 pod: record.pod.as_ref().map(budget::clip_pod),
-                node: record.node.as_ref().map(budget::clip),
+                node: record.node_name().map(budget::clip),
                 first_seen: record.time,
                 cleared_at,
+                id: found.id.clone(),
+                cleared: found.cleared,
+                holders_omitted: found.holders_omitted,
                 finding: finding.clone(),
             };
             self.kept.insert(key, Box::new(occurrence));

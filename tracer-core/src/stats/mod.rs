@@ -35,7 +35,7 @@ pub struct Run {
     pub overview: Overview,
     /// Of complete teardowns, as are `active` and `phases`.
     pub total: Distribution,
-    /// `total` less `pod_dir`, which is mostly a wait for kubelet's housekeeping.
+    /// Until the pod is gone: `total` without `pod_dir`, which is mostly a wait for kubelet's housekeeping.
     pub active: Distribution,
     pub phases: BTreeMap<Phase, Distribution>,
     /// One sample for each volume that was removed.

@@ -9,8 +9,8 @@ use jiff::Timestamp;
 
 use super::budget::{self, Budget, Key};
 use super::{Counts, List, Outcome, Step, Story};
-use crate::model::Nanoseconds;
-use crate::model::recorded::{Finding, PhaseSpan, Record, Teardown};
+use crate::model::record::{FindingRecord, PhaseRecord, Record, Teardown};
+use crate::model::{Effect, Name, Nanoseconds};
 
 /// How many stuck pods are listed, and how many other incomplete ones.
 const MOST_LISTED: usize = 1000;
@@ -119,7 +119,7 @@ impl Pods {
         })
     }
 
-    pub fn add_phase(&mut self, record: &Record, span: &PhaseSpan) {
+    pub fn add_phase(&mut self, record: &Record, span: &PhaseRecord) {
         let Some(phase) = span.phase.known() else {
             return;
         };
@@ -130,22 +130,22 @@ impl Pods {
             story.steps.push(Step {
                 phase,
                 volume: span.volume.as_ref().map(budget::clip),
-                volume_type: span.volume_type.as_ref().map(budget::clip),
+                volume_type: span
+                    .volume_type
+                    .as_ref()
+                    .map(|kind| budget::clip(&Name::new(kind.as_str()))),
                 started_at: Some(record.started_at()),
                 duration: span.duration,
             });
         }
     }
 
-    pub fn add_finding(&mut self, record: &Record, finding: &Finding) {
+    pub fn add_finding(&mut self, record: &Record, found: &FindingRecord) {
+        let finding = &found.finding;
         let Some(key) = key(record) else { return };
         if !finding.blocking {
             // A delay shows a teardown under way. A leak outlives one.
-            if finding
-                .effect
-                .as_ref()
-                .is_some_and(|effect| effect.as_str() == "delays")
-            {
+            if finding.effect == Effect::Delays {
                 self.story(record);
             }
             return;
@@ -158,9 +158,11 @@ impl Pods {
         }
         if let Some(story) = self.story(record) {
             story.blocked_at.get_or_insert(record.time);
-            story.freed_at = finding.cleared.then_some(record.time);
+            story.freed_at = found.cleared.then_some(record.time);
             if story.causes.len() < MOST_CAUSES {
-                story.causes.insert(budget::clip(&finding.cause));
+                story
+                    .causes
+                    .insert(budget::clip(&Name::new(finding.cause.as_str())));
             }
         }
     }

@@ -7,13 +7,13 @@ use jiff::Timestamp;
 use serde::Serialize;
 
 use super::budget;
-use crate::model::recorded::{Pod, Record, Teardown};
-use crate::model::{Name, Nanoseconds, Phase};
+use crate::model::record::{Record, Teardown};
+use crate::model::{Name, Nanoseconds, Phase, PodRef, PodUid};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Outcome {
-    /// It was seen from its start to its end.
+    /// It was traced from start to end.
     Complete,
     /// The recording ended first.
     Unfinished,
@@ -53,7 +53,7 @@ impl Step {
 #[derive(Clone, Debug, Serialize)]
 pub struct Story {
     #[serde(flatten)]
-    pub pod: Pod,
+    pub pod: PodRef,
     pub node: Option<Name>,
     pub outcome: Outcome,
     pub started_at: Timestamp,
@@ -78,8 +78,13 @@ impl Story {
                 .pod
                 .as_ref()
                 .map(budget::clip_pod)
-                .unwrap_or_default(),
-            node: record.node.as_ref().map(budget::clip),
+                .unwrap_or_else(|| PodRef {
+                    uid: PodUid::unchecked(""),
+                    namespace: None,
+                    name: None,
+                    name_guessed: false,
+                }),
+            node: record.node_name().map(budget::clip),
             outcome: Outcome::Unfinished,
             started_at: record.teardown_started_at.unwrap_or(record.started_at()),
             duration: Nanoseconds::default(),

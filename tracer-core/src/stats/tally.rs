@@ -9,7 +9,7 @@ use super::distribution::Samples;
 use super::findings::Findings;
 use super::pods::Pods;
 use super::{Distribution, Node, Outcome, Overview, Run};
-use crate::model::recorded::{Body, PhaseName, Record, Teardown};
+use crate::model::record::{Body, Record, Teardown};
 use crate::model::{Name, Phase};
 
 /// Twice what Kubernetes supports in a cluster.
@@ -54,7 +54,7 @@ impl Tally {
             Body::Start(_) | Body::Call(_) => {}
             Body::Phase(span) => {
                 if let Some(kind) = &span.volume_type {
-                    budget::category(&mut self.volume_types, kind).add(span.duration.0);
+                    budget::category(&mut self.volume_types, kind.as_str()).add(span.duration.0);
                 }
                 self.pods.add_phase(record, span);
             }
@@ -75,7 +75,7 @@ impl Tally {
     }
 
     fn add_to_node(&mut self, record: &Record) {
-        let Some(name) = record.node.as_ref().map(budget::clip) else {
+        let Some(name) = record.node_name().map(budget::clip) else {
             return;
         };
         if self.nodes.len() >= MOST_NODES && !self.nodes.contains_key(&name) {
@@ -84,8 +84,8 @@ impl Tally {
         let node = self.nodes.entry(name).or_default();
         match &record.body {
             Body::Start(start) => {
-                node.kernel = start.kernel.as_ref().map(budget::clip);
-                node.version = start.version.as_ref().map(budget::clip);
+                node.kernel = Name::new(&start.kernel).stated().map(budget::clip);
+                node.version = Name::new(start.version).stated().map(budget::clip);
             }
             Body::Teardown(_) => node.teardowns += 1,
             _ => {}
@@ -94,7 +94,7 @@ impl Tally {
 
     fn add_samples(&mut self, teardown: &Teardown) {
         let total = teardown.duration.0;
-        let wait = teardown.phases.get(&PhaseName::Known(Phase::PodDir));
+        let wait = teardown.phases.get(&Phase::PodDir);
         self.total.add(total);
         (self.active).add(total.saturating_sub(wait.copied().unwrap_or_default().0));
         for (name, duration) in &teardown.phases {
@@ -102,8 +102,8 @@ impl Tally {
                 self.phases.entry(phase).or_default().add(duration.0);
             }
         }
-        if let Some(marker) = &teardown.start_marker {
-            *budget::category(&mut self.overview.start_markers, marker) += 1;
+        if let Some(marker) = teardown.start_marker.stated() {
+            *budget::category(&mut self.overview.start_markers, marker.as_str()) += 1;
         }
     }
 

@@ -10,10 +10,8 @@ use bytes::Bytes;
 use jiff::Timestamp;
 use prometheus_client::metrics::counter::Counter;
 use tokio::sync::watch;
-use tracer_core::id::{Name, PodUid};
-use tracer_core::observation::LossSite;
-use tracer_core::record::{Body, Loss, Record, SCHEMA};
-use tracer_core::recorded;
+use tracer_core::model::record::{Body, Loss, Record, SCHEMA};
+use tracer_core::model::{LossSite, Name, PodUid};
 
 use crate::output::{Format, Story, write_json_line};
 
@@ -160,19 +158,19 @@ impl Feed {
     }
 
     /// Takes a record of an earlier run.
-    pub fn restore(&self, record: &recorded::Record, json: &str) {
+    pub fn restore(&self, record: &Record, json: &str) {
         let mut state = self.state();
-        let Some(seq) = record.seq.filter(|seq| *seq > state.last_seq) else {
+        if record.seq <= state.last_seq {
             return;
-        };
+        }
         let line = Line {
-            seq,
-            pod: (record.pod.as_ref()).and_then(|pod| PodUid::parse(&pod.uid)),
+            seq: record.seq,
+            pod: record.pod.as_ref().map(|pod| pod.uid.clone()),
             json: [json.trim_end(), "\n"].concat().into(),
             text: Bytes::new(),
         };
-        if let recorded::Body::Finding(finding) = &record.body {
-            state.note_finding(finding.identity().0.as_str(), finding.cleared, line.clone());
+        if let Body::Finding(finding) = &record.body {
+            state.note_finding(finding.identity().0, finding.cleared, line.clone());
         }
         state.append(line);
     }
@@ -308,7 +306,7 @@ mod tests {
         (fields["schema"], fields["time"]) = (json!(1), json!("2026-01-01T00:00:00Z"));
         (fields["seq"], fields["pod_uid"]) = (json!(seq), json!(pod));
         let json = fields.to_string();
-        feed.restore(&recorded::Record::parse(&json).unwrap().unwrap(), &json);
+        feed.restore(&Record::parse(&json).unwrap().unwrap(), &json);
     }
 
     fn bulky() -> Value {

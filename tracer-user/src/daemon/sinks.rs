@@ -6,10 +6,8 @@ use std::time::Duration;
 use bytes::Bytes;
 use jiff::Timestamp;
 use tracer_core::Checkpoint;
-use tracer_core::id::Name;
-use tracer_core::record::Record;
-use tracer_core::recorded;
-use tracing::error;
+use tracer_core::model::Name;
+use tracer_core::model::record::Record;
 
 use super::feed::{Feed, Line};
 use super::history::{History, Past};
@@ -71,25 +69,13 @@ impl Sinks {
         self.history.save(saved, checkpoints);
         for (record, line) in records.iter().zip(lines) {
             self.metrics.observe(record);
-            if self.otlp.is_some() || self.events.is_some() {
-                self.tell_others(&line);
+            if let Some((traces, exporter)) = &mut self.otlp {
+                exporter.push(traces.push(record));
+            }
+            if let Some(events) = &self.events {
+                events.observe(record);
             }
             self.feed.push(record, line);
-        }
-    }
-
-    /// These views read a record as they would from a recording.
-    fn tell_others(&mut self, line: &Line) {
-        let record = match recorded::Record::parse(&String::from_utf8_lossy(&line.json)) {
-            Ok(Some(record)) => record,
-            Ok(None) => return,
-            Err(error) => return error!("record {} cannot be read back: {error}", line.seq),
-        };
-        if let Some((traces, exporter)) = &mut self.otlp {
-            exporter.push(traces.push(&record));
-        }
-        if let Some(events) = &self.events {
-            events.observe(&record);
         }
     }
 

@@ -17,8 +17,8 @@ use sha2::{Digest, Sha256};
 use tokio::sync::Notify;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
-use tracer_core::model::Name;
-use tracer_core::model::recorded::{Body, Finding, Record};
+use tracer_core::model::record::{Body, Record};
+use tracer_core::model::{Cause, Finding, Name, PodUid};
 use tracing::warn;
 
 use crate::sources::api::{ApiError, ApiServer};
@@ -53,15 +53,15 @@ struct Shared {
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 struct Key {
-    uid: Name,
-    cause: Name,
+    uid: PodUid,
+    cause: Cause,
     namespace: Name,
     name: Name,
 }
 
 struct Notice {
     /// What each blocking finding would say, by its id.
-    messages: BTreeMap<Name, Message>,
+    messages: BTreeMap<String, Message>,
     since: Timestamp,
     count: u32,
     posted: Option<(Instant, String)>,
@@ -78,7 +78,8 @@ impl Message {
     fn of(finding: &Finding) -> Self {
         let error = finding.call.as_ref().and_then(|call| call.error.as_ref());
         let error = error.map_or_else(String::new, |error| format!(", {error}"));
-        let fix = finding.advice.as_ref().zip(finding.next_step.as_ref());
+        let fix = (!finding.next_step.is_empty())
+            .then(|| (Name::new(&finding.advice), Name::new(&finding.next_step)));
         Self {
             what: format!("{} [{}{error}]", finding.headline(), finding.cause),
             fix: fix.map_or_else(String::new, |(advice, step)| {
@@ -127,11 +128,12 @@ impl Shared {
     }
 
     fn observe(&self, record: &Record) {
-        let (Body::Finding(finding), Some(pod)) = (&record.body, &record.pod) else {
+        let (Body::Finding(found), Some(pod)) = (&record.body, &record.pod) else {
             return;
         };
-        let (id, mut notices) = (finding.identity().0, self.notices());
-        if finding.cleared || !finding.blocking {
+        let finding = &found.finding;
+        let (id, mut notices) = (found.identity().0, self.notices());
+        if found.cleared || !finding.blocking {
             let of_pod = notices.iter_mut().filter(|(key, _)| key.uid == pod.uid);
             return of_pod.for_each(|(_, notice)| drop(notice.messages.remove(id)));
         }
@@ -142,7 +144,7 @@ impl Shared {
         };
         let key = Key {
             uid: pod.uid.clone(),
-            cause: finding.cause.clone(),
+            cause: finding.cause,
             namespace: namespace.clone(),
             name: name.clone(),
         };
@@ -153,7 +155,7 @@ impl Shared {
             posted: None,
             retry: None,
         });
-        notice.messages.insert(id.clone(), Message::of(finding));
+        notice.messages.insert(id.to_owned(), Message::of(finding));
         self.changed.notify_one();
     }
 

@@ -12,12 +12,8 @@ use prometheus_client::registry::{Metric, Registry};
 use serde::Serialize;
 use strum::IntoEnumIterator;
 use tracer_core::Engine;
-use tracer_core::finding::Cause;
-use tracer_core::id::PodUid;
-use tracer_core::layout::VolumeType;
-use tracer_core::observation::LossSite;
-use tracer_core::record::{Body, FindingRecord, Record, Teardown};
-use tracer_core::verdict::Phase;
+use tracer_core::model::record::{Body, FindingRecord, Record, Teardown};
+use tracer_core::model::{Cause, LossSite, Phase, PodUid, VolumeType};
 
 use super::{events, otlp};
 

@@ -3,9 +3,7 @@
 use std::fmt::{self, Display, Formatter};
 
 use jiff::Timestamp;
-use tracer_core::finding::{Basis, Effect, Finding};
-use tracer_core::holder::{Holder, HolderKind};
-use tracer_core::text;
+use tracer_core::model::{Basis, Effect, Finding, Holder, HolderKind, text};
 
 use super::holder;
 use super::style::{CAUTION, COMMAND, FAINT, PLAIN, STRONG, paint, row};
@@ -26,7 +24,7 @@ pub fn headline(finding: &Finding) -> impl Display {
     let mut tags = vec![finding.cause.to_string()];
     tags.extend((finding.basis == Basis::Inferred).then(|| "inferred".to_owned()));
     tags.extend(match finding.effect {
-        Effect::Blocks => None,
+        Effect::Blocks | Effect::Other(_) => None,
         Effect::Delays => Some("only delays".to_owned()),
         Effect::Leaks => Some("only leaks".to_owned()),
     });
@@ -72,7 +70,7 @@ fn write_holders(f: &mut Formatter<'_>, finding: &Finding, now: Timestamp) -> fm
     for holds in owners.iter().take(OWNERS_SHOWN) {
         let is_kept = holds[0].kind == HolderKind::Mount;
         let label = if is_kept { "kept by" } else { "held by" };
-        row(f, label, STRONG, holder::who(holds[0]))?;
+        row(f, label, STRONG, holds[0].who())?;
         let shown = if owners.len() > 2 { 1 } else { HOLDS_SHOWN };
         for (index, hold) in holds.iter().take(shown).enumerate() {
             let mut what = holder::what(hold, finding.path.as_ref(), now);

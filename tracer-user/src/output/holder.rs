@@ -3,35 +3,7 @@
 use std::fmt::Write;
 
 use jiff::Timestamp;
-use tracer_core::holder::{Holder, HolderKind, Via};
-use tracer_core::id::Pid;
-use tracer_core::path::NodePath;
-use tracer_core::text;
-
-/// `fluent-bit (pid 812) in pod logging/fluent-bit-x7k2p`.
-pub fn who(holder: &Holder) -> String {
-    let comm = holder.comm.as_ref().map(ToString::to_string);
-    let comm = comm.unwrap_or_else(|| "a process".to_owned());
-    let device = (holder.device.as_ref()).map_or_else(String::new, |name| format!(" {name}"));
-    let mut who = match (holder.pid, holder.kind) {
-        (Some(Pid::HIDDEN), _) => format!("{comm} (outside this pid namespace)"),
-        (Some(pid), _) => format!("{comm} (pid {pid})"),
-        (None, HolderKind::Loop) => format!("the loop device{device}"),
-        (None, HolderKind::Mount) => format!("a mount of{device}"),
-        (None, _) => "the kernel".to_owned(),
-    };
-    let _ = match (&holder.pod, &holder.container, &holder.unit) {
-        (Some(pod), Some(container), _) => write!(who, " in pod {pod}, container {container}"),
-        (Some(pod), None, _) => write!(who, " in pod {pod}"),
-        (None, Some(container), _) if holder.kind == HolderKind::Vhd => {
-            write!(who, " for container {container}")
-        }
-        (None, _, Some(unit)) if holder.path.is_windows() => write!(who, " in service {unit}"),
-        (None, _, Some(unit)) => write!(who, " in unit {unit}"),
-        (None, _, None) => Ok(()),
-    };
-    who
-}
+use tracer_core::model::{Holder, HolderKind, NodePath, Via, text};
 
 /// `fd 31 -> cache/app.log, opened 3h ago`, with the path from the last name of `top` on.
 pub fn what(holder: &Holder, top: Option<&NodePath>, now: Timestamp) -> String {
@@ -58,6 +30,7 @@ pub fn what(holder: &Holder, top: Option<&NodePath>, now: Timestamp) -> String {
         (HolderKind::Loop, ..) => format!("backed by {path}"),
         (HolderKind::Swap, ..) => format!("swaps to {path}"),
         (HolderKind::Mount, ..) => format!("mounted at {path}"),
+        (HolderKind::Other(kind), ..) => format!("{kind} {path}"),
         (HolderKind::Vhd, ..) => format!("attached disk {path}"),
     };
     if holder.truncated {
@@ -76,7 +49,7 @@ pub fn what(holder: &Holder, top: Option<&NodePath>, now: Timestamp) -> String {
 
 fn how(via: Via) -> &'static str {
     match via {
-        Via::Mount | Via::Handle => "",
+        Via::Mount | Via::Handle | Via::Other(_) => "",
         Via::PropagatedCopy => ", through its own copy of the mount",
         Via::ShieldedCopy => ", through a copy of the mount that the umount passes over",
         Via::OtherMount => ", through another mount, which the umount does not touch",

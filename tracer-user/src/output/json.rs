@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 
 use serde::Serialize;
-use tracer_core::text;
+use tracer_core::model::text;
 
 /// One value on one line.
 pub fn write_line(out: &mut impl Write, value: &impl Serialize) -> io::Result<()> {

@@ -14,7 +14,7 @@ use anstream::adapter::strip_bytes;
 use anstream::{AutoStream, ColorChoice};
 use anyhow::Context;
 use serde::Serialize;
-use tracer_core::record::Record;
+use tracer_core::model::record::Record;
 
 pub use self::json::{write_document as write_json_document, write_line as write_json_line};
 pub use self::stream::Story;

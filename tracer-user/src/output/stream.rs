@@ -4,14 +4,13 @@ use std::collections::HashMap;
 use std::fmt::{self, Display, Formatter};
 
 use jiff::Timestamp;
-use tracer_core::observation::LossSite;
-use tracer_core::record::{
+use tracer_core::model::record::{
     Body, CallRecord, FindingRecord, Loss, PhaseRecord, Record, Start, Teardown,
 };
-use tracer_core::text;
+use tracer_core::model::{LossSite, text};
 
+use super::finding;
 use super::style::{BAD, CAUTION, FAINT, GOOD, PLAIN, STRONG, paint, row};
-use super::{finding, holder};
 
 /// Remembers what has been said of each standing finding, so that a retry takes one line.
 #[derive(Default)]
@@ -54,7 +53,12 @@ impl Story {
             return false;
         }
         let gist = Gist {
-            holders: found.finding.holders.iter().map(holder::who).collect(),
+            holders: found
+                .finding
+                .holders
+                .iter()
+                .map(|it| it.who().to_string())
+                .collect(),
             next_step: found.finding.next_step.clone(),
         };
         let is_news = self.told.get(&found.id) != Some(&gist);

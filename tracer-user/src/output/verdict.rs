@@ -3,10 +3,9 @@
 use std::fmt::{self, Display, Formatter};
 
 use jiff::Timestamp;
-use tracer_core::holder::{Holder, Via};
-use tracer_core::observation::Gap;
-use tracer_core::text;
-use tracer_core::verdict::{Holdings, Phase, Reason, Report, State, Status, Verdict};
+use tracer_core::model::{
+    Gap, Holder, Holdings, Phase, Reason, Report, State, Status, Verdict, Via, text,
+};
 
 use super::style::{BAD, CAUTION, FAINT, GOOD, PLAIN, STRONG, paint, row};
 use super::{finding, holder};
@@ -71,6 +70,7 @@ fn write_status(f: &mut Formatter<'_>, status: &Status) -> fmt::Result {
         (State::TearingDown, _) => (CAUTION, "tearing down"),
         (State::Running, _) => (GOOD, "running"),
         (State::Done, _) => (GOOD, "done"),
+        (State::Other(state), _) => (CAUTION, state.as_str()),
     };
     write!(f, "{}", paint(colour, state))?;
     if let Some(elapsed) = status.elapsed {
@@ -99,6 +99,7 @@ fn activity(phase: Phase) -> &'static str {
         Phase::Volumes => "unmounting volumes",
         Phase::Cgroup => "removing its cgroup",
         Phase::PodDir => "removing its directory",
+        Phase::Other(_) => "in a later release's phase",
     }
 }
 
@@ -134,7 +135,7 @@ impl Display for HolderLists<'_> {
                     true => paint(BAD, "blocking"),
                     false => paint(GOOD, "harmless"),
                 };
-                writeln!(f, "  {label} {}", paint(STRONG, holder::who(holds[0])))?;
+                writeln!(f, "  {label} {}", paint(STRONG, holds[0].who()))?;
                 for hold in holds {
                     row(f, "", PLAIN, holder::what(hold, None, now))?;
                 }

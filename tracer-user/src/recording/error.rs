@@ -2,10 +2,10 @@
 
 use std::{fmt, io};
 
-use tracer_core::id::Name;
-use tracer_core::recorded::ParseError;
+use tracer_core::model::{Name, ParseError};
 
-use super::lines::LONGEST_LINE;
+/// Several times the longest record that podhold writes.
+pub(super) const LONGEST_LINE: usize = 8 << 20;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {

@@ -2,12 +2,9 @@
 
 use std::io::{self, BufRead, ErrorKind};
 
-use tracer_core::recorded::ParseError;
+use tracer_core::model::ParseError;
 
-use super::Fault;
-
-/// Several times the longest record that podhold writes.
-pub const LONGEST_LINE: usize = 8 << 20;
+use super::error::{Fault, LONGEST_LINE};
 
 pub struct Lines<Input> {
     input: Input,

@@ -1,7 +1,7 @@
 //! Reads a recording as a stream, however it was saved.
 //!
 //! Bytes pass through [`encoding`] and [`lines`], and each line is parsed by
-//! [`tracer_core::recorded`]. Only one line is in memory at a time.
+//! [`Record::parse`]. Only one line is in memory at a time.
 
 mod encoding;
 mod error;
@@ -13,8 +13,8 @@ use std::fs::File;
 use std::io::{self, BufRead, Read};
 use std::path::Path;
 
-use tracer_core::id::Name;
-use tracer_core::recorded::{ParseError, Record};
+use tracer_core::model::record::Record;
+use tracer_core::model::{Name, ParseError};
 
 pub use self::error::{CutOff, Error, Fault};
 use self::lines::Lines;

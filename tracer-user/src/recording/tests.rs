@@ -4,10 +4,10 @@ use flate2::Compression;
 use flate2::write::GzEncoder;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
-use tracer_core::id::Name;
-use tracer_core::recorded::Record;
+use tracer_core::model::Name;
+use tracer_core::model::record::Record;
 
-use super::lines::LONGEST_LINE;
+use super::error::LONGEST_LINE;
 use super::{CutOff, Error, Fault, Reader};
 
 fn line(name: &str) -> String {

@@ -5,9 +5,9 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use tracer_core::id::Name;
-use tracer_core::record::SCHEMA;
-use tracer_core::run::Tally;
+use tracer_core::model::Name;
+use tracer_core::model::record::SCHEMA;
+use tracer_core::stats::Tally;
 
 use super::{Report, wording};
 use crate::recording::{Reader, STANDARD_INPUT};

@@ -14,9 +14,9 @@ pub mod text;
 pub mod wording;
 
 use serde::Serialize;
-use tracer_core::id::Name;
-use tracer_core::record::SCHEMA;
-use tracer_core::run::{Comparison, Criteria, List, Overview, Run, Story};
+use tracer_core::model::Name;
+use tracer_core::model::record::SCHEMA;
+use tracer_core::stats::{Comparison, Criteria, List, Overview, Run, Story};
 
 pub use self::load::recordings_at;
 pub use self::pages::Pages;

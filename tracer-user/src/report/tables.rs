@@ -2,8 +2,8 @@
 
 use std::fmt::Display;
 
-use tracer_core::run::{Conclusion, Distribution, List, Measure, Movement, Outcome, Run, Story};
-use tracer_core::text::latency;
+use tracer_core::model::text::latency;
+use tracer_core::stats::{Conclusion, Distribution, List, Measure, Movement, Outcome, Run, Story};
 
 use super::{Contrast, wording};
 

@@ -4,9 +4,9 @@ use proptest::prelude::*;
 use proptest::sample::{Index, select};
 use proptest::test_runner::RngSeed;
 use serde_json::{Value, json};
-use tracer_core::recorded::Record;
-use tracer_core::run::{Criteria, MIN_SAMPLES, Tally};
-use tracer_core::text::is_hazard;
+use tracer_core::model::record::Record;
+use tracer_core::model::text::is_hazard;
+use tracer_core::stats::{Criteria, MIN_SAMPLES, Tally};
 
 use super::{Contrast, Report, html, markdown, text};
 

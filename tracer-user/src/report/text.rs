@@ -99,7 +99,7 @@ fn findings(out: &mut impl Write, report: &Report) -> fmt::Result {
         let (subject, standing) = (wording::subject(occurrence), wording::standing(occurrence));
         let cause = &occurrence.finding.cause;
         writeln!(out, "  {STRONG}{cause}{STRONG:#}  {subject}  {standing}")?;
-        for (label, text) in wording::details(&occurrence.finding) {
+        for (label, text) in wording::details(occurrence) {
             writeln!(out, "    {label:<9}{text}")?;
         }
     }

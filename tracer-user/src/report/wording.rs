@@ -3,12 +3,11 @@
 use std::fmt::Display;
 use std::time::Duration;
 
-use tracer_core::id::Name;
-use tracer_core::recorded::{Finding, Holder};
-use tracer_core::run::{
+use tracer_core::model::text::{age, count, latency, printable};
+use tracer_core::model::{Holder, Name, NodePath};
+use tracer_core::stats::{
     Change, Conclusion, MIN_SAMPLES, Measure, Movement, Occurrence, Outcome, Overview, Story,
 };
-use tracer_core::text::{age, count, latency};
 
 use super::{Contrast, Report};
 
@@ -257,51 +256,42 @@ pub(super) fn standing(occurrence: &Occurrence) -> String {
 }
 
 /// What there is to say of a finding, each line with its label.
-pub(super) fn details(finding: &Finding) -> Vec<(&'static str, String)> {
-    let labelled = |label, text: &Option<Name>| Some((label, text.as_ref()?.to_string()));
-    let call = finding.call.as_ref().and_then(|call| {
-        let attempts = call.attempts.filter(|attempts| *attempts > 0);
-        let parts = [&call.op, &call.error].into_iter().flatten();
-        let parts = (parts.map(Name::to_string)).chain(attempts.map(|n| count(n, "attempt")));
-        Some(("call", join(parts))).filter(|(_, text)| !text.is_empty())
-    });
+pub(super) fn details(occurrence: &Occurrence) -> Vec<(&'static str, String)> {
+    let finding = &occurrence.finding;
+    let mut rows = vec![("what", finding.summary.clone())];
+    rows.extend(finding.path.as_ref().map(|path| ("path", path.to_string())));
+    if let Some(call) = &finding.call {
+        let op = call.op.stated().map(|op| op.to_string());
+        let error = call.error.map(|error| error.to_string());
+        let attempts = (call.attempts > 0).then(|| count(call.attempts, "attempt"));
+        rows.push(("call", join([op, error, attempts].into_iter().flatten())));
+    }
     let holders = finding.holders.iter().filter(|holder| holder.blocking);
-    let unlisted = holders.clone().count().saturating_sub(MOST_HOLDERS) as u64;
-    let unlisted = unlisted.saturating_add(finding.holders_omitted.unwrap_or(0));
+    let unlisted = holders.clone().count().saturating_sub(MOST_HOLDERS);
+    let unlisted = unlisted.saturating_add(occurrence.holders_omitted.unwrap_or(0));
     let holders = holders.take(MOST_HOLDERS);
-    let holders = holders.map(|one| holder(one, finding.path.as_ref()));
-    let holders = holders.chain((unlisted > 0).then(|| format!("and {unlisted} more")));
+    rows.extend(holders.map(|one| ("held by", holder(one, finding.path.as_ref()))));
+    rows.extend((unlisted > 0).then(|| ("held by", format!("and {unlisted} more"))));
     // By now its pid may be another process's, and the reader is on another machine.
-    let fix = finding.next_step.as_ref().filter(|_| !finding.cleared);
-    let fix = fix.map(|command| ("fix", format!("on that node, at the time: {command}")));
-    (labelled("what", &finding.summary).into_iter())
-        .chain(labelled("path", &finding.path))
-        .chain(call)
-        .chain(holders.map(|text| ("held by", text)))
-        .chain(fix)
+    if !occurrence.cleared && !finding.next_step.is_empty() {
+        let command = &finding.next_step;
+        rows.push(("fix", format!("on that node, at the time: {command}")));
+    }
+    let rows = rows.into_iter().filter(|(_, text)| !text.is_empty());
+    rows.map(|(label, text)| (label, printable(&text).into_owned()))
         .collect()
 }
 
 /// Its path is given from `top`, if it is under that.
-fn holder(holder: &Holder, top: Option<&Name>) -> String {
-    let path = holder.path.as_ref().filter(|path| Some(*path) != top);
-    let path = path.map(|path| {
-        let rest = top.and_then(|top| path.as_str().strip_prefix(top.as_str()));
-        let rest = rest.and_then(|rest| rest.strip_prefix(['/', '\\']));
-        Name::new(rest.unwrap_or(path.as_str()))
-    });
-    let parts = [
-        Some(format!("{holder}:")),
-        holder.kind.as_ref().map(Name::to_string),
-        path.map(|path| format!("-> {path}")),
-    ];
-    parts
-        .into_iter()
-        .flatten()
-        .collect::<Vec<_>>()
-        .join(" ")
-        .trim_end_matches(':')
-        .into()
+fn holder(holder: &Holder, top: Option<&NodePath>) -> String {
+    let mut text = holder.to_string();
+    if let Some(kind) = holder.kind.stated() {
+        text += &format!(": {kind}");
+    }
+    if let Some(path) = holder.known_path().filter(|path| Some(*path) != top) {
+        text += &format!(" -> {}", path.relative_text(top));
+    }
+    text
 }
 
 /// `2 held, 1 slow`.

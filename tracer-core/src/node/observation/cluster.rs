@@ -156,7 +156,7 @@ pub struct ClusterDetails {
     /// The fail-closed admission webhooks on pods whose service is missing or has no ready endpoint.
     pub broken_webhooks: Vec<BrokenWebhook>,
     pub volumes: Vec<PersistentVolume>,
-    #[serde(skip)]
+    #[serde(with = "crate::model::gap_variants")]
     pub gaps: Vec<Gap>,
 }
 

@@ -93,7 +93,7 @@ pub struct Inspection {
     /// The directories that the kernel's NFS server exports.
     pub nfs_exports: Vec<NfsExport>,
     pub windows: WindowsInspection,
-    #[serde(skip)]
+    #[serde(with = "crate::model::gap_variants")]
     pub gaps: Vec<Gap>,
 }
 

@@ -19,7 +19,7 @@ pub struct LogDigest {
     pub pending: Vec<PendingOperation>,
     /// When kubelet heard of each deletion. It logs that from verbosity 2 on.
     pub deletions_heard: BTreeMap<PodUid, Timestamp>,
-    #[serde(skip)]
+    #[serde(with = "crate::model::gap_variants")]
     pub gaps: Vec<Gap>,
 }
 

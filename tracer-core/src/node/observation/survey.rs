@@ -38,7 +38,7 @@ pub struct Survey {
     pub pressure: Pressure,
     pub windows: WindowsSurvey,
     /// What could not be read. After a [`Gap::NodeUnreadable`] the engine discards the survey.
-    #[serde(skip)]
+    #[serde(with = "crate::model::gap_variants")]
     pub gaps: Vec<Gap>,
 }
 

@@ -2,7 +2,7 @@ use std::f64::consts::TAU;
 use std::time::Duration;
 
 use super::{blocker, run, teardown};
-use crate::model::recorded::{Body, PhaseName, Record};
+use crate::model::record::{Body, Record};
 use crate::model::{Nanoseconds, Phase};
 use crate::stats::{Comparison, Conclusion, Criteria, Measure, Movement, Quantile, Run};
 
@@ -50,7 +50,7 @@ impl Random {
                 for (phase, median) in MEDIANS {
                     let time = median * self.spread() * factor(phase, index);
                     let time = Duration::from_secs_f64(time);
-                    (teardown.phases).insert(PhaseName::Known(phase), Nanoseconds(time));
+                    (teardown.phases).insert(phase, Nanoseconds(time));
                     teardown.duration.0 += time;
                 }
             }

@@ -4,7 +4,7 @@ mod tallying;
 use serde_json::{Value, json};
 
 use super::{Run, Tally};
-use crate::model::recorded::Record;
+use crate::model::record::Record;
 
 /// A record of `pod`, `second`s into the recording.
 fn record(kind: &str, pod: &str, second: i64, mut fields: Value) -> Record {

@@ -5,8 +5,8 @@ use proptest::test_runner::RngSeed;
 use serde_json::json;
 
 use super::{blocker, record, run, teardown};
-use crate::model::recorded::Record;
-use crate::model::{Name, Phase};
+use crate::model::record::Record;
+use crate::model::{Name, Phase, PodUid};
 use crate::stats::distribution::Samples;
 use crate::stats::{Counts, Outcome, Story, Tally};
 
@@ -155,7 +155,7 @@ fn a_finding_is_listed_once_as_it_last_stood() {
     let [found] = &run.findings.listed[..] else {
         panic!("{:?}", run.findings);
     };
-    assert_eq!(found.finding.call.as_ref().unwrap().attempts, Some(2));
+    assert_eq!(found.finding.call.as_ref().unwrap().attempts, 2);
     assert_eq!(found.first_seen.as_second(), 1);
     assert_eq!(found.cleared_at, run.stuck.listed[0].freed_at);
     assert_eq!(found.cleared_at.unwrap().as_second(), 3);
@@ -190,7 +190,7 @@ fn counts_stay_exact_when_detail_runs_out() {
     let pods = 0..30_000;
     let mut template = blocker("", "held", 0);
     let run = run(pods.clone().chain(pods).map(|pod| {
-        template.pod.as_mut().unwrap().uid = Name::new(pod.to_string());
+        template.pod.as_mut().unwrap().uid = PodUid::unchecked(&pod.to_string());
         template.clone()
     }));
     let counts = run.overview.teardowns;

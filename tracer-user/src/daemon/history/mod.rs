@@ -18,7 +18,7 @@ use bytes::Bytes;
 use jiff::Timestamp;
 use tokio::sync::oneshot;
 use tracer_core::Checkpoint;
-use tracer_core::model::recorded::Record;
+use tracer_core::model::record::Record;
 use tracer_core::model::text::count;
 use tracer_core::model::{Clock, LossSite, Name};
 use tracing::{info, warn};
@@ -51,7 +51,7 @@ impl Past {
         let saved = checkpoints::read(directory);
         let (mut last_seq, mut stopped) = (saved.last_seq, saved.last_time);
         segments::read_tail(directory, 0, |record, _| {
-            last_seq = last_seq.max(record.seq.unwrap_or(0));
+            last_seq = last_seq.max(record.seq);
             stopped = stopped.max(Some(record.time));
         });
         Self {

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use tracer_core::model::recorded::Record;
+use tracer_core::model::record::Record;
 
 use super::journal::{self, Journal};
 
@@ -130,7 +130,7 @@ mod tests {
         }
         let mut kept = Vec::new();
         assert_eq!(
-            read_tail(directory, LIMIT, |record, _| kept.extend(record.seq)),
+            read_tail(directory, LIMIT, |record, _| kept.push(record.seq)),
             0
         );
         assert_eq!(kept, Vec::from_iter(kept[0]..1000));

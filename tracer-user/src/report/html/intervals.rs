@@ -1,7 +1,7 @@
 //! Each change with its interval, beside zero and the threshold.
 
 use maud::{Markup, html};
-use tracer_core::run::Comparison;
+use tracer_core::stats::Comparison;
 
 use super::class;
 use crate::report::tables::{self, Tone};

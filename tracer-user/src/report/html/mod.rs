@@ -5,7 +5,7 @@ mod intervals;
 mod waterfall;
 
 use maud::{DOCTYPE, Markup, PreEscaped, html};
-use tracer_core::run::{List, Occurrence, Run, Story};
+use tracer_core::stats::{List, Occurrence, Run, Story};
 
 use self::histogram::Series;
 use super::tables::{self, Content, Table, Tone};
@@ -194,7 +194,7 @@ fn finding(occurrence: &Occurrence) -> Markup {
                 span.aside { (wording::standing(occurrence)) }
             }
             dl {
-                @for (label, text) in wording::details(finding) {
+                @for (label, text) in wording::details(occurrence) {
                     dt { (label) } dd { (text) }
                 }
             }

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use maud::{Markup, html};
-use tracer_core::run::{Outcome, Step, Story};
-use tracer_core::text::latency;
+use tracer_core::model::text::latency;
+use tracer_core::stats::{Outcome, Step, Story};
 
 use crate::report::wording;
 

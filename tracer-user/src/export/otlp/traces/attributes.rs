@@ -4,6 +4,7 @@ use std::fmt::Display;
 
 use opentelemetry_proto::tonic::common::v1::any_value::Value;
 use opentelemetry_proto::tonic::common::v1::{AnyValue, ArrayValue, KeyValue};
+use tracer_core::model::text::printable;
 
 /// The longest path that Linux takes in one call.
 const MAX_TEXT_BYTES: usize = 4096;
@@ -13,7 +14,7 @@ const MAX_TEXT_BYTES: usize = 4096;
 pub struct Attributes(Vec<KeyValue>);
 
 fn text(value: impl Display) -> Value {
-    let mut text = value.to_string();
+    let mut text = printable(&value.to_string()).into_owned();
     text.truncate(text.floor_char_boundary(MAX_TEXT_BYTES));
     Value::StringValue(text)
 }
@@ -28,9 +29,10 @@ impl Attributes {
         self
     }
 
-    /// Names and paths display with their control characters escaped.
+    /// Control characters are escaped.
     pub fn text(&mut self, key: &str, value: Option<impl Display>) -> &mut Self {
-        self.add(key, value.map(text))
+        let is_empty = |text: &Value| matches!(text, Value::StringValue(text) if text.is_empty());
+        self.add(key, value.map(text).filter(|text| !is_empty(text)))
     }
 
     pub fn texts(&mut self, key: &str, values: impl IntoIterator<Item: Display>) -> &mut Self {

@@ -5,10 +5,8 @@ use opentelemetry_proto::tonic::trace::v1::span::{Event, SpanKind};
 use opentelemetry_proto::tonic::trace::v1::status::StatusCode;
 use opentelemetry_proto::tonic::trace::v1::{Span, SpanFlags, Status};
 use sha2::{Digest, Sha256};
-use tracer_core::id::Name;
-use tracer_core::recorded::{Call, Finding, Holder, PhaseName, PhaseSpan, Pod};
-use tracer_core::time::Nanoseconds;
-use tracer_core::verdict::Phase;
+use tracer_core::model::record::{CallRecord, FindingRecord, PhaseRecord};
+use tracer_core::model::{Effect, Errno, Finding, Holder, Nanoseconds, Phase, Pid, PodRef, PodUid};
 
 use super::Attributes;
 
@@ -20,7 +18,7 @@ const SAMPLED: u32 = 1;
 pub struct TraceId([u8; 16]);
 
 impl TraceId {
-    pub fn of(uid: &Name, start: Timestamp) -> Self {
+    pub fn of(uid: &PodUid, start: Timestamp) -> Self {
         let hash = Sha256::digest(format!("{}/{}", uid.as_str(), start.as_nanosecond()));
         Self(std::array::from_fn(|index| hash[index]))
     }
@@ -40,11 +38,9 @@ impl TraceId {
 #[derive(Clone, PartialEq, Eq)]
 pub enum Role {
     Root,
-    Phase(PhaseName),
+    Phase(Phase),
     Other(Timestamp, usize),
 }
-
-pub const VOLUMES: PhaseName = PhaseName::Known(Phase::Volumes);
 
 #[derive(Clone, Copy)]
 pub struct Period {
@@ -93,25 +89,25 @@ impl Draft {
         }
     }
 
-    pub fn phase(phase: &PhaseName, period: Period) -> Self {
+    pub fn phase(phase: Phase, period: Period) -> Self {
         let mut draft = Self::new(phase, period);
         draft.attributes.text("podhold.phase", Some(phase));
         draft
     }
 
-    pub fn volume(volume: &PhaseSpan, period: Period) -> Self {
+    pub fn volume(volume: &PhaseRecord, period: Period) -> Self {
         let mut draft = match &volume.volume_type {
             Some(kind) => Self::new(format_args!("{kind} volume"), period),
             None => Self::new("volume", period),
         };
-        draft.parent = Role::Phase(VOLUMES);
+        draft.parent = Role::Phase(Phase::Volumes);
         (draft.attributes)
             .text("k8s.volume.name", volume.volume.as_ref())
             .text("k8s.volume.type", volume.volume_type.as_ref());
         draft
     }
 
-    pub fn failed_call(call: &Call, error: &Name, period: Period) -> Self {
+    pub fn failed_call(call: &CallRecord, error: Errno, period: Period) -> Self {
         let mut draft = Self::new(format_args!("{} {error}", call.op), period);
         draft.is_of_call = true;
         draft.error = Some(format!("{} of {} failed: {error}", call.op, call.path));
@@ -119,40 +115,48 @@ impl Draft {
             .text("podhold.op", Some(&call.op))
             .text("error.type", Some(error))
             .text("file.path", Some(&call.path))
-            .number("process.pid", call.pid)
-            .text("process.executable.name", call.comm.as_ref());
+            .number(
+                "process.pid",
+                Some(call.pid)
+                    .filter(|pid| *pid != Pid::HIDDEN)
+                    .map(|pid| pid.0.into()),
+            )
+            .text("process.executable.name", call.comm.stated());
         draft
     }
 
     /// The moment at which a finding appears or changes.
-    pub fn sighting(finding: &Finding, time: Timestamp) -> Self {
+    pub fn sighting(found: &FindingRecord, time: Timestamp) -> Self {
+        let finding = &found.finding;
         let kind = if is_released(finding) {
             "released"
         } else {
             "finding"
         };
         let name = format_args!("{kind}: {}", finding.cause);
-        Self::new(name, Period::at(time)).describing(finding)
+        Self::new(name, Period::at(time)).describing(found)
     }
 
     /// The whole time for which a finding stood.
-    pub fn standing(finding: &Finding, period: Period, is_cleared: bool) -> Self {
-        let verb = match finding.effect.as_ref().map(Name::as_str) {
+    pub fn standing(found: &FindingRecord, period: Period, is_cleared: bool) -> Self {
+        let mut found = found.clone();
+        let finding = &mut found.finding;
+        let verb = match finding.effect {
             _ if finding.blocking => "blocked",
-            Some("leaks") => "leaked",
+            Effect::Leaks => "leaked",
             _ => "delayed",
         };
         let mut draft = Self::new(format_args!("{verb}: {}", finding.cause), period);
         draft.attributes.flag("podhold.cleared", is_cleared);
-        let mut finding = finding.clone();
         if is_cleared {
             // By now its pid may be another process's.
-            (finding.advice, finding.next_step, finding.warning) = (None, None, None);
+            (finding.advice, finding.next_step, finding.warning) = Default::default();
         }
-        draft.describing(&finding)
+        draft.describing(&found)
     }
 
-    fn describing(mut self, finding: &Finding) -> Self {
+    fn describing(mut self, found: &FindingRecord) -> Self {
+        let finding = &found.finding;
         let call = finding.call.as_ref();
         let process = finding.holders.iter().find(|holder| holder.pid.is_some());
         let holders = finding.holders.iter().take(MAX_HOLDERS);
@@ -160,23 +164,23 @@ impl Draft {
         self.holders = holders.clone().map(holder_attributes).collect();
         (self.attributes)
             .text("podhold.cause", Some(&finding.cause))
-            .text("podhold.summary", finding.summary.as_ref())
+            .text("podhold.summary", Some(&finding.summary))
             .texts("podhold.holders", holders)
             .number("podhold.holder_count", Some(finding.holders.len() as u64))
-            .text("podhold.advice", finding.advice.as_ref())
-            .text("podhold.next_step", finding.next_step.as_ref())
+            .text("podhold.advice", Some(&finding.advice))
+            .text("podhold.next_step", Some(&finding.next_step))
             .text("podhold.warning", finding.warning.as_ref())
             .texts(
                 "podhold.evidence",
                 finding.evidence.iter().take(MAX_HOLDERS),
             )
             .flag("podhold.blocking", finding.blocking)
-            .text("podhold.basis", finding.basis.as_ref())
-            .text("podhold.finding.id", finding.id.as_ref())
-            .text("podhold.finding.phase", finding.phase.as_ref())
-            .text("podhold.op", call.and_then(|call| call.op.as_ref()))
-            .number("podhold.attempts", call.and_then(|call| call.attempts))
-            .text("error.type", call.and_then(|call| call.error.as_ref()))
+            .text("podhold.basis", Some(finding.basis))
+            .text("podhold.finding.id", Some(&found.id))
+            .text("podhold.finding.phase", Some(finding.phase))
+            .text("podhold.op", call.map(|call| call.op))
+            .number("podhold.attempts", call.map(|call| call.attempts.into()))
+            .text("error.type", call.and_then(|call| call.error))
             .text("file.path", finding.path.as_ref());
         if let Some(holder) = process {
             describe_process(&mut self.attributes, holder);
@@ -184,7 +188,7 @@ impl Draft {
         self
     }
 
-    pub fn into_span(mut self, trace: TraceId, role: &Role, pod: &Pod) -> Span {
+    pub fn into_span(mut self, trace: TraceId, role: &Role, pod: &PodRef) -> Span {
         let nanoseconds = |time: Timestamp| time.as_nanosecond().clamp(0, u64::MAX.into()) as u64;
         let start = nanoseconds(self.period.start);
         (self.attributes)
@@ -230,7 +234,7 @@ pub fn is_released(finding: &Finding) -> bool {
 fn describe_process(attributes: &mut Attributes, holder: &Holder) {
     let pod = holder.pod.as_ref();
     attributes
-        .number("process.pid", holder.pid)
+        .number("process.pid", holder.pid.map(|pid| pid.0.into()))
         .text("process.executable.name", holder.comm.as_ref())
         .text("podhold.holder.pod.uid", pod.map(|pod| &pod.uid))
         .text(
@@ -249,11 +253,11 @@ fn holder_attributes(holder: &Holder) -> Attributes {
     let mut attributes = Attributes::default();
     describe_process(&mut attributes, holder);
     attributes
-        .text("podhold.holder.kind", holder.kind.as_ref())
-        .text("file.path", holder.path.as_ref())
-        .number("podhold.holder.fd", holder.fd)
+        .text("podhold.holder.kind", Some(holder.kind))
+        .text("file.path", holder.known_path())
+        .number("podhold.holder.fd", holder.fd.map(|fd| fd.0.into()))
         .text("podhold.holder.device", holder.device.as_ref())
-        .text("podhold.holder.via", holder.via.as_ref())
+        .text("podhold.holder.via", Some(holder.via))
         .text("podhold.holder.since", holder.since)
         .flag_if("podhold.holder.released", holder.released);
     attributes

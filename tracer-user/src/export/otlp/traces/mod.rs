@@ -10,8 +10,8 @@ use std::collections::{BTreeMap, VecDeque};
 
 use jiff::{SignedDuration, Timestamp};
 use opentelemetry_proto::tonic::trace::v1::Span;
-use tracer_core::id::Name;
-use tracer_core::recorded::{Body, Call, Record};
+use tracer_core::model::record::{Body, CallRecord, Record};
+use tracer_core::model::{Errno, Name, Op, PodUid};
 
 pub use self::attributes::Attributes;
 use self::draft::{Draft, Period, TraceId};
@@ -32,7 +32,7 @@ pub struct NodeSpan {
 #[derive(Default)]
 pub struct Traces {
     /// By node and pod UID.
-    open: BTreeMap<(Option<Name>, Name), Trace>,
+    open: BTreeMap<(Name, PodUid), Trace>,
     ended: VecDeque<TraceId>,
 }
 
@@ -134,13 +134,13 @@ impl Traces {
 }
 
 /// A call's error, unless healthy teardowns have it too. Nearly half of their calls fail.
-fn blocking_error(call: &Call) -> Option<&Name> {
-    call.error.as_ref().filter(|error| match error.as_str() {
+fn blocking_error(call: &CallRecord) -> Option<Errno> {
+    call.error.filter(|error| match error.0 {
         "ENOTCONN" | "ESTALE" | "EHOSTDOWN" | "STATUS_SHARING_VIOLATION" => true,
         "ENOENT" | "EISDIR" | "ENOTDIR" | "ENOTEMPTY" | "EINVAL" | "EEXIST" => false,
         "STATUS_OBJECT_NAME_NOT_FOUND"
         | "STATUS_OBJECT_PATH_NOT_FOUND"
         | "STATUS_DIRECTORY_NOT_EMPTY" => false,
-        _ => !matches!(call.op.as_str(), "open" | "close"),
+        _ => !matches!(call.op, Op::Open | Op::Close),
     })
 }

@@ -3,11 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
-use tracer_core::id::Name;
-use tracer_core::recorded::{Finding, PhaseName, PhaseSpan, Pod, Record, Teardown};
+use tracer_core::model::record::{FindingRecord, PhaseRecord, Record, Teardown};
+use tracer_core::model::{Name, NodePath, Phase, PodRef};
 
 use super::NodeSpan;
-use super::draft::{Draft, Period, Role, TraceId, VOLUMES, is_released};
+use super::draft::{Draft, Period, Role, TraceId, is_released};
 
 /// Back ends truncate or refuse traces that are much larger. At kubelet's pace of
 /// retries, this is more than a day of one busy volume.
@@ -15,14 +15,14 @@ pub const MAX_TROUBLE_SPANS: usize = 1000;
 
 struct Standing {
     since: Timestamp,
-    latest: Finding,
+    latest: FindingRecord,
     /// As it last was while its holders held, which is what the whole stretch is told by.
-    telling: Finding,
+    telling: FindingRecord,
 }
 
 pub struct Trace {
     node: Option<Name>,
-    pod: Pod,
+    pod: PodRef,
     /// What the id derives from. Records that do not give it wait for the teardown's.
     pub start: Option<Timestamp>,
     pub has_root: bool,
@@ -32,9 +32,9 @@ pub struct Trace {
     uncovered: Option<Period>,
     drafts: Vec<(Role, Draft)>,
     drafted: usize,
-    phases: BTreeMap<PhaseName, Period>,
+    phases: BTreeMap<Phase, Period>,
     volumes: Option<Period>,
-    standing: BTreeMap<(Name, Option<Name>), Standing>,
+    standing: BTreeMap<(String, Option<NodePath>), Standing>,
     causes: BTreeSet<Name>,
     /// The first finding that blocked.
     blocker: Option<String>,
@@ -42,9 +42,9 @@ pub struct Trace {
 }
 
 impl Trace {
-    pub fn new(record: &Record, pod: &Pod) -> Self {
+    pub fn new(record: &Record, pod: &PodRef) -> Self {
         Self {
-            node: record.node.clone(),
+            node: record.node_name().cloned(),
             pod: pod.clone(),
             start: None,
             has_root: false,
@@ -70,14 +70,14 @@ impl Trace {
     }
 
     /// Takes what any record says of the pod.
-    pub fn note(&mut self, record: &Record, pod: &Pod) {
+    pub fn note(&mut self, record: &Record, pod: &PodRef) {
         let period = Period::at(record.started_at()).union(Period::at(record.time));
         self.seen = self.seen.union(period);
         self.uncovered = Some(
             self.uncovered
                 .map_or(period, |earlier| earlier.union(period)),
         );
-        let rank = |pod: &Pod| (pod.name.is_some(), !pod.name_guessed);
+        let rank = |pod: &PodRef| (pod.name.is_some(), !pod.name_guessed);
         if rank(pod) >= rank(&self.pod) && *pod != self.pod {
             self.pod = pod.clone();
         }
@@ -96,25 +96,26 @@ impl Trace {
         }
     }
 
-    pub fn add_phase(&mut self, phase: &PhaseSpan, period: Period) {
+    pub fn add_phase(&mut self, phase: &PhaseRecord, period: Period) {
         if phase.is_of_volume() {
             self.volumes = Some(self.volumes.map_or(period, |earlier| earlier.union(period)));
             self.add(None, Draft::volume(phase, period));
         } else {
-            self.add_whole_phase(&phase.phase, Draft::phase(&phase.phase, period));
+            self.add_whole_phase(phase.phase, Draft::phase(phase.phase, period));
         }
     }
 
-    fn add_whole_phase(&mut self, phase: &PhaseName, draft: Draft) {
-        let is_first = self.phases.insert(phase.clone(), draft.period).is_none();
-        self.add(is_first.then(|| Role::Phase(phase.clone())), draft);
+    fn add_whole_phase(&mut self, phase: Phase, draft: Draft) {
+        let is_first = self.phases.insert(phase, draft.period).is_none();
+        self.add(is_first.then(|| Role::Phase(phase)), draft);
     }
 
-    pub fn add_finding(&mut self, finding: &Finding, time: Timestamp) {
-        let (id, path) = finding.identity();
-        let key = (id.clone(), path.cloned());
+    pub fn add_finding(&mut self, found: &FindingRecord, time: Timestamp) {
+        let finding = &found.finding;
+        let (id, path) = found.identity();
+        let key = (id.to_owned(), path.cloned());
         let earlier = self.standing.remove(&key);
-        if finding.cleared {
+        if found.cleared {
             if let Some(Standing { since, telling, .. }) = earlier {
                 let period = Period {
                     start: since,
@@ -124,18 +125,18 @@ impl Trace {
             }
             return;
         }
-        if !(earlier.as_ref()).is_some_and(|earlier| finding.repeats(&earlier.latest)) {
-            self.add_trouble(Draft::sighting(finding, time));
+        if !(earlier.as_ref()).is_some_and(|earlier| finding.repeats(&earlier.latest.finding)) {
+            self.add_trouble(Draft::sighting(found, time));
         }
-        self.causes.insert(finding.cause.clone());
+        self.causes.insert(Name::new(finding.cause.as_str()));
         if finding.blocking {
             self.blocker.get_or_insert_with(|| finding.headline());
         }
         let standing = Standing {
             since: earlier.as_ref().map_or(time, |earlier| earlier.since),
-            latest: finding.clone(),
+            latest: found.clone(),
             telling: (earlier.filter(|_| is_released(finding)))
-                .map_or_else(|| finding.clone(), |earlier| earlier.telling),
+                .map_or_else(|| found.clone(), |earlier| earlier.telling),
         };
         self.standing.insert(key, standing);
     }
@@ -156,17 +157,17 @@ impl Trace {
         for (phase, duration) in &teardown.phases {
             if !self.phases.contains_key(phase) {
                 let latest = period.end.checked_sub(duration.0).unwrap_or(period.start);
-                let volumes = self.volumes.filter(|_| *phase == VOLUMES);
+                let volumes = self.volumes.filter(|_| *phase == Phase::Volumes);
                 let start = volumes.map_or(after.min(latest).max(period.start), |of| of.start);
-                let mut draft = Draft::phase(phase, Period::lasting(start, *duration));
+                let mut draft = Draft::phase(*phase, Period::lasting(start, *duration));
                 draft.attributes.flag("podhold.start_estimated", true);
-                self.add_whole_phase(phase, draft);
+                self.add_whole_phase(*phase, draft);
             }
             after = after.max(self.phases[phase].end);
         }
         let mut root = self.root(period, teardown.finished);
         (root.attributes)
-            .text("podhold.start_marker", teardown.start_marker.as_ref())
+            .text("podhold.start_marker", Some(teardown.start_marker))
             .text("podhold.reason", teardown.reason.as_ref())
             .flag("podhold.complete", teardown.complete)
             .flag("podhold.finished", teardown.finished);
@@ -191,8 +192,11 @@ impl Trace {
     }
 
     fn root(&mut self, period: Period, is_finished: bool) -> Draft {
-        if let Some(volumes) = self.volumes.filter(|_| !self.phases.contains_key(&VOLUMES)) {
-            self.add_whole_phase(&VOLUMES, Draft::phase(&VOLUMES, volumes));
+        if let Some(volumes) = self
+            .volumes
+            .filter(|_| !self.phases.contains_key(&Phase::Volumes))
+        {
+            self.add_whole_phase(Phase::Volumes, Draft::phase(Phase::Volumes, volumes));
         }
         for (key, standing) in std::mem::take(&mut self.standing) {
             let (start, end) = (standing.since, period.end.max(standing.since));

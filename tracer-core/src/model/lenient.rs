@@ -1,12 +1,13 @@
-//! Fields that other programs spell in more than one way.
+//! Serde helpers for the fields that other programs spell in more than one way.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::marker::PhantomData;
-use std::time::Duration;
 
 use serde::de::{self, Deserialize, Deserializer, SeqAccess, Unexpected, Visitor};
 
-use crate::model::Nanoseconds;
+/// Above what podhold writes. An item in memory can be a hundred times its JSON.
+pub const LONGEST_LIST: usize = 20_000;
 
 /// A count. Programs that keep every number as a float write `1.5e9` or `3.0`.
 struct Whole(u64);
@@ -14,6 +15,13 @@ struct Whole(u64);
 impl<'de> Deserialize<'de> for Whole {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         deserializer.deserialize_any(WholeVisitor)
+    }
+}
+
+impl Whole {
+    /// As the field's own type, which may be narrower or a newtype.
+    fn convert<T: de::DeserializeOwned, E: de::Error>(self) -> Result<T, E> {
+        serde_json::from_value(self.0.into()).map_err(E::custom)
     }
 }
 
@@ -43,14 +51,22 @@ pub fn whole<'de, D: Deserializer<'de>>(deserializer: D) -> Result<u64, D::Error
     Ok(Whole::deserialize(deserializer)?.0)
 }
 
-pub fn optional_whole<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<u64>, D::Error> {
-    Ok(Option::<Whole>::deserialize(deserializer)?.map(|number| number.0))
+pub fn optional_whole<'de, D, T>(deserializer: D) -> Result<Option<T>, D::Error>
+where
+    D: Deserializer<'de>,
+    T: de::DeserializeOwned,
+{
+    let number = Option::<Whole>::deserialize(deserializer)?;
+    number.map(Whole::convert).transpose()
 }
 
-impl<'de> Deserialize<'de> for Nanoseconds {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        Ok(Self(Duration::from_nanos(whole(deserializer)?)))
-    }
+pub fn whole_or_zero<'de, D, T>(deserializer: D) -> Result<T, D::Error>
+where
+    D: Deserializer<'de>,
+    T: de::DeserializeOwned,
+{
+    let number = Option::<Whole>::deserialize(deserializer)?;
+    number.unwrap_or(Whole(0)).convert()
 }
 
 pub fn or_default<'de, D, T>(deserializer: D) -> Result<T, D::Error>
@@ -61,8 +77,17 @@ where
     Ok(Option::deserialize(deserializer)?.unwrap_or_default())
 }
 
-/// Above what podhold writes. An item in memory can be a hundred times its JSON.
-pub const LONGEST_LIST: usize = 20_000;
+pub fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
+
+pub fn or_true<'de, D: Deserializer<'de>>(deserializer: D) -> Result<bool, D::Error> {
+    Ok(Option::deserialize(deserializer)?.unwrap_or(true))
+}
+
+pub fn yes() -> bool {
+    true
+}
 
 struct ListVisitor<Item>(PhantomData<Item>);
 
@@ -90,6 +115,7 @@ impl<'de, Item: Deserialize<'de>> Visitor<'de> for ListVisitor<Item> {
     }
 }
 
+/// At most [`LONGEST_LIST`] items, and none for `null`.
 pub fn list<'de, D, Item>(deserializer: D) -> Result<Vec<Item>, D::Error>
 where
     D: Deserializer<'de>,
@@ -98,10 +124,16 @@ where
     deserializer.deserialize_any(ListVisitor(PhantomData))
 }
 
-pub fn or_true<'de, D: Deserializer<'de>>(deserializer: D) -> Result<bool, D::Error> {
-    Ok(Option::deserialize(deserializer)?.unwrap_or(true))
-}
-
-pub fn yes() -> bool {
-    true
+/// A map, without the keys whose value is `null`.
+pub fn without_nulls<'de, D, K, V>(deserializer: D) -> Result<BTreeMap<K, V>, D::Error>
+where
+    D: Deserializer<'de>,
+    K: Deserialize<'de> + Ord,
+    V: Deserialize<'de>,
+{
+    let map: BTreeMap<K, Option<V>> = or_default(deserializer)?;
+    let entries = map.into_iter();
+    Ok(entries
+        .filter_map(|(key, value)| Some((key, value?)))
+        .collect())
 }
