@@ -139,6 +139,9 @@ impl Modules {
                         continue;
                     }
                     let module = self.by_path.get(&at)?;
+                    if module.defined.contains(segment) {
+                        return Some(at);
+                    }
                     if let Some(target) = module.names.get(segment) {
                         return self.resolve(&at, &[target, rest].concat(), steps_left);
                     }
@@ -148,7 +151,7 @@ impl Modules {
                     });
                     return match exporter {
                         Some(source) => self.resolve(&source, &path[index..], steps_left),
-                        None => (index > 0 || module.has(segment)).then_some(at),
+                        None => (index > 0).then_some(at),
                     };
                 }
             }
