@@ -1,7 +1,9 @@
 //! Checks records against `docs/record.schema.json`, with a validator that is not ours.
 
+use std::collections::BTreeSet;
 use std::io::Write;
 use std::process::{Command, Stdio};
+use std::sync::LazyLock;
 
 use serde_json::{Value, json};
 
@@ -20,6 +22,47 @@ for schema in schemas:
             print(error.message, 'in', json.dumps(record))
 ";
 
+/// Whether any record, or any part of one, may have a field `name`.
+pub(crate) fn has_field(name: &str) -> bool {
+    static FIELDS: LazyLock<BTreeSet<String>> = LazyLock::new(|| schema_fields(&schema()));
+    FIELDS.contains(name)
+}
+
+/// Whether the schema knows `word` as a value, such as a cause or a record's type.
+pub(crate) fn has_value(word: &str) -> bool {
+    static VALUES: LazyLock<BTreeSet<String>> = LazyLock::new(|| schema_values(&schema()));
+    VALUES.contains(word)
+}
+
+/// The published schema of records.
+pub fn schema() -> Value {
+    serde_json::from_str(SCHEMA).expect("the schema is JSON")
+}
+
+/// The name of every field in a JSON Schema.
+pub fn schema_fields(schema: &Value) -> BTreeSet<String> {
+    let objects = under_keyword(schema, "properties").into_iter();
+    let names = objects
+        .filter_map(Value::as_object)
+        .flat_map(|it| it.keys());
+    names.cloned().collect()
+}
+
+/// Every value that a JSON Schema gives as known.
+pub fn schema_values(schema: &Value) -> BTreeSet<String> {
+    let lists = ["examples", "enum"].map(|keyword| under_keyword(schema, keyword));
+    let listed = lists.into_iter().flatten().filter_map(Value::as_array);
+    let values = listed.flatten().chain(under_keyword(schema, "const"));
+    values.filter_map(Value::as_str).map(Into::into).collect()
+}
+
+fn under_keyword<'a>(schema: &'a Value, keyword: &str) -> Vec<&'a Value> {
+    let fields = schema.as_object().into_iter().flat_map(|it| it.values());
+    let parts = fields.chain(schema.as_array().into_iter().flatten());
+    let deeper = parts.flat_map(|part| under_keyword(part, keyword));
+    deeper.chain(schema.get(keyword)).collect()
+}
+
 /// Panics unless the list of `records` is valid, and has no field or value that the schema
 /// leaves out.
 #[track_caller]
@@ -31,7 +74,7 @@ pub fn assert_documented(records: &Value) {
         skip!("it needs Python's jsonschema: `cargo xtask test` installs it");
     }
     assert!(!records.items().is_empty(), "there are no records");
-    let schema: Value = serde_json::from_str(SCHEMA).expect("the schema is JSON");
+    let schema = schema();
     let mut python = Command::new(PYTHON);
     let mut validator = Running::start(python.args(["-c", VALIDATE]).stdin(Stdio::piped()));
     let mut input = validator.child.stdin.take().expect("a pipe");

@@ -7,7 +7,7 @@ use xtask::lab::PodSpec;
 use crate::stage::node::{self, kubectl};
 use crate::stage::{Pod, View, on_idle_machine, podhold};
 
-const PHASES: [&str; 6] = [
+pub const PHASES: [&str; 6] = [
     "containers",
     "rootfs",
     "sandbox",
@@ -19,7 +19,7 @@ const PHASES: [&str; 6] = [
 /// Panics unless `teardown` is finished, and has every phase within its total.
 #[track_caller]
 pub fn assert_whole(teardown: &Value) {
-    assert_ne!(teardown["complete"], false, "{teardown}");
+    teardown.assert_matches(json!({"complete": true}));
     for phase in PHASES {
         let duration = teardown["phases"][phase].as_u64();
         let fits = duration.is_some_and(|duration| duration <= teardown["duration_ns"].number());
@@ -78,8 +78,7 @@ fn twenty_deletions_give_twenty_teardowns_and_no_finding() {
             let records = watch.interrupt().records;
             assert_eq!(records.all(json!({"type": "teardown"})).len(), pods.len());
             for unwanted in ["finding", "loss"] {
-                let found = records.all(json!({"type": unwanted}));
-                assert!(found.is_empty(), "{}", json!(found));
+                records.assert_none(json!({"type": unwanted}));
             }
         }
         run(&mut podhold(&["why", "-o", "json"]))

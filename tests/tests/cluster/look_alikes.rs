@@ -4,6 +4,7 @@ use podhold_tests::{Json, Watch};
 use serde_json::json;
 use xtask::lab::PodSpec;
 
+use crate::healthy::PHASES;
 use crate::stage::{Pod, View, node, on_shared_node};
 
 /// Starts a pod whose container, once the test says so, runs `then`.
@@ -31,8 +32,7 @@ fn assert_counts_as_running(pod: &Pod) {
 fn assert_nothing_recorded(pod: &Pod, watches: impl IntoIterator<Item = Watch>) {
     for watch in watches {
         let records = watch.interrupt().records;
-        let about_pod = records.all(json!({"pod_uid": pod.uid}));
-        assert!(about_pod.is_empty(), "{}", json!(about_pod));
+        records.assert_none(json!({"pod_uid": pod.uid}));
     }
 }
 
@@ -41,13 +41,13 @@ fn assert_nothing_recorded(pod: &Pod, watches: impl IntoIterator<Item = Watch>) 
 fn assert_teardown_ends_with_the_cgroup(pod: &Pod, watches: [Watch; 2]) {
     for mut watch in watches {
         let teardown = watch.wait_for(pod.record("teardown", json!({"name": pod.name})));
-        assert_ne!(teardown["complete"], false, "{teardown}");
+        teardown.assert_matches(json!({"complete": true}));
         assert!(teardown["phases"]["cgroup"].is_u64(), "{teardown}");
-        assert!(teardown["phases"]["pod_dir"].is_null(), "{teardown}");
+        let phases = teardown["phases"].as_object().unwrap();
+        assert!(!phases.contains_key(PHASES[5]), "{teardown}");
         let records = watch.interrupt().records;
         records.only(pod.record("teardown", json!({})));
-        let blockers = records.all(pod.record("finding", json!({"blocking": true})));
-        assert!(blockers.is_empty(), "{}", json!(blockers));
+        records.assert_none(pod.record("finding", json!({"blocking": true})));
     }
     assert!(pod.cgroups().is_empty() && pod.dir().exists());
     for view in View::BOTH {

@@ -32,7 +32,7 @@ fn a_name_outlasts_the_log_directory() {
 
         let known = View::Api.why(&pod);
         known.assert_matches(pod.identity());
-        assert_ne!(known["name_guessed"], true, "{known}");
+        known.assert_matches(json!({"name_guessed": null}));
 
         let unfinished = json!({"namespace": "default", "name": pod.name, "complete": false});
         watch
@@ -93,6 +93,6 @@ fn await_mirror(name: &str) -> Pod {
     pod.uid = metadata["annotations"]["kubernetes.io/config.hash"]
         .text()
         .to_owned();
-    assert_ne!(metadata["uid"], pod.uid);
+    assert_ne!(metadata["uid"].text(), pod.uid);
     pod
 }

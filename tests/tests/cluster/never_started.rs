@@ -20,8 +20,7 @@ fn deleted_while_its_secret_is_missing() {
 
         watch.wait_for(pod.record("teardown", json!({"start_marker": "delete_request"})));
         let records = watch.interrupt().records;
-        let findings = records.all(json!({"type": "finding"}));
-        assert!(findings.is_empty(), "{}", json!(findings));
+        records.assert_none(json!({"type": "finding"}));
     });
 }
 

@@ -141,7 +141,6 @@ fn removing_200_000_files_is_slow_and_takes_few_records() {
             "{} records",
             records.items().len()
         );
-        let blockers = records.all(json!({"blocking": true}));
-        assert!(blockers.is_empty(), "{}", json!(blockers));
+        records.assert_none(json!({"blocking": true}));
     });
 }

@@ -2,6 +2,7 @@
 
 mod browser;
 mod compare;
+mod interface;
 mod pages;
 mod releases;
 mod report;

@@ -4,19 +4,11 @@
 //! made of that. The recordings are never edited, and the results only where they were wrong.
 
 use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::Command;
 
-use podhold_tests::{Json, assert_documented, podhold_binary, run};
+use podhold_tests::{Json, assert_documented, podhold_binary, releases, run};
 use serde_json::{Value, json};
-
-fn releases() -> Vec<PathBuf> {
-    let all = Path::new(env!("CARGO_MANIFEST_DIR")).join("recordings");
-    let all = fs::read_dir(all).unwrap();
-    let releases: Vec<_> = all.map(|entry| entry.unwrap().path()).collect();
-    assert!(!releases.is_empty());
-    releases
-}
 
 fn records(recording: &Path) -> Value {
     let text = fs::read_to_string(recording).unwrap();

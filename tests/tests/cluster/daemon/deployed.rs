@@ -123,7 +123,7 @@ fn await_series(query: &str) {
         request.args(["--data-urlencode", &format!("query={query}")]);
         let answer = fetch(request.arg(format!("http://{PROMETHEUS}/api/v1/query")));
         let answer: Value = answer.body.parse().ok()?;
-        answer["data"]["result"].items().first().map(drop)
+        answer["data"]["result"].get(0).map(drop)
     });
 }
 
@@ -293,7 +293,10 @@ fn the_plain_manifest_is_the_charts_and_the_api_server_accepts_it() {
             .iter()
             .map(|it| it["hostPath"]["path"].text());
         assert_eq!(Vec::from_iter(paths), ["/var/lib/podhold", "/run/podhold"]);
-        spec("podhold").assert_matches(json!({"hostPID": true, "hostNetwork": null}));
+        // Of the host's namespaces, it joins that of processes alone.
+        let fields = spec("podhold").as_object().unwrap().keys();
+        let joined = Vec::from_iter(fields.filter(|name| name.starts_with("host")));
+        assert_eq!(joined, ["hostPID"]);
         spec("podhold-windows")
             .assert_matches(json!({"securityContext": {"windowsOptions": {"hostProcess": true}}}));
     });

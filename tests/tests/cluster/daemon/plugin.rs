@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use podhold_tests::{Daemon, Json, curl, fetch, run};
+use podhold_tests::{Daemon, Json, Listing, curl, fetch, run};
 use serde_json::json;
 use xtask::lab::PodSpec;
 use xtask::lab::layout::KUBECONFIG;
@@ -38,6 +38,9 @@ fn an_unscheduled_pod_and_a_finalizer_are_explained_from_the_api() {
             let report = kubectl_podhold(&["why", &pod.uid[..13], "-A", "-o", "json"])
                 .exits(1)
                 .json();
+            let mut listing = Listing::default();
+            listing.add_fields("why", &report);
+            listing.assert_covers_every_release("plugin");
             let finding = report["pods"][0]["findings"].only(json!({"cause": "finalizer"}));
             run(Command::new("sh").args(["-c", finding["next_step"].text()])).exits(0);
             pod.await_gone();

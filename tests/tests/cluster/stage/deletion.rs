@@ -67,7 +67,7 @@ impl<'a> Deletion<'a> {
     pub fn finishes(mut self) {
         self.pod.await_gone();
         let teardown = self.watch.wait_for(self.pod.record("teardown", json!({})));
-        assert_ne!(teardown["complete"], false, "{teardown}");
+        teardown.assert_matches(json!({"complete": true}));
     }
 
     #[track_caller]

@@ -56,7 +56,7 @@ impl View {
         let outcome = run(&mut self.command(&["why", &pod.uid, "-o", "json"]));
         let verdict = outcome.json()["pods"].only(json!({"uid": pod.uid})).clone();
         let blockers = verdict["findings"].all(json!({"blocking": true}));
-        outcome.exits((verdict["state"] != "running" && !blockers.is_empty()).into());
+        outcome.exits((verdict["state"].text() != "running" && !blockers.is_empty()).into());
         verdict
     }
 

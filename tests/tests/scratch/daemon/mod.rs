@@ -4,6 +4,7 @@ mod clients;
 mod export;
 mod history;
 mod limits;
+mod releases;
 mod routes;
 mod traces;
 

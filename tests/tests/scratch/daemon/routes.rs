@@ -56,8 +56,9 @@ fn the_stream_is_filtered_by_pod_and_resumed_from_a_cursor() {
     all.wait_for(json!({"type": "teardown", "pod_uid": other.uid}));
     let last = site.free(stuck, &mut all);
     one.wait_for(last.clone());
-    let is_wanted =
-        |record: &serde_json::Value| record["pod_uid"].is_null() || record["pod_uid"] == *uid;
+    let is_wanted = |record: &serde_json::Value| {
+        record.matches(&json!({"pod_uid": null})) || record["pod_uid"] == *uid
+    };
     assert!(one.so_far().iter().all(is_wanted));
 
     let mut resumed = Watch::follow(&mut daemon.request(&format!("/v1/stream?after={cursor}")));

@@ -73,7 +73,7 @@ impl Podhold {
     pub fn why(&self, pod: &Pod) -> Value {
         let outcome = self.json(&["why", &pod.uid]);
         let verdict = entry_of(pod, &outcome);
-        let blocked = verdict["state"] != "running"
+        let blocked = verdict["state"].text() != "running"
             && verdict.matches(&json!({"findings": [{"blocking": true}]}));
         outcome.exits(blocked.into());
         verdict

@@ -32,7 +32,7 @@ fn a_healthy_one_gives_one_record_and_no_finding() {
     teardown.assert_matches(
         json!({"namespace": "shop", "name": "web-0", "start_marker": "teardown_call"}),
     );
-    assert_ne!(teardown["complete"], false);
+    teardown.assert_matches(json!({"complete": true}));
     let total = teardown["duration_ns"].number();
     assert!(u128::from(total) <= at_most.as_nanos(), "{teardown}");
     assert!(
