@@ -9,15 +9,18 @@ use anyhow::Result;
 use clap::{Parser, Subcommand};
 use xtask::guest::{self, Kernel};
 use xtask::lab::{Action, Lab, Service, Tools, layout};
-use xtask::{bench, churn, demo, deploy, dist, imports, lint, probes, root, test, windows};
+use xtask::{api, bench, churn, demo, deploy, dist, imports, lint, probes, root, test, windows};
 
 /// Development tasks for podhold. Each installs what it needs.
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
 enum Task {
-    /// Run the unit, scratch-tree and cluster tests as root, then the guests
+    /// Run the tests, and say how long each tier took
     Test {
-        /// Run only the tests whose name contains this, and no guest
+        /// Run only this tier; it can be given more than once
+        #[arg(long = "tier", value_name = "TIER")]
+        tiers: Vec<test::Tier>,
+        /// Run only the tests whose name contains this, and no guest unless --tier says so
         filter: Option<String>,
     },
     /// Build podhold and run `podhold demo` as root
@@ -28,6 +31,12 @@ enum Task {
     Cycles {
         /// Directories such as tracer-core; every crate, if absent
         crates: Vec<String>,
+    },
+    /// Check that programs written against each release's libraries still compile
+    Api {
+        /// Instead, store such a program for the release whose sources are in this directory
+        #[arg(long, value_name = "DIR")]
+        store: Option<PathBuf>,
     },
     /// Rebuild the committed probe object with the pinned toolchain
     BuildEbpf {
@@ -105,10 +114,12 @@ fn main() -> ExitCode {
 
 fn perform(task: Task) -> Result<ExitCode> {
     match task {
-        Task::Test { filter } => test::run(filter.as_deref())?,
+        Task::Test { tiers, filter } => test::run(&tiers, filter.as_deref())?,
         Task::Demo => demo::run()?,
         Task::Lint => lint::run()?,
         Task::Cycles { crates } => imports::check(&crates)?,
+        Task::Api { store: None } => api::check()?,
+        Task::Api { store: Some(dir) } => api::store(&dir)?,
         Task::BuildEbpf { check: false } => probes::update()?,
         Task::BuildEbpf { check: true } => probes::check()?,
         Task::Image { name, podhold } => deploy::image::run(&name, podhold)?,

@@ -1,8 +1,10 @@
 //! `cargo xtask test`.
 
 use std::process::Command;
+use std::time::Instant;
 
 use anyhow::{Result, ensure};
+use clap::ValueEnum;
 
 use crate::build::Programs;
 use crate::command::{Run, cargo};
@@ -10,57 +12,91 @@ use crate::lab::Tools;
 use crate::setup::apt::{self, Package};
 use crate::{deploy, guest, paths, root, windows};
 
+/// The test programs that need root, or something installed.
+const SCRATCH_TESTS: [&str; 2] = ["scratch", "regression"];
 const CLUSTER_TESTS: &str = "cluster";
 /// Cluster tests mostly wait for kubelet, so more of them fit than there are cores.
 const CLUSTER_TEST_THREADS: &str = "6";
 
-/// Runs every suite, also after one has failed.
-pub fn run(filter: Option<&str>) -> Result<()> {
-    Tools::install()?;
-    install_checkers();
-    deploy::install_tools()?;
-    let programs = Programs::build()?;
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+pub enum Tier {
+    /// Pure logic and the examples in the documentation. It needs no root
+    Unit,
+    /// The real binary on real mounts, processes and cgroups, and its pages in a browser
+    Scratch,
+    /// The real binary, chart and plugin on a real kubelet
+    Cluster,
+    /// podhold.exe under Wine
+    Windows,
+    /// Tracing and holders on other kernels, under QEMU
+    Guest,
+}
 
-    let mut local = cargo_test_as_root(&programs)?;
-    local.args(["--lib", "--bins"]);
-    for name in programs
-        .integration_test_names()
-        .filter(|name| *name != CLUSTER_TESTS)
-    {
-        local.args(["--test", name]);
+/// Runs each of `tiers`, also after one has failed. None means all.
+pub fn run(tiers: &[Tier], filter: Option<&str>) -> Result<()> {
+    let is_chosen = |tier: &&Tier| {
+        // A guest takes minutes to find that nothing matches a filter.
+        let is_usual = filter.is_none() || **tier != Tier::Guest;
+        tiers.contains(tier) || (tiers.is_empty() && is_usual)
+    };
+    let chosen = Vec::from_iter(Tier::value_variants().iter().filter(is_chosen));
+    // Built first, so that a tier's time is that of its tests.
+    if chosen != [&Tier::Windows] {
+        Programs::build()?;
     }
-    let mut documentation = cargo_test();
-    documentation.arg("--doc");
-    let mut cluster = cargo_test_as_root(&programs)?;
-    cluster.args([
-        "--test",
-        CLUSTER_TESTS,
-        "--",
-        "--test-threads",
-        CLUSTER_TEST_THREADS,
-    ]);
-
-    let mut results = vec![
-        ("documentation", documentation.args(filter).run()),
-        ("unit and scratch-tree", local.args(filter).run()),
-        ("cluster", cluster.args(filter).run()),
-        ("Windows", windows::test(filter)),
-    ];
-    if filter.is_none() {
-        results.push(("guest", guest::run(None, None)));
+    let mut results = Vec::new();
+    for tier in chosen {
+        let started = Instant::now();
+        results.push((tier, tier.run(filter), started.elapsed().as_secs()));
     }
 
-    for (suite, result) in &results {
+    for (tier, result, seconds) in &results {
+        let took = format!("{} min {} s", seconds / 60, seconds % 60);
         match result {
-            Ok(()) => eprintln!("{suite} tests: ok"),
-            Err(error) => eprintln!("{suite} tests: FAILED: {error:#}"),
+            Ok(()) => eprintln!("{tier:?} tests: ok in {took}"),
+            Err(error) => eprintln!("{tier:?} tests: FAILED after {took}: {error:#}"),
         }
     }
     ensure!(
-        results.iter().all(|(_, result)| result.is_ok()),
+        results.iter().all(|(_, result, _)| result.is_ok()),
         "some tests failed"
     );
     Ok(())
+}
+
+impl Tier {
+    fn run(self, filter: Option<&str>) -> Result<()> {
+        match self {
+            Self::Unit => unit(filter),
+            Self::Scratch => {
+                let mut test = cargo_test_as_root()?;
+                test.args(SCRATCH_TESTS.map(|name| format!("--test={name}")));
+                test.args(filter).run()
+            }
+            Self::Cluster => {
+                Tools::install()?;
+                let mut test = cargo_test_as_root()?;
+                test.args(["--test", CLUSTER_TESTS, "--"]);
+                test.args(["--test-threads", CLUSTER_TEST_THREADS]);
+                test.args(filter).run()
+            }
+            Self::Windows => windows::test(filter),
+            Self::Guest => guest::run(None, filter),
+        }
+    }
+}
+
+fn unit(filter: Option<&str>) -> Result<()> {
+    let programs = Programs::build()?;
+    let names = programs.integration_test_names();
+    let names = names.filter(|name| *name != CLUSTER_TESTS && !SCRATCH_TESTS.contains(name));
+    let mut test = cargo_test();
+    test.args(["--lib", "--bins"]);
+    test.args(names.map(|name| format!("--test={name}")));
+    let result = test.args(filter).run();
+    // cargo does not run these together with the others.
+    let examples = cargo_test().arg("--doc").args(filter).run();
+    result.and(examples)
 }
 
 /// The browser and the JSON Schema validator. The tests that lack one say so.
@@ -84,7 +120,10 @@ fn cargo_test() -> Command {
 }
 
 /// Cargo stays the user's, and only the test programs run as root.
-fn cargo_test_as_root(programs: &Programs) -> Result<Command> {
+fn cargo_test_as_root() -> Result<Command> {
+    install_checkers();
+    deploy::install_tools()?;
+    let programs = Programs::build()?;
     let mut runner = root::prefix()?;
     runner.push(format!(
         "PODHOLD_TEST_BINARY={}",
