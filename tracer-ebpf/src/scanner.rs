@@ -17,6 +17,7 @@ pub struct NodeScanner {
     has_surveyed: bool,
     bundles: Bundles,
     iterators: LazyIterators,
+    server_waiters: inspect::ServerWaiters,
     /// What the inspection takes over from the survey.
     last: Option<(NodeMounts, Processes)>,
 }
@@ -28,6 +29,7 @@ impl NodeScanner {
             has_surveyed: false,
             bundles: Bundles::default(),
             iterators: LazyIterators::start(),
+            server_waiters: inspect::ServerWaiters::default(),
             last: None,
         }
     }
@@ -62,6 +64,13 @@ impl Scanner for NodeScanner {
         let Some((surveyed, processes)) = self.last.take() else {
             return Inspection::default();
         };
-        inspect::read(&self.node, &surveyed, &processes, &mut self.iterators, plan)
+        inspect::read(
+            &self.node,
+            &surveyed,
+            &processes,
+            &mut self.iterators,
+            &mut self.server_waiters,
+            plan,
+        )
     }
 }

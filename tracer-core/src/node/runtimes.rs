@@ -23,7 +23,67 @@ pub struct RuntimeKind {
     pub netns_prefix: Option<&'static str>,
     /// Whether a ready sandbox always has a process.
     pub has_pause_process: bool,
+    /// The names of its annotations in an OCI spec, if it adds any.
+    pub annotations: Option<Annotations>,
+    pub bundles: BundleStore,
+    /// Its usual CRI socket on Linux, unless that goes with its state directory.
+    pub socket: Option<&'static str>,
+    /// Its usual data directory on Linux, unless that goes with its state directory.
+    pub root: Option<&'static str>,
+    /// Its usual CRI pipe on Windows.
+    pub pipe: Option<&'static str>,
 }
+
+#[derive(Debug, PartialEq, Eq)]
+pub struct Annotations {
+    pub pod_uid: &'static str,
+    pub pod_namespace: &'static str,
+    pub pod_name: &'static str,
+    pub container_name: &'static str,
+    pub container_type: &'static str,
+    pub shm_path: Option<&'static str>,
+}
+
+/// Where a runtime keeps an OCI bundle for each container, by the container's id.
+#[derive(Debug, PartialEq, Eq)]
+pub enum BundleStore {
+    /// Among containerd's [tasks](TASKS), in this namespace.
+    Tasks { namespace: &'static str },
+    /// At `<directory>/<id>/<inside>`.
+    Fixed {
+        directory: &'static str,
+        inside: &'static str,
+    },
+}
+
+/// In containerd's state directory, with a directory for each of its namespaces.
+pub const TASKS: &str = "io.containerd.runtime.v2.task";
+/// In containerd's state directory, with each sandbox's `shm`.
+pub const SANDBOXES: &str = "io.containerd.grpc.v1.cri/sandboxes";
+/// In containerd's state directory, or beside it.
+pub const STATE_SOCKET: &str = "containerd.sock";
+/// containerd's [configuration], which sets `root` and `state`.
+///
+/// [configuration]: https://github.com/containerd/containerd/blob/301026e58c619e63d09c0ec411012e54c0124b03/cmd/containerd/server/config/config.go#L63-L65
+pub const STATE_CONFIG: &str = "/etc/containerd/config.toml";
+/// containerd's usual state directories, each with its data directory. A distribution's own comes
+/// first, since Docker may run another containerd beside it.
+pub const USUAL_STATES: [(&str, &str); 4] = [
+    ("/run/k3s/containerd", "/var/lib/rancher"),
+    ("/run/k0s/containerd", "/var/lib/k0s/containerd"),
+    (
+        "/var/snap/microk8s/common/run/containerd",
+        "/var/snap/microk8s/common/var/lib/containerd",
+    ),
+    ("/run/containerd", "/var/lib/containerd"),
+];
+
+/// How the directory of each of containerd's snapshotters begins.
+pub const SNAPSHOTTER_PREFIX: &str = "io.containerd.snapshotter.";
+/// Docker's directory of layers on Windows.
+pub const WINDOWS_LAYERS: &str = "windowsfilter";
+/// The Windows programs that keep a handle to each container's job.
+pub const JOB_KEEPERS: [&str; 2] = ["vmcompute.exe", "containerd-shim-runhcs-v1.exe"];
 
 pub const CONTAINERD: RuntimeKind = RuntimeKind {
     name: "containerd",
@@ -35,6 +95,20 @@ pub const CONTAINERD: RuntimeKind = RuntimeKind {
     shim_cgroup_prefix: None,
     netns_prefix: Some("cni-"),
     has_pause_process: true,
+    annotations: Some(Annotations {
+        pod_uid: "io.kubernetes.cri.sandbox-uid",
+        pod_namespace: "io.kubernetes.cri.sandbox-namespace",
+        pod_name: "io.kubernetes.cri.sandbox-name",
+        container_name: "io.kubernetes.cri.container-name",
+        container_type: "io.kubernetes.cri.container-type",
+        shm_path: None,
+    }),
+    bundles: BundleStore::Tasks {
+        namespace: "k8s.io",
+    },
+    socket: None,
+    root: None,
+    pipe: Some(r"\\.\pipe\containerd-containerd"),
 };
 
 pub const CRI_O: RuntimeKind = RuntimeKind {
@@ -47,6 +121,21 @@ pub const CRI_O: RuntimeKind = RuntimeKind {
     shim_cgroup_prefix: Some("crio-conmon"),
     netns_prefix: None,
     has_pause_process: false,
+    annotations: Some(Annotations {
+        pod_uid: "io.kubernetes.pod.uid",
+        pod_namespace: "io.kubernetes.pod.namespace",
+        pod_name: "io.kubernetes.pod.name",
+        container_name: "io.kubernetes.container.name",
+        container_type: "io.kubernetes.cri-o.ContainerType",
+        shm_path: Some("io.kubernetes.cri-o.ShmPath"),
+    }),
+    bundles: BundleStore::Fixed {
+        directory: "/run/containers/storage/overlay-containers",
+        inside: "userdata",
+    },
+    socket: Some("/run/crio/crio.sock"),
+    root: Some("/var/lib/containers/storage"),
+    pipe: None,
 };
 
 pub const CRI_DOCKERD: RuntimeKind = RuntimeKind {
@@ -59,6 +148,11 @@ pub const CRI_DOCKERD: RuntimeKind = RuntimeKind {
     shim_cgroup_prefix: None,
     netns_prefix: None,
     has_pause_process: true,
+    annotations: None,
+    bundles: BundleStore::Tasks { namespace: "moby" },
+    socket: Some("/run/cri-dockerd.sock"),
+    root: Some("/var/lib/docker"),
+    pipe: Some(r"\\.\pipe\cri-dockerd"),
 };
 
 pub const RUNTIMES: [&RuntimeKind; 3] = [&CONTAINERD, &CRI_O, &CRI_DOCKERD];

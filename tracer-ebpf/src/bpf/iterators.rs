@@ -15,7 +15,7 @@ use tracer_core::node::observation::{HeldMount, Hold, HoldOwner};
 use zerocopy::{FromBytes, FromZeros};
 
 use crate::abi::{self, Attachment, HoldKind, MountFilter};
-use crate::bpf::loader::{Kernel, LoadError, Object, Purpose};
+use crate::bpf::loader::{Kernel, LoadError, MAX_DEVICES, Object, Purpose};
 use crate::bpf::names::{comm, slice, walked_path};
 use crate::host::deadline::BoundedWorkers;
 use crate::host::inspect::{KernelScan, KernelScanner, Loop, Wanted};
@@ -153,18 +153,22 @@ impl Iterators {
             .map_err(failed)?;
         replace(
             &mut self.devices,
+            // Those that do not fit lose only their holders in namespaces that no process shows.
             wanted
                 .devices
                 .iter()
+                .take(MAX_DEVICES)
                 .map(|device| device.major << MINOR_BITS | device.minor),
         )?;
 
         let has_loops = self.kernel.reaches_loop_files() && loops.len() <= MAX_LOOPS;
-        let directories = loops
-            .iter()
-            .filter(|_| has_loops)
-            .filter_map(|device| Some((File::open(device.sysfs()).ok()?, device)));
-        let directories: Vec<(File, &Loop)> = directories.collect();
+        let mut directories: Vec<(File, &Loop)> = Vec::new();
+        for device in loops.iter().filter(|_| has_loops) {
+            match File::open(device.sysfs()) {
+                Err(error) if error.kind() == io::ErrorKind::NotFound => {}
+                directory => directories.push((directory.map_err(failed)?, device)),
+            }
+        }
         let loops: HashMap<i32, &Loop> = directories
             .iter()
             .map(|(file, device)| (file.as_raw_fd(), *device))
@@ -180,6 +184,12 @@ impl Iterators {
         let mut bytes = read_all(self.open(FILES)?).map_err(failed)?;
         bytes.extend(read_all(self.open(TASKS)?).map_err(failed)?);
         let mut gaps = self.unseen_kinds();
+        if wanted.devices.len() > MAX_DEVICES {
+            gaps.push(Gap::Unread {
+                what: "holders in mount namespaces that no process shows",
+                reason: format!("more than {MAX_DEVICES} file systems are involved"),
+            });
+        }
         if let Some(job) = mappings {
             match job.wait() {
                 Ok(mappings) => bytes.extend(mappings.map_err(failed)?),

@@ -10,7 +10,7 @@ use std::path::PathBuf;
 use rustix::fs::{Mode, OFlags};
 use rustix::net::{AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
 use tracer_core::model::{NodePath, Pid};
-use tracer_core::node::mount::{Mount, NamespaceId, parse_mountinfo};
+use tracer_core::node::mount::{Mount, MountTable, NamespaceId, parse_mountinfo};
 
 use crate::host::procfs::{Task, as_path};
 
@@ -84,7 +84,13 @@ impl NodeFs {
     }
 
     pub fn mounts_of(task: &Task, namespace: NamespaceId) -> io::Result<Vec<Mount>> {
-        Ok(parse_mountinfo(&task.read("mountinfo")?, namespace))
+        match task.read("mountinfo") {
+            // A task that is exiting has left its namespace.
+            Err(error) if error.raw_os_error() == Some(libc::EINVAL) => {
+                Err(io::ErrorKind::NotFound.into())
+            }
+            text => Ok(parse_mountinfo(&text?, namespace)),
+        }
     }
 
     /// Follows symlinks name by name, as far as `access` allows, and takes the rest as it is.
@@ -115,6 +121,17 @@ impl NodeFs {
         path
     }
 
+    /// Follows the symlinks in a path as far as it stays off the mounts that have a server.
+    pub fn resolve_locally(&self, mounts: &MountTable, path: &NodePath) -> NodePath {
+        self.resolve(path.as_bytes(), |step| {
+            match mounts.containing(self.namespace, step) {
+                Some(mount) if mount.has_server() => Access::Stop,
+                Some(mount) if mount.point == *step => Access::Pass,
+                _ => Access::Read,
+            }
+        })
+    }
+
     /// For the node's own paths, which lead through no pod's mount.
     pub fn canonical(&self, path: impl AsRef<[u8]>) -> NodePath {
         self.resolve(path.as_ref(), |_| Access::Read)
@@ -133,26 +150,37 @@ impl NodeFs {
         fs::symlink_metadata(self.reach(path)).is_ok()
     }
 
-    /// The names in a directory, without looking at what they are. Empty if it cannot be read.
-    pub fn list(&self, directory: &NodePath) -> Vec<Vec<u8>> {
-        let entries = fs::read_dir(self.reach(directory))
-            .into_iter()
-            .flatten()
-            .flatten();
-        entries.map(|entry| entry.file_name().into_vec()).collect()
+    /// The names in a directory, without looking at what they are.
+    pub fn list(&self, directory: &NodePath) -> io::Result<Vec<Vec<u8>>> {
+        let entries = fs::read_dir(self.reach(directory))?;
+        entries
+            .map(|entry| Ok(entry?.file_name().into_vec()))
+            .collect()
     }
 
     /// Reads a regular file. A container can write to some of them, such as its hosts file.
-    pub fn read(&self, path: &NodePath) -> Option<Vec<u8>> {
+    pub fn read(&self, path: &NodePath) -> io::Result<Vec<u8>> {
+        let irregular = || io::Error::new(io::ErrorKind::InvalidData, "it is not a regular file");
+        let explain = |error: io::Error| match error.raw_os_error() {
+            Some(libc::ELOOP | libc::ENXIO) => irregular(),
+            // A file of a cgroup that has just been removed.
+            Some(libc::ENODEV) => io::ErrorKind::NotFound.into(),
+            _ => error,
+        };
         let mut options = fs::File::options();
         options
             .read(true)
             .custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK);
-        let file = options.open(self.reach(path)).ok()?;
-        let metadata = file.metadata().ok().filter(fs::Metadata::is_file)?;
+        let file = options.open(self.reach(path)).map_err(explain)?;
+        let metadata = file.metadata()?;
+        if !metadata.is_file() {
+            return Err(irregular());
+        }
         let mut bytes = Vec::with_capacity(metadata.len().min(MAX_FILE_BYTES) as usize + 1);
-        file.take(MAX_FILE_BYTES).read_to_end(&mut bytes).ok()?;
-        Some(bytes)
+        file.take(MAX_FILE_BYTES)
+            .read_to_end(&mut bytes)
+            .map_err(explain)?;
+        Ok(bytes)
     }
 
     /// Connects to a unix socket without waiting. `None` means that something listens,

@@ -30,7 +30,7 @@ pub fn is_root_on_host(pid: Pid) -> bool {
 }
 
 /// The real id counts too, since anybody can start a set-user-ID program under any name.
-fn is_root(task: &Task) -> bool {
+pub fn is_root(task: &Task) -> bool {
     let Ok(status) = task.read_whole("status") else {
         return false;
     };

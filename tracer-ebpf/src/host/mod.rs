@@ -3,6 +3,7 @@
 pub mod clock;
 pub mod deadline;
 pub mod discovery;
+pub mod first_processes;
 pub mod fs;
 pub mod identity;
 pub mod inspect;

@@ -9,10 +9,12 @@ use std::time::{Duration, Instant};
 use tracer_core::model::NodePath;
 use tracer_core::node::mount::{Mount, MountTable, NamespaceId};
 use tracer_core::node::observation::Actor;
+use tracer_core::node::runtimes::TASKS;
 
 use crate::abi::ROOT_COUNT;
 use crate::host::deadline::BoundedWorkers;
-use crate::host::discovery::{LinuxHost, TASKS};
+use crate::host::discovery::LinuxHost;
+
 use crate::host::fs::{Access, NodeFs};
 
 /// A namespace's mounts are read again no more often than this.

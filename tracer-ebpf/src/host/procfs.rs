@@ -9,12 +9,15 @@ use std::path::{Path, PathBuf};
 use std::str::FromStr;
 use std::sync::LazyLock;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::{iter, thread};
+use std::{fmt, iter, thread};
 
 use tracer_core::model::{Name, NodePath, Pid};
 use tracer_core::node::cgroup::{CgroupOwner, systemd_unit};
+use tracer_core::node::layout::{ReadFailures, Subject};
 use tracer_core::node::mount::NamespaceId;
 use tracer_core::node::observation::RunState;
+
+pub const THREADS: Subject = Subject::Detail("the threads of some processes");
 
 const PF_EXITING: u32 = 0x4;
 const PF_SIGNALED: u32 = 0x400;
@@ -39,17 +42,19 @@ impl Task {
     }
 
     pub fn read(&self, entry: &str) -> io::Result<Vec<u8>> {
-        read(&self.path(entry))
+        read(&self.path(entry)).map_err(gone_if_exited)
     }
 
     /// For the entries that the kernel makes in one piece, so that a short read is their end.
     pub fn read_whole(&self, entry: &str) -> io::Result<Vec<u8>> {
-        let mut file = File::open(self.path(entry))?;
+        let mut file = File::open(self.path(entry)).map_err(gone_if_exited)?;
         let mut start = [0; 4096];
-        let len = file.read(&mut start)?;
+        let len = file.read(&mut start).map_err(gone_if_exited)?;
         let mut bytes = start[..len].to_vec();
         if len == start.len() {
-            file.take(u64::MAX).read_to_end(&mut bytes)?;
+            file.take(u64::MAX)
+                .read_to_end(&mut bytes)
+                .map_err(gone_if_exited)?;
         }
         Ok(bytes)
     }
@@ -58,10 +63,12 @@ impl Task {
         fs::read_link(self.path(entry)).map(|target| link_target(target.as_os_str().as_bytes()))
     }
 
-    pub fn threads(&self) -> impl Iterator<Item = (Pid, Self)> + use<> {
+    /// None if it has exited.
+    pub fn threads(&self, failures: &ReadFailures) -> Vec<(Pid, Self)> {
         let directory = self.path("task");
-        let ids = numbers_in(&directory).into_iter();
-        ids.map(move |id| (Pid(id), Self(directory.join(id.to_string()))))
+        let ids = failures.check(THREADS, self, numbers_in(&directory));
+        let thread = |id: u32| (Pid(id), Self(directory.join(id.to_string())));
+        ids.into_iter().flatten().map(thread).collect()
     }
 
     /// The inode number of its namespace of this kind.
@@ -76,7 +83,12 @@ impl Task {
     }
 
     pub fn stat(&self) -> Option<Stat> {
-        Stat::parse(&self.read_whole("stat").ok()?)
+        self.read_stat().ok()
+    }
+
+    pub fn read_stat(&self) -> io::Result<Stat> {
+        let text = self.read_whole("stat")?;
+        Stat::parse(&text).ok_or_else(|| io::Error::other("its stat file is malformed"))
     }
 
     pub fn cgroups(&self) -> io::Result<Cgroups> {
@@ -92,13 +104,27 @@ impl Task {
     }
 
     /// The words of `cmdline` or `environ`. This waits for the process's `mmap_lock`.
-    pub fn words(&self, entry: &str) -> Vec<Vec<u8>> {
-        let bytes = self.read_whole(entry).unwrap_or_default();
+    pub fn words(&self, entry: &str) -> io::Result<Vec<Vec<u8>>> {
+        let bytes = self.read_whole(entry)?;
         let words = bytes
             .split(|byte| *byte == 0)
             .filter(|word| !word.is_empty());
-        words.map(<[u8]>::to_vec).collect()
+        Ok(words.map(<[u8]>::to_vec).collect())
     }
+}
+
+impl fmt::Display for Task {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.display().fmt(f)
+    }
+}
+
+/// The entries of a task that exits while they are read fail with ESRCH.
+fn gone_if_exited(error: io::Error) -> io::Error {
+    if error.raw_os_error() == Some(libc::ESRCH) {
+        return io::ErrorKind::NotFound.into();
+    }
+    error
 }
 
 /// A task's cgroup in each hierarchy.
@@ -133,21 +159,17 @@ pub fn read(path: &Path) -> io::Result<Vec<u8>> {
     Ok(bytes)
 }
 
-fn pids() -> impl Iterator<Item = Pid> {
-    numbers_in(Path::new("/proc")).into_iter().map(Pid)
-}
-
 /// What `read` finds in each process. On a large node, a few cores share the work.
-pub fn each_process<T: Send>(read: impl Fn(Pid) -> Option<T> + Sync) -> Vec<T> {
+pub fn each_process<T: Send>(read: impl Fn(Pid) -> Option<T> + Sync) -> io::Result<Vec<T>> {
     const LEAST_SHARE: usize = 500;
     const MAX_THREADS: usize = 4;
     static CORES: LazyLock<usize> =
         LazyLock::new(|| thread::available_parallelism().map_or(1, usize::from));
-    let pids: Vec<Pid> = pids().collect();
+    let pids = numbers_in(Path::new("/proc"))?;
     let next = AtomicUsize::new(0);
     let work = || {
         let own = iter::from_fn(|| pids.get(next.fetch_add(1, Ordering::Relaxed)));
-        own.filter_map(|pid| read(*pid)).collect::<Vec<T>>()
+        own.filter_map(|pid| read(Pid(*pid))).collect::<Vec<T>>()
     };
     let threads = (pids.len() / LEAST_SHARE).min(MAX_THREADS).min(*CORES);
     thread::scope(|scope| {
@@ -157,16 +179,19 @@ pub fn each_process<T: Send>(read: impl Fn(Pid) -> Option<T> + Sync) -> Vec<T> {
         for helper in helpers {
             found.extend(helper.join().unwrap_or_else(|panic| resume_unwind(panic)));
         }
-        found
+        Ok(found)
     })
 }
 
 /// The entries of a directory whose names are numbers.
-pub fn numbers_in(directory: &Path) -> Vec<u32> {
-    let entries = fs::read_dir(directory).into_iter().flatten().flatten();
-    entries
-        .filter_map(|entry| number(entry.file_name().as_bytes()))
-        .collect()
+pub fn numbers_in(directory: &Path) -> io::Result<Vec<u32>> {
+    let mut numbers = Vec::new();
+    for entry in fs::read_dir(directory).map_err(gone_if_exited)? {
+        numbers.extend(number::<u32>(
+            entry.map_err(gone_if_exited)?.file_name().as_bytes(),
+        ));
+    }
+    Ok(numbers)
 }
 
 pub fn number<T: FromStr>(bytes: &[u8]) -> Option<T> {

@@ -4,14 +4,20 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 use tracer_core::model::ContainerId;
 use tracer_core::node::layout::OciSpec;
+pub use tracer_core::node::layout::toml_setting as setting;
 use tracer_core::node::observation::Container;
+pub use tracer_core::node::runtimes::SNAPSHOTTER_PREFIX;
 
 use super::bolt::Database;
 pub use super::bolt::{MAX_HEAD_LEN, revision};
 
 /// In the state directory: a bundle for each container that has a task.
 pub const TASKS: &str = "io.containerd.runtime.v2.task/k8s.io";
-pub const SNAPSHOTTER_PREFIX: &str = "io.containerd.snapshotter.";
+pub const PROGRAM: &str = "containerd.exe";
+/// Under `%ProgramData%`, with its usual root and state directories.
+pub const DATA: &str = "containerd";
+/// Under `%ProgramFiles%`.
+pub const CONFIG: &str = "containerd/config.toml";
 pub const SNAPSHOT_INDEX: &str = "metadata.db";
 
 pub struct Bundle {
@@ -79,21 +85,6 @@ fn varint(bytes: &[u8]) -> Option<u64> {
             .rev()
             .fold(0, |value, byte| value << 7 | u64::from(byte & 0x7f)),
     )
-}
-
-/// A top-level string of `config.toml`.
-pub fn setting(config: &str, key: &str) -> Option<String> {
-    let mut top_level = config
-        .lines()
-        .map(str::trim)
-        .take_while(|line| !line.starts_with('['));
-    let value =
-        top_level.find_map(|line| line.strip_prefix(key)?.trim_start().strip_prefix('='))?;
-    match value.trim_start().split_at_checked(1)? {
-        ("'", literal) => Some(literal.split_once('\'')?.0.to_owned()),
-        ("\"", basic) => Some(basic.split_once('"')?.0.replace(r"\\", r"\")),
-        _ => None,
-    }
 }
 
 #[cfg(test)]

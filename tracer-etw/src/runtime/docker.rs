@@ -4,9 +4,14 @@ use jiff::Timestamp;
 use serde::Deserialize;
 use tracer_core::model::{ContainerId, Name, NodePath, Pid, PodName, PodUid};
 use tracer_core::node::observation::{Container, ContainerPath};
+use tracer_core::node::runtimes::WINDOWS_LAYERS;
 
 use super::layer::layer_paths;
 
+pub const PROGRAM: &str = "dockerd.exe";
+/// Its usual data directory and configuration, under `%ProgramData%`.
+pub const DATA: &str = "docker";
+pub const DAEMON_CONFIG: &str = "docker/config/daemon.json";
 pub const CONTAINERS: &str = "containers";
 pub const CONFIG: &str = "config.v2.json";
 const SANDBOX_NAME: &str = "POD";
@@ -33,7 +38,7 @@ pub fn paths(root: &NodePath, id: &ContainerId) -> Vec<(ContainerPath, NodePath)
         ContainerPath::LogLink,
         root.join(CONTAINERS).join(id.as_str()),
     );
-    let layer = root.join("windowsfilter").join(id.as_str());
+    let layer = root.join(WINDOWS_LAYERS).join(id.as_str());
     layer_paths(&layer).chain([logs]).collect()
 }
 

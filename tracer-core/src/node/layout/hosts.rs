@@ -1,4 +1,6 @@
-//! The hosts file that kubelet keeps in a pod's directory.
+//! The [hosts file] that kubelet keeps in a pod's directory.
+//!
+//! [hosts file]: https://github.com/kubeedge/kubeedge/blob/16cd8548eedb81af293b94f27844144c080eaa89/vendor/k8s.io/kubernetes/pkg/kubelet/kubelet_pods.go#L497
 
 use crate::model::Name;
 use crate::node::observation::HostName;

@@ -1,6 +1,7 @@
 //! The directories in which Windows runtimes keep a container's scratch disk.
 
 use crate::model::{ContainerId, NodePath};
+use crate::node::runtimes::{SNAPSHOTTER_PREFIX, WINDOWS_LAYERS};
 
 pub const SCRATCH_DISK: &str = "sandbox.vhdx";
 const DOCKER_REMOVAL_SUFFIX: &str = "-removing";
@@ -30,12 +31,12 @@ impl Layer {
         (1..names.len()).find_map(|at| {
             let name = str::from_utf8(names[at]).ok()?;
             let (kind, name, renamed) = match names[..at] {
-                [.., b"windowsfilter"] => {
+                [.., layers] if layers == WINDOWS_LAYERS.as_bytes() => {
                     let id = name.strip_suffix(DOCKER_REMOVAL_SUFFIX).unwrap_or(name);
                     let kind = LayerKind::Docker(ContainerId::parse(id)?);
                     (kind, id, format!("{id}{DOCKER_REMOVAL_SUFFIX}"))
                 }
-                [.., plugin, b"snapshots"] if plugin.starts_with(b"io.containerd.snapshotter.") => {
+                [.., plugin, b"snapshots"] if plugin.starts_with(SNAPSHOTTER_PREFIX.as_bytes()) => {
                     let number = name.strip_prefix(CONTAINERD_REMOVAL_PREFIX).unwrap_or(name);
                     number.parse::<u64>().ok()?;
                     let renamed = format!("{CONTAINERD_REMOVAL_PREFIX}{number}");

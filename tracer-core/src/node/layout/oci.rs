@@ -7,6 +7,7 @@ use serde::Deserialize;
 use crate::model::{ContainerId, Name, NodePath, PodName, PodUid};
 use crate::node::cgroup::CgroupOwner;
 use crate::node::observation::{Container, ContainerPath};
+use crate::node::runtimes::{Annotations, RUNTIMES};
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(default)]
@@ -37,14 +38,12 @@ struct Namespace {
 }
 
 impl OciSpec {
-    /// By containerd's name for it, or CRI-O's.
-    fn annotation(&self, containerd: &str, crio: &str) -> Option<&str> {
-        let names = [
-            format!("io.kubernetes.cri.{containerd}"),
-            format!("io.kubernetes.{crio}"),
-        ];
-        names
+    /// By whichever runtime's name for it the spec has.
+    fn annotation(&self, name: impl Fn(&Annotations) -> Option<&'static str>) -> Option<&str> {
+        let mut names = RUNTIMES
             .iter()
+            .filter_map(|kind| name(kind.annotations.as_ref()?));
+        names
             .find_map(|name| self.annotations.get(name))
             .map(String::as_str)
     }
@@ -55,12 +54,11 @@ impl OciSpec {
         // A pod can set annotations of its own under CRI-O, but never its cgroup.
         let by_cgroup = CgroupOwner::of(self.linux.cgroups_path.as_bytes()).map(|owner| owner.uid);
         let uid =
-            by_cgroup.or_else(|| PodUid::parse(self.annotation("sandbox-uid", "pod.uid")?))?;
-        let is_sandbox =
-            self.annotation("container-type", "cri-o.ContainerType") == Some("sandbox");
+            by_cgroup.or_else(|| PodUid::parse(self.annotation(|names| Some(names.pod_uid))?))?;
+        let is_sandbox = self.annotation(|names| Some(names.container_type)) == Some("sandbox");
         let names = self
-            .annotation("sandbox-namespace", "pod.namespace")
-            .zip(self.annotation("sandbox-name", "pod.name"));
+            .annotation(|names| Some(names.pod_namespace))
+            .zip(self.annotation(|names| Some(names.pod_name)));
 
         let rootfs = match self.root.path.as_str() {
             "" => None,
@@ -80,8 +78,7 @@ impl OciSpec {
             .find(is_netns)
             .map(|namespace| NodePath::new(&namespace.path));
         let shm = self
-            .annotations
-            .get("io.kubernetes.cri-o.ShmPath")
+            .annotation(|names| names.shm_path)
             .filter(|path| is_sandbox && path.contains(id.as_str()));
         let paths = [
             (ContainerPath::Bundle, bundle.cloned()),
@@ -94,7 +91,7 @@ impl OciSpec {
             uid,
             is_sandbox,
             name: self
-                .annotation("container-name", "container.name")
+                .annotation(|names| Some(names.container_name))
                 .filter(|_| !is_sandbox)
                 .map(Name::new),
             pod: names.map(|(namespace, name)| PodName {

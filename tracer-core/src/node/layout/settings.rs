@@ -1,4 +1,7 @@
-//! What kubelet's command line and configuration file say.
+//! What the command lines and configuration files of kubelet and the runtimes say.
+
+use serde_json::Value;
+use serde_saphyr::DuplicateKeyPolicy;
 
 /// The last value of `--name`, given directly or through k3s's `--kubelet-arg`.
 pub fn flag<'a>(arguments: &'a [String], name: &str) -> Option<&'a str> {
@@ -21,15 +24,19 @@ pub fn flag<'a>(arguments: &'a [String], name: &str) -> Option<&'a str> {
     values.map(|value| value.trim_matches('"')).next()
 }
 
-/// kubelet's configuration is JSON or YAML, and only plain top-level strings are wanted of it.
+/// A top-level string of a file in YAML or JSON, such as kubelet's configuration.
 pub fn setting(text: &str, key: &str) -> Option<String> {
-    if let Ok(json) = serde_json::from_str::<serde_json::Value>(text) {
-        return Some(json.get(key)?.as_str()?.to_owned());
-    }
-    let value = text
-        .lines()
-        .find_map(|line| line.strip_prefix(key)?.strip_prefix(':'))?;
-    let value = value.split(" #").next()?.trim().trim_matches(['"', '\'']);
+    let options = serde_saphyr::options! { duplicate_keys: DuplicateKeyPolicy::LastWins };
+    let file: Value = serde_saphyr::from_str_with_options(text, options).ok()?;
+    non_empty(file.get(key)?.as_str()?)
+}
+
+/// A top-level string of a file in TOML, such as containerd's configuration.
+pub fn toml_setting(text: &str, key: &str) -> Option<String> {
+    non_empty(text.parse::<toml::Table>().ok()?.get(key)?.as_str()?)
+}
+
+fn non_empty(value: &str) -> Option<String> {
     (!value.is_empty()).then(|| value.to_owned())
 }
 
@@ -67,12 +74,29 @@ mod tests {
         for text in [
             "a: 1\npodLogsDir: \"/l\" # moved\n",
             "podLogsDir: /l",
+            "---\n'podLogsDir': >-\n  /l\n",
+            "podLogsDir: /old\npodLogsDir: /l",
+            "{\n\t\"podLogsDir\": \"/l\",\n\t\"maxPods\": 110\n}",
             r#"{"podLogsDir": "/l"}"#,
         ] {
             assert_eq!(setting(text, "podLogsDir").as_deref(), Some("/l"), "{text}");
         }
-        for text in ["podLogsDir: \"\"", "nested:\n  podLogsDir: /l", "{}"] {
+        for text in [
+            "podLogsDir: \"\"",
+            "nested:\n  podLogsDir: /l",
+            "{}",
+            "podLogsDir: [",
+            "",
+        ] {
             assert_eq!(setting(text, "podLogsDir"), None, "{text}");
         }
+    }
+
+    #[test]
+    fn settings_in_toml() {
+        let text = "list = [\n  ['a'],\n]\n\"root\" = \"/a\\u0062\" # moved\n[grpc]\nstate = '/s'";
+        assert_eq!(toml_setting(text, "root").as_deref(), Some("/ab"));
+        assert_eq!(toml_setting(text, "state"), None);
+        assert_eq!(toml_setting("root = ", "root"), None);
     }
 }

@@ -55,6 +55,9 @@ pub struct Mount {
     pub fs_type: Name,
     pub source: Name,
     pub is_read_only: bool,
+    /// The whole file system refuses writes, and not just this mount of it.
+    #[serde(default)]
+    pub is_filesystem_read_only: bool,
     /// An overlay's writable layer.
     pub upper_dir: Option<NodePath>,
 }

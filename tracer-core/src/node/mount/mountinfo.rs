@@ -19,6 +19,12 @@ fn options(field: &[u8]) -> impl Iterator<Item = &[u8]> {
     field.split(|byte| *byte == b',')
 }
 
+/// A recent ext4 that has stopped after an error still says `rw`, and adds one of these.
+fn refuses_writes(fs_type: &Name, option: &[u8]) -> bool {
+    let has_stopped = matches!(option, b"emergency_ro" | b"shutdown" | b"abort");
+    option == b"ro" || (has_stopped && fs_type.as_str().starts_with("ext"))
+}
+
 fn parse_line(line: &[u8], namespace: NamespaceId) -> Option<Mount> {
     let mut fields = line.split(|byte| *byte == b' ');
     let id = MountId(number(fields.next()?)?);
@@ -42,6 +48,8 @@ fn parse_line(line: &[u8], namespace: NamespaceId) -> Option<Mount> {
     let fs_type = Name::new(fields.next()?);
     let source = Name::new(unescape(fields.next()?));
     let fs_options = fields.next()?;
+    let is_filesystem_read_only =
+        options(fs_options).any(|option| refuses_writes(&fs_type, option));
     Some(Mount {
         id,
         parent,
@@ -53,9 +61,9 @@ fn parse_line(line: &[u8], namespace: NamespaceId) -> Option<Mount> {
         masters,
         fs_type,
         source,
-        is_read_only: options(mount_options)
-            .chain(options(fs_options))
-            .any(|o| o == b"ro"),
+        is_read_only: is_filesystem_read_only
+            || options(mount_options).any(|option| option == b"ro"),
+        is_filesystem_read_only,
         upper_dir: options(fs_options)
             .find_map(|option| option.strip_prefix(b"upperdir="))
             .map(|path| NodePath::new(unescape(path))),

@@ -28,7 +28,7 @@ pub struct Plan {
     pub cgroups: Vec<NodePath>,
     pub csi_drivers: BTreeSet<Name>,
     pub dra_drivers: BTreeSet<Name>,
-    /// The block devices whose users are wanted.
+    /// The block devices whose users are wanted. That takes a look at every open file on the node.
     pub devices: BTreeSet<Device>,
     /// Whether to look for `mount` and `umount` programs that are running.
     pub wants_mount_helpers: bool,
@@ -160,7 +160,8 @@ pub struct Thread {
     /// What that function, or its stack, says that it waits for.
     #[serde(default)]
     pub waits_for: Option<KernelWait>,
-    /// The file system of the file or path in the call that it sleeps in.
+    /// The file system of the file or path in the call that it sleeps in. For an overlay it is
+    /// that of the writable layer, which is the one that can be frozen or slow.
     #[serde(default)]
     pub device: Option<Device>,
 }
@@ -232,6 +233,10 @@ pub struct WaitingCall {
     pub awaits_server: bool,
     /// How often it has slept. If this stays the same, it has not woken.
     pub sleeps: u64,
+    /// Its server is busy and not hung: this thread or another that waited on the same file system
+    /// has had an answer since the last scan, or during this one.
+    #[serde(default)]
+    pub is_server_answering: bool,
     #[serde(default)]
     pub waits_for: Option<KernelWait>,
 }

@@ -161,7 +161,9 @@ pub struct Container {
 
 impl Container {
     pub fn has_network_namespace(&self) -> bool {
-        (self.paths.iter()).any(|(kind, _)| *kind == ContainerPath::Netns)
+        self.paths
+            .iter()
+            .any(|(kind, _)| *kind == ContainerPath::Netns)
     }
 }
 

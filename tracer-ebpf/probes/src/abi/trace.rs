@@ -40,7 +40,7 @@ numbered! {
         /// A descriptor from a traced open was closed.
         Close,
         Signal,
-        /// A stop signal was refused to a process outside the pods. `value` is its target.
+        /// A stop signal was refused to root outside the pods. `value` is its target.
         KillDenied,
         /// A pod's process, or one that made a traced open, is gone.
         Exit,
@@ -127,6 +127,7 @@ shared! {
         pub target: PathArgument,
         /// The process's pod cgroup as names, or a cgroup event's path as text.
         pub cgroup: Span,
-        pub padding: u32,
+        /// Of a signal: 1 if its target's parent is in the same container.
+        pub is_to_child: u32,
     }
 }

@@ -1,6 +1,7 @@
 //! Signals to containers, exits, and what a thread does after a traced call.
 
 use aya_ebpf::bindings::BPF_NOEXIST;
+use aya_ebpf::helpers::bpf_get_current_uid_gid;
 use aya_ebpf::macros::{map, raw_tracepoint};
 use aya_ebpf::maps::{Array, HashMap, LruHashMap};
 use aya_ebpf::programs::RawTracePointContext;
@@ -128,7 +129,8 @@ fn is_stop_signal(signal: u32) -> bool {
     signal < u64::BITS && STOP_SIGNALS >> signal & 1 != 0
 }
 
-/// A signal that a security module refuses never reaches `signal_generate`.
+/// A signal that a security module refuses never reaches `signal_generate`. Only root's counts:
+/// the runtime is root, and anybody else's is refused as a matter of course.
 #[unsafe(no_mangle)]
 #[inline(never)]
 pub extern "C" fn kill_denied(slot: u32) -> u32 {
@@ -138,7 +140,8 @@ pub extern "C" fn kill_denied(slot: u32) -> u32 {
     scratch.len = 0;
     scratch.event.reset(EventKind::KillDenied);
     scratch.event.value = target as i32;
-    if is_stop_signal(signal as u32) && cgroup::push_pod_cgroup(slot, sender.0.0) == 0 {
+    let is_root = bpf_get_current_uid_gid() as u32 == 0;
+    if is_root && is_stop_signal(signal as u32) && cgroup::push_pod_cgroup(slot, sender.0.0) == 0 {
         send_about(scratch, sender, Priority::FileRemoval);
     }
     0
@@ -163,6 +166,8 @@ fn signal_generate(context: RawTracePointContext) -> u32 {
     scratch.len = 0;
     scratch.event.reset(EventKind::Signal);
     scratch.event.value = signal as i32;
+    let parent = Task(target.0.follow(Field::TaskParent));
+    scratch.event.is_to_child = share_cgroups(target, parent).into();
     if cgroup::push_pod_cgroup(SLOT, target.0.0) != 0 {
         send_about(scratch, target, Priority::Essential);
     }

@@ -89,7 +89,7 @@ impl Event {
             path: NO_PATH,
             target: NO_PATH,
             cgroup: NO_SPAN,
-            padding: 0,
+            is_to_child: 0,
         };
     }
 

@@ -32,6 +32,9 @@ const FUNCTION_BEGINNINGS: [&[u8; 6]; 6] = [
     b"bpf_it", b"bpf_rd", b"task_w", b"__x64_", b"__ia32", b"__arm6",
 ];
 
+/// The file systems that one scan can watch for mounts that are in no table.
+pub const MAX_DEVICES: usize = 16_384;
+
 /// The entries of each map, when tracing and when scanning.
 const MAP_SIZES: [(&str, [u32; 2]); 10] = [
     (
@@ -49,7 +52,7 @@ const MAP_SIZES: [(&str, [u32; 2]); 10] = [
     ("OPENERS", [4096, 1]),
     ("UMOUNTING", [4096, 1]),
     ("POD_UIDS", [8192, 1]),
-    ("DEVICES", [1, 16_384]),
+    ("DEVICES", [1, MAX_DEVICES as u32]),
     ("LOOP_DIRECTORIES", [1, 1024]),
 ];
 

@@ -81,14 +81,18 @@ impl Decoder {
                 pid: Pid(event.pid),
                 fd: Fd(event.value as u32),
             },
-            EventKind::Signal => Observation::Signalled(Signal {
-                is_term: true,
-                is_to_child: false,
-                at,
-                target: actor(&event, data),
-                target_started: moment(event.began),
-                is_kill: event.value == libc::SIGKILL,
-            }),
+            EventKind::Signal => {
+                let target = actor(&event, data);
+                Observation::Signalled(Signal {
+                    at,
+                    target_started: moment(event.began),
+                    is_kill: event.value == libc::SIGKILL,
+                    is_term: event.value == libc::SIGTERM,
+                    is_to_child: event.is_to_child != 0
+                        || self.node.first_processes.is_known_to_be_later(&target),
+                    target,
+                })
+            }
             EventKind::KillDenied => Observation::KillDenied {
                 at,
                 target: Pid(event.value.try_into().ok()?),

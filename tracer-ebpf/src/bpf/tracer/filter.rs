@@ -75,11 +75,11 @@ impl Filter {
         if has_changed {
             self.add_prefixes(node, &fs);
         }
-        let uids: BTreeSet<u64> = fs
-            .list(&node.roots.pods())
-            .iter()
-            .filter_map(|name| uid_key(name))
-            .collect();
+        // The survey reports a failure, and the filter keeps the pods that it had.
+        let Ok(pods) = fs.list(&node.roots.pods()) else {
+            return Ok(());
+        };
+        let uids: BTreeSet<u64> = pods.iter().filter_map(|name| uid_key(name)).collect();
         // These only widen the filter, so a full map loses no call that uses kubelet's own path.
         for gone in self.uids.difference(&uids) {
             let _ = self.uid_map.remove(gone);

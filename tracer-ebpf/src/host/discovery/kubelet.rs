@@ -91,6 +91,7 @@ impl KubeletProcess {
                 .any(|program| comm.trim_ascii_end() == program.as_bytes())
         };
         let mut found: Vec<Self> = procfs::each_process(|pid| Some(pid).filter(is_named))
+            .unwrap_or_default()
             .into_iter()
             .filter_map(Self::read)
             .filter(Self::is_genuine)
@@ -147,13 +148,28 @@ impl KubeletProcess {
             .filter(|_| self.flag("logtostderr") == Some("false"))
     }
 
-    /// A top-level value of its configuration file.
+    /// A top-level value of its configuration. A later [drop-in file] overrides an earlier one.
+    ///
+    /// [drop-in file]: https://github.com/kubeedge/kubeedge/blob/16cd8548eedb81af293b94f27844144c080eaa89/vendor/k8s.io/kubernetes/cmd/kubelet/app/server.go#L272-L276
     pub fn setting(&self, key: &str) -> Option<String> {
-        setting(&self.read_text(self.flag("config")?)?, key)
+        let mut files = Vec::from_iter(self.path_flag("config"));
+        if let Some(directory) = self.path_flag("config-dir") {
+            let mut names = self
+                .fs
+                .list(&self.fs.canonical(&directory))
+                .unwrap_or_default();
+            names.retain(|name| name.ends_with(b".conf"));
+            names.sort();
+            files.extend(names.iter().map(|name| directory.join(name)));
+        }
+        files
+            .iter()
+            .rev()
+            .find_map(|file| setting(&self.read_text(file)?, key))
     }
 
-    fn read_text(&self, file: &str) -> Option<String> {
-        String::from_utf8(self.fs.read(&self.fs.canonical(file))?).ok()
+    fn read_text(&self, file: impl AsRef<[u8]>) -> Option<String> {
+        String::from_utf8(self.fs.read(&self.fs.canonical(file)).ok()?).ok()
     }
 }
 
@@ -185,12 +201,12 @@ fn expand(text: &str, environment: &[String]) -> String {
 }
 
 /// The words of `cmdline` or `environ`, or none if the process's memory is locked.
-fn words(pid: Pid, entry: &'static str) -> Vec<String> {
+pub fn words(pid: Pid, entry: &'static str) -> Vec<String> {
     static READS: BoundedWorkers = BoundedWorkers::new();
     let read = READS.start(Duration::from_millis(500), move || {
         Task::process(pid).words(entry)
     });
-    let words = read.wait().unwrap_or_default();
+    let words = read.wait().ok().and_then(Result::ok).unwrap_or_default();
     words
         .iter()
         .map(|word| String::from_utf8_lossy(word).into_owned())

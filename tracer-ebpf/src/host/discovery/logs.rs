@@ -80,7 +80,7 @@ fn ancestors(pid: Pid) -> impl Iterator<Item = Pid> {
 }
 
 fn descriptors(pid: Pid) -> Vec<u32> {
-    procfs::numbers_in(&Task::process(pid).path("fd"))
+    procfs::numbers_in(&Task::process(pid).path("fd")).unwrap_or_default()
 }
 
 /// The type and inode of any open file, without a call to its file system's server.
@@ -104,7 +104,7 @@ fn holds(pid: Pid, pipe: &Metadata) -> bool {
 /// Such as `tee`, in `kubelet 2>&1 | tee FILE`.
 fn reader_of_standard_input(pipe: &Metadata) -> Option<Pid> {
     let readers = procfs::each_process(|pid| is_pipe(pid, STDIN, pipe).then_some(pid));
-    readers.into_iter().find(|pid| is_root_on_host(*pid))
+    readers.ok()?.into_iter().find(|pid| is_root_on_host(*pid))
 }
 
 /// The mode of a descriptor's link says how it was opened.

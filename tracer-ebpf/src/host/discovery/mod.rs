@@ -20,12 +20,11 @@ use self::kubelet::KubeletProcess;
 use self::locate::Site;
 pub use self::locate::{LocateError, check_privilege};
 pub use self::logs::LogLocation;
-use self::runtime::RuntimePlaces;
-pub(crate) use self::runtime::TASKS;
+use self::runtime::{RuntimePlaces, RuntimeProcess};
 pub use self::trust::{TrustedFile, Unavailable};
 use super::deadline::BoundedWorkers;
+use super::first_processes::FirstProcesses;
 use super::fs::{Identity, NodeFs};
-use super::identity;
 use super::procfs::Task;
 
 /// For checking one file, which may be on a mount whose server is dead.
@@ -59,6 +58,9 @@ pub struct LinuxHost {
     pods: Identity,
     given: RuntimePlaces,
     present: Mutex<Present>,
+    /// The last one that was seen, which may have exited.
+    runtime_process: Mutex<Option<RuntimeProcess>>,
+    pub(crate) first_processes: FirstProcesses,
 }
 
 /// What changes when kubelet or the runtime restarts.
@@ -147,6 +149,8 @@ impl LinuxHost {
                 runtime: find_runtime(&given, &site),
                 site,
             }),
+            runtime_process: Mutex::default(),
+            first_processes: FirstProcesses::default(),
             roots,
             links,
             pods,
@@ -238,13 +242,36 @@ impl LinuxHost {
 
     /// The process that listens on the CRI socket, if root runs it on this node.
     pub fn runtime_pid(&self) -> Option<Pid> {
-        let socket = self.runtime_endpoint()?.socket;
-        let socket = NodePath::new(socket.as_os_str().as_bytes());
-        let stream = NodeFs::own().connect(&socket).ok()??;
-        // systemd listens for a service that it starts on demand.
-        identity::peer(&stream)?
-            .pid
-            .filter(|pid| *pid != Pid::INIT && identity::is_root_on_host(*pid))
+        let known = self
+            .runtime_process()
+            .clone()
+            .filter(RuntimeProcess::is_alive);
+        let process = known.or_else(|| RuntimeProcess::behind(&self.runtime_endpoint()?.socket))?;
+        Some(self.runtime_process().insert(process).pid)
+    }
+
+    fn runtime_process(&self) -> MutexGuard<'_, Option<RuntimeProcess>> {
+        self.runtime_process
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// The runtime's data directory.
+    pub(crate) fn runtime_root(&self) -> Option<NodePath> {
+        let configured = self
+            .runtime_process()
+            .clone()
+            .and_then(|process| process.root);
+        let places = self.present().runtime.clone();
+        configured.or_else(|| places.usual_root(&self.fs()))
+    }
+
+    /// The same path without the symlinks that lead to the node's roots.
+    pub(crate) fn unlinked(links: &[(NodePath, NodePath)], path: NodePath) -> NodePath {
+        links
+            .iter()
+            .find_map(|(link, target)| path.rebased(link, target))
+            .unwrap_or(path)
     }
 
     pub fn runtime_log(&self) -> Result<LogLocation, Unavailable> {
@@ -261,13 +288,7 @@ impl LinuxHost {
     /// Rewrites the runtime's paths as the mount table has them. The runtime may say `/var/run` for `/run`.
     pub fn canonicalize(&self, container: &mut Container) {
         for (_, path) in &mut container.paths {
-            if let Some(target) = self
-                .links
-                .iter()
-                .find_map(|(link, target)| path.rebased(link, target))
-            {
-                *path = target;
-            }
+            *path = Self::unlinked(&self.links, path.clone());
         }
     }
 }

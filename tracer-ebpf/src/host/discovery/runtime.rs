@@ -1,22 +1,18 @@
 //! Where the container runtime listens and keeps its state.
 
-use tracer_core::model::NodePath;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
 
-use super::kubelet::KubeletProcess;
+use tracer_core::model::{NodePath, Pid};
+use tracer_core::node::layout::{flag, toml_setting};
+use tracer_core::node::runtimes::{
+    BundleStore, CONTAINERD, RUNTIMES, RuntimeKind, STATE_CONFIG, STATE_SOCKET, TASKS, USUAL_STATES,
+};
+
+use super::kubelet::{KubeletProcess, words};
 use crate::host::fs::NodeFs;
-
-/// Under containerd's state directory, with a directory for each of its namespaces.
-pub const TASKS: &str = "io.containerd.runtime.v2.task";
-const CONTAINERD_SOCKET: &str = "containerd.sock";
-
-/// Docker has a containerd of its own, which serves no CRI, so these come first.
-const OTHER_SOCKETS: [&str; 2] = ["/run/crio/crio.sock", "/run/cri-dockerd.sock"];
-const CONTAINERD_STATES: [&str; 4] = [
-    "/run/k3s/containerd",
-    "/run/k0s/containerd",
-    "/var/snap/microk8s/common/run/containerd",
-    "/run/containerd",
-];
+use crate::host::identity;
+use crate::host::procfs::Task;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct RuntimePlaces {
@@ -51,11 +47,11 @@ impl RuntimePlaces {
         let beside = endpoint
             .iter()
             .filter_map(NodePath::parent)
-            .flat_map(|parent| [parent.join("containerd"), parent]);
-        let usual = CONTAINERD_STATES
+            .flat_map(|parent| [parent.join(CONTAINERD.process), parent]);
+        let usual = USUAL_STATES
             .iter()
             .filter(|_| is_used)
-            .map(|path| fs.canonical(path));
+            .map(|(state, _)| fs.canonical(state));
         let state = given.state.clone().or_else(|| {
             beside
                 .chain(usual)
@@ -63,24 +59,107 @@ impl RuntimePlaces {
         });
 
         let endpoint = endpoint.or_else(|| {
-            let others = OTHER_SOCKETS.iter().map(|path| fs.canonical(path));
+            // Docker has a containerd of its own, which serves no CRI, so these come first.
+            let others = RUNTIMES
+                .iter()
+                .filter_map(|kind| kind.socket)
+                .map(|path| fs.canonical(path));
             let of_containerd = state.iter().flat_map(|state| {
                 [
-                    state.join(CONTAINERD_SOCKET),
-                    state.join("..").join(CONTAINERD_SOCKET),
+                    state.join(STATE_SOCKET),
+                    state.join("..").join(STATE_SOCKET),
                 ]
             });
             let found = others.chain(of_containerd).find(|socket| fs.exists(socket));
             // containerd removes its socket when it stops.
             let has_stopped = |state: &&NodePath| {
-                given.state.is_none() && fs.exists(&state.join(TASKS).join("k8s.io"))
+                let BundleStore::Tasks { namespace } = CONTAINERD.bundles else {
+                    return false;
+                };
+                given.state.is_none() && fs.exists(&state.join(TASKS).join(namespace))
             };
             let missing = state
                 .as_ref()
                 .filter(has_stopped)
-                .map(|state| state.join(CONTAINERD_SOCKET));
+                .map(|state| state.join(STATE_SOCKET));
             found.or(missing).filter(|_| is_used)
         });
         Self { endpoint, state }
+    }
+}
+
+/// The process that serves CRI.
+#[derive(Clone, Debug)]
+pub struct RuntimeProcess {
+    pub pid: Pid,
+    start_ticks: u64,
+    /// Its data directory, if its command line or configuration sets one.
+    pub root: Option<NodePath>,
+}
+
+impl RuntimeProcess {
+    /// `None` unless root runs it on this node.
+    pub fn behind(socket: &Path) -> Option<Self> {
+        let socket = NodePath::new(socket.as_os_str().as_bytes());
+        let stream = NodeFs::own().connect(&socket).ok()??;
+        // systemd listens for a service that it starts on demand.
+        let pid = identity::peer(&stream)?
+            .pid
+            .filter(|pid| *pid != Pid::INIT && identity::is_root_on_host(*pid))?;
+        let stat = Task::process(pid).stat()?;
+        let is_containerd = stat.comm.as_str() == CONTAINERD.process;
+        Some(Self {
+            pid,
+            start_ticks: stat.start_ticks,
+            root: is_containerd.then(|| configured_root(pid)).flatten(),
+        })
+    }
+
+    pub fn is_alive(&self) -> bool {
+        let stat = Task::process(self.pid).stat();
+        stat.is_some_and(|stat| stat.start_ticks == self.start_ticks)
+    }
+}
+
+fn configured_root(pid: Pid) -> Option<NodePath> {
+    let (fs, arguments) = (NodeFs::of(pid)?, words(pid, "cmdline"));
+    let short_config = arguments
+        .windows(2)
+        .find(|pair| pair[0] == "-c")
+        .map(|pair| pair[1].as_str());
+    let from_file = || {
+        let file = flag(&arguments, "config")
+            .or(short_config)
+            .unwrap_or(STATE_CONFIG);
+        let text = fs.read(&fs.canonical(file)).ok()?;
+        toml_setting(str::from_utf8(&text).ok()?, "root")
+    };
+    let root = flag(&arguments, "root")
+        .map(str::to_owned)
+        .or_else(from_file)?;
+    Some(fs.canonical(root))
+}
+
+impl RuntimePlaces {
+    /// The data directory that goes with a usual socket or state directory.
+    pub fn usual_root(&self, fs: &NodeFs) -> Option<NodePath> {
+        let is_at =
+            |usual: &str, actual: &Option<NodePath>| actual.as_ref() == Some(&fs.canonical(usual));
+        let by_socket = |kind: &&RuntimeKind| {
+            kind.root.filter(|_| {
+                kind.socket
+                    .is_some_and(|socket| is_at(socket, &self.endpoint))
+            })
+        };
+        let by_state = || {
+            USUAL_STATES
+                .into_iter()
+                .find(|(state, _)| is_at(state, &self.state))
+        };
+        let root = RUNTIMES
+            .iter()
+            .find_map(by_socket)
+            .or_else(|| Some(by_state()?.1))?;
+        Some(fs.canonical(root))
     }
 }

@@ -1,18 +1,20 @@
 //! The state of FUSE connections, from the kernel and not from their servers.
 
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, Read};
 use std::os::fd::OwnedFd;
 
 use rustix::fs::{Dir, Mode, OFlags};
 use rustix::mount::{FsMountFlags, FsOpenFlags, MountAttrFlags, fsconfig_create, fsmount, fsopen};
-use tracer_core::model::Gap;
+use tracer_core::node::layout::{ReadFailures, Subject};
 use tracer_core::node::mount::Device;
 use tracer_core::node::observation::{FuseState, Inspection, Plan};
 
 use crate::host::mounts::NodeMounts;
 use crate::host::procfs::number;
 
+const CONNECTIONS: Subject = Subject::Detail("the state of FUSE connections");
 const DIRECTORY: OFlags = OFlags::DIRECTORY.union(OFlags::CLOEXEC);
 
 /// The control file system: the node's mount of it, or else one that is attached
@@ -43,50 +45,54 @@ fn control(node: &NodeMounts) -> io::Result<OwnedFd> {
     Ok(rustix::fs::openat(mount, ".", DIRECTORY, Mode::empty())?)
 }
 
-fn state(control: &OwnedFd, connection: u32) -> Option<FuseState> {
-    let read = |name| {
+fn state(control: &OwnedFd, connection: u32) -> io::Result<FuseState> {
+    let read = |name| -> io::Result<u32> {
         let file = rustix::fs::openat(
             control,
             format!("{connection}/{name}"),
             OFlags::CLOEXEC,
             Mode::empty(),
-        );
+        )?;
         let mut text = Vec::new();
-        File::from(file.ok()?).read_to_end(&mut text).ok()?;
-        number::<u32>(&text)
+        File::from(file).read_to_end(&mut text)?;
+        // The files of a connection that has just ended are empty:
+        // https://github.com/torvalds/linux/blob/ab1c247094e323177a578b38f0325bf79f0317ac/fs/fuse/control.c
+        number(&text).ok_or_else(|| io::ErrorKind::NotFound.into())
     };
     // An abort lifts this limit, to flush the queue. Nothing else there shows it.
-    match read("max_background")? {
-        u32::MAX => Some(FuseState::Aborted),
-        _ => Some(FuseState::Connected {
+    Ok(match read("max_background")? {
+        u32::MAX => FuseState::Aborted,
+        _ => FuseState::Connected {
             waiting: read("waiting")?,
-        }),
-    }
+        },
+    })
 }
 
-pub fn read(node: &NodeMounts, plan: &Plan, inspection: &mut Inspection) {
+fn states(node: &NodeMounts, failures: &ReadFailures) -> io::Result<BTreeMap<Device, FuseState>> {
     const MINOR_BITS: u32 = 20;
-    match control(node) {
-        Ok(control) => {
-            let entries = Dir::read_from(&control).into_iter().flatten().flatten();
-            let states = entries.filter_map(|entry| {
-                let connection: u32 = number(entry.file_name().to_bytes())?;
-                let device = Device {
-                    major: connection >> MINOR_BITS,
-                    minor: connection & ((1 << MINOR_BITS) - 1),
-                };
-                Some((device, state(&control, connection)?))
-            });
-            inspection.fuse = states.collect();
+    let control = control(node)?;
+    let mut states = BTreeMap::new();
+    for entry in Dir::read_from(&control)? {
+        let Some(connection) = number::<u32>(entry?.file_name().to_bytes()) else {
+            continue;
+        };
+        let device = Device {
+            major: connection >> MINOR_BITS,
+            minor: connection & ((1 << MINOR_BITS) - 1),
+        };
+        let state = failures.check(CONNECTIONS, device, state(&control, connection));
+        states.extend(state.map(|state| (device, state)));
+    }
+    Ok(states)
+}
+
+pub fn read(node: &NodeMounts, plan: &Plan, failures: &ReadFailures, inspection: &mut Inspection) {
+    let mut planned = plan.mounts.iter().filter_map(|id| node.mounts.get(*id));
+    match states(node, failures) {
+        Ok(states) => inspection.fuse = states,
+        Err(error) if planned.any(|mount| mount.is_fuse()) => {
+            failures.note(CONNECTIONS, "fusectl", error)
         }
-        Err(error) => {
-            let mut planned = plan.mounts.iter().filter_map(|id| node.mounts.get(*id));
-            if planned.any(|mount| mount.is_fuse()) {
-                inspection.gaps.push(Gap::Unread {
-                    what: "the state of FUSE connections",
-                    reason: error.to_string(),
-                });
-            }
-        }
+        Err(_) => {}
     }
 }

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use tracer_core::model::{Gap, Pid};
+use tracer_core::node::layout::{ReadFailures, Subject};
 use tracer_core::node::mount::{Device, MountTable, NamespaceId};
 use tracer_core::node::observation::{HoldOwner, Inspection, Plan};
 
@@ -16,17 +17,20 @@ use crate::host::survey::Processes;
 /// The kernel gives the first pid namespace a fixed inode number.
 const FIRST_PID_NAMESPACE: u32 = 0xefff_fffc;
 
+const OTHER_MOUNTS: Subject = Subject::Detail("the mounts of other namespaces");
+
 /// The mounts of kubelet's namespace and of every one in `members`.
 pub fn all_mounts(
     node: &NodeMounts,
     members: impl Iterator<Item = (NamespaceId, Task)>,
+    failures: &ReadFailures,
 ) -> MountTable {
     let mut seen = BTreeSet::from([node.fs.namespace]);
     let mut mounts: Vec<_> = node.mounts.iter().cloned().collect();
     for (namespace, task) in members {
         if !seen.contains(&namespace)
-            && let Some(table) = NodeFs::mounts_of(&task, namespace)
-                .ok()
+            && let Some(table) = failures
+                .check(OTHER_MOUNTS, &task, NodeFs::mounts_of(&task, namespace))
                 .filter(|table| !table.is_empty())
         {
             seen.insert(namespace);
@@ -42,6 +46,7 @@ pub fn read(
     processes: &Processes,
     iterators: &mut dyn KernelScanner,
     plan: &Plan,
+    failures: &ReadFailures,
     inspection: &mut Inspection,
 ) {
     let wants_holds = !plan.mounts.is_empty() || !plan.directories.is_empty();
@@ -53,7 +58,7 @@ pub fn read(
             .iter()
             .filter_map(|(pid, process)| Some((process.namespace?, Task::process(*pid))))
     };
-    inspection.mounts = all_mounts(node, members());
+    inspection.mounts = all_mounts(node, members(), failures);
     if !wants_holds {
         return;
     }
@@ -68,7 +73,7 @@ pub fn read(
         devices: devices.clone(),
     };
 
-    let loops = bound_loops();
+    let loops = bound_loops(failures);
     let scan = iterators.scan(
         &wanted(&inspection.mounts),
         &inspection.mounts,
@@ -86,27 +91,31 @@ pub fn read(
             // Only the iterators can describe a mount that is in no table.
             let threads = processes
                 .keys()
-                .flat_map(|pid| Task::process(*pid).threads());
+                .flat_map(|pid| Task::process(*pid).threads(failures));
             inspection.mounts = all_mounts(
                 node,
                 threads.filter_map(|(_, thread)| Some((thread.mount_namespace()?, thread))),
+                failures,
             );
-            proc_holds::files(processes, &wanted(&inspection.mounts), inspection);
+            proc_holds::files(processes, &wanted(&inspection.mounts), failures, inspection);
             (false, false)
         }
     };
     let wanted = wanted(&inspection.mounts);
     if !has_mappings {
-        proc_holds::mappings(processes, &wanted, inspection);
+        proc_holds::mappings(processes, &wanted, failures, inspection);
     }
     if !has_loops {
-        let found = devices::loops_by_path(node, &loops, &wanted);
+        let found = devices::loops_by_path(node, &loops, &wanted, failures);
         inspection
             .gaps
             .extend((!found.is_empty()).then_some(Gap::LoopsByPath));
         inspection.holds.extend(found);
     }
-    inspection.holds.extend(devices::swap_files(node, &wanted));
+    inspection
+        .holds
+        .extend(devices::swap_files(node, &wanted, failures));
+    inspection.nfs_exports = devices::nfs_exports(node, failures);
 
     // What podhold has inherited, its parent holds too, and for longer.
     let own = Pid(std::process::id());

@@ -1,12 +1,15 @@
 //! What an inspection asks of the BPF iterators.
 
 use std::collections::BTreeSet;
-use std::fs;
 use std::path::PathBuf;
+use std::{fs, io};
 
 use tracer_core::model::{Gap, NodePath};
+use tracer_core::node::layout::{ReadFailures, Subject};
 use tracer_core::node::mount::{Device, MountId, MountTable, NamespaceId};
 use tracer_core::node::observation::Hold;
+
+use crate::host::procfs;
 
 pub trait KernelScanner {
     /// The error says why the iterators cannot run.
@@ -43,13 +46,29 @@ impl Loop {
         PathBuf::from(BLOCK_DEVICES).join(&self.0)
     }
 
+    /// As the mount that it was opened through shows it.
+    pub fn backing_file(&self, failures: &ReadFailures) -> Option<NodePath> {
+        let text = match procfs::read(&self.sysfs().join("loop/backing_file")) {
+            // It is being detached.
+            Err(error) if error.raw_os_error() == Some(libc::ENODEV) => return None,
+            text => failures.check(LOOPS, self.device(), text)?,
+        };
+        Some(procfs::link_target(text.strip_suffix(b"\n")?))
+    }
+
     pub fn device(&self) -> NodePath {
         NodePath::new("/dev").join(&self.0)
     }
 }
 
-pub fn bound_loops() -> Vec<Loop> {
-    let entries = fs::read_dir(BLOCK_DEVICES).into_iter().flatten().flatten();
+pub const LOOPS: Subject = Subject::Detail("loop devices");
+
+pub fn bound_loops(failures: &ReadFailures) -> Vec<Loop> {
+    let entries = fs::read_dir(BLOCK_DEVICES).and_then(Iterator::collect::<io::Result<Vec<_>>>);
+    let entries = failures
+        .check(LOOPS, BLOCK_DEVICES, entries)
+        .into_iter()
+        .flatten();
     let names = entries.filter_map(|entry| entry.file_name().into_string().ok());
     let loops = names.filter(|name| name.starts_with("loop")).map(Loop);
     loops

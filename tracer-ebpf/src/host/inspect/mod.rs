@@ -1,22 +1,29 @@
 //! The costly state, read for the pods in a plan.
 
+mod block;
 mod cni;
-mod csi;
 mod devices;
+mod drivers;
 mod fuse;
+mod helpers;
 mod holds;
 mod jobs;
 mod kernel_scan;
+mod kernel_wait;
 mod proc_holds;
+mod progress;
+mod syscall;
 mod threads;
 mod tree;
 mod waiting;
 
+use tracer_core::node::layout::{ReadFailures, Reader};
 use tracer_core::node::observation::{Inspection, Plan};
 
 pub use self::holds::pid_namespace_gap;
 use self::jobs::collect;
 pub use self::kernel_scan::{KernelScan, KernelScanner, Loop, Wanted};
+pub use self::progress::ServerWaiters;
 use crate::host::discovery::LinuxHost;
 use crate::host::mounts::NodeMounts;
 use crate::host::survey::Processes;
@@ -26,30 +33,57 @@ pub fn read(
     surveyed: &NodeMounts,
     processes: &Processes,
     iterators: &mut dyn KernelScanner,
+    server_waiters: &mut ServerWaiters,
     plan: &Plan,
 ) -> Inspection {
-    let mut inspection = Inspection {
-        gaps: surveyed.gaps.clone(),
-        ..Inspection::default()
-    };
-    let arguments = (!plan.processes.is_empty()).then(|| threads::arguments(plan));
-    let cni_deletions = plan.wants_cni_calls.then(|| cni::deletions(processes));
+    let (mut inspection, failures) = (Inspection::default(), &ReadFailures::default());
+    let (fs, reader) = (
+        &surveyed.fs,
+        Reader {
+            files: surveyed,
+            failures,
+        },
+    );
+    let arguments = (!plan.processes.is_empty()).then(|| threads::arguments(plan, failures));
+    let cni_deletions = plan
+        .wants_cni_calls
+        .then(|| cni::deletions(processes, failures));
+    let mount_helpers = plan
+        .wants_mount_helpers
+        .then(|| helpers::running(node, processes, failures));
+    let device_users =
+        (!plan.devices.is_empty()).then(|| block::users(fs, processes, plan, failures));
     let waiting_calls = (plan.wants_waiting_calls || plan.has_served_mounts)
-        .then(|| waiting::calls(node, processes, plan));
+        .then(|| waiting::calls(node, processes, plan, failures));
     // Of the rest, holders come first: they may be about to let go.
-    holds::read(surveyed, processes, iterators, plan, &mut inspection);
-    inspection.threads = threads::read(plan);
-    inspection.freezes = threads::freezes(&surveyed.fs, plan);
-    inspection.missing_drivers = csi::missing_drivers(&surveyed.fs, &node.roots, plan);
-    tree::read(surveyed, &node.roots, plan, &mut inspection);
+    holds::read(
+        surveyed,
+        processes,
+        iterators,
+        plan,
+        failures,
+        &mut inspection,
+    );
+    inspection.threads = threads::read(plan, failures);
+    let wait_details = threads::wait_details(&inspection.threads);
+    inspection.freezes = threads::freezes(fs, plan, failures);
+    drivers::read(fs, reader, &node.roots, plan, &mut inspection);
+    tree::read(surveyed, &node.roots, plan, failures, &mut inspection);
     let has_survivors = inspection.threads.iter().any(|thread| thread.is_dying);
     if plan.has_served_mounts || has_survivors {
-        fuse::read(surveyed, plan, &mut inspection);
+        fuse::read(surveyed, plan, failures, &mut inspection);
     }
 
     let gaps = &mut inspection.gaps;
     inspection.arguments = collect(arguments, "the arguments of the pod's processes", gaps);
     inspection.cni_deletions = collect(cni_deletions, "running CNI plugins", gaps);
+    inspection.mount_helpers = collect(mount_helpers, "running mount and umount programs", gaps);
+    inspection.device_users = collect(device_users, "the users of block devices", gaps);
     inspection.waiting_calls = collect(waiting_calls, "calls that have not returned", gaps);
+    let wait_details = collect(wait_details, "what the pod's threads wait for", gaps);
+    threads::add_details(surveyed, &mut inspection.threads, wait_details);
+    inspection.unreaped = threads::unreaped(&inspection.threads, processes);
+    server_waiters.mark_answering(surveyed, &mut inspection.waiting_calls);
+    inspection.gaps.extend(failures.gaps());
     inspection
 }

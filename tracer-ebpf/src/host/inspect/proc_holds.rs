@@ -1,12 +1,14 @@
 //! Holds as `/proc` shows them, for where BPF cannot load.
 
 use std::collections::{BTreeSet, HashSet};
+use std::io;
 use std::os::fd::AsRawFd;
 use std::path::Path;
 use std::time::Duration;
 
 use rustix::fs::{AtFlags, CWD, Mode, OFlags, StatxFlags};
 use tracer_core::model::{ELISION, Fd, Gap, HolderKind, NodePath, Pid};
+use tracer_core::node::layout::{ReadFailures, Subject};
 use tracer_core::node::mount::{MountId, MountTable};
 use tracer_core::node::observation::{HeldMount, Hold, HoldOwner, Inspection};
 
@@ -16,6 +18,8 @@ use crate::host::deadline::BoundedWorkers;
 use crate::host::procfs::{self, Task};
 use crate::host::survey::Processes;
 
+const FILES: Subject = Subject::Detail("the open files of some processes");
+const MAPPINGS: Subject = Subject::Detail("the mapped files of some processes");
 const MAPPINGS_DEADLINE: Duration = Duration::from_millis(1200);
 
 /// A link in a task's directory that leads into a wanted mount.
@@ -39,11 +43,23 @@ fn mount_behind(link: &Path) -> Option<MountId> {
     }
     // FUSE refuses even that to another user.
     let file = rustix::fs::open(link, OFlags::PATH | OFlags::CLOEXEC, Mode::empty()).ok()?;
-    mount_of_descriptor(&Task::own(), file.as_raw_fd() as u32)
+    mount_of_descriptor(&Task::own(), file.as_raw_fd() as u32).ok()
 }
 
-fn mount_of_descriptor(task: &Task, fd: u32) -> Option<MountId> {
-    procfs::field(&task.read(&format!("fdinfo/{fd}")).ok()?, "mnt_id").map(MountId)
+pub fn mount_of_descriptor(task: &Task, fd: u32) -> io::Result<MountId> {
+    let id = procfs::field(&task.read(&format!("fdinfo/{fd}"))?, "mnt_id");
+    id.map(MountId)
+        .ok_or_else(|| io::ErrorKind::NotFound.into())
+}
+
+/// A process that refuses podhold is counted once, and one that is exiting refuses too.
+fn unless_refused<T>(read: io::Result<T>) -> io::Result<T> {
+    match read {
+        Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
+            Err(io::ErrorKind::NotFound.into())
+        }
+        read => read,
+    }
 }
 
 impl Link {
@@ -74,15 +90,19 @@ fn share_descriptors(one: Pid, other: Pid) -> bool {
 }
 
 /// Descriptors, working directories, roots and programs, of every thread.
-pub fn files(processes: &Processes, wanted: &Wanted, inspection: &mut Inspection) {
+pub fn files(
+    processes: &Processes,
+    wanted: &Wanted,
+    failures: &ReadFailures,
+    inspection: &mut Inspection,
+) {
     let mut links = HashSet::new();
     let mut refused = 0;
     for pid in processes.keys().copied() {
         let error = Task::process(pid).link("root").err();
-        refused += usize::from(
-            error.is_some_and(|error| error.kind() == std::io::ErrorKind::PermissionDenied),
-        );
-        for (id, thread) in Task::process(pid).threads() {
+        refused +=
+            usize::from(error.is_some_and(|error| error.kind() == io::ErrorKind::PermissionDenied));
+        for (id, thread) in Task::process(pid).threads(failures) {
             let mut note = |kind, fd, entry: &str, mount: Option<MountId>| {
                 if let Some(mount) = mount.filter(|mount| wanted.mounts.contains(mount)) {
                     links.insert(Link {
@@ -102,12 +122,21 @@ pub fn files(processes: &Processes, wanted: &Wanted, inspection: &mut Inspection
                 note(kind, None, entry, mount_behind(&thread.path(entry)));
             }
             if id == pid || !share_descriptors(pid, id) {
-                for fd in procfs::numbers_in(&thread.path("fd")) {
+                let descriptors = unless_refused(procfs::numbers_in(&thread.path("fd")));
+                for fd in failures
+                    .check(FILES, &thread, descriptors)
+                    .into_iter()
+                    .flatten()
+                {
                     note(
                         HolderKind::Fd,
                         Some(Fd(fd)),
                         &format!("fd/{fd}"),
-                        mount_of_descriptor(&thread, fd),
+                        failures.check(
+                            FILES,
+                            &thread,
+                            unless_refused(mount_of_descriptor(&thread, fd)),
+                        ),
                     );
                 }
             }
@@ -128,7 +157,12 @@ pub fn files(processes: &Processes, wanted: &Wanted, inspection: &mut Inspection
 
 /// Mapped files. `maps` gives only a file's device and path, and its link in
 /// `map_files` the mount.
-pub fn mappings(processes: &Processes, wanted: &Wanted, inspection: &mut Inspection) {
+pub fn mappings(
+    processes: &Processes,
+    wanted: &Wanted,
+    failures: &ReadFailures,
+    inspection: &mut Inspection,
+) {
     static SCANS: BoundedWorkers = BoundedWorkers::new();
     let pids: Vec<Pid> = processes.keys().copied().collect();
     let candidates: Vec<_> = wanted
@@ -137,6 +171,7 @@ pub fn mappings(processes: &Processes, wanted: &Wanted, inspection: &mut Inspect
         .filter_map(|id| inspection.mounts.get(*id))
         .cloned()
         .collect();
+    let failures = failures.clone();
     let job = SCANS.start(MAPPINGS_DEADLINE, move || {
         let table = MountTable::from_iter(candidates);
         let devices = table
@@ -144,7 +179,7 @@ pub fn mappings(processes: &Processes, wanted: &Wanted, inspection: &mut Inspect
             .map(|mount| format!("{:02x}:{:02x}", mount.device.major, mount.device.minor));
         let devices: BTreeSet<String> = devices.collect();
         pids.into_iter()
-            .flat_map(|pid| mappings_of(pid, &devices, &table))
+            .flat_map(|pid| mappings_of(pid, &devices, &table, &failures))
             .collect::<Vec<_>>()
     });
     let links = collect(Some(job), "mapped files", &mut inspection.gaps);
@@ -154,14 +189,28 @@ pub fn mappings(processes: &Processes, wanted: &Wanted, inspection: &mut Inspect
     inspection.holds.extend(holds);
 }
 
-fn mappings_of(pid: Pid, devices: &BTreeSet<String>, wanted: &MountTable) -> HashSet<Link> {
+fn mappings_of(
+    pid: Pid,
+    devices: &BTreeSet<String>,
+    wanted: &MountTable,
+    failures: &ReadFailures,
+) -> HashSet<Link> {
     // A first thread that has exited shows no memory. The others are not listed in
     // /proc, but can be named there.
-    let threads = std::iter::once(pid)
-        .chain(std::iter::once_with(|| Task::process(pid).threads().map(|(id, _)| id)).flatten());
+    let threads = std::iter::once(pid).chain(
+        std::iter::once_with(|| {
+            Task::process(pid)
+                .threads(failures)
+                .into_iter()
+                .map(|(id, _)| id)
+        })
+        .flatten(),
+    );
     let maps = threads.map(Task::process).find_map(|task| {
         Some((
-            task.read("maps").ok().filter(|maps| !maps.is_empty())?,
+            failures
+                .check(MAPPINGS, &task, unless_refused(task.read("maps")))
+                .filter(|maps| !maps.is_empty())?,
             task,
         ))
     });

@@ -1,6 +1,7 @@
 //! Walking a pod's plain directories, for what cannot be deleted.
 
 use std::collections::VecDeque;
+use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::rc::Rc;
 use std::time::{Duration, Instant};
@@ -8,11 +9,12 @@ use std::time::{Duration, Instant};
 use rustix::fs::{AtFlags, Dir, FileType, Mode, OFlags, ResolveFlags, StatxAttributes, StatxFlags};
 use rustix::io::Errno;
 use tracer_core::model::{Gap, Name, NodePath};
-use tracer_core::node::layout::{Area, Roots};
+use tracer_core::node::layout::{Area, NodeFiles, ReadFailures, Roots, Subject};
 use tracer_core::node::observation::{FileLock, Inspection, LockedFile, Plan};
 
 use crate::host::mounts::NodeMounts;
 
+const FILES: Subject = Subject::Detail("the pods' files");
 const MAX_ENTRIES: usize = 20_000;
 const MAX_LOCKED_FILES: usize = 16;
 const MAX_LISTED: usize = 16;
@@ -22,6 +24,7 @@ const TIME_LIMIT: Duration = Duration::from_millis(500);
 struct Walker<'a> {
     node: &'a NodeMounts,
     roots: &'a Roots,
+    failures: &'a ReadFailures,
     pods: Rc<Directory>,
     deadline: Instant,
 }
@@ -31,7 +34,13 @@ struct Directory {
     fd: OwnedFd,
 }
 
-pub fn read(node: &NodeMounts, roots: &Roots, plan: &Plan, inspection: &mut Inspection) {
+pub fn read(
+    node: &NodeMounts,
+    roots: &Roots,
+    plan: &Plan,
+    failures: &ReadFailures,
+    inspection: &mut Inspection,
+) {
     if plan.trees.is_empty() && plan.listings.is_empty() {
         return;
     }
@@ -41,16 +50,12 @@ pub fn read(node: &NodeMounts, roots: &Roots, plan: &Plan, inspection: &mut Insp
         Mode::empty(),
     ) {
         Ok(pods) => pods,
-        Err(error) => {
-            return inspection.gaps.push(Gap::Unread {
-                what: "the pods' files",
-                reason: error.to_string(),
-            });
-        }
+        Err(error) => return failures.note(FILES, roots.pods(), error),
     };
     let walker = Walker {
         node,
         roots,
+        failures,
         pods: Rc::new(Directory {
             path: roots.pods(),
             fd: pods,
@@ -61,8 +66,10 @@ pub fn read(node: &NodeMounts, roots: &Roots, plan: &Plan, inspection: &mut Insp
         if let Some(directory) = walker.open(&walker.pods, path) {
             let names = entries(&directory)
                 .take(MAX_LISTED)
-                .map(|(name, _)| Name::new(name));
-            inspection.listings.insert(path.clone(), names.collect());
+                .map(|entry| Ok(Name::new(entry?.0)));
+            if let Some(names) = failures.check(FILES, path, names.collect()) {
+                inspection.listings.insert(path.clone(), names);
+            }
         }
     }
     for top in &plan.trees {
@@ -72,30 +79,32 @@ pub fn read(node: &NodeMounts, roots: &Roots, plan: &Plan, inspection: &mut Insp
     }
 }
 
-fn entries(directory: &OwnedFd) -> impl Iterator<Item = (Vec<u8>, FileType)> {
-    let entries = Dir::read_from(directory)
-        .into_iter()
-        .flatten()
-        .map_while(Result::ok);
-    let entries = entries.map(|entry| (entry.file_name().to_bytes().to_vec(), entry.file_type()));
-    entries.filter(|(name, _)| name != b"." && name != b"..")
+/// Ends after an error.
+fn entries(directory: &OwnedFd) -> impl Iterator<Item = io::Result<(Vec<u8>, FileType)>> {
+    let (entries, failure) = match Dir::read_from(directory) {
+        Ok(entries) => (Some(entries), None),
+        Err(error) => (None, Some(Err(error))),
+    };
+    let entries = entries.into_iter().flatten().chain(failure).map(|entry| {
+        let entry = entry?;
+        Ok((entry.file_name().to_bytes().to_vec(), entry.file_type()))
+    });
+    entries.filter(|entry| !matches!(entry, Ok((name, _)) if name == b"." || name == b".."))
 }
 
-fn lock_of(directory: impl AsFd, name: &[u8]) -> Option<FileLock> {
+fn lock_of(directory: impl AsFd, name: &[u8]) -> io::Result<Option<FileLock>> {
     let flags = AtFlags::EMPTY_PATH
         | AtFlags::SYMLINK_NOFOLLOW
         | AtFlags::NO_AUTOMOUNT
         | AtFlags::STATX_DONT_SYNC;
-    let attributes = rustix::fs::statx(directory, name, flags, StatxFlags::empty())
-        .ok()?
-        .stx_attributes;
+    let attributes = rustix::fs::statx(directory, name, flags, StatxFlags::empty())?.stx_attributes;
     let locks = [
         (StatxAttributes::IMMUTABLE, FileLock::Immutable),
         (StatxAttributes::APPEND, FileLock::AppendOnly),
     ];
-    locks
+    Ok(locks
         .into_iter()
-        .find_map(|(attribute, lock)| attributes.contains(attribute).then_some(lock))
+        .find_map(|(attribute, lock)| attributes.contains(attribute).then_some(lock)))
 }
 
 impl Walker<'_> {
@@ -123,15 +132,33 @@ impl Walker<'_> {
         };
         // Any mount on the machine makes one attempt fail. Before 5.12 the flag is unknown.
         let cached = || open(ResolveFlags::CACHED);
-        match cached().or_else(|_| cached()).or_else(|_| cached()) {
+        let opened = match cached().or_else(|_| cached()).or_else(|_| cached()) {
             Err(Errno::AGAIN | Errno::INVAL)
                 if self.may_be_mounted_on(path) && self.node.is_outdated() =>
             {
-                None
+                return None;
             }
-            Err(Errno::AGAIN | Errno::INVAL) => open(ResolveFlags::empty()).ok(),
-            result => result.ok(),
+            Err(Errno::AGAIN | Errno::INVAL) => open(ResolveFlags::empty()),
+            result => result,
+        };
+        match opened {
+            // A mount, a symlink or a rename is in the way, which is what the flags are for.
+            Err(Errno::XDEV | Errno::LOOP | Errno::AGAIN) => None,
+            // systemd's RestrictSUIDSGID makes openat2 fail with ENOSYS.
+            opened => self
+                .failures
+                .check(FILES, path, opened.map_err(io::Error::from)),
         }
+    }
+
+    fn locked(&self, directory: &OwnedFd, name: &[u8], path: &NodePath) -> Option<LockedFile> {
+        let lock = self
+            .failures
+            .check(FILES, path, lock_of(directory, name))??;
+        Some(LockedFile {
+            path: path.clone(),
+            lock,
+        })
     }
 
     fn may_be_mounted_on(&self, path: &NodePath) -> bool {
@@ -161,11 +188,10 @@ impl Walker<'_> {
             } else {
                 &base
             };
-            found.extend(lock_of(directory, b"").map(|lock| LockedFile {
-                path: path.clone(),
-                lock,
-            }));
-            for (name, kind) in entries(directory) {
+            found.extend(self.locked(directory, b"", path));
+            for (name, kind) in
+                entries(directory).map_while(|entry| self.failures.check(FILES, path, entry))
+            {
                 seen += 1;
                 if found.len() >= limit {
                     return true;
@@ -186,7 +212,7 @@ impl Walker<'_> {
                     && !self.node.is_mount_point(&path)
                     && !is_sub_path()
                 {
-                    found.extend(lock_of(directory, &name).map(|lock| LockedFile { path, lock }));
+                    found.extend(self.locked(directory, &name, &path));
                 }
             }
         }

@@ -3,16 +3,14 @@
 use std::collections::HashMap;
 
 use tracer_core::model::{ContainerId, NodePath};
-use tracer_core::node::layout::OciSpec;
+use tracer_core::node::layout::{OciSpec, Reader, Subject};
 use tracer_core::node::observation::{Container, ContainerPath};
+use tracer_core::node::runtimes::{BundleStore, RUNTIMES, RuntimeKind, SANDBOXES, TASKS};
 
-use crate::host::discovery::{LinuxHost, TASKS};
-use crate::host::fs::NodeFs;
+use crate::host::discovery::LinuxHost;
 
-/// containerd's namespaces for its CRI plugin and for Docker.
-const NAMESPACES: [&str; 2] = ["k8s.io", "moby"];
-const SANDBOXES: &str = "io.containerd.grpc.v1.cri/sandboxes";
-const CRIO_CONTAINERS: &str = "/run/containers/storage/overlay-containers";
+const BUNDLES: Subject = Subject::Essential("the runtime's containers");
+const SPECS: Subject = Subject::Detail("the OCI specs of some containers");
 
 /// A bundle never changes, so each is parsed once.
 #[derive(Default)]
@@ -21,25 +19,26 @@ pub struct Bundles(HashMap<NodePath, Option<Container>>);
 /// The directories that have a bundle for each container, and where in it its spec is.
 fn bundle_directories(node: &LinuxHost) -> Vec<(NodePath, &'static str)> {
     let state = node.runtime_state();
-    let of_containerd = state
-        .iter()
-        .flat_map(|state| NAMESPACES.map(|namespace| (state.join(TASKS).join(namespace), "")));
-    let is_crio = node
+    let in_use = node
         .runtime_endpoint()
-        .is_some_and(|endpoint| endpoint.path.file_name() == b"crio.sock");
-    of_containerd
-        .chain(is_crio.then(|| (NodePath::new(CRIO_CONTAINERS), "userdata")))
-        .collect()
+        .and_then(|endpoint| RuntimeKind::of_endpoint(&endpoint.path));
+    let directory = |kind: &'static RuntimeKind| match kind.bundles {
+        BundleStore::Tasks { namespace } => Some((state.as_ref()?.join(TASKS).join(namespace), "")),
+        BundleStore::Fixed { directory, inside } => {
+            (in_use == Some(kind)).then(|| (NodePath::new(directory), inside))
+        }
+    };
+    RUNTIMES.into_iter().filter_map(directory).collect()
 }
 
 /// The outer `None` is for a spec that is not all there yet.
 fn read_bundle(
     node: &LinuxHost,
-    fs: &NodeFs,
+    read: impl Fn(&NodePath) -> Option<Vec<u8>>,
     id: &ContainerId,
     bundle: &NodePath,
 ) -> Option<Option<Container>> {
-    let spec: OciSpec = serde_json::from_slice(&fs.read(&bundle.join("config.json"))?).ok()?;
+    let spec: OciSpec = serde_json::from_slice(&read(&bundle.join("config.json"))?).ok()?;
     Some(spec.container(id, Some(bundle)).map(|mut container| {
         if let Some(state) = node.runtime_state().filter(|_| container.is_sandbox) {
             container.paths.push((
@@ -53,18 +52,18 @@ fn read_bundle(
 }
 
 impl Bundles {
-    pub fn read(&mut self, node: &LinuxHost, fs: &NodeFs) -> Vec<Container> {
+    pub fn read(&mut self, node: &LinuxHost, reader: Reader) -> Vec<Container> {
         let mut earlier = std::mem::take(&mut self.0);
         for (directory, inside) in bundle_directories(node) {
-            for id in fs
-                .list(&directory)
+            for id in reader
+                .list(BUNDLES, &directory)
                 .into_iter()
                 .filter_map(ContainerId::parse)
             {
                 let bundle = directory.join(id.as_str()).join(inside);
                 if let Some(container) = earlier
                     .remove(&bundle)
-                    .or_else(|| read_bundle(node, fs, &id, &bundle))
+                    .or_else(|| read_bundle(node, |spec| reader.read(SPECS, spec), &id, &bundle))
                 {
                     self.0.insert(bundle, container);
                 }
@@ -77,6 +76,11 @@ impl Bundles {
 pub fn find(node: &LinuxHost, id: &ContainerId) -> Option<Container> {
     let (fs, mut bundle_directories) = (node.fs(), bundle_directories(node).into_iter());
     bundle_directories.find_map(|(directory, inside)| {
-        read_bundle(node, &fs, id, &directory.join(id.as_str()).join(inside))?
+        read_bundle(
+            node,
+            |spec| fs.read(spec).ok(),
+            id,
+            &directory.join(id.as_str()).join(inside),
+        )?
     })
 }

@@ -1,11 +1,12 @@
 //! The pods' cgroups, in every hierarchy and under either driver's names.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fs;
 use std::os::unix::ffi::OsStrExt;
+use std::{fs, io};
 
 use tracer_core::model::{NodePath, Pid, PodUid};
 use tracer_core::node::cgroup::CgroupOwner;
+use tracer_core::node::layout::{ReadFailures, Subject};
 use tracer_core::node::observation::{PodCgroup, Process};
 
 use crate::host::fs::NodeFs;
@@ -15,31 +16,45 @@ use crate::host::procfs;
 /// A node has a few thousand at most, unless they leak.
 const MAX_CGROUPS: usize = 20_000;
 
-fn children(fs: &NodeFs, cgroup: &NodePath) -> impl Iterator<Item = NodePath> {
-    let entries = fs::read_dir(fs.reach(cgroup))
-        .into_iter()
-        .flatten()
-        .flatten();
-    let directories = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
-    directories.map(|entry| cgroup.join(entry.file_name().as_bytes()))
+const CGROUPS: Subject = Subject::Essential("the pods' cgroups");
+
+fn children(fs: &NodeFs, cgroup: &NodePath) -> io::Result<Vec<NodePath>> {
+    let mut children = Vec::new();
+    for entry in fs::read_dir(fs.reach(cgroup))? {
+        let entry = entry?;
+        if entry.file_type()?.is_dir() {
+            children.push(cgroup.join(entry.file_name().as_bytes()));
+        }
+    }
+    Ok(children)
 }
 
 /// Visits cgroups level by level, going into those for which `visit` says so.
-fn walk(fs: &NodeFs, top: &NodePath, mut visit: impl FnMut(&NodePath) -> bool) {
+fn walk(
+    fs: &NodeFs,
+    failures: &ReadFailures,
+    top: &NodePath,
+    mut visit: impl FnMut(&NodePath) -> bool,
+) {
     let mut pending = std::collections::VecDeque::from([top.clone()]);
     for _ in 0..MAX_CGROUPS {
         let Some(cgroup) = pending.pop_front() else {
             return;
         };
         if visit(&cgroup) {
-            pending.extend(children(fs, &cgroup));
+            pending.extend(
+                failures
+                    .check(CGROUPS, &cgroup, children(fs, &cgroup))
+                    .into_iter()
+                    .flatten(),
+            );
         }
     }
 }
 
-pub fn subtree(fs: &NodeFs, top: &NodePath) -> Vec<NodePath> {
+pub fn subtree(fs: &NodeFs, failures: &ReadFailures, top: &NodePath) -> Vec<NodePath> {
     let mut cgroups = Vec::new();
-    walk(fs, top, |cgroup| {
+    walk(fs, failures, top, |cgroup| {
         cgroups.push(cgroup.clone());
         true
     });
@@ -47,7 +62,11 @@ pub fn subtree(fs: &NodeFs, top: &NodePath) -> Vec<NodePath> {
 }
 
 /// A pod that is not `is_local` may have this whole node inside it.
-pub fn read(node: &NodeMounts, is_local: impl Fn(&PodUid) -> bool) -> BTreeMap<PodUid, PodCgroup> {
+pub fn read(
+    node: &NodeMounts,
+    failures: &ReadFailures,
+    is_local: impl Fn(&PodUid) -> bool,
+) -> BTreeMap<PodUid, PodCgroup> {
     let mut hierarchies = BTreeMap::new();
     for mount in node
         .mounts
@@ -67,7 +86,7 @@ pub fn read(node: &NodeMounts, is_local: impl Fn(&PodUid) -> bool) -> BTreeMap<P
     }
     let mut pods: BTreeMap<PodUid, PodCgroup> = BTreeMap::new();
     for mount in hierarchies.values() {
-        walk(&node.fs, &mount.point, |cgroup| {
+        walk(&node.fs, failures, &mount.point, |cgroup| {
             let own_name = cgroup
                 .below(&cgroup.ancestors().nth(2).unwrap_or_default())
                 .unwrap_or_default();
@@ -91,6 +110,7 @@ pub fn read(node: &NodeMounts, is_local: impl Fn(&PodUid) -> bool) -> BTreeMap<P
 /// cgroup v2 lists a process of another pid namespace as 0.
 pub fn find_hidden_processes(
     fs: &NodeFs,
+    failures: &ReadFailures,
     pods: &mut BTreeMap<PodUid, PodCgroup>,
     processes: &BTreeMap<Pid, Process>,
 ) {
@@ -104,8 +124,12 @@ pub fn find_hidden_processes(
             .iter()
             .filter(|path| fs.exists(&path.join("cgroup.events")));
         let mut lists = unified
-            .flat_map(|path| subtree(fs, path))
-            .filter_map(|cgroup| fs.read(&cgroup.join("cgroup.procs")));
+            .flat_map(|path| subtree(fs, failures, path))
+            .filter_map(|cgroup| match fs.read(&cgroup.join("cgroup.procs")) {
+                // A threaded cgroup's processes are listed in the one above it.
+                Err(error) if error.raw_os_error() == Some(libc::EOPNOTSUPP) => None,
+                pids => failures.check(CGROUPS, cgroup, pids),
+            });
         pod.has_hidden_processes = lists.any(|pids| procfs::lines(&pids).any(|pid| pid == b"0"));
     }
 }

@@ -2,11 +2,12 @@
 
 pub mod bundles;
 mod cgroups;
+mod disks;
 mod logs;
 mod networks;
-mod pods;
 mod processes;
 
+use tracer_core::node::layout::{self, ReadFailures, Reader};
 use tracer_core::node::observation::Survey;
 
 pub use self::bundles::Bundles;
@@ -14,24 +15,55 @@ pub use self::cgroups::subtree as cgroup_subtree;
 pub use self::processes::{ProcessSummary, Processes};
 use crate::host::clock::clock;
 use crate::host::discovery::LinuxHost;
-use crate::host::mounts::NodeMounts;
+use crate::host::mounts::{MOUNTS, NodeMounts};
 
 pub fn read(node: &LinuxHost, bundles: &mut Bundles) -> (Survey, NodeMounts) {
-    let clock = clock();
-    let surveyed = NodeMounts::read(node.fs());
-    let fs = &surveyed.fs;
+    let (clock, failures) = (clock(), ReadFailures::default());
+    let surveyed = NodeMounts::read(node.fs(), &failures);
+    // Without the mount table, nothing keeps a read out of a pod's mounts.
+    let mut survey = if failures.gaps().is_empty() {
+        read_with_mounts(node, &surveyed, bundles, &failures)
+    } else {
+        Survey::default()
+    };
+    // Every path through a process that has exited is missing, which looks like an empty node.
+    if !surveyed.fs.is_reachable() {
+        failures.note(
+            MOUNTS,
+            surveyed.fs.task(),
+            "it has left kubelet's mount namespace",
+        );
+    }
+    survey.clock = clock;
+    survey.gaps = failures.gaps();
+    (survey, surveyed)
+}
+
+fn read_with_mounts(
+    node: &LinuxHost,
+    surveyed: &NodeMounts,
+    bundles: &mut Bundles,
+    failures: &ReadFailures,
+) -> Survey {
+    let (fs, roots) = (&surveyed.fs, &node.roots);
+    let reader = Reader {
+        files: surveyed,
+        failures,
+    };
     // Files come before processes: a pod whose files say that it has run has its
     // sandbox by then, so one that is starting never looks like one that has ended.
-    let directories = pods::read(&surveyed, &node.roots);
-    let logs = logs::directories(fs, &node.roots);
-    let mut containers = bundles.read(node, fs);
-    containers.extend(logs::links(fs, &node.roots));
-    let networks = networks::read(fs);
-    let mut cgroups = cgroups::read(&surveyed, |uid| directories.contains_key(uid));
-    let processes = processes::read();
-    cgroups::find_hidden_processes(fs, &mut cgroups, &processes);
-    let survey = Survey {
-        clock,
+    let directories = layout::read_pods(reader, roots, &[]);
+    let logs = layout::read_log_directories(reader, &roots.pod_logs);
+    let mut containers = bundles.read(node, reader);
+    containers.extend(logs::links(fs, reader, roots));
+    let runtime_pid = node.runtime_pid();
+    let disks = disks::start(node, surveyed, &containers, failures);
+    let networks = networks::read(fs, reader);
+    let mut cgroups = cgroups::read(surveyed, failures, |uid| directories.contains_key(uid));
+    let processes = processes::read(failures);
+    cgroups::find_hidden_processes(fs, failures, &mut cgroups, &processes);
+    node.first_processes.update(&processes);
+    Survey {
         namespace: fs.namespace,
         way_in: fs.way_in,
         mounts: surveyed.mounts.clone(),
@@ -42,7 +74,11 @@ pub fn read(node: &LinuxHost, bundles: &mut Bundles) -> (Survey, NodeMounts) {
         networks,
         cgroups,
         processes,
+        runtime_pid,
+        staged_volumes: layout::read_staged_volumes(reader, roots),
+        prepared_claims: layout::read_prepared_claims(reader, roots),
+        disks: disks.wait(failures),
+        pressure: disks::pressure(),
         ..Survey::default()
-    };
-    (survey, surveyed)
+    }
 }

@@ -2,10 +2,12 @@
 
 use serde::Deserialize;
 use tracer_core::model::{ContainerId, Name, PodName, PodUid};
+use tracer_core::node::layout::{Reader, Subject};
 use tracer_core::node::observation::Network;
 
 use crate::host::fs::NodeFs;
 
+const RESULTS: Subject = Subject::Detail("the results of CNI plugins");
 const CACHE: &str = "/var/lib/cni/results";
 
 #[derive(Deserialize)]
@@ -16,14 +18,14 @@ struct Cached {
     cni_args: Vec<(String, String)>,
 }
 
-pub fn read(fs: &NodeFs) -> Vec<Network> {
+pub fn read(fs: &NodeFs, reader: Reader) -> Vec<Network> {
     let cache = fs.canonical(CACHE);
-    let files = fs
-        .list(&cache)
+    let files = reader
+        .list(RESULTS, &cache)
         .into_iter()
         .filter(|name| !name.ends_with(b"-lo"));
     files
-        .filter_map(|name| parse(&fs.read(&cache.join(name))?))
+        .filter_map(|name| parse(&reader.read(RESULTS, &cache.join(name))?))
         .collect()
 }
 

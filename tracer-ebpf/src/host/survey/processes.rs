@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use tracer_core::model::{Moment, Name, Pid};
+use tracer_core::node::layout::{ReadFailures, Subject};
 use tracer_core::node::mount::NamespaceId;
 use tracer_core::node::observation::{Actor, Process, RunState};
 
@@ -34,20 +35,33 @@ impl ProcessSummary {
     }
 }
 
-pub fn read() -> BTreeMap<Pid, Process> {
-    BTreeMap::from_iter(procfs::each_process(|pid| Some((pid, read_one(pid)?))))
+const PROCESSES: Subject = Subject::Essential("the node's processes");
+
+pub fn read(failures: &ReadFailures) -> BTreeMap<Pid, Process> {
+    let processes = procfs::each_process(|pid| Some((pid, read_one(pid, failures)?)));
+    BTreeMap::from_iter(processes.unwrap_or_else(|error| {
+        failures.note(PROCESSES, "/proc", error);
+        Vec::new()
+    }))
 }
 
-fn read_one(pid: Pid) -> Option<Process> {
+fn read_one(pid: Pid, failures: &ReadFailures) -> Option<Process> {
     let mut task = Task::process(pid);
-    let stat = task.stat().filter(|stat| !stat.is_kernel_thread())?;
+    let stat = failures
+        .check(PROCESSES, &task, task.read_stat())
+        .filter(|stat| !stat.is_kernel_thread())?;
     // A first thread that has exited has left its cgroups and namespaces.
     if stat.state == RunState::Zombie
-        && let Some((_, thread)) = task.threads().find(|(id, _)| *id != pid)
+        && let Some((_, thread)) = task
+            .threads(failures)
+            .into_iter()
+            .find(|(id, _)| *id != pid)
     {
         task = thread;
     }
-    let cgroups = task.cgroups().unwrap_or_default();
+    let cgroups = failures
+        .check(PROCESSES, &task, task.cgroups())
+        .unwrap_or_default();
     Some(Process {
         parent: stat.parent,
         started: moment_of_ticks(stat.start_ticks),

@@ -10,19 +10,23 @@ use jiff::{SignedDuration, Timestamp};
 use tracer_core::model::{ContainerId, Gap, NodePath, Pid, PodUid};
 use tracer_core::node::cgroup::CgroupOwner;
 use tracer_core::node::layout::{
-    ContainerLog, Layer, LayerKind, Roots, SCRATCH_DISK, parse_log_directory,
+    ContainerLog, Layer, LayerKind, Reader, Roots, SCRATCH_DISK, Subject,
 };
 use tracer_core::node::observation::{Container, ContainerPath};
+use tracer_core::node::runtimes::{JOB_KEEPERS, SNAPSHOTTER_PREFIX, WINDOWS_LAYERS};
 
 use super::programs::RuntimePlaces;
 use super::snapshots::SnapshotIndex;
-use crate::live::sys::file::{list, os_path};
+use crate::live::sys::file::os_path;
 use crate::live::sys::job;
 use crate::live::sys::process::Listed;
 use crate::paths::parse;
 use crate::runtime::containerd::{self, Bundle};
 use crate::runtime::{docker, layer_paths};
 
+const CONTAINERS: Subject = Subject::Essential("the runtime's containers");
+const LAYERS: Subject = Subject::Detail("the containers' layers");
+const LINKS: Subject = Subject::Detail("the links to the containers' logs");
 /// Docker notes a container's start this soon after its first process is made.
 const START_DELAY: SignedDuration = SignedDuration::from_secs(60);
 
@@ -53,8 +57,9 @@ pub struct Registry {
     indexes: HashMap<NodePath, SnapshotIndex>,
 }
 
-fn ids_in(directory: &NodePath) -> BTreeSet<ContainerId> {
-    list(directory)
+fn ids_in(reader: Reader, directory: &NodePath) -> BTreeSet<ContainerId> {
+    reader
+        .list(CONTAINERS, directory)
         .into_iter()
         .filter_map(ContainerId::parse)
         .collect()
@@ -63,13 +68,17 @@ fn ids_in(directory: &NodePath) -> BTreeSet<ContainerId> {
 impl Registry {
     pub fn refresh(
         &mut self,
+        reader: Reader,
         roots: &Roots,
         places: &RuntimePlaces,
         processes: &[Listed],
     ) -> Inventory {
         let mut inventory = Inventory::default();
         let tasks = places.containerd_state.join(containerd::TASKS);
-        let (with_task, in_docker) = (ids_in(&tasks), ids_in(&places.docker_containers()));
+        let (with_task, in_docker) = (
+            ids_in(reader, &tasks),
+            ids_in(reader, &places.docker_containers()),
+        );
         with_task.iter().for_each(|id| {
             self.describe(id, &tasks, "config.json", |config| of_bundle(id, config))
         });
@@ -78,8 +87,8 @@ impl Registry {
                 of_docker(id, config, &places.docker)
             });
         }
-        let linked = self.read_links(roots);
-        let layers = self.layers(places, &mut inventory.gaps);
+        let linked = self.read_links(reader, roots);
+        let layers = self.layers(reader, places, &mut inventory.gaps);
 
         let is_listed = |id: &ContainerId| with_task.contains(id) || in_docker.contains(id);
         let layer_ids: BTreeSet<&ContainerId> = layers.values().flatten().collect();
@@ -92,7 +101,7 @@ impl Registry {
             match self.known.get_mut(id) {
                 Some(known) => add_paths(&mut known.container, layer_paths(directory)),
                 None if is_listed(id) => {}
-                None if is_of_image(directory) => drop(self.foreign.insert(id.clone())),
+                None if is_of_image(reader, directory) => drop(self.foreign.insert(id.clone())),
                 None => inventory
                     .unclaimed_layers
                     .extend(layer_paths(directory).map(|(_, path)| (id.clone(), path))),
@@ -143,29 +152,22 @@ impl Registry {
     }
 
     /// A link's name has the container's id, and its target the pod's UID.
-    fn read_links(&mut self, roots: &Roots) -> BTreeSet<ContainerId> {
+    fn read_links(&mut self, reader: Reader, roots: &Roots) -> BTreeSet<ContainerId> {
         let directory = roots.container_logs();
         let mut linked = BTreeSet::new();
-        for link in list(&directory)
+        for link in reader
+            .list(LINKS, &directory)
             .into_iter()
             .map(|name| directory.join(name))
         {
-            let Some(ContainerLog { container, id }) = ContainerLog::parse(link.file_name()) else {
+            let Some(log) = ContainerLog::parse(link.file_name()) else {
                 continue;
             };
+            let id = log.id.clone();
             let from_target = || {
                 let target = parse(&fs::read_link(os_path(&link)).ok()?.to_string_lossy());
-                let (uid, pod) = parse_log_directory(target.ancestors().nth(2)?.file_name())?;
-                let container = Container {
-                    id: id.clone(),
-                    uid,
-                    is_sandbox: false,
-                    name: Some(container),
-                    pod: Some(pod),
-                    paths: Vec::new(),
-                };
                 Some(Known {
-                    container,
+                    container: log.into_container(&link, &target)?,
                     is_described: false,
                     is_isolated: false,
                     first_process: None,
@@ -184,22 +186,24 @@ impl Registry {
     /// Each layer that exists under either of its names, with its container if that is on file.
     fn layers(
         &mut self,
+        reader: Reader,
         places: &RuntimePlaces,
         gaps: &mut Vec<Gap>,
     ) -> BTreeMap<NodePath, Option<ContainerId>> {
         let layers_in = |parent: NodePath| {
-            list(&parent)
+            reader
+                .list(LAYERS, &parent)
                 .into_iter()
                 .filter_map(move |name| Layer::of(&parent.join(name)))
         };
         let mut layers = BTreeMap::new();
-        for layer in layers_in(places.docker.join("windowsfilter")) {
+        for layer in layers_in(places.docker.join(WINDOWS_LAYERS)) {
             if let LayerKind::Docker(id) = layer.kind {
                 layers.insert(layer.directory, Some(id));
             }
         }
-        let names = list(&places.containerd).into_iter();
-        for name in names.filter(|name| name.starts_with(containerd::SNAPSHOTTER_PREFIX)) {
+        let names = reader.list(LAYERS, &places.containerd).into_iter();
+        for name in names.filter(|name| name.starts_with(SNAPSHOTTER_PREFIX.as_bytes())) {
             let snapshotter = places.containerd.join(name);
             let (snapshots, count) = (snapshotter.join("snapshots"), layers.len());
             layers.extend(layers_in(snapshots.clone()).map(|layer| (layer.directory, None)));
@@ -300,11 +304,13 @@ fn add_paths(
 }
 
 /// Docker keeps the layers of images beside those of containers, and names them alike.
-fn is_of_image(layer: &NodePath) -> bool {
-    let has_disk = |(_, name): (_, NodePath)| {
-        list(&name)
+fn is_of_image(reader: Reader, layer: &NodePath) -> bool {
+    // One that cannot be listed may have a disk.
+    let has_disk = |(_, name): (_, NodePath)| match reader.files.list(&name) {
+        Ok(entries) => entries
             .iter()
-            .any(|entry| entry.eq_ignore_ascii_case(SCRATCH_DISK))
+            .any(|entry| entry.eq_ignore_ascii_case(SCRATCH_DISK.as_bytes())),
+        Err(error) => error.kind() != io::ErrorKind::NotFound,
     };
     Layer::of(layer).is_some_and(|layer| layer.kind != LayerKind::Containerd)
         && !layer_paths(layer).any(has_disk)
@@ -319,9 +325,7 @@ fn still_running((pid, started): (Pid, Timestamp), processes: &[Listed]) -> Opti
 }
 
 fn members_through_keepers(processes: &[Listed]) -> HashMap<ContainerId, Vec<Pid>> {
-    let is_keeper = |process: &&Listed| {
-        process.is("vmcompute.exe") || process.is("containerd-shim-runhcs-v1.exe")
-    };
+    let is_keeper = |process: &&Listed| JOB_KEEPERS.iter().any(|name| process.is(name));
     let keepers: Vec<Pid> = processes
         .iter()
         .filter(is_keeper)

@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use tracer_core::model::{Name, NodePath, Pid};
-use tracer_core::node::layout::Roots;
+use tracer_core::node::layout::{Reader, Roots};
 use tracer_core::node::observation::Kubelet;
 
 pub(super) use self::containers::{Inventory, Registry};
@@ -153,9 +153,9 @@ impl WindowsHost {
     }
 
     /// The containers that the runtimes' files and the log links name, with their processes.
-    pub(super) fn inventory(&self, processes: &[Listed]) -> Inventory {
+    pub(super) fn inventory(&self, reader: Reader, processes: &[Listed]) -> Inventory {
         let mut registry = self.registry.lock().unwrap_or_else(PoisonError::into_inner);
-        registry.refresh(&self.roots, &self.runtime, processes)
+        registry.refresh(reader, &self.roots, &self.runtime, processes)
     }
 
     pub(super) fn names_on_disk(&self) -> NamesOnDisk {

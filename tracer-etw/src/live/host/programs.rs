@@ -4,6 +4,7 @@ use std::{env, fs};
 
 use tracer_core::model::{NodePath, Pid};
 use tracer_core::node::layout;
+use tracer_core::node::runtimes::RUNTIMES;
 
 use crate::live::sys::file::os_path;
 use crate::live::sys::process::{self, Listed};
@@ -11,10 +12,6 @@ use crate::paths::parse;
 use crate::runtime::{DEFAULT_KUBELET_ROOT, containerd, docker};
 
 pub const KUBELET: &str = "kubelet.exe";
-const PIPES: [(&str, &str); 2] = [
-    ("cri-dockerd.exe", r"\\.\pipe\cri-dockerd"),
-    ("containerd.exe", r"\\.\pipe\containerd-containerd"),
-];
 
 pub struct Program {
     pub pid: Pid,
@@ -102,10 +99,13 @@ pub fn runtime_endpoint(kubelet: Option<&Program>, processes: &[Listed]) -> Opti
             .map(str::to_owned);
         flag.or_else(|| kubelet.kubelet_setting("containerRuntimeEndpoint"))
     });
-    let usual = PIPES
-        .iter()
-        .find(|(name, _)| processes.iter().any(|process| process.is(name)));
-    configured.or(usual.map(|(_, pipe)| (*pipe).to_owned()))
+    // Docker may run a containerd of its own, so the table's last runtime comes first.
+    let usual = RUNTIMES.iter().rev().find_map(|kind| {
+        let program = format!("{}.exe", kind.process);
+        kind.pipe
+            .filter(|_| processes.iter().any(|process| process.is(&program)))
+    });
+    configured.or(usual.map(str::to_owned))
 }
 
 /// kubelet takes `npipe:////./pipe/NAME`, and several forms like it.
@@ -136,15 +136,15 @@ impl RuntimePlaces {
         let data = directory_in("ProgramData", r"C:\ProgramData");
         let flag = |program, name| Program::all(processes, program).first()?.path_flag(name);
 
-        let docker_config = flag("dockerd.exe", "config-file")
-            .unwrap_or_else(|| data.join("docker/config/daemon.json"));
-        let docker = flag("dockerd.exe", "data-root").or_else(|| {
+        let docker_config = flag(docker::PROGRAM, "config-file")
+            .unwrap_or_else(|| data.join(docker::DAEMON_CONFIG));
+        let docker = flag(docker::PROGRAM, "data-root").or_else(|| {
             layout::setting(&read_text(&docker_config)?, "data-root")
                 .as_deref()
                 .map(on_system_drive)
         });
-        let config = flag("containerd.exe", "config").unwrap_or_else(|| {
-            directory_in("ProgramFiles", r"C:\Program Files").join("containerd/config.toml")
+        let config = flag(containerd::PROGRAM, "config").unwrap_or_else(|| {
+            directory_in("ProgramFiles", r"C:\Program Files").join(containerd::CONFIG)
         });
         let config = read_text(&config).unwrap_or_default();
         let of_containerd = |name| {
@@ -153,12 +153,12 @@ impl RuntimePlaces {
                     .as_deref()
                     .map(on_system_drive)
             };
-            flag("containerd.exe", name)
+            flag(containerd::PROGRAM, name)
                 .or_else(configured)
-                .unwrap_or_else(|| data.join("containerd").join(name))
+                .unwrap_or_else(|| data.join(containerd::DATA).join(name))
         };
         Self {
-            docker: docker.unwrap_or_else(|| data.join("docker")),
+            docker: docker.unwrap_or_else(|| data.join(docker::DATA)),
             containerd: of_containerd("root"),
             containerd_state: state.unwrap_or_else(|| of_containerd("state")),
         }

@@ -7,11 +7,12 @@ mod survey;
 mod workers;
 
 use std::collections::{BTreeMap, HashMap};
+use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
 use tracer_core::model::{Gap, Moment, Name, NodePath, Pid};
-use tracer_core::node::layout::Layer;
+use tracer_core::node::layout::{Layer, ReadFailures, Subject};
 use tracer_core::node::observation::{Actor, Inspection, Plan, Survey, WindowsPlan};
 use tracer_core::node::source::Scanner;
 
@@ -126,11 +127,13 @@ impl Scanner for NodeScanner {
     fn inspect(&mut self, plan: &Plan) -> Inspection {
         let (wanted, now) = (&plan.windows, clock());
         let settled = self.settled(wanted, now.moment);
+        let failures = ReadFailures::default();
         let mut inspection = Inspection {
             gaps: self.gaps.clone(),
-            listings: listings(&plan.listings),
+            listings: listings(&plan.listings, &failures),
             ..Inspection::default()
         };
+        inspection.gaps.extend(failures.gaps());
         let has_layers = wanted
             .directories
             .iter()
@@ -175,15 +178,24 @@ impl Scanner for NodeScanner {
 }
 
 /// The first entries of each directory. A link is not followed, as it may lead to a dead share.
-fn listings(directories: &[NodePath]) -> BTreeMap<NodePath, Vec<Name>> {
-    let read = |directory: &NodePath| {
+fn listings(directories: &[NodePath], failures: &ReadFailures) -> BTreeMap<NodePath, Vec<Name>> {
+    let list = |directory: &NodePath| -> io::Result<Vec<Name>> {
         let path = os_path(directory);
-        path.symlink_metadata()
-            .ok()
-            .filter(|metadata| metadata.is_dir())?;
-        let entries = path.read_dir().ok()?.flatten().take(MAX_LISTED);
-        let names = entries.map(|entry| Name::new(&*entry.file_name().to_string_lossy()));
-        Some((directory.clone(), names.collect()))
+        if !path.symlink_metadata()?.is_dir() {
+            return Err(io::ErrorKind::NotADirectory.into());
+        }
+        let entries = path.read_dir()?.take(MAX_LISTED);
+        entries
+            .map(|entry| Ok(Name::new(&*entry?.file_name().to_string_lossy())))
+            .collect()
+    };
+    let read = |directory: &NodePath| {
+        let names = failures.check(
+            Subject::Detail("the pods' files"),
+            directory,
+            list(directory),
+        )?;
+        Some((directory.clone(), names))
     };
     directories.iter().filter_map(read).collect()
 }

@@ -1,43 +1,41 @@
 //! The state of the whole node that is cheap to read. No volume is entered.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::fs;
 
-use tracer_core::model::{Clock, Gap, Name, NodePath, Pid, PodUid, Volume};
+use tracer_core::model::{Clock, Gap, Name, Pid};
 use tracer_core::node::cgroup::CgroupOwner;
-use tracer_core::node::layout::{Roots, parse_hosts, parse_log_directory};
+use tracer_core::node::layout::{self, ReadFailures, Reader, Subject};
 use tracer_core::node::observation::{
-    Actor, Kubelet, LogDirectory, PodCgroup, PodDirectory, Process, RunState, Survey,
-    VolumeDirectory, WindowsSurvey,
+    Actor, Kubelet, PodCgroup, Process, RunState, Survey, WindowsSurvey,
 };
 
 use crate::live::clock::clock;
 use crate::live::host::WindowsHost;
-use crate::live::sys::file::{list, os_path};
+use crate::live::sys::file::Files;
 use crate::live::sys::process::{self, Listed};
 use crate::live::sys::system;
 
+const PROCESSES: Subject = Subject::Essential("the node's processes");
 /// Programs that are a service on another program's behalf.
 const SERVICE_WRAPPERS: [&str; 2] = ["nssm.exe", "winsw.exe"];
 
+/// The gaps beside the survey are those that matter only to an inspection.
 pub fn read(node: &WindowsHost) -> (Survey, Vec<Gap>) {
     let clock = clock();
-    let (listed, failure) = match process::list() {
-        Ok(listed) => (listed, None),
-        Err(error) => (
-            Vec::new(),
-            Some(Gap::Unread {
-                what: "the node's processes",
-                reason: error.to_string(),
-            }),
-        ),
+    let failures = ReadFailures::default();
+    let reader = Reader {
+        files: &Files,
+        failures: &failures,
     };
-    let mut inventory = node.inventory(&listed);
-    inventory.gaps.extend(failure);
+    let listed = process::list().unwrap_or_else(|error| {
+        failures.note(PROCESSES, "the process list", error);
+        Vec::new()
+    });
+    let inventory = node.inventory(reader, &listed);
     let processes = processes(&listed, &inventory.owners, clock);
     let kubelet = node.kubelet_among(&listed);
-    let logs = logs(&node.roots);
-    let directories = directories(&node.roots, &logs);
+    let logs = layout::read_log_directories(reader, &node.roots.pod_logs);
+    let directories = layout::read_pods(reader, &node.roots, &logs);
 
     let with_logs = logs.iter().map(|logs| &logs.uid);
     let remains = with_logs
@@ -73,6 +71,7 @@ pub fn read(node: &WindowsHost) -> (Survey, Vec<Gap>) {
         directories,
         logs,
         processes,
+        gaps: failures.gaps(),
         ..Survey::default()
     };
     (survey, inventory.gaps)
@@ -120,63 +119,4 @@ fn processes(
         .iter()
         .map(|process| (process.pid, read(process)))
         .collect()
-}
-
-fn logs(roots: &Roots) -> Vec<LogDirectory> {
-    let read = |name: String| {
-        let directory = roots.pod_logs.join(name);
-        let (uid, pod) = parse_log_directory(directory.file_name())?;
-        Some(LogDirectory {
-            uid,
-            pod,
-            has_container_logs: !list(&directory).is_empty(),
-        })
-    };
-    list(&roots.pod_logs).into_iter().filter_map(read).collect()
-}
-
-fn directories(roots: &Roots, logs: &[LogDirectory]) -> BTreeMap<PodUid, PodDirectory> {
-    let uids = list(&roots.pods())
-        .into_iter()
-        .filter_map(|name| PodUid::parse(name.to_lowercase()));
-    let read = |uid: PodUid| {
-        let is_named = logs.iter().any(|logs| logs.uid == uid);
-        let directory = directory(&roots.pod(&uid), is_named);
-        (uid, directory)
-    };
-    uids.map(read).collect()
-}
-
-fn directory(pod: &NodePath, is_named: bool) -> PodDirectory {
-    let within = |directory: NodePath| {
-        list(&directory)
-            .into_iter()
-            .map(move |name| directory.join(name))
-    };
-    let entries: Vec<NodePath> = within(pod.clone()).collect();
-    let entry = |name: &str| {
-        entries
-            .iter()
-            .find(|entry| entry.file_name() == name.as_bytes())
-    };
-    let volumes = entry("volumes")
-        .cloned()
-        .into_iter()
-        .flat_map(within)
-        .flat_map(|plugin| {
-            within(plugin.clone()).map(move |path| VolumeDirectory {
-                volume: Volume::new(plugin.file_name(), path.file_name()),
-                path,
-                csi: None,
-            })
-        });
-    let hosts = entry("etc-hosts");
-    PodDirectory {
-        has_run: hosts.is_some() || entry("containers").is_some(),
-        volumes: volumes.collect(),
-        block_volumes: Vec::new(),
-        host_name: hosts
-            .filter(|_| !is_named)
-            .and_then(|hosts| parse_hosts(&fs::read(os_path(hosts)).ok()?)),
-    }
 }

@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 use tracer_core::model::{NodePath, Pid};
+use tracer_core::node::layout::NodeFiles;
 use windows_sys::Wdk::Storage::FileSystem::{
     FILE_COMPLETE_IF_OPLOCKED, FILE_OPEN_FOR_BACKUP_INTENT, FILE_OPEN_REPARSE_POINT,
     FileProcessIdsUsingFileInformation, NtOpenFile, NtQueryInformationFile,
@@ -36,15 +37,29 @@ pub fn os_path(path: &NodePath) -> PathBuf {
     })
 }
 
-/// The names in a directory, or none if it cannot be read.
-pub fn list(directory: &NodePath) -> Vec<String> {
-    let entries = fs::read_dir(os_path(directory))
-        .into_iter()
-        .flatten()
-        .flatten();
-    entries
-        .map(|entry| entry.file_name().to_string_lossy().into_owned())
-        .collect()
+/// The node's files, as a survey reads them.
+pub struct Files;
+
+impl NodeFiles for Files {
+    fn list(&self, directory: &NodePath) -> io::Result<Vec<Vec<u8>>> {
+        let name = |entry: io::Result<fs::DirEntry>| {
+            Ok(entry?.file_name().to_string_lossy().as_bytes().to_vec())
+        };
+        fs::read_dir(os_path(directory))?.map(name).collect()
+    }
+
+    fn read(&self, file: &NodePath) -> io::Result<Vec<u8>> {
+        fs::read(os_path(file))
+    }
+
+    /// A volume is a directory or a link, and a survey enters neither.
+    fn is_mount_point(&self, _: &NodePath) -> bool {
+        false
+    }
+
+    fn has_mandatory_sharing(&self) -> bool {
+        true
+    }
 }
 
 fn final_path(handle: BorrowedHandle, flags: u32) -> Option<String> {

@@ -1,0 +1,121 @@
+//! The pods' directories, by [the names] that kubelet gives their parts.
+//!
+//! [the names]: https://github.com/kubeedge/kubeedge/blob/16cd8548eedb81af293b94f27844144c080eaa89/vendor/k8s.io/kubernetes/pkg/kubelet/config/defaults.go#L21-L32
+
+use std::collections::BTreeMap;
+
+use super::csi::read_volume_data;
+use super::files::{Reader, Subject};
+use super::hosts::parse_hosts;
+use super::roots::Roots;
+use crate::model::{NodePath, PodUid, Volume, VolumeType};
+use crate::node::observation::{BlockVolume, LogDirectory, PodDirectory, VolumeDirectory};
+
+const PODS: Subject = Subject::Essential("the pods' directories");
+const SHARED_PODS: Subject = Subject::Detail("some of the pods' directories");
+const HOSTS: Subject = Subject::Detail("the names in the pods' hosts files");
+
+/// `logs` says which pods have a name already.
+pub fn read_pods(
+    reader: Reader,
+    roots: &Roots,
+    logs: &[LogDirectory],
+) -> BTreeMap<PodUid, PodDirectory> {
+    let pods = roots.pods();
+    // It was there when the root was chosen, so even its absence is a failure.
+    let names = reader.files.list(&pods).unwrap_or_else(|error| {
+        reader.failures.note(PODS, &pods, error);
+        Vec::new()
+    });
+    let is_shared = reader.files.has_mandatory_sharing();
+    let read = |name: Vec<u8>| {
+        let uid = PodUid::parse(pods.join(name).file_name())?;
+        let pod = PodReader {
+            reader,
+            subject: if is_shared { SHARED_PODS } else { PODS },
+            reads_volume_data: !is_shared,
+            reads_hosts: !is_shared || logs.iter().all(|logs| logs.uid != uid),
+        };
+        let directory = pod.read(roots, &roots.pod(&uid));
+        Some((uid, directory))
+    };
+    names.into_iter().filter_map(read).collect()
+}
+
+struct PodReader<'a> {
+    reader: Reader<'a>,
+    subject: Subject,
+    reads_volume_data: bool,
+    reads_hosts: bool,
+}
+
+impl PodReader<'_> {
+    fn entries(&self, directory: &NodePath) -> Vec<NodePath> {
+        let names = self.reader.list_unless_mounted(self.subject, directory);
+        names.iter().map(|name| directory.join(name)).collect()
+    }
+
+    /// Each `<plugin>/<volume>` in a directory.
+    fn volumes_in(&self, directory: Option<&NodePath>) -> Vec<(Volume, NodePath)> {
+        let mut volumes = Vec::new();
+        for plugin in directory
+            .into_iter()
+            .flat_map(|directory| self.entries(directory))
+        {
+            for path in self.entries(&plugin) {
+                volumes.push((Volume::new(plugin.file_name(), path.file_name()), path));
+            }
+        }
+        volumes.sort_by(|(_, one), (_, other)| one.cmp(other));
+        volumes
+    }
+
+    fn read(&self, roots: &Roots, pod: &NodePath) -> PodDirectory {
+        let entries = self.entries(pod);
+        let entry = |name: &str| {
+            let path = pod.join(name);
+            entries.iter().find(|entry| **entry == path)
+        };
+        let volume_data = |volume: &Volume, directory: &NodePath| {
+            let is_wanted = self.reads_volume_data && volume.kind == VolumeType::Csi;
+            is_wanted.then(|| read_volume_data(self.reader, directory))?
+        };
+        let volume = |(volume, path): (Volume, NodePath)| {
+            let data = volume_data(&volume, &path);
+            VolumeDirectory {
+                state_fault: data.clone().and_then(Result::err),
+                csi: data.and_then(Result::ok),
+                volume,
+                path,
+            }
+        };
+        let block_volume = |(volume, _): (Volume, NodePath)| {
+            let directory = roots
+                .csi()
+                .join("volumeDevices")
+                .join(&volume.name)
+                .join("data");
+            BlockVolume {
+                csi: volume_data(&volume, &directory).and_then(Result::ok),
+                name: volume.name,
+            }
+        };
+        let hosts = entry("etc-hosts").filter(|path| !self.reader.files.is_mount_point(path));
+        PodDirectory {
+            has_run: hosts.is_some() || entry("containers").is_some(),
+            volumes: self
+                .volumes_in(entry("volumes"))
+                .into_iter()
+                .map(volume)
+                .collect(),
+            block_volumes: self
+                .volumes_in(entry("volumeDevices"))
+                .into_iter()
+                .map(block_volume)
+                .collect(),
+            host_name: hosts
+                .filter(|_| self.reads_hosts)
+                .and_then(|path| parse_hosts(&self.reader.read(HOSTS, path)?)),
+        }
+    }
+}
