@@ -4,19 +4,23 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use super::{Mount, MountId, NamespaceId, PeerGroup};
+use super::{Device, Mount, MountId, NamespaceId, PeerGroup};
 use crate::model::NodePath;
 
 #[derive(Clone, Debug, Default)]
 pub struct MountTable {
     mounts: BTreeMap<MountId, Mount>,
     children: HashMap<MountId, Vec<MountId>>,
-    at_point: HashMap<(NamespaceId, NodePath), Vec<MountId>>,
-    /// The mounts at each [site](Self::site), whatever they are mounted in.
-    at_site: HashMap<NodePath, Vec<MountId>>,
+    at_point: HashMap<(NamespaceId, NodePath), Stacks>,
+    /// The mounts at each [site](Self::site) of each file system.
+    at_site: HashMap<(Device, NodePath), Vec<MountId>>,
     /// The groups that each group passes its events on to.
     slave_groups: HashMap<PeerGroup, BTreeSet<PeerGroup>>,
 }
+
+/// The top mount of each stack at one mount point, by the mount that the stack stands in. That is
+/// `None` for a namespace's first mount, whose parent is outside the table.
+type Stacks = BTreeMap<Option<MountId>, MountId>;
 
 /// Where the umount of one mount takes effect.
 #[derive(Debug)]
@@ -50,10 +54,8 @@ impl FromIterator<Mount> for MountTable {
                     .or_default()
                     .push(mount.id);
             }
-            let point = (mount.namespace, mount.point.clone());
-            table.at_point.entry(point).or_default().push(mount.id);
-            if let Some(site) = table.site(mount) {
-                table.at_site.entry(site).or_default().push(mount.id);
+            if let Some(key) = table.site_key(mount) {
+                table.at_site.entry(key).or_default().push(mount.id);
             }
             if let Some(group) = mount.group {
                 for master in &mount.masters {
@@ -61,11 +63,40 @@ impl FromIterator<Mount> for MountTable {
                 }
             }
         }
+        table.at_point = table.stacks();
         table
     }
 }
 
 impl MountTable {
+    /// Each stack is climbed once, since a leak can pile up tens of thousands of mounts.
+    fn stacks(&self) -> HashMap<(NamespaceId, NodePath), Stacks> {
+        let mut stacks: HashMap<_, Stacks> = HashMap::new();
+        for bottom in self.iter() {
+            let parent = self.parent(bottom);
+            if parent.is_some_and(|parent| parent.point == bottom.point) {
+                continue;
+            }
+            let mut top = bottom;
+            while let Some(above) = self
+                .children(top)
+                .filter(|it| it.point == bottom.point)
+                .last()
+            {
+                top = above;
+            }
+            let at_point = stacks
+                .entry((bottom.namespace, bottom.point.clone()))
+                .or_default();
+            at_point.insert(parent.map(|parent| parent.id), top.id);
+        }
+        stacks
+    }
+
+    fn site_key(&self, mount: &Mount) -> Option<(Device, NodePath)> {
+        Some((self.parent(mount)?.device, self.site(mount)?))
+    }
+
     pub fn get(&self, id: MountId) -> Option<&Mount> {
         self.mounts.get(&id)
     }
@@ -101,25 +132,16 @@ impl MountTable {
     pub fn containing(&self, namespace: NamespaceId, path: &NodePath) -> Option<&Mount> {
         let mut ancestors: Vec<NodePath> = path.ancestors().collect();
         ancestors.reverse();
-        let mut reached: Option<&Mount> = None;
+        let mut reached = None;
         for point in ancestors {
-            let ids = self.at_point.get(&(namespace, point));
-            let by_parent: HashMap<MountId, &Mount> = self
-                .resolve(ids)
-                .filter(|mount| mount.parent != mount.id)
-                .map(|mount| (mount.parent, mount))
-                .collect();
-            // A namespace's first mount has its parent outside the table.
-            reached = reached.or_else(|| self.resolve(ids).find(|m| self.parent(m).is_none()));
-            // Mounts under a covered one are hidden, so only a chain of children counts.
-            for _ in 0..by_parent.len() {
-                match reached.and_then(|mount| by_parent.get(&mount.id)) {
-                    Some(on_top) => reached = Some(on_top),
-                    None => break,
-                }
-            }
+            // Mounts under a covered one are hidden, so only a stack in the mount reached counts.
+            let stacks = self.at_point.get(&(namespace, point));
+            reached = stacks
+                .and_then(|stacks| stacks.get(&reached))
+                .copied()
+                .or(reached);
         }
-        reached
+        self.get(reached?)
     }
 
     /// `None` if the mount's parent is private, so that the umount goes no further.
@@ -137,11 +159,8 @@ impl MountTable {
 
     /// The other mounts at the same mount point of the same file system.
     pub fn copies<'a>(&'a self, mount: &'a Mount) -> impl Iterator<Item = &'a Mount> {
-        let device = self.parent(mount).map(|parent| parent.device);
-        let ids = self.site(mount).and_then(|site| self.at_site.get(&site));
-        self.resolve(ids).filter(move |copy| {
-            copy.id != mount.id && self.parent(copy).map(|parent| parent.device) == device
-        })
+        let ids = self.site_key(mount).and_then(|key| self.at_site.get(&key));
+        self.resolve(ids).filter(move |copy| copy.id != mount.id)
     }
 
     /// Whether an umount with this reach would go on to `copy`.

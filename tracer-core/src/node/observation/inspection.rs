@@ -30,6 +30,8 @@ pub struct Plan {
     pub dra_drivers: BTreeSet<Name>,
     /// The block devices whose users are wanted. That takes a look at every open file on the node.
     pub devices: BTreeSet<Device>,
+    /// The same by their files under `/dev`. What is no block device is ignored.
+    pub device_files: Vec<NodePath>,
     /// Whether to look for `mount` and `umount` programs that are running.
     pub wants_mount_helpers: bool,
     /// Whether to look for CNI plugins that are running.

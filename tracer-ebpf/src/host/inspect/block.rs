@@ -36,8 +36,11 @@ pub fn users(
     let names: Vec<(Pid, Name)> = others
         .map(|(pid, process)| (*pid, process.comm.clone()))
         .collect();
-    let (fs, devices, failures) = (fs.clone(), plan.devices.clone(), failures.clone());
+    let named = plan.device_files.clone();
+    let (fs, mut devices, failures) = (fs.clone(), plan.devices.clone(), failures.clone());
     SCANS.start(DEADLINE, move || {
+        let named = named.iter().filter(|file| may_be_device(file));
+        devices.extend(named.filter_map(|file| block_device(&fs.reach(&fs.canonical(file)))));
         let file = |device| Some((device, device_file(&sysfs(device), &failures)?));
         let files: BTreeMap<Device, NodePath> = devices.into_iter().filter_map(file).collect();
         if files.is_empty() {

@@ -51,8 +51,8 @@ pub fn read(
     let mount_helpers = plan
         .wants_mount_helpers
         .then(|| helpers::running(node, processes, failures));
-    let device_users =
-        (!plan.devices.is_empty()).then(|| block::users(fs, processes, plan, failures));
+    let device_users = (!plan.devices.is_empty() || !plan.device_files.is_empty())
+        .then(|| block::users(fs, processes, plan, failures));
     let waiting_calls = (plan.wants_waiting_calls || plan.has_served_mounts)
         .then(|| waiting::calls(node, processes, plan, failures));
     // Of the rest, holders come first: they may be about to let go.
