@@ -3,6 +3,7 @@
 mod blame;
 pub(crate) mod case;
 pub(crate) mod history;
+pub mod logged;
 pub(crate) mod rules;
 pub mod thresholds;
 

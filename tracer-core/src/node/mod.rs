@@ -3,6 +3,7 @@
 
 pub mod cgroup;
 pub mod layout;
+pub mod logs;
 pub mod mount;
 pub mod observation;
 pub(crate) mod registry;

@@ -19,8 +19,27 @@ pub struct LogDigest {
     pub pending: Vec<PendingOperation>,
     /// When kubelet heard of each deletion. It logs that from verbosity 2 on.
     pub deletions_heard: BTreeMap<PodUid, Timestamp>,
+    /// Each pod that an error or a pending operation names. Offline: every pod in the logs.
+    pub pods: BTreeMap<PodUid, LoggedPod>,
+    /// When kubelet last logged that it had started.
+    pub kubelet_started: Option<Timestamp>,
+    /// The kernel's complaints that can explain a teardown, if the logs have the kernel's lines.
+    pub kernel: Vec<Name>,
     #[serde(with = "crate::model::gap_variants")]
     pub gaps: Vec<Gap>,
+}
+
+/// How far a pod has come.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct LoggedPod {
+    pub name: Option<PodName>,
+    pub is_deleted: bool,
+    /// The furthest gate that the logs show it to be beyond.
+    pub passed: Option<Gate>,
+    /// kubelet has heard that its object has gone.
+    pub has_gone: bool,
+    pub gone_at: Option<Timestamp>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -72,6 +91,8 @@ pub enum Operation {
     UnstageVolume,
     /// The housekeeping of an orphaned pod's directory.
     RemoveOrphan,
+    /// The removal of a stopped container, sandbox or layer, for which no deletion waits.
+    PruneContainer,
 }
 
 impl Operation {
@@ -87,7 +108,7 @@ impl Operation {
             Self::LoadVolumeState | Self::UnmountVolume | Self::AwaitUnmounts => Gate::Volumes,
             Self::RemoveCgroup => Gate::Cgroup,
             Self::UpdateStatus | Self::DeletePod => Gate::ApiServer,
-            Self::UnstageVolume | Self::RemoveOrphan => Gate::Cleanup,
+            Self::UnstageVolume | Self::RemoveOrphan | Self::PruneContainer => Gate::Cleanup,
         }
     }
 }
@@ -124,6 +145,10 @@ pub struct LogSubject {
     pub container: Option<ContainerId>,
     /// The name of the volume's directory: the PersistentVolume's, or that of an inline volume.
     pub volume: Option<Name>,
+    /// What the line calls the volume. An unmount uses its name in the pod's spec.
+    pub volume_label: Option<Name>,
+    /// kubelet's plugin for it, such as `csi` or `empty-dir`.
+    pub volume_plugin: Option<Name>,
     /// The CSI or DRA driver, or the CNI plugin.
     pub driver: Option<Name>,
     pub volume_handle: Option<Name>,
@@ -151,6 +176,12 @@ pub struct LoggedError {
     pub last: Option<Timestamp>,
     /// `No retries permitted until`.
     pub retry_at: Option<Timestamp>,
+    /// The message is the runtime's or a driver's answer to a call, and not kubelet's own error.
+    #[serde(default)]
+    pub is_answer: bool,
+    /// kubelet was stopping the container or sandbox of a live pod, to start it again.
+    #[serde(default)]
+    pub is_for_restart: bool,
 }
 
 impl LoggedError {

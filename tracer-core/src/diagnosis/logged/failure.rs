@@ -1,0 +1,252 @@
+//! The finding for one logged failure. Its text goes into the summary and never into the step.
+
+use crate::model::{
+    Cause, Command, Culprit, CulpritKind, Debounce, Effect, Finding, LogWriter, Name, NextStep,
+    ResourceRef,
+};
+use crate::node::observation::FailureKind::*;
+use crate::node::observation::Operation::*;
+use crate::node::observation::{LogSubject, LoggedError};
+
+/// `log_command` shows the log of the error's writer.
+pub(crate) fn finding(error: &LoggedError, log_command: Command) -> Finding {
+    let subject = &error.subject;
+    let (cause, culprit) = blame(error);
+    let summary = format!("{}: {}", what_failed(error), error.message);
+    let effect = if error.operation == PruneContainer {
+        Effect::Leaks
+    } else {
+        Effect::Blocks
+    };
+    let identity = subject
+        .volume_label
+        .as_ref()
+        .map(Name::to_string)
+        .or(subject.container.as_ref().map(ToString::to_string));
+    let mut finding = Finding::new(
+        cause,
+        error.operation.gate(),
+        summary,
+        next_step(error, log_command),
+    )
+    .quotes(Some(error.quote()))
+    .about(identity.unwrap_or_default())
+    .effect(effect)
+    .debounce(Debounce::None)
+    .warning(warning(error));
+    (finding.culprit, finding.path, finding.resource) =
+        (culprit, subject.path.clone(), resource(subject));
+    finding
+}
+
+fn is_volume_operation(error: &LoggedError) -> bool {
+    matches!(error.operation, UnmountVolume | UnstageVolume)
+}
+
+/// The culprit is `None` where only the node can tell, such as who holds a busy mount.
+fn blame(error: &LoggedError) -> (Cause, Option<Culprit>) {
+    let subject = &error.subject;
+    let named = |kind, name: &Option<Name>| name.as_ref().map(|name| Culprit::named(kind, name));
+    let at = |kind| subject.path.as_ref().map(|path| Culprit::at(kind, path));
+    let runtime = || {
+        Some(Culprit::named(
+            CulpritKind::Runtime,
+            "the container runtime",
+        ))
+    };
+    let csi_driver =
+        named(CulpritKind::CsiDriver, &subject.driver).filter(|_| is_volume_operation(error));
+    let is_runtimes = matches!(
+        error.operation,
+        StopContainer | RemoveContainer | StopSandbox | PruneContainer
+    );
+    // A driver's read-only or full disk may be the volume's, and not the node's.
+    let is_on_node_disk = csi_driver.is_none() || subject.path.is_some();
+    match (error.operation, error.kind) {
+        (_, Webhook) => (
+            Cause::WebhookRejects,
+            named(CulpritKind::Webhook, &subject.webhook),
+        ),
+        (ReachApiServer | UpdateStatus | DeletePod, _) => {
+            (Cause::ApiUnreachable, Some(Culprit::api_server()))
+        }
+        (ReachRuntime, _) => (Cause::RuntimeUnresponsive, runtime()),
+        (UnprepareClaims, _) => (
+            Cause::ClaimUnprepare,
+            named(CulpritKind::DraDriver, &subject.driver),
+        ),
+        (_, ReadOnly | NoSpace | Io) if is_on_node_disk => {
+            (Cause::NodeDisk, at(CulpritKind::Filesystem))
+        }
+        (TearDownNetwork, _) => (
+            Cause::NetworkTeardown,
+            named(CulpritKind::CniPlugin, &subject.driver)
+                .or_else(|| at(CulpritKind::Mount).filter(|_| error.kind == Busy)),
+        ),
+        (LoadVolumeState, _) => (Cause::VolumeStateLost, at(CulpritKind::File)),
+        (RemoveCgroup, _) => (Cause::CgroupBusy, at(CulpritKind::Cgroup)),
+        (_, Unreachable) if is_runtimes => (Cause::RuntimeUnresponsive, runtime()),
+        (_, Unreachable | DriverNotRegistered) if csi_driver.is_some() => {
+            (Cause::CsiUnavailable, csi_driver)
+        }
+        (_, _) if error.message.as_str().contains("failed to detach VHD") => {
+            (Cause::VhdAttached, None)
+        }
+        (_, Busy) => (Cause::BusyUnexplained, None),
+        (_, Disconnected) => (Cause::BrokenMount, at(CulpritKind::Mount)),
+        (_, _) if csi_driver.is_some() => (Cause::CsiError, csi_driver),
+        (StopContainer | StopSandbox, Denied) => (Cause::Unkillable, None),
+        (StopContainer, _) if error.message.as_str().contains("uninterruptible sleep") => {
+            (Cause::Unkillable, None)
+        }
+        (_, Timeout) => (Cause::Unknown, None),
+        (StopContainer | StopSandbox, _) => (Cause::RuntimeError, runtime()),
+        (_, Denied | NotEmpty) => (Cause::Undeletable, at(CulpritKind::File)),
+        (_, _) if is_runtimes => (Cause::RuntimeError, runtime()),
+        (_, _) => (Cause::VolumeError, None),
+    }
+}
+
+/// `volume "data"`, by the name that says most.
+pub(super) fn volume(subject: &LogSubject) -> String {
+    let name = subject.volume.as_ref().or(subject.volume_label.as_ref());
+    name.map_or("a volume".to_owned(), |name| format!("volume \"{name}\""))
+}
+
+fn what_failed(error: &LoggedError) -> String {
+    let subject = &error.subject;
+    let volume = volume(subject);
+    let container = subject
+        .container
+        .as_ref()
+        .map_or("a container".to_owned(), |id| {
+            format!("container {}", id.short())
+        });
+    let (verb, call) = if error.operation == UnstageVolume {
+        ("unstage", "NodeUnstageVolume")
+    } else {
+        ("unmount", "NodeUnpublishVolume")
+    };
+    let by = |who: &str, name: &Option<Name>| {
+        name.as_ref()
+            .map_or(String::new(), |name| format!(" by {who} {name}"))
+    };
+    match (error.operation, &subject.driver) {
+        (ReachApiServer, _) if error.kind == Denied => {
+            "kubelet and the API server do not accept each other, so it hears of no deletion"
+                .to_owned()
+        }
+        (ReachApiServer, _) => {
+            "kubelet cannot reach the API server, so it hears of no deletion and can finish none"
+                .to_owned()
+        }
+        (ReachRuntime, _) => "kubelet gets no answer from the container runtime".to_owned(),
+        (StopContainer, _) if error.kind == Timeout => {
+            format!("the runtime did not stop {container} in time")
+        }
+        (StopContainer, _) => format!("{container} cannot be stopped"),
+        (RemoveContainer, _) => format!("the runtime cannot remove {container}, which has exited"),
+        (PruneContainer, _) if subject.container.is_none() => {
+            "the runtime cannot remove a layer".to_owned()
+        }
+        (PruneContainer, _) => format!("the runtime cannot remove what is left of {container}"),
+        (StopSandbox, _) if error.kind == Timeout => {
+            "the runtime did not stop the pod's sandbox in time".to_owned()
+        }
+        (StopSandbox, _) => "the pod's sandbox cannot be stopped".to_owned(),
+        (TearDownNetwork, driver) => format!(
+            "the pod's network cannot be torn down{}",
+            by("the CNI plugin", driver)
+        ),
+        (UnprepareClaims, driver) => {
+            let claim = subject
+                .claim
+                .as_ref()
+                .map_or("the pod's resource claims".to_owned(), |claim| {
+                    format!("the resource claim {claim}")
+                });
+            format!(
+                "{claim} cannot be unprepared{}",
+                by("the DRA driver", driver)
+            )
+        }
+        (LoadVolumeState, _) => {
+            format!("kubelet cannot read its own record of {volume}, so it does not unmount it")
+        }
+        (UnmountVolume | UnstageVolume, Some(driver)) => match error.kind {
+            DriverNotRegistered | Unreachable => {
+                format!("kubelet cannot reach the CSI driver {driver} to {verb} {volume}")
+            }
+            Timeout => format!("the CSI driver {driver} does not answer {call} for {volume}"),
+            _ if error.is_answer => {
+                format!("the CSI driver {driver} answers {call} for {volume} with an error")
+            }
+            _ => format!("kubelet cannot {verb} {volume} of the CSI driver {driver}"),
+        },
+        (UnmountVolume | UnstageVolume, None) => format!("kubelet cannot {verb} {volume}"),
+        (AwaitUnmounts, _) => {
+            "kubelet still waits for the pod's volumes to be unmounted".to_owned()
+        }
+        (RemoveCgroup, _) => "kubelet cannot remove the pod's cgroup".to_owned(),
+        (UpdateStatus, _) => format!(
+            "kubelet's update of the pod's status is refused{}",
+            by("the admission webhook", &subject.webhook)
+        ),
+        (DeletePod, _) => format!(
+            "kubelet's final DELETE is refused{}",
+            by("the admission webhook", &subject.webhook)
+        ),
+        (RemoveOrphan, _) => "the pod has gone, and kubelet cannot remove its directory".to_owned(),
+        (PullImage | MountVolume | PreStopHook, _) => {
+            "the pod's worker reports an error".to_owned()
+        }
+    }
+}
+
+fn next_step(error: &LoggedError, log_command: Command) -> NextStep {
+    if error.kind == Webhook {
+        let command = Command::new("kubectl get validatingwebhookconfigurations,mutatingwebhookconfigurations -o")
+            .arg("custom-columns=NAME:.metadata.name,WEBHOOKS:.webhooks[*].name,SERVICES:.webhooks[*].clientConfig.service.name");
+        return NextStep::reads(
+            "find the configuration that has this webhook, and the service behind it",
+            command,
+        );
+    }
+    let advice = match error.writer {
+        LogWriter::Kubelet => "read the whole error in kubelet's log",
+        _ => "read the whole error in the runtime's log",
+    };
+    NextStep::reads(advice, log_command)
+}
+
+fn warning(error: &LoggedError) -> Option<String> {
+    let warning = match (error.operation, error.kind) {
+        (LoadVolumeState, _) => {
+            "Do not restart kubelet while the volume is mounted: it would forget the volume, and the disk would be detached under its mount."
+        }
+        (RemoveOrphan, NotEmpty) => {
+            "What is in that directory may be the only copy of what the pod wrote. Look before you remove it."
+        }
+        (_, ReadOnly) if error.subject.driver.is_none() => {
+            "Do not restart the runtime or kubelet: on a read-only disk it does not start again."
+        }
+        _ => return None,
+    };
+    Some(warning.to_owned())
+}
+
+pub(super) fn resource(subject: &LogSubject) -> Option<ResourceRef> {
+    let is_of_storage = subject.volume_label.is_some() || subject.claim.is_some();
+    let claim = subject.claim.as_ref().map(|claim| match &subject.pod {
+        Some(pod) if !claim.as_str().contains('/') => {
+            Name::new(format!("{}/{}", pod.namespace.as_str(), claim.as_str()))
+        }
+        _ => claim.clone(),
+    });
+    is_of_storage.then(|| ResourceRef {
+        volume: subject.volume.clone(),
+        claim,
+        driver: subject.driver.clone(),
+        handle: subject.volume_handle.clone(),
+    })
+}

@@ -1,0 +1,9 @@
+//! Findings from what kubelet and the runtime logged, and the verdict that logs alone support.
+
+mod failure;
+mod offline;
+#[cfg(test)]
+mod tests;
+
+pub(crate) use self::failure::finding;
+pub use self::offline::verdicts;

@@ -1,0 +1,38 @@
+//! Reads kubelet's and the runtime's logs as a stream, in linear time and bounded memory.
+//!
+//! A line loses its [`envelope`] and is joined to its message ([`assembly`]). The [`guard`] keeps
+//! out what a pod has forged. [`kubelet`], [`runtime`] and [`pasted`] turn a message into facts,
+//! which the [`ledger`] folds. A digest has what is still [`standing`], with its [`reason`].
+//!
+//! ```
+//! use tracer_core::node::logs::LogParser;
+//! use tracer_core::node::observation::Operation;
+//!
+//! let mut parser = LogParser::offline(jiff::Timestamp::now());
+//! parser.feed(br#"E1226 19:29:01.5  153 pod_workers.go:1324] "Error syncing pod, skipping" "#);
+//! parser.feed(br#"err="unprepare dynamic resources: DRA driver gpu is not registered" podUID="7c1""#);
+//! parser.end_input();
+//! assert_eq!(parser.digest().errors[0].operation, Operation::UnprepareClaims);
+//! ```
+
+mod assembly;
+mod calendar;
+mod digest;
+mod envelope;
+mod fact;
+mod guard;
+mod json;
+mod kubelet;
+mod ledger;
+mod parser;
+mod pasted;
+mod pod_errors;
+mod reason;
+mod record;
+mod runtime;
+mod scan;
+mod standing;
+mod volumes;
+
+pub use self::fact::is_object_name;
+pub use self::parser::LogParser;

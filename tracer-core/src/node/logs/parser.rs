@@ -1,0 +1,315 @@
+//! From bytes to a digest.
+
+use jiff::Timestamp;
+
+use super::assembly::Assembly;
+use super::calendar::{Calendar, Stamp, ZonedTime};
+use super::fact::{About, Fact};
+use super::guard::Guard;
+use super::ledger::{Ledger, When};
+use super::pasted::{self, Description};
+use super::record::{Format, Header, Record};
+use super::standing::Standing;
+use super::{envelope, kubelet, runtime};
+use crate::model::LogWriter;
+use crate::node::observation::LogDigest;
+
+/// The rest of a longer line is skipped. The longest that matter quote a pod's whole status.
+const LONGEST_LINE: usize = 256 << 10;
+/// No line that says anything is shorter, except the end of one of klog's blocks.
+const SHORTEST_LINE: usize = 7;
+
+/// One log, and what carries over from line to line in it.
+#[derive(Debug, Default)]
+struct Stream {
+    /// The start of a line whose end has not come yet.
+    partial: Vec<u8>,
+    assembly: Assembly,
+    guard: Guard,
+}
+
+/// All that has been read.
+#[derive(Clone, Debug)]
+struct Reading {
+    calendar: Calendar,
+    ledger: Ledger,
+    description: Description,
+    last_stamp: Option<Stamp>,
+    position: u64,
+    is_recognised: bool,
+    now: Option<i64>,
+}
+
+/// Folds any number of logs of one node into a [`LogDigest`].
+#[derive(Debug)]
+pub struct LogParser {
+    reading: Reading,
+    streams: [Stream; 2],
+    /// On the node: whose log is being fed. Nothing else in it is believed.
+    writer: Option<LogWriter>,
+}
+
+impl LogParser {
+    /// For whatever a user gives: any mix of logs, Events and prose.
+    pub fn offline(now: Timestamp) -> Self {
+        Self::new(now, None)
+    }
+
+    /// For the logs of this node, which are read up to the present.
+    pub fn live(now: Timestamp) -> Self {
+        Self::new(now, Some(LogWriter::Kubelet))
+    }
+
+    fn new(now: Timestamp, writer: Option<LogWriter>) -> Self {
+        let reading = Reading {
+            calendar: Calendar::new(now, writer.is_some()),
+            ledger: Ledger::default(),
+            description: Description::default(),
+            last_stamp: None,
+            position: 0,
+            is_recognised: false,
+            now: writer.map(|_| now.as_microsecond()),
+        };
+        Self {
+            reading,
+            streams: Default::default(),
+            writer,
+        }
+    }
+
+    /// Makes a live parser take what follows as the next part of this writer's log.
+    pub fn follow(&mut self, writer: LogWriter, now: Timestamp) {
+        self.writer = Some(writer);
+        self.reading.now = Some(now.as_microsecond());
+        self.reading.calendar.set_now(now);
+        self.reading.ledger.extents.entry(writer).or_default();
+    }
+
+    /// Learns klog's time zone from the end of a file and the time at which that was written.
+    pub fn calibrate(&mut self, end: &[u8], written: Timestamp) {
+        let end = String::from_utf8_lossy(end);
+        let mut headers = end.lines().rev().map(|line| envelope::open(line).header);
+        match headers.find(|header| header.format != Format::Bare) {
+            Some(Header {
+                wall_time: Some(time),
+                ..
+            }) => self.reading.calendar.learn(time, written.as_microsecond()),
+            Some(Header {
+                time: Some(time), ..
+            }) => self.reading.calendar.borrow(time),
+            _ => {}
+        }
+    }
+
+    fn stream_index(&self) -> usize {
+        usize::from(self.writer == Some(LogWriter::Runtime))
+    }
+
+    /// Takes the next bytes, which may end anywhere.
+    pub fn feed(&mut self, bytes: &[u8]) {
+        let index = self.stream_index();
+        let mut partial = std::mem::take(&mut self.streams[index].partial);
+        let keep = |partial: &mut Vec<u8>, more: &[u8]| {
+            partial.extend_from_slice(&more[..more.len().min(LONGEST_LINE - partial.len())])
+        };
+        // A bare carriage return ends a line in a file that somebody saved, but not for klog.
+        let is_mac = self.writer.is_none()
+            && memchr::memchr(b'\n', bytes).is_none()
+            && self.reading.position == 0;
+        let mut start = 0;
+        for end in memchr::memchr_iter(if is_mac { b'\r' } else { b'\n' }, bytes) {
+            if partial.is_empty() {
+                self.line(&bytes[start..end.min(start + LONGEST_LINE)], None);
+            } else {
+                keep(&mut partial, &bytes[start..end]);
+                self.line(&partial, None);
+                partial.clear();
+            }
+            start = end + 1;
+        }
+        keep(&mut partial, &bytes[start..]);
+        self.streams[index].partial = partial;
+    }
+
+    /// Takes one entry of the journal.
+    pub fn feed_entry(&mut self, message: &[u8], time: Timestamp) {
+        for line in message.split(|byte| *byte == b'\n') {
+            self.line(
+                &line[..line.len().min(LONGEST_LINE)],
+                Some(ZonedTime::utc(time.as_microsecond())),
+            );
+        }
+    }
+
+    /// Ends a file. What is fed next does not continue it.
+    pub fn end_input(&mut self) {
+        let index = self.stream_index();
+        let partial = std::mem::take(&mut self.streams[index].partial);
+        self.line(&partial, None);
+        let (stream, reading) = (&mut self.streams[index], &mut self.reading);
+        stream.pass_message(reading);
+        stream.assembly.close();
+        stream.guard.finish(&mut |record| reading.read(record));
+        (reading.description, reading.last_stamp) = Default::default();
+    }
+
+    fn line(&mut self, bytes: &[u8], time: Option<ZonedTime>) {
+        let (stream, reading) = (
+            &mut self.streams[usize::from(self.writer == Some(LogWriter::Runtime))],
+            &mut self.reading,
+        );
+        if bytes.len() < SHORTEST_LINE && stream.assembly.block().is_none() {
+            return;
+        }
+        let text =
+            str::from_utf8(bytes).map_or_else(|_| String::from_utf8_lossy(bytes), Into::into);
+        let text = envelope::without_colours(&text);
+        if let Some(rest) = stream
+            .assembly
+            .block()
+            .and_then(|header| envelope::block_line(&text, header.sender))
+        {
+            return stream.assembly.continue_block(&rest);
+        }
+        let mut line = envelope::open(&text);
+        line.header.time = line.header.time.or(time);
+        match (line.header.format, self.writer) {
+            (Format::Klog, None | Some(LogWriter::Kubelet)) => {
+                stream.pass_message(reading);
+                stream.assembly.begin(&line);
+            }
+            (Format::Bare, _) if stream.assembly.continues(&line) => {}
+            (Format::Bare, None) if !pasted::may_matter(&line.text) => {}
+            (Format::Logrus, None | Some(LogWriter::Runtime)) | (Format::Bare, None) => {
+                stream.pass_message(reading);
+                let record = Record {
+                    header: line.header,
+                    text: line.text.to_string(),
+                };
+                stream
+                    .guard
+                    .admit(&record, &mut |record| reading.read(record));
+            }
+            _ => {}
+        }
+        stream.guard.saw(&line.text);
+    }
+
+    /// Whether any line was one of kubelet's or a runtime's.
+    pub fn is_recognised(&self) -> bool {
+        self.reading.is_recognised
+    }
+
+    /// Whether klog's times had to be taken for UTC, in the last twelve months.
+    pub fn are_times_assumed(&self) -> bool {
+        self.reading.calendar.is_assumed()
+    }
+
+    /// How many lines were left out because they seem to be a part of a file's name or a hook's output.
+    pub fn refused_lines(&self) -> u64 {
+        self.streams.iter().map(|stream| stream.guard.refused).sum()
+    }
+
+    /// What stands now. More can be fed afterwards.
+    pub fn digest(&mut self) -> LogDigest {
+        for stream in &mut self.streams {
+            stream.pass_message(&mut self.reading);
+        }
+        let held = self.streams[0].guard.credible(self.writer.is_some());
+        if held.is_empty() {
+            return self.reading.standing().digest();
+        }
+        // The next line may yet show that they were forged.
+        let mut reading = self.reading.clone();
+        held.iter().for_each(|record| reading.read(record));
+        reading.standing().digest()
+    }
+}
+
+impl Stream {
+    fn pass_message(&mut self, reading: &mut Reading) {
+        if let Some(record) = self.assembly.take() {
+            self.guard.admit(record, &mut |record| reading.read(record));
+        }
+    }
+}
+
+impl Reading {
+    fn standing(&self) -> Standing<'_> {
+        Standing {
+            ledger: &self.ledger,
+            calendar: &self.calendar,
+            now: self.now,
+        }
+    }
+
+    fn stamp(&mut self, header: &Header) -> Option<Stamp> {
+        match (header.wall_time, header.time) {
+            (Some(wall_time), time) => {
+                if let Some(time) = time {
+                    self.calendar.learn(wall_time, time.instant);
+                }
+                Some(self.calendar.stamp(wall_time))
+            }
+            (None, Some(time)) => {
+                if header.format == Format::Logrus {
+                    self.calendar.borrow(time);
+                }
+                Some(Stamp::Exact(time.instant))
+            }
+            (None, None) => None,
+        }
+    }
+
+    fn read(&mut self, record: &Record) {
+        let Record { header, text } = record;
+        let stamp = self.stamp(header);
+        self.last_stamp = stamp.or(self.last_stamp);
+        self.position += 1;
+        let writer = if header.format == Format::Logrus {
+            LogWriter::Runtime
+        } else {
+            LogWriter::Kubelet
+        };
+        let when = When {
+            stamp: self.last_stamp,
+            is_dated: stamp.is_some(),
+            position: self.position,
+            writer,
+        };
+        let (mut has_facts, mut retry_at) = (false, None);
+        let sink = &mut |about: &About, fact: Fact<'_>| {
+            has_facts = true;
+            if let Fact::Failed(_, failure) = fact {
+                retry_at = failure.retry_at;
+            }
+            self.ledger.apply(about, fact, when, &self.calendar);
+        };
+        match header.format {
+            Format::Klog => kubelet::read(text, sink),
+            Format::Logrus => runtime::read(text, sink),
+            Format::Bare => self.description.read(text, sink),
+        }
+        if let Some((time, retry_at)) = header.wall_time.zip(retry_at) {
+            self.calendar.learn(time, retry_at);
+        }
+        let is_known = has_facts
+            || header.is_from_kubelet
+            || (header.format == Format::Logrus && runtime::is_runtimes(text));
+        if is_known || self.now.is_some() {
+            self.is_recognised = true;
+            self.ledger.saw(when, &self.calendar);
+        }
+        if self.ledger.is_full() {
+            let (calendar, now) = (&self.calendar, self.now);
+            self.ledger.shrink(|ledger, attempts| {
+                Standing {
+                    ledger,
+                    calendar,
+                    now,
+                }
+                .is_open(attempts)
+            });
+        }
+    }
+}

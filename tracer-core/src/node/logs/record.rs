@@ -1,0 +1,54 @@
+//! A line without its envelope, and a message that may have taken several lines.
+
+use std::borrow::Cow;
+
+use super::calendar::{WallTime, ZonedTime};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Format {
+    /// kubelet's: a message, which since 1.21 is mostly quoted and followed by fields.
+    Klog,
+    /// The runtimes': fields only.
+    Logrus,
+    /// None: the rest of a message, prose, or a part of a line that somebody copied.
+    #[default]
+    Bare,
+}
+
+/// What the envelope says of a message.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Header {
+    pub format: Format,
+    pub wall_time: Option<WallTime>,
+    /// From logrus, JSON, the journal or a prefix.
+    pub time: Option<ZonedTime>,
+    /// klog's.
+    pub pid: Option<u32>,
+    /// klog's level is above info.
+    pub is_complaint: bool,
+    /// The source file is one that only kubelet has.
+    pub is_from_kubelet: bool,
+    /// Stands for the host and the program in a syslog prefix, or 0.
+    pub sender: u64,
+    /// The Windows event log wraps a message into a column.
+    pub is_in_column: bool,
+}
+
+pub struct Line<'a> {
+    pub header: Header,
+    /// That of a bare line keeps its indentation.
+    pub text: Cow<'a, str>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Record {
+    pub header: Header,
+    pub text: String,
+}
+
+impl Record {
+    /// Whether it is kubelet's, and not structured. klog escapes nothing in such a message.
+    pub fn is_plain(&self) -> bool {
+        self.header.format == Format::Klog && !self.text.starts_with('"')
+    }
+}
