@@ -61,7 +61,7 @@ fn run(cli: Cli) -> anyhow::Result<Exit> {
         .enable_all()
         .build()?;
     let exit = runtime.block_on(commands::run(cli));
-    // A look that is under way is of no use to anybody now.
+    // A scan that is under way is of no use to anybody now.
     runtime.shutdown_background();
     exit
 }

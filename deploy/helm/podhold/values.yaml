@@ -19,6 +19,11 @@ events:
   # namespace's Events.
   enabled: true
 
+clusterDetails:
+  # Let the daemons read node Leases, PersistentVolumes, and admission webhooks with their
+  # endpoints, so that a verdict can name a cut-off kubelet, a claim or a webhook. Never secrets.
+  enabled: true
+
 api:
   # Serve `kubectl podhold` on loopback.
   enabled: true

@@ -67,7 +67,7 @@ pub enum Command {
     Export(ExportArgs),
     /// Run a Windows capture through podhold, on any operating system
     ///
-    /// The node's directories are told from the capture's paths, unless --kubelet-root and
+    /// The node's directories are derived from the capture's paths, unless --kubelet-root and
     /// --pod-logs give them. Exits 1 if a teardown is blocked as the capture ends.
     Replay(ReplayArgs),
     /// Check what works on this node, and prove that the probes fire

@@ -1,4 +1,4 @@
-//! The options of every command that looks at the node.
+//! The options of every command that scans the node.
 
 use std::path::{Path, PathBuf};
 
@@ -18,9 +18,14 @@ pub struct NodeArgs {
     #[arg(long, global = true, env = "PODHOLD_POD_LOGS", value_name = "DIR")]
     pub pod_logs: Option<PathBuf>,
 
-    /// Adds the API server's view [default: a pod's service account, or none]
+    /// Adds the API server's view [default: a pod's service account, or kubelet's kubeconfig]
     #[arg(long, global = true, env = "PODHOLD_KUBECONFIG", value_name = "FILE")]
     pub kubeconfig: Option<PathBuf>,
+
+    /// Do not use kubelet's kubeconfig, nor run its credential plugin
+    #[arg(long, global = true, env = "PODHOLD_NO_KUBELET_KUBECONFIG")]
+    #[arg(value_parser = clap::builder::BoolishValueParser::new())]
+    pub no_kubelet_kubeconfig: bool,
 
     /// This node's name in the API [default: as kubelet registers it]
     #[arg(long, global = true, env = "PODHOLD_NODE_NAME", value_name = "NAME")]
@@ -40,7 +45,7 @@ pub struct NodeArgs {
     #[arg(long, global = true, env = "PODHOLD_RUNTIME_ROOT", value_name = "DIR")]
     pub runtime_root: Option<PathBuf>,
 
-    /// Where the probes hear system calls on Linux
+    /// Where the probes trace system calls on Linux
     #[arg(long, global = true, env = "PODHOLD_ATTACH")]
     #[arg(value_name = "MODE", default_value = "auto")]
     pub attach: Attach,
@@ -49,7 +54,7 @@ pub struct NodeArgs {
     #[arg(help = format!("The daemon's socket [default: {}]", defaults::SOCKET))]
     pub socket: Option<PathBuf>,
 
-    /// Look at the node even if a daemon runs
+    /// Scan the node even if a daemon runs
     #[arg(long, global = true, env = "PODHOLD_NO_DAEMON")]
     #[arg(value_parser = clap::builder::BoolishValueParser::new())]
     pub no_daemon: bool,

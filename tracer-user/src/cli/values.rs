@@ -7,12 +7,13 @@ use jiff::SignedDuration;
 
 /// `ADDRESS:PORT`, or `:PORT` for every address.
 pub fn address(text: &str) -> Result<SocketAddr, String> {
-    let spelt = match text.split_once(':') {
+    let full = match text.split_once(':') {
         Some(("", port)) if !port.contains(':') => format!("[::]:{port}"),
         Some(("localhost", port)) => format!("127.0.0.1:{port}"),
         _ => text.to_owned(),
     };
-    (spelt.parse()).map_err(|_| "expected an address such as 127.0.0.1:9847, or :9847".into())
+    full.parse()
+        .map_err(|_| "expected an address such as 127.0.0.1:9847, or :9847".into())
 }
 
 /// A number of bytes, with a unit as Kubernetes writes it or without.
@@ -49,7 +50,8 @@ pub fn duration(text: &str) -> Result<Duration, String> {
 /// `10`, `2.5` or `10%`.
 pub fn percentage(text: &str) -> Result<f64, String> {
     let number = text.strip_suffix('%').unwrap_or(text).trim().parse();
-    (number.ok())
+    number
+        .ok()
         .filter(|number: &f64| number.is_finite() && number.is_sign_positive())
         .ok_or_else(|| "expected a percentage of zero or more, such as 10 or 2.5%".into())
 }

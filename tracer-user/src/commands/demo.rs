@@ -14,7 +14,7 @@ use crate::platform::{self, Interrupts};
 use crate::selfcheck::{Attempt, Holder, Stage};
 use crate::session::{Session, Use};
 
-const PATIENCE: Duration = Duration::from_secs(30);
+const TIMEOUT: Duration = Duration::from_secs(30);
 
 pub async fn run(args: &NodeArgs, out: &mut Output) -> anyhow::Result<Exit> {
     let mut interrupts = Interrupts::listen()?;
@@ -139,5 +139,5 @@ async fn records_until(
         }
         records
     };
-    timeout(PATIENCE, collect).await.ok()
+    timeout(TIMEOUT, collect).await.ok()
 }

@@ -10,7 +10,7 @@ use crate::cli::{DoctorArgs, NodeArgs};
 use crate::exit::Exit;
 use crate::output::{Output, style};
 use crate::selfcheck::{self, Check, Health};
-use crate::sources::{self, ApiServer};
+use crate::sources::{self, ApiServer, KubeletFallback};
 
 #[derive(Serialize)]
 struct Diagnosis {
@@ -23,7 +23,7 @@ struct Diagnosis {
 pub async fn run(doctor: &DoctorArgs, args: &NodeArgs, out: &mut Output) -> anyhow::Result<Exit> {
     let (mut checks, node) = selfcheck::examine(doctor, args);
     if let Some(node) = &node {
-        let api = ApiServer::connect(args, node).await;
+        let api = ApiServer::connect(args, node, KubeletFallback::AlsoWhenRefused).await;
         for source in sources::all(args, node, api.as_ref().ok().cloned().flatten()) {
             checks.push(source.check().await);
         }

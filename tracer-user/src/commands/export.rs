@@ -18,8 +18,8 @@ use crate::recording::Reader;
 use crate::report::recordings_at;
 
 /// How long one batch is tried: of itself, and while the collector says when to come back.
-const PATIENCE: Duration = Duration::from_secs(10);
-const PATIENCE_WHEN_ASKED: Duration = Duration::from_secs(120);
+const TIMEOUT: Duration = Duration::from_secs(10);
+const TIMEOUT_WHEN_THROTTLED: Duration = Duration::from_secs(120);
 
 #[derive(Serialize)]
 struct Summary {
@@ -116,11 +116,11 @@ impl Export {
             match self.client.send(&batch).await {
                 Ok(rejection) => break rejection,
                 Err(Failure::Final { reason }) => bail!("{endpoint} refuses the spans: {reason}"),
-                Err(Failure::Passing { reason, wait }) => {
-                    let patience = wait.map_or(PATIENCE, |_| PATIENCE_WHEN_ASKED);
+                Err(Failure::Transient { reason, wait }) => {
+                    let limit = wait.map_or(TIMEOUT, |_| TIMEOUT_WHEN_THROTTLED);
                     let wait = backoff.next(wait);
                     ensure!(
-                        began.elapsed() + wait < patience,
+                        began.elapsed() + wait < limit,
                         "cannot export to {endpoint}: {reason}"
                     );
                     warn!(

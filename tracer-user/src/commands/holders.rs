@@ -17,21 +17,21 @@ pub async fn run(args: &HoldersArgs, node: &NodeArgs, out: &mut Output) -> anyho
     let mut session = Session::open(node, Use::Once).await?;
     let (mut pod, mut path) = (None, None);
     if let Some(target) = &args.target {
-        let spelled = session.node.spell(Path::new(target));
-        let is_pod_path = is_pod_path(&session, &spelled);
+        let canonical = session.node.canonical_path(Path::new(target));
+        let is_pod_path = is_pod_path(&session, &canonical);
         if is_plainly_a_path(target) {
             ensure!(
                 is_pod_path,
-                "{spelled} belongs to no pod on this node. Give a path under {}, a pod's logs or \
+                "{canonical} belongs to no pod on this node. Give a path under {}, a pod's logs or \
                  a container's rootfs; `podhold holders` alone lists every pod",
                 session.node.roots().kubelet.join("pods")
             );
-            path = Some(spelled);
+            path = Some(canonical);
         } else {
             // `shop/web-0` could be either.
             match session.engine.select(&target.to_string_lossy()) {
                 Ok(uid) => pod = Some(uid),
-                Err(_) if is_pod_path => path = Some(spelled),
+                Err(_) if is_pod_path => path = Some(canonical),
                 Err(error) => return Err(error.into()),
             }
         }
@@ -44,7 +44,7 @@ pub async fn run(args: &HoldersArgs, node: &NodeArgs, out: &mut Output) -> anyho
     session.scan().await;
     let report = session.engine.holdings(path.as_ref());
     out.result(&report, HolderLists(&report, platform::clock().wall))?;
-    Ok(Exit::Clear)
+    Exit::of_verdict(false, report.is_inconclusive())
 }
 
 fn is_plainly_a_path(target: &OsStr) -> bool {

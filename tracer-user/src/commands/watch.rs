@@ -14,7 +14,7 @@ pub async fn run(args: &WatchArgs, node: &NodeArgs, out: &mut Output) -> anyhow:
     let mut pod = args.pod.clone();
     // The daemon keeps only the calls that block.
     if !args.calls
-        && let Some(daemon) = Client::find(node).await
+        && let Some(daemon) = Client::find(node).await?
     {
         match subscribe(&daemon, &mut pod, out.format()).await {
             Ok(mut lines) => loop {

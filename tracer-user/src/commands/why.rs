@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use tokio::time::{Instant, sleep_until, timeout_at};
-use tracer_core::model::{Gap, Verdict};
+use tracer_core::diagnosis::thresholds::SECOND_SCAN_AFTER;
+use tracer_core::model::Gap;
 
 use crate::cli::{Attach, NodeArgs, WhyArgs};
 use crate::daemon::client::{self, Client, Unselected};
@@ -12,18 +13,16 @@ use crate::output::{Format, Output, Verdicts};
 use crate::platform::{self, Interrupts};
 use crate::session::{Session, Use};
 
-/// A healthy teardown passes through states that would be faults if they lasted.
-const SECOND_LOOK_AFTER: Duration = Duration::from_millis(510);
 /// Long enough to tell the rate at which files are being removed.
 const REMOVAL_SAMPLE: Duration = Duration::from_millis(400);
 
 pub async fn run(args: &WhyArgs, node: &NodeArgs, out: &mut Output) -> anyhow::Result<Exit> {
     let deadline = args.wait.map(|wait| Instant::now() + wait);
-    if let Some(daemon) = Client::find(node).await {
+    if let Some(daemon) = Client::find(node).await? {
         match ask(&daemon, args, deadline, out.format()).await {
             Ok(verdict) => {
                 out.write(&verdict.output)?;
-                return Ok(exit(verdict.is_blocked));
+                return Exit::of_verdict(verdict.is_blocked, verdict.is_inconclusive);
             }
             Err(error) if error.is::<Unselected>() => return Err(error),
             Err(error) => daemon.give_up(&error),
@@ -41,7 +40,7 @@ pub async fn run(args: &WhyArgs, node: &NodeArgs, out: &mut Output) -> anyhow::R
     let mut session = Session::open(&node, usage).await?;
     platform::leave_working_directory();
     session.focus(args.pod.as_deref())?;
-    let first_look = Instant::now();
+    let first_scan = Instant::now();
     session.scan().await;
 
     match deadline {
@@ -50,20 +49,13 @@ pub async fn run(args: &WhyArgs, node: &NodeArgs, out: &mut Output) -> anyhow::R
         None => {}
     }
     if session.engine.is_unsettled() {
-        session.follow_until(first_look + SECOND_LOOK_AFTER).await;
+        session.follow_until(first_scan + SECOND_SCAN_AFTER).await;
         session.scan().await;
     }
 
     let report = session.engine.verdicts();
     out.result(&report, Verdicts(&report, platform::clock().wall))?;
-    Ok(exit(report.pods.iter().any(Verdict::is_blocked)))
-}
-
-fn exit(is_blocked: bool) -> Exit {
-    match is_blocked {
-        true => Exit::Blocked,
-        false => Exit::Clear,
-    }
+    Exit::of_verdict(report.is_blocked(), report.is_inconclusive())
 }
 
 /// The daemon traces all the time, so to wait is to ask again.
@@ -85,7 +77,7 @@ async fn ask(
             return Ok(verdict);
         }
         tokio::select! {
-            () = sleep_until(deadline.min(Instant::now() + SECOND_LOOK_AFTER)) => {}
+            () = sleep_until(deadline.min(Instant::now() + SECOND_SCAN_AFTER)) => {}
             () = interrupts.next() => return Ok(verdict),
         }
     }

@@ -11,18 +11,18 @@ use hyper::body::Incoming;
 use hyper::client::conn::http1;
 use hyper::{Request, Response, StatusCode, header};
 use hyper_util::rt::TokioIo;
-use serde::Deserialize;
 use serde_json::Value;
 use tokio::time::timeout;
 use tracing::{debug, info, warn};
 
-use super::http::{BLOCKED, SETTLED};
+use super::protocol::{BLOCKED, INCONCLUSIVE, Info, SETTLED};
 use crate::cli::NodeArgs;
 use crate::output::Format;
 use crate::platform::{self, LocalNode};
+use crate::sources::api::check_kubeconfig;
 
 /// A daemon that is stopped or wedged must not cost the operator more than this.
-const GREETING_DEADLINE: Duration = Duration::from_secs(1);
+const INFO_DEADLINE: Duration = Duration::from_secs(1);
 const ANSWER_DEADLINE: Duration = Duration::from_secs(10);
 
 pub struct Client {
@@ -32,6 +32,7 @@ pub struct Client {
 pub struct Verdict {
     pub output: Bytes,
     pub is_blocked: bool,
+    pub is_inconclusive: bool,
     /// Waiting for a retry would add nothing.
     pub is_settled: bool,
 }
@@ -41,50 +42,29 @@ pub struct Verdict {
 #[error("{0}")]
 pub struct Unselected(String);
 
-#[derive(Deserialize)]
-struct Info {
-    kubelet_root: String,
-    api_server: bool,
-    ready: bool,
-}
-
 impl Client {
-    /// The daemon, if one runs and sees all that the options ask for.
-    pub async fn find(args: &NodeArgs) -> Option<Self> {
+    /// The daemon, if one runs and sees all that the options ask for. Options that would be an
+    /// error without it are one with it too.
+    pub async fn find(args: &NodeArgs) -> Result<Option<Self>> {
         if args.no_daemon {
-            return None;
+            return Ok(None);
         }
-        let socket = std::path::absolute(args.socket()).ok()?;
+        let Ok(socket) = std::path::absolute(args.socket()) else {
+            return Ok(None);
+        };
         let client = Self { socket };
-        let greeting = timeout(GREETING_DEADLINE, client.greet()).await;
-        let info = match greeting.context("it does not answer").flatten() {
-            Ok(info) => info,
-            Err(error) => {
-                let is_absent = error.downcast_ref().is_some_and(|error: &io::Error| {
-                    use ErrorKind::{ConnectionRefused, NotFound, PermissionDenied};
-                    matches!(
-                        error.kind(),
-                        NotFound | ConnectionRefused | PermissionDenied
-                    )
-                });
-                match is_absent && args.socket.is_none() {
-                    true => debug!("no daemon: {error:#}"),
-                    false => client.give_up(&error),
-                }
-                return None;
+        let info = timeout(INFO_DEADLINE, client.info()).await;
+        match info.context("it does not answer").flatten() {
+            Ok(info) => match mismatch(&info, args) {
+                Some(mismatch) => info!("not using the daemon, which {mismatch}"),
+                None => return check_kubeconfig(args).await.map(|()| Some(client)),
+            },
+            Err(error) if args.socket.is_none() && is_absent(&error) => {
+                debug!("no daemon: {error:#}");
             }
-        };
-        let has_other_root = args.kubelet_root.is_some()
-            && !LocalNode::locate(args)
-                .is_ok_and(|node| node.roots().kubelet.to_text() == info.kubelet_root);
-        let lack = match () {
-            () if has_other_root => "watches another kubelet root",
-            () if !info.ready => "has no probes attached",
-            () if args.kubeconfig.is_some() && !info.api_server => "has no view of the API server",
-            () => return Some(client),
-        };
-        info!("not using the daemon, which {lack}");
-        None
+            Err(error) => client.give_up(&error),
+        }
+        Ok(None)
     }
 
     /// Says that the command goes on by itself.
@@ -95,7 +75,7 @@ impl Client {
         );
     }
 
-    async fn greet(&self) -> Result<Info> {
+    async fn info(&self) -> Result<Info> {
         let body = get(&self.socket, "/v1/info", &[]).await?.collect().await?;
         serde_json::from_slice(&body.to_bytes()).context("it is not a podhold daemon")
     }
@@ -111,6 +91,7 @@ impl Client {
             Ok(Verdict {
                 output: body.collect().await?.to_bytes(),
                 is_blocked: says(BLOCKED),
+                is_inconclusive: says(INCONCLUSIVE),
                 is_settled: says(SETTLED),
             })
         };
@@ -135,6 +116,29 @@ impl Client {
             body: response.context("it does not answer")??.into_body(),
             partial: Vec::new(),
         })
+    }
+}
+
+fn is_absent(error: &anyhow::Error) -> bool {
+    use ErrorKind::{ConnectionRefused, NotFound, PermissionDenied};
+    let kind = error.downcast_ref().map(io::Error::kind);
+    matches!(kind, Some(NotFound | ConnectionRefused | PermissionDenied))
+}
+
+/// Why the daemon's answer is not the one that the options ask for.
+fn mismatch(info: &Info, args: &NodeArgs) -> Option<&'static str> {
+    let is_its_root = |node: LocalNode| node.roots().kubelet.to_text() == info.kubelet_root;
+    let rules_out_kubelet = args.kubeconfig.is_some() || args.no_kubelet_kubeconfig;
+    if args.kubelet_root.is_some() && !LocalNode::locate(args).is_ok_and(is_its_root) {
+        Some("watches another kubelet root")
+    } else if !info.ready {
+        Some("has no probes attached")
+    } else if args.kubeconfig.is_some() && !info.api_server {
+        Some("has no view of the API server")
+    } else if rules_out_kubelet && info.kubelet_kubeconfig {
+        Some("uses kubelet's kubeconfig")
+    } else {
+        None
     }
 }
 

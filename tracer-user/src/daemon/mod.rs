@@ -11,6 +11,7 @@ pub mod client;
 mod feed;
 mod history;
 mod http;
+mod protocol;
 mod questions;
 mod sinks;
 
@@ -26,7 +27,7 @@ use tracer_core::{Checkpoint, Engine};
 use tracing::{error, info};
 
 use self::history::History;
-use self::http::{Health, Listeners, Servers, Site};
+use self::http::{DaemonState, Health, Listeners, Servers};
 use self::questions::Questions;
 use self::sinks::Sinks;
 use crate::cli::{DaemonArgs, NodeArgs};
@@ -35,7 +36,7 @@ use crate::export::metrics::Metrics;
 use crate::export::otlp::{self, Exporter};
 use crate::platform::{self, LocalNode};
 use crate::session::{Session, Use};
-use crate::sources::{self, ApiServer};
+use crate::sources::{self, ApiServer, KubeletFallback};
 
 /// How often what has no record of its own, such as a name, is saved.
 const UPKEEP: Duration = Duration::from_secs(1);
@@ -46,17 +47,18 @@ pub struct Daemon {
     session: Session,
     sinks: Sinks,
     questions: Questions,
-    site: Arc<Site>,
+    state: Arc<DaemonState>,
     servers: Servers,
 }
 
 impl Daemon {
-    /// Returns once the first look is over. All that can be refused is refused first.
+    /// Returns once the first scan is over. All that can be refused is refused first.
     pub async fn start(args: &DaemonArgs, node: &NodeArgs) -> Result<Self> {
         let collector = otlp::Config::from_environment(&args.otlp)?;
         let collector = collector.map(otlp::Client::new).transpose()?;
         let located = LocalNode::locate(node)?;
-        let api = ApiServer::connect(node, &located).await?;
+        let api =
+            ApiServer::connect(node, &located, KubeletFallback::WithoutServiceAccount).await?;
         let listeners = Listeners::bind(node.socket(), args).await?;
         let metrics = Arc::new(Metrics::new());
         let (history, past) = History::open(args, located.name(), metrics.history.clone())?;
@@ -66,22 +68,24 @@ impl Daemon {
             info!("exporting traces to {}", client.config.destination());
             Exporter::start(client, metrics.spans.clone())
         });
-        let events = (api.clone().filter(|_| !args.no_events))
-            .map(|api| Events::start(api, located.name(), metrics.events.clone()));
+        let events = api
+            .clone()
+            .filter(|_| !args.no_events)
+            .map(|api| Events::start(api, metrics.events.clone()));
         let mut sinks = Sinks::new(located.name(), history, &metrics, exporter, events);
         sinks.replay(&past);
 
         let (asker, questions) = Questions::new();
-        let site = Arc::new(Site {
+        let state = Arc::new(DaemonState {
             node: located.name().clone(),
             kubelet_root: located.roots().kubelet.clone(),
-            has_api: api.is_some(),
+            api: api.clone(),
             feed: sinks.feed.clone(),
             metrics,
             asker,
             health: Health::new(),
         });
-        let servers = listeners.serve(&site, args, api.as_ref());
+        let servers = listeners.serve(&state, args);
 
         let sources = sources::all(node, &located, api);
         let mut session = Session::new(located, sources, Use::Live { calls: false });
@@ -89,7 +93,9 @@ impl Daemon {
         session.engine.continue_after(past.last_seq);
         let stopped = past.stopped;
         for (checkpoint, clock) in past.checkpoints {
-            (session.engine).restore(checkpoint, clock, stopped.unwrap_or(clock.wall));
+            session
+                .engine
+                .restore(checkpoint, clock, stopped.unwrap_or(clock.wall));
         }
         let traced = session.trace().await;
         if let Err(error) = &traced {
@@ -108,15 +114,15 @@ impl Daemon {
             session,
             sinks,
             questions,
-            site,
+            state,
             servers,
         };
         daemon.publish();
         daemon.sinks.feed.forget_findings_up_to(past.last_seq);
         daemon.upkeep();
-        daemon.site.set_ready(traced.is_ok());
+        daemon.state.set_ready(traced.is_ok());
         let pods = count(daemon.session.engine.pods_on_node(), "pod");
-        info!("watching {pods} under {}", daemon.site.kubelet_root);
+        info!("watching {pods} under {}", daemon.state.kubelet_root);
         platform::release_start_up_code();
         Ok(daemon)
     }
@@ -127,18 +133,18 @@ impl Daemon {
         let mut upkeep = interval(UPKEEP);
         upkeep.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
-            let mut has_looked = false;
+            let mut has_scanned = false;
             tokio::select! {
                 biased;
                 () = &mut stop => break,
                 _ = upkeep.tick() => self.upkeep(),
                 () = self.questions.receive() => {}
-                ended = self.session.step() => has_looked = ended,
+                ended = self.session.step() => has_scanned = ended,
             }
             // A verdict must not be ahead of the timeline that goes with it.
             self.publish();
-            if has_looked {
-                self.site.health.note_look();
+            if has_scanned {
+                self.state.health.note_scan();
                 self.questions.answer(&self.session.engine);
             }
             self.questions.prepare(&mut self.session.engine);
@@ -155,16 +161,16 @@ impl Daemon {
     }
 
     fn upkeep(&mut self) {
-        self.site.metrics.observe_engine(&self.session.engine);
+        self.state.metrics.observe_engine(&self.session.engine);
         self.sinks.upkeep(self.session.engine.checkpoints());
         platform::release_freed_memory();
     }
 
     async fn shut_down(mut self) {
-        self.site.set_ready(false);
+        self.state.set_ready(false);
         drop(self.questions);
         self.session.detach().await;
-        let (records, checkpoints) = last_words(&mut self.session.engine);
+        let (records, checkpoints) = finish(&mut self.session.engine);
         self.sinks.publish(&records, checkpoints);
         let deadline = Instant::now() + SHUTDOWN_TIMEOUT;
         tokio::join!(
@@ -176,14 +182,17 @@ impl Daemon {
 }
 
 /// The last records, and checkpoints by which the next run takes up what has not finished.
-fn last_words(engine: &mut Engine) -> (Vec<Record>, Vec<Checkpoint>) {
+fn finish(engine: &mut Engine) -> (Vec<Record>, Vec<Checkpoint>) {
     let before = engine.checkpoints();
     engine.finish(platform::clock());
     let records = engine.take_records();
     let has_finished = |checkpoint: &Checkpoint| {
         records.iter().any(|record| {
             matches!(&record.body, Body::Teardown(teardown) if teardown.finished)
-                && (record.pod.as_ref()).is_some_and(|pod| pod.uid == checkpoint.pod_uid)
+                && record
+                    .pod
+                    .as_ref()
+                    .is_some_and(|pod| pod.uid == checkpoint.pod_uid)
         })
     };
     let unfinished = before

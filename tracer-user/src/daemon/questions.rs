@@ -1,4 +1,4 @@
-//! Requests for a verdict. Each is answered from a look that began after it came.
+//! Requests for a verdict. Each is answered from a scan that began after it came.
 
 use std::time::Duration;
 
@@ -7,9 +7,10 @@ use tracer_core::model::{Moment, PodUid, Report, SelectError, Verdict};
 use tracer_core::{Engine, Urgency, Wanted};
 
 use crate::platform;
+use crate::session::NoAnswer;
 
-/// How long an answer waits for a finding to be believed or to pass.
-const DOUBT: Duration = Duration::from_millis(1200);
+/// How long an answer waits for a finding to be confirmed or to pass.
+const DEBOUNCE_WAIT: Duration = Duration::from_millis(1200);
 
 pub enum Subject {
     /// As `why` takes it.
@@ -18,7 +19,7 @@ pub enum Subject {
     All,
 }
 
-pub type Answer = Result<Report<Verdict>, SelectError>;
+pub type Answer = Result<Report<Verdict>, NoAnswer>;
 
 struct Question {
     subject: Subject,
@@ -56,7 +57,7 @@ impl Asker {
 pub struct Questions {
     arrivals: mpsc::UnboundedReceiver<Question>,
     waiting: Vec<Question>,
-    /// The look for which the waiting questions were last put to the engine.
+    /// The scan for which the waiting questions were last put to the engine.
     prepared: Option<Moment>,
 }
 
@@ -80,23 +81,23 @@ impl Questions {
         self.prepared = None;
     }
 
-    /// Asks for the look that is needed, and has it go into the pods that are meant. A
-    /// pod that is new to the node is known only from that look's survey.
+    /// Asks for the scan that is needed, and has it inspect the pods that are meant. A
+    /// pod that is new to the node is known only from that scan's survey.
     pub fn prepare(&mut self, engine: &mut Engine) {
-        let look = engine.last_survey();
-        if self.prepared.replace(look) == Some(look) {
+        let scan = engine.last_survey();
+        if self.prepared.replace(scan) == Some(scan) {
             return;
         }
         let pods = self.waiting.iter().filter_map(|it| it.pod(engine)?.ok());
         engine.ask_about(pods.collect());
-        if self.waiting.iter().any(|question| question.asked > look) {
+        if self.waiting.iter().any(|question| question.asked > scan) {
             engine.reschedule(Urgency::Retry);
         }
     }
 
-    /// For the end of a look.
+    /// For the end of a scan.
     pub fn answer(&mut self, engine: &Engine) {
-        let look = engine.last_survey();
+        let scan = engine.last_survey();
         self.prepared = None;
         for question in std::mem::take(&mut self.waiting) {
             if question.reply.is_closed() {
@@ -106,7 +107,8 @@ impl Questions {
             let is_in_doubt = pod
                 .as_ref()
                 .is_ok_and(|uid| engine.is_in_doubt(uid.as_ref()));
-            if question.asked > look || (is_in_doubt && look.since(question.asked) < DOUBT) {
+            if question.asked > scan || (is_in_doubt && scan.since(question.asked) < DEBOUNCE_WAIT)
+            {
                 self.waiting.push(question);
                 continue;
             }
@@ -117,7 +119,9 @@ impl Questions {
                     (None, _) => Wanted::OfNote,
                 })
             });
-            let _ = question.reply.send(answer);
+            let _ = question
+                .reply
+                .send(answer.map_err(|error| NoAnswer::explain(error, engine)));
         }
     }
 }

@@ -18,7 +18,7 @@ use crate::cli::{Attach, NodeArgs};
 
 #[derive(Clone)]
 pub struct LocalNode {
-    pub places: Arc<tracer_ebpf::LinuxHost>,
+    pub host: Arc<tracer_ebpf::LinuxHost>,
     attach: tracer_ebpf::Attach,
 }
 
@@ -34,7 +34,7 @@ impl LocalNode {
             node.name = Name::new(name);
         }
         Ok(Self {
-            places: Arc::new(node),
+            host: Arc::new(node),
             attach: match args.attach {
                 Attach::Auto => tracer_ebpf::Attach::Cheapest,
                 Attach::Fentry => tracer_ebpf::Attach::Fentry,
@@ -44,37 +44,37 @@ impl LocalNode {
     }
 
     pub fn roots(&self) -> &Roots {
-        &self.places.roots
+        &self.host.roots
     }
 
     pub fn name(&self) -> &Name {
-        &self.places.name
+        &self.host.name
     }
 
     pub fn scanner(&self) -> Box<dyn Scanner> {
-        Box::new(NodeScanner::new(Arc::clone(&self.places)))
+        Box::new(NodeScanner::new(Arc::clone(&self.host)))
     }
 
     pub fn tracer(&self) -> anyhow::Result<Box<dyn Tracer>> {
         Ok(Box::new(Probes::attach(
-            Arc::clone(&self.places),
+            Arc::clone(&self.host),
             self.attach,
         )?))
     }
 
     pub fn runtime_endpoint(&self) -> Option<RuntimeEndpoint> {
-        let tracer_ebpf::RuntimeEndpoint { path, socket } = self.places.runtime_endpoint()?;
+        let tracer_ebpf::RuntimeEndpoint { path, socket } = self.host.runtime_endpoint()?;
         Some(RuntimeEndpoint { path, socket })
     }
 
-    /// Spells the paths that the runtime gave as the scanner does.
-    pub fn respell(&self, container: &mut Container) {
-        self.places.canonicalize(container);
+    /// Resolves the symlinks in the runtime's paths, as the scanner does.
+    pub fn canonicalize(&self, container: &mut Container) {
+        self.host.canonicalize(container);
     }
 
-    /// A path that the operator gave, as kubelet would spell it.
-    pub fn spell(&self, path: &Path) -> NodePath {
-        self.places.canonical_path(path)
+    /// A path that the operator gave, as kubelet would write it.
+    pub fn canonical_path(&self, path: &Path) -> NodePath {
+        self.host.canonical_path(path)
     }
 }
 
@@ -87,7 +87,7 @@ pub fn leave_working_directory() {
     let _ = std::env::set_current_dir("/");
 }
 
-/// Requests to stop, heard from the moment that this is made.
+/// Requests to stop, caught from the moment that this is made.
 pub struct Interrupts([Signal; 2]);
 
 impl Interrupts {

@@ -1,4 +1,4 @@
-//! The daemon's standing with the system's service manager.
+//! How the daemon reports to the system's service manager.
 
 #[cfg(unix)]
 pub use self::unix::Service;
@@ -69,7 +69,7 @@ mod windows {
 
     const MAX_LOG_BYTES: u64 = 1 << 20;
     /// From a console, the service manager says no at once.
-    const PATIENCE: Duration = Duration::from_secs(3);
+    const TIMEOUT: Duration = Duration::from_secs(3);
 
     // The service manager's callback takes no context.
     static HANDLE: OnceLock<ServiceStatusHandle> = OnceLock::new();
@@ -139,7 +139,7 @@ mod windows {
                 let _ = service_dispatcher::start("podhold", entry);
                 DECIDED.notify_one();
             });
-            let _ = tokio::time::timeout(PATIENCE, DECIDED.notified()).await;
+            let _ = tokio::time::timeout(TIMEOUT, DECIDED.notified()).await;
             if HANDLE.get().is_some() {
                 report(ServiceState::StartPending, ServiceExitCode::NO_ERROR);
                 let _ = log_to_file(state_dir);

@@ -65,12 +65,12 @@ impl LocalNode {
     }
 
     /// The paths in a spec are those that Linux mounts, and Windows has none of them.
-    pub fn respell(&self, container: &mut Container) {
+    pub fn canonicalize(&self, container: &mut Container) {
         container.paths.clear();
     }
 
-    /// A path that the operator gave, as kubelet would spell it.
-    pub fn spell(&self, path: &Path) -> NodePath {
+    /// A path that the operator gave, as kubelet would write it.
+    pub fn canonical_path(&self, path: &Path) -> NodePath {
         self.0.canonical_path(path)
     }
 }
@@ -97,7 +97,7 @@ pub fn leave_working_directory() {
         std::env::set_current_dir(std::env::var_os("SystemRoot").unwrap_or_else(|| r"\".into()));
 }
 
-/// Requests to stop, heard from the moment that this is made.
+/// Requests to stop, caught from the moment that this is made.
 pub struct Interrupts(CtrlC, CtrlBreak, CtrlClose, CtrlShutdown);
 
 impl Interrupts {

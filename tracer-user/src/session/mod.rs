@@ -4,6 +4,7 @@
 
 mod round;
 mod scan;
+mod select;
 mod trace_reader;
 
 use std::time::Duration;
@@ -18,10 +19,11 @@ use tracer_core::node::observation::Observation;
 use tracer_core::{Engine, Mode, Scope, Settings};
 
 use self::scan::{Progress, Scans};
+pub use self::select::NoAnswer;
 use self::trace_reader::TraceReader;
 use crate::cli::NodeArgs;
 use crate::platform::{self, LocalNode};
-use crate::sources::{self, ApiServer, Source};
+use crate::sources::{self, ApiServer, KubeletFallback, Source};
 
 /// Batches that may wait for the engine. Past that, the kernel drops events and counts them.
 const QUEUED_BATCHES: usize = 8;
@@ -54,7 +56,7 @@ impl Session {
     /// the pods, and can still be told which of them to inspect.
     pub async fn open(args: &NodeArgs, usage: Use) -> anyhow::Result<Self> {
         let node = LocalNode::locate(args)?;
-        let api = ApiServer::connect(args, &node).await?;
+        let api = ApiServer::connect(args, &node, KubeletFallback::AlsoWhenRefused).await?;
         let sources = sources::all(args, &node, api);
         Self::on(node, sources, usage).await
     }
@@ -114,23 +116,23 @@ impl Session {
         }
     }
 
-    /// Surveys the node, while each source that has a stream gives its first item.
+    /// Surveys the node, while each source that has a stream gives its first batch.
     async fn first_survey(&mut self) {
         let sources = self.scans.sources.iter_mut();
-        let streams = sources.filter_map(|source| source.subscribe(&mut self.engine));
-        let first_items: Vec<_> = streams.map(StreamExt::into_future).collect();
+        let streams = sources.filter_map(|source| source.subscribe());
+        let first_batches: Vec<_> = streams.map(StreamExt::into_future).collect();
         let survey = async {
             self.scans.begin(&mut self.engine);
             while self.scans.advance(&mut self.engine).await != Progress::Surveyed {}
         };
-        let ((), first_items) = tokio::join!(survey, join_all(first_items));
-        for (first, mut rest) in first_items {
+        let ((), first_batches) = tokio::join!(survey, join_all(first_batches));
+        for (first, mut rest) in first_batches {
             let Some(first) = first else { continue };
-            self.engine.observe(first);
+            self.observe(first);
             let sender = self.sender.clone();
             self.subscriptions.spawn(async move {
-                while let Some(observation) = rest.next().await
-                    && sender.send(vec![observation]).await.is_ok()
+                while let Some(batch) = rest.next().await
+                    && sender.send(batch).await.is_ok()
                 {}
             });
         }
@@ -147,8 +149,11 @@ impl Session {
     /// Narrows the session to the pod that the operator named, if any.
     pub fn focus(&mut self, selector: Option<&str>) -> anyhow::Result<()> {
         let pod = selector.map(|selector| self.engine.select(selector));
+        let pod = pod
+            .transpose()
+            .map_err(|error| NoAnswer::explain(error, &self.engine))?;
         self.engine.set_scope(Scope {
-            pod: pod.transpose()?,
+            pod,
             all_holders: false,
         });
         Ok(())

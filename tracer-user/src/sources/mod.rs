@@ -9,7 +9,7 @@ mod error;
 mod hook;
 mod source;
 
-pub use self::api::ApiServer;
+pub use self::api::{ApiServer, KubeletFallback};
 pub use self::source::{Answer, Source};
 use crate::cli::NodeArgs;
 use crate::platform::LocalNode;

@@ -22,9 +22,9 @@ pub trait Source {
     /// The source's line in `doctor`.
     fn check(&self) -> LocalBoxFuture<'_, Check>;
 
-    /// Called once, before the first scan, which waits for the stream's first item. The
+    /// Called once, before the first scan, which waits for the stream's first batch. The
     /// others reach the engine as they come.
-    fn subscribe(&mut self, _engine: &mut Engine) -> Option<BoxStream<'static, Observation>> {
+    fn subscribe(&mut self) -> Option<BoxStream<'static, Vec<Observation>>> {
         None
     }
 

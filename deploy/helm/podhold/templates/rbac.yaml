@@ -18,6 +18,33 @@ rules:
   - apiGroups: [""]
     resources: [pods]
     verbs: [list, watch]
+  # To confirm the node's name, when it has no pods.
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [get]
+  {{- if .Values.clusterDetails.enabled }}
+  # The volume and the claim behind a staging mount that is held.
+  - apiGroups: [storage.k8s.io]
+    resources: [volumeattachments]
+    verbs: [get]
+  - apiGroups: [""]
+    resources: [persistentvolumes]
+    verbs: [get, list]
+  # Whether kubelet still reaches the API server.
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [get]
+  # The webhooks that reject changes to pods because nothing answers for them.
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
+    verbs: [list]
+  - apiGroups: [discovery.k8s.io]
+    resources: [endpointslices]
+    verbs: [list]
+  - apiGroups: [""]
+    resources: [namespaces, services]
+    verbs: [get]
+  {{- end }}
   {{- if .Values.events.enabled }}
   - apiGroups: [""]
     resources: [events]

@@ -62,6 +62,8 @@ impl PodObject {
             "kubernetes.io/config.mirror": metadata["uid"],
             "kubernetes.io/config.source": "file",
         });
+        metadata["ownerReferences"] =
+            json!([{"apiVersion": "v1", "kind": "Node", "name": NODE_NAME, "controller": true}]);
         metadata["uid"] = json!(uid);
         self
     }

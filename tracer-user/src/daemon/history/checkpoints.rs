@@ -111,7 +111,8 @@ impl CheckpointLog {
     }
 
     pub fn save(&mut self, checkpoints: Vec<Checkpoint>, clock: Clock, seq: u64) -> io::Result<()> {
-        let checkpoints: BTreeMap<_, _> = (checkpoints.into_iter())
+        let checkpoints: BTreeMap<_, _> = checkpoints
+            .into_iter()
             .map(|checkpoint| (checkpoint.pod_uid.clone(), checkpoint))
             .collect();
         let pod = |checkpoint: &Checkpoint| Change::Pod {
@@ -129,7 +130,8 @@ impl CheckpointLog {
             });
             return Ok(());
         };
-        let changed = (checkpoints.values())
+        let changed = checkpoints
+            .values()
             .filter(|checkpoint| log.checkpoints.get(&checkpoint.pod_uid) != Some(checkpoint));
         let gone = log
             .checkpoints

@@ -156,11 +156,11 @@ impl History {
         self.shared.has_work.notify_one();
     }
 
-    /// Waits for all to be on disk, for no longer than `patience`.
-    pub async fn finish(self, patience: Duration) {
+    /// Waits for all to be on disk, for no longer than `limit`.
+    pub async fn finish(self, limit: Duration) {
         self.shared.work().is_last = true;
         self.shared.has_work.notify_one();
-        if tokio::time::timeout(patience, self.ended).await.is_err() {
+        if tokio::time::timeout(limit, self.ended).await.is_err() {
             warn!("the disk has not taken the end of the history");
         }
     }
@@ -225,7 +225,9 @@ impl Writer {
     }
 
     fn count_as_dropped(&mut self, seq: u64) {
-        (self.counters.dropped).inc_by(seq.saturating_sub(self.counted_seq));
+        self.counters
+            .dropped
+            .inc_by(seq.saturating_sub(self.counted_seq));
         self.counted_seq = self.counted_seq.max(seq);
     }
 

@@ -1,17 +1,23 @@
-//! Taking connections, within limits.
+//! Accepting connections, within limits.
+//!
+//! `axum::serve` has no setting for the number of connections, or for the size of a request's
+//! head and the time that it may take. So its router is served through hyper, which has the latter.
 
 use std::collections::HashMap;
 use std::convert::Infallible;
 use std::io;
 use std::net::IpAddr;
 use std::pin::pin;
-use std::sync::Arc;
 use std::time::Duration;
 
+use axum::Router;
+use axum::response::{IntoResponse, Response};
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper::{StatusCode, header};
 use hyper_util::rt::{TokioIo, TokioTimer};
+use hyper_util::service::TowerToHyperService;
+use prometheus_client::metrics::counter::Counter;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::watch;
@@ -19,16 +25,14 @@ use tokio::task::{Id, JoinSet};
 use tokio::time::{sleep, timeout};
 use tracing::debug;
 
-use super::Site;
-use super::reply::{self, Reply};
-use super::routes::{self, Door};
+use super::reply::Refusal;
 use crate::platform::{LocalListener, LocalStream};
 
-/// On each door. An open connection takes a few tens of kilobytes.
+/// On each listener. An open connection takes a few tens of kilobytes.
 const MAX_CONNECTIONS: usize = 128;
 /// On `--listen`, which all of the cluster can reach, so that no pod can crowd out kubelet's probes.
 const MAX_PER_ADDRESS: usize = 16;
-/// Beyond this many that are being refused, a connection is closed without a word.
+/// Beyond this many that are being refused, a connection is closed without an answer.
 const MAX_REFUSALS: usize = 128;
 /// Of a request's line and headers.
 const MAX_HEAD_BYTES: usize = 16 << 10;
@@ -62,23 +66,39 @@ impl Accept for LocalListener {
     }
 }
 
-/// The connections that came through one door.
-pub struct Hall {
-    door: Arc<Door>,
-    site: Arc<Site>,
+/// Who can reach a listener.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Audience {
+    /// They may keep a connection for as long as they like.
+    Operators,
+    /// Any pod, so that each gets a few short connections.
+    Cluster,
+}
+
+/// The connections of one listener.
+pub struct Connections {
+    router: Router,
+    audience: Audience,
+    refused: Counter,
     stopping: watch::Receiver<()>,
-    guests: JoinSet<()>,
+    clients: JoinSet<()>,
     addresses: HashMap<Id, Option<IpAddr>>,
     refusals: JoinSet<()>,
 }
 
-impl Hall {
-    pub fn new(door: Door, site: &Arc<Site>, stopping: watch::Receiver<()>) -> Self {
+impl Connections {
+    pub fn new(
+        router: Router,
+        audience: Audience,
+        refused: Counter,
+        stopping: watch::Receiver<()>,
+    ) -> Self {
         Self {
-            door: Arc::new(door),
-            site: Arc::clone(site),
+            router,
+            audience,
+            refused,
             stopping,
-            guests: JoinSet::new(),
+            clients: JoinSet::new(),
             addresses: HashMap::new(),
             refusals: JoinSet::new(),
         }
@@ -90,7 +110,7 @@ impl Hall {
             tokio::select! {
                 biased;
                 _ = stopping.changed() => break,
-                Some(ended) = self.guests.join_next_with_id() => {
+                Some(ended) = self.clients.join_next_with_id() => {
                     self.addresses.remove(&ended.map_or_else(|error| error.id(), |(id, ())| id));
                 }
                 Some(_) = self.refusals.join_next() => {}
@@ -105,16 +125,16 @@ impl Hall {
             }
         }
         drop(listener);
-        while self.guests.join_next().await.is_some() {}
+        while self.clients.join_next().await.is_some() {}
     }
 
-    fn objection(&self, address: Option<IpAddr>) -> Option<String> {
-        let alike = self.addresses.values().filter(|other| **other == address);
+    fn exceeded_limit(&self, address: Option<IpAddr>) -> Option<String> {
+        let from_address = self.addresses.values().filter(|other| **other == address);
         if self.addresses.len() >= MAX_CONNECTIONS {
             Some(format!(
                 "too many clients: the limit is {MAX_CONNECTIONS} connections"
             ))
-        } else if matches!(*self.door, Door::Metrics) && alike.count() >= MAX_PER_ADDRESS {
+        } else if self.audience == Audience::Cluster && from_address.count() >= MAX_PER_ADDRESS {
             Some(format!(
                 "too many clients: the limit is {MAX_PER_ADDRESS} connections from one address"
             ))
@@ -133,26 +153,23 @@ impl Hall {
         http.timer(TokioTimer::new())
             .header_read_timeout(HEAD_DEADLINE)
             .max_buf_size(MAX_HEAD_BYTES);
-        if let Some(objection) = self.objection(address) {
-            self.site.metrics.refused.inc();
+        if let Some(reason) = self.exceeded_limit(address) {
+            self.refused.inc();
             if self.refusals.len() < MAX_REFUSALS {
-                let refuse = service_fn(move |_| std::future::ready(too_busy(&objection)));
+                let refuse = service_fn(move |_| std::future::ready(too_busy(&reason)));
                 let connection = http.keep_alive(false).serve_connection(stream, refuse);
-                (self.refusals).spawn(async { drop(timeout(REFUSAL_DEADLINE, connection).await) });
+                self.refusals
+                    .spawn(async { drop(timeout(REFUSAL_DEADLINE, connection).await) });
             }
             return;
         }
-        let (door, site) = (Arc::clone(&self.door), Arc::clone(&self.site));
-        let is_scrape = matches!(*door, Door::Metrics);
-        let respond = service_fn(move |request| {
-            let (door, site) = (Arc::clone(&door), Arc::clone(&site));
-            async move { Ok::<_, Infallible>(routes::respond(&door, &site, request).await) }
-        });
+        let is_scrape = self.audience == Audience::Cluster;
+        let respond = TowerToHyperService::new(self.router.clone());
         let connection = http
             .keep_alive(!is_scrape)
             .serve_connection(stream, respond);
         let mut stopping = self.stopping.clone();
-        let guest = self.guests.spawn(async move {
+        let client = self.clients.spawn(async move {
             let mut connection = pin!(connection);
             tokio::select! {
                 _ = &mut connection => return,
@@ -162,12 +179,11 @@ impl Hall {
             // A stream's reader gets the last records, unless it has stopped reading.
             let _ = timeout(REFUSAL_DEADLINE, connection).await;
         });
-        self.addresses.insert(guest.id(), address);
+        self.addresses.insert(client.id(), address);
     }
 }
 
-fn too_busy(objection: &str) -> Result<Reply, Infallible> {
-    let mut reply = reply::Refusal::new(StatusCode::SERVICE_UNAVAILABLE, objection).into_reply();
-    reply.headers_mut().insert(header::RETRY_AFTER, 1.into());
-    Ok(reply)
+fn too_busy(reason: &str) -> Result<Response, Infallible> {
+    let refusal = Refusal::new(StatusCode::SERVICE_UNAVAILABLE, reason);
+    Ok(([(header::RETRY_AFTER, "1")], refusal).into_response())
 }

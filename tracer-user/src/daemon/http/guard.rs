@@ -6,18 +6,24 @@
 //! that it could use against the cluster.
 
 use std::net::IpAddr;
+use std::sync::Arc;
 use std::time::Duration;
 
-use hyper::http::request::Parts;
+use axum::Router;
+use axum::extract::{Request, State};
+use axum::middleware::map_request_with_state;
 use hyper::http::uri::Authority;
-use hyper::{StatusCode, header};
-use kube::core::Request;
+use hyper::{HeaderMap, StatusCode, header};
+use k8s_openapi::api::authentication::v1::{TokenReview, TokenReviewSpec};
 use kube::core::params::PostParams;
-use serde_json::{Value, json};
+use kube::{Api, Client};
 use tokio::sync::Mutex;
-use tokio::time::{sleep, timeout};
+use tokio::time::sleep;
+use tracing::warn;
 
 use super::reply::Refusal;
+use crate::cli::DaemonArgs;
+use crate::platform;
 use crate::sources::api::{ApiError, ApiServer};
 
 const AUDIENCE: &str = "podhold";
@@ -25,59 +31,78 @@ const DEADLINE: Duration = Duration::from_secs(10);
 /// After a bad token, so that a process on the node cannot flood the API server through podhold.
 const PAUSE: Duration = Duration::from_millis(100);
 
-pub const SHUT: &str = "--api-listen admits nobody: on the host's network it must check its \
+const CLOSED: &str = "--api-listen admits nobody: on the host's network it must check its \
     callers, for which it needs --api-reader and the API server";
 
 pub enum Guard {
     Open,
     Reviewing {
-        client: ApiServer,
+        server: ApiServer,
         reader: String,
+        /// One token is reviewed at a time.
         turn: Mutex<()>,
     },
-    Shut,
+    Closed,
 }
 
 impl Guard {
-    pub fn reviewing(client: ApiServer, reader: &str) -> Self {
-        Self::Reviewing {
-            client,
-            reader: reader.to_owned(),
-            turn: Mutex::new(()),
+    pub fn new(args: &DaemonArgs, server: Option<&ApiServer>) -> Self {
+        let guard = match (&args.api_reader, server) {
+            (Some(reader), Some(server)) => Self::Reviewing {
+                server: server.clone(),
+                reader: reader.clone(),
+                turn: Mutex::new(()),
+            },
+            (None, _) if !platform::shares_network() => return Self::Open,
+            _ => Self::Closed,
+        };
+        if matches!(guard, Self::Closed) || !server.is_some_and(ApiServer::has_credentials) {
+            warn!("{CLOSED}");
         }
+        guard
     }
 
-    pub async fn check(&self, request: &Parts) -> Result<(), Refusal> {
-        if !is_for_loopback(request) {
+    /// Has every request checked first, also one for a path that `router` does not know.
+    pub fn protect(self, router: Router) -> Router {
+        async fn admit(guard: State<Arc<Guard>>, request: Request) -> Result<Request, Refusal> {
+            guard.check(request.headers()).await?;
+            Ok(request)
+        }
+        router.layer(map_request_with_state(Arc::new(self), admit))
+    }
+
+    async fn check(&self, headers: &HeaderMap) -> Result<(), Refusal> {
+        if !is_for_loopback(headers) {
             let reason = "the Host header must name localhost or a loopback address";
             return Err(Refusal::new(StatusCode::FORBIDDEN, reason));
         }
-        let (client, reader, turn) = match self {
+        let closed = || Refusal::new(StatusCode::UNAUTHORIZED, CLOSED);
+        let (server, reader, turn) = match self {
             Self::Open => return Ok(()),
-            Self::Shut => return Err(Refusal::new(StatusCode::UNAUTHORIZED, SHUT)),
+            Self::Closed => return Err(closed()),
             Self::Reviewing {
-                client,
+                server,
                 reader,
                 turn,
-            } => (client, reader, turn),
+            } => (server, reader, turn),
         };
         let unauthorized = || {
             let reason =
                 format!("this needs a bearer token of {reader} for the audience {AUDIENCE}");
             Refusal::new(StatusCode::UNAUTHORIZED, reason)
         };
-        let token = bearer_token(request).ok_or_else(unauthorized)?;
+        let token = bearer_token(headers).ok_or_else(unauthorized)?;
         let _turn = turn.lock().await;
-        let reviewed = timeout(DEADLINE, user_of(client, token)).await;
-        let refusal = match reviewed.unwrap_or_else(|_| Err("no answer".to_owned())) {
+        let refusal = match server.call(DEADLINE, |client| user_of(client, token)).await {
             Ok(Some(user)) if user == *reader => return Ok(()),
             Ok(Some(user)) => {
                 Refusal::new(StatusCode::FORBIDDEN, format!("{user} is not {reader}"))
             }
             Ok(None) => unauthorized(),
-            Err(reason) => Refusal::new(
+            Err(ApiError::NoCredentials) => closed(),
+            Err(error) => Refusal::new(
                 StatusCode::SERVICE_UNAVAILABLE,
-                format!("the API server did not review the token: {reason}"),
+                format!("the API server did not review the token: {error}"),
             ),
         };
         sleep(PAUSE).await;
@@ -86,8 +111,8 @@ impl Guard {
 }
 
 /// A web page can have its own name lead to the operator's end of a port-forward.
-fn is_for_loopback(request: &Parts) -> bool {
-    request.headers.get(header::HOST).is_none_or(|host| {
+fn is_for_loopback(headers: &HeaderMap) -> bool {
+    headers.get(header::HOST).is_none_or(|host| {
         Authority::try_from(host.as_bytes()).is_ok_and(|authority| {
             let host = authority.host().trim_matches(['[', ']']);
             host.eq_ignore_ascii_case("localhost")
@@ -98,31 +123,29 @@ fn is_for_loopback(request: &Parts) -> bool {
     })
 }
 
-fn bearer_token(request: &Parts) -> Option<&str> {
-    let value = request.headers.get(header::AUTHORIZATION)?.to_str().ok()?;
+fn bearer_token(headers: &HeaderMap) -> Option<&str> {
+    let value = headers.get(header::AUTHORIZATION)?.to_str().ok()?;
     let (scheme, token) = value.split_once(' ')?;
     scheme.eq_ignore_ascii_case("bearer").then(|| token.trim())
 }
 
-async fn user_of(client: &ApiServer, token: &str) -> Result<Option<String>, String> {
-    let review = json!({
-        "apiVersion": "authentication.k8s.io/v1",
-        "kind": "TokenReview",
-        "spec": {"token": token, "audiences": [AUDIENCE]},
-    });
-    let request = Request::new("/apis/authentication.k8s.io/v1/tokenreviews")
-        .create(&PostParams::default(), review.to_string().into_bytes())
-        .map_err(|error| error.to_string())?;
-    let client = client.client().await.map_err(|error| error.to_string())?;
-    let review: Value = client
-        .request(request)
-        .await
-        .map_err(|error| ApiError::from(error).to_string())?;
-    let status = &review["status"];
+async fn user_of(client: Client, token: &str) -> kube::Result<Option<String>> {
+    let review = TokenReview {
+        spec: TokenReviewSpec {
+            audiences: Some(vec![AUDIENCE.to_owned()]),
+            token: Some(token.to_owned()),
+        },
+        ..TokenReview::default()
+    };
+    let review = Api::all(client)
+        .create(&PostParams::default(), &review)
+        .await?;
+    let status = review.status.unwrap_or_default();
     // An authenticator that knows nothing of audiences gives none back.
-    let audiences = status["audiences"].as_array();
-    let is_valid = status["authenticated"] == true
-        && audiences.is_some_and(|audiences| audiences.contains(&json!(AUDIENCE)));
-    let user = status["user"]["username"].as_str().filter(|_| is_valid);
-    Ok(user.map(str::to_owned))
+    let is_for_podhold = status.audiences.iter().flatten().any(|it| it == AUDIENCE);
+    let is_valid = status.authenticated == Some(true) && is_for_podhold;
+    Ok(status
+        .user
+        .and_then(|user| user.username)
+        .filter(|_| is_valid))
 }

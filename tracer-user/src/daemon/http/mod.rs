@@ -1,88 +1,29 @@
-//! The daemon's three doors: the socket, `--listen` and `--api-listen`.
+//! The daemon's three listeners: the socket, `--listen` and `--api-listen`.
 
 mod connections;
 mod guard;
+mod query;
 mod reply;
 mod routes;
+mod state;
 
 use std::io;
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::path::Path;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, PoisonError};
-use std::time::Duration;
+use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use tokio::net::{TcpListener, TcpSocket};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, timeout_at};
-use tracer_core::model::{Name, NodePath};
-use tracing::{info, warn};
+use tracing::info;
 
+use self::connections::{Audience, Connections};
 use self::guard::Guard;
-use self::routes::Door;
-pub use self::routes::{BLOCKED, SETTLED};
-use super::feed::Feed;
-use super::questions::Asker;
+pub use self::state::{DaemonState, Health};
 use crate::cli::DaemonArgs;
-use crate::export::metrics::Metrics;
-use crate::platform::{self, LocalListener};
-use crate::sources::ApiServer;
-
-/// All that the routes serve.
-pub struct Site {
-    pub node: Name,
-    pub kubelet_root: NodePath,
-    pub has_api: bool,
-    pub feed: Feed,
-    pub metrics: Arc<Metrics>,
-    pub asker: Asker,
-    pub health: Health,
-}
-
-impl Site {
-    pub fn set_ready(&self, is_ready: bool) {
-        self.health.is_ready.store(is_ready, Ordering::Relaxed);
-        self.metrics.attached.set(is_ready.into());
-    }
-}
-
-pub struct Health {
-    is_ready: AtomicBool,
-    last_look: Mutex<Instant>,
-}
-
-impl Health {
-    /// Looks are seconds apart, and each of their steps has a deadline.
-    const LONGEST_SILENCE: Duration = Duration::from_secs(300);
-
-    pub fn new() -> Self {
-        Self {
-            is_ready: AtomicBool::new(false),
-            last_look: Mutex::new(Instant::now()),
-        }
-    }
-
-    pub fn note_look(&self) {
-        *self
-            .last_look
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner) = Instant::now();
-    }
-
-    fn is_alive(&self) -> bool {
-        let last_look = self
-            .last_look
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner);
-        last_look.elapsed() < Self::LONGEST_SILENCE
-    }
-
-    fn is_ready(&self) -> bool {
-        self.is_ready.load(Ordering::Relaxed)
-    }
-}
+use crate::platform::LocalListener;
 
 pub struct Listeners {
     local: LocalListener,
@@ -119,24 +60,24 @@ impl Listeners {
         Ok(listeners)
     }
 
-    pub fn serve(self, site: &Arc<Site>, args: &DaemonArgs, api: Option<&ApiServer>) -> Servers {
+    pub fn serve(self, state: &Arc<DaemonState>, args: &DaemonArgs) -> Servers {
         let (stop, stopping) = watch::channel(());
         let mut tasks = JoinSet::new();
-        let hall = |door| connections::Hall::new(door, site, stopping.clone());
-        tasks.spawn(hall(Door::Socket).serve(self.local));
+        let connections = |router, audience| {
+            Connections::new(
+                router,
+                audience,
+                state.metrics.refused.clone(),
+                stopping.clone(),
+            )
+        };
+        tasks.spawn(connections(routes::all(state), Audience::Operators).serve(self.local));
         if let Some(listener) = self.metrics {
-            tasks.spawn(hall(Door::Metrics).serve(listener));
+            tasks.spawn(connections(routes::public(state), Audience::Cluster).serve(listener));
         }
         if let Some(listener) = self.api {
-            let guard = match (&args.api_reader, api) {
-                (Some(reader), Some(api)) => Guard::reviewing(api.clone(), reader),
-                (None, _) if !platform::shares_network() => Guard::Open,
-                _ => {
-                    warn!("{}", guard::SHUT);
-                    Guard::Shut
-                }
-            };
-            tasks.spawn(hall(Door::Api(guard)).serve(listener));
+            let router = Guard::new(args, state.api.as_ref()).protect(routes::all(state));
+            tasks.spawn(connections(router, Audience::Operators).serve(listener));
         }
         Servers { tasks, stop }
     }
@@ -159,10 +100,10 @@ fn listen(address: SocketAddr) -> io::Result<TcpListener> {
         socket.listen(256)
     };
     bind(address).or_else(|error| {
-        match address.ip() == Ipv6Addr::UNSPECIFIED && error.kind() != io::ErrorKind::AddrInUse {
-            true => bind((Ipv4Addr::UNSPECIFIED, address.port()).into()),
-            false => Err(error),
+        if address.ip() != Ipv6Addr::UNSPECIFIED || error.kind() == io::ErrorKind::AddrInUse {
+            return Err(error);
         }
+        bind((Ipv4Addr::UNSPECIFIED, address.port()).into())
     })
 }
 

@@ -1,14 +1,8 @@
 //! The shapes of a response.
 
-use std::convert::Infallible;
-
-use bytes::Bytes;
-use futures_util::{Stream, StreamExt};
-use http_body_util::combinators::UnsyncBoxBody;
-use http_body_util::{BodyExt, Full, StreamBody};
-use hyper::body::Frame;
-use hyper::header::{self, HeaderValue};
-use hyper::{Response, StatusCode};
+use axum::body::Body;
+use axum::response::{IntoResponse, Response};
+use hyper::{StatusCode, header};
 use serde::Serialize;
 use serde_json::json;
 
@@ -17,32 +11,21 @@ use crate::output::write_json_document;
 pub const TEXT: &str = "text/plain; charset=utf-8";
 pub const JSON_LINES: &str = "application/x-ndjson";
 
-pub type Reply = Response<UnsyncBoxBody<Bytes, Infallible>>;
+pub type Reply = Result<Response, Refusal>;
 
-fn typed(kind: &'static str, body: UnsyncBoxBody<Bytes, Infallible>) -> Reply {
-    let mut reply = Response::new(body);
-    let headers = reply.headers_mut();
-    headers.insert(header::CONTENT_TYPE, HeaderValue::from_static(kind));
-    headers.insert(
-        header::X_CONTENT_TYPE_OPTIONS,
-        HeaderValue::from_static("nosniff"),
-    );
-    reply
+pub fn typed(content_type: &'static str, body: impl Into<Body>) -> Response {
+    let headers = [
+        (header::CONTENT_TYPE, content_type),
+        (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
+    ];
+    (headers, body.into()).into_response()
 }
 
-pub fn whole(kind: &'static str, body: impl Into<Bytes>) -> Reply {
-    typed(kind, Full::new(body.into()).boxed_unsync())
-}
-
-pub fn json(value: &impl Serialize) -> Reply {
+/// Unlike axum's `Json`, it escapes what could steer a terminal.
+pub fn json(value: &impl Serialize) -> Response {
     let mut body = Vec::new();
     write_json_document(&mut body, value).expect("an answer is JSON, and memory takes it");
-    whole("application/json", body)
-}
-
-pub fn stream(kind: &'static str, chunks: impl Stream<Item = Bytes> + Send + 'static) -> Reply {
-    let frames = chunks.map(|chunk| Ok(Frame::data(chunk)));
-    typed(kind, StreamBody::new(frames).boxed_unsync())
+    typed("application/json", body)
 }
 
 /// It is sent as `{"error": "..."}`.
@@ -56,18 +39,15 @@ impl Refusal {
         let reason = reason.to_string();
         Self { status, reason }
     }
+}
 
-    pub fn into_reply(self) -> Reply {
-        let mut reply = json(&json!({"error": self.reason}));
-        *reply.status_mut() = self.status;
-        let (name, value) = match self.status {
-            StatusCode::UNAUTHORIZED => (header::WWW_AUTHENTICATE, "Bearer"),
-            StatusCode::METHOD_NOT_ALLOWED => (header::ALLOW, "GET, HEAD"),
-            _ => return reply,
+impl IntoResponse for Refusal {
+    fn into_response(self) -> Response {
+        let header = match self.status {
+            StatusCode::UNAUTHORIZED => Some([(header::WWW_AUTHENTICATE, "Bearer")]),
+            StatusCode::METHOD_NOT_ALLOWED => Some([(header::ALLOW, "GET, HEAD")]),
+            _ => None,
         };
-        reply
-            .headers_mut()
-            .insert(name, HeaderValue::from_static(value));
-        reply
+        (self.status, header, json(&json!({"error": self.reason}))).into_response()
     }
 }

@@ -1,209 +1,189 @@
 //! What each path answers. All of it is read-only.
 
-use std::collections::HashMap;
+use std::convert::Infallible;
+use std::sync::Arc;
 use std::time::Duration;
 
-use clap::ValueEnum;
-use hyper::body::Incoming;
-use hyper::header::{self, HeaderValue};
-use hyper::http::request::Parts;
-use hyper::{Method, Request, StatusCode};
+use axum::Router;
+use axum::body::Body;
+use axum::extract::{Request, State};
+use axum::middleware::map_request;
+use axum::response::{IntoResponse, Response};
+use axum::routing::get;
+use hyper::{HeaderMap, Method, StatusCode, Uri, header};
 use jiff::Timestamp;
 use percent_encoding::percent_decode_str;
 use prometheus_client::metrics::gauge::Gauge;
 use serde_json::{Value, json};
 use tracer_core::model::record::SCHEMA;
-use tracer_core::model::{Basis, Finding, Name, PodUid, Report, SelectError, State, Verdict};
+use tracer_core::model::{self, Basis, Finding, PodUid, Report, SelectError, Verdict};
 
-use super::Site;
-use super::guard::Guard;
+use super::query::Query;
 use super::reply::{self, JSON_LINES, Refusal, Reply, TEXT};
+use super::state::DaemonState;
+use crate::daemon::protocol::{BLOCKED, INCONCLUSIVE, Info, SETTLED};
 use crate::daemon::questions::{Answer, Subject};
 use crate::output::{Format, Verdicts};
-
-/// Headers of `/v1/why`: whether something blocks, and whether waiting would add nothing.
-pub const BLOCKED: &str = "podhold-blocked";
-pub const SETTLED: &str = "podhold-settled";
+use crate::session::NoAnswer;
 
 const ANSWER_DEADLINE: Duration = Duration::from_secs(20);
+const PODS: &str = "/v1/pods/";
 
-pub enum Door {
-    Socket,
-    Metrics,
-    Api(Guard),
+type Daemon = State<Arc<DaemonState>>;
+
+/// The routes that tell nothing of pods.
+pub fn public(state: &Arc<DaemonState>) -> Router {
+    let unknown = "this address serves only /metrics, /healthz and /readyz";
+    with_public_routes(Router::new(), state, unknown)
 }
 
-pub async fn respond(door: &Door, site: &Site, request: Request<Incoming>) -> Reply {
-    let (request, _) = request.into_parts();
-    let reply = route(door, site, &request).await;
-    reply.unwrap_or_else(Refusal::into_reply)
+pub fn all(state: &Arc<DaemonState>) -> Router {
+    let router = Router::new()
+        .route("/v1/info", get(info))
+        .route("/v1/pods", get(pods))
+        .route("/v1/pods/", get(pods))
+        .route("/v1/pods/{*pod}", get(one_pod))
+        .route("/v1/why", get(why))
+        .route("/v1/stream", get(stream));
+    let unknown = "the routes are /v1/pods, /v1/pods/{uid}, /v1/why, /v1/stream, /v1/info, \
+                   /metrics, /healthz and /readyz";
+    with_public_routes(router, state, unknown)
 }
 
-async fn route(door: &Door, site: &Site, request: &Parts) -> Result<Reply, Refusal> {
-    if let Door::Api(guard) = door {
-        guard.check(request).await?;
-    }
-    if !matches!(request.method, Method::GET | Method::HEAD) {
-        let reason = "the daemon is read-only: use GET";
-        return Err(Refusal::new(StatusCode::METHOD_NOT_ALLOWED, reason));
-    }
-    let query = |known| Query::parse(request, known);
-    match request.uri.path() {
-        "/metrics" => {
-            let accept = request.headers.get(header::ACCEPT);
-            let accept = accept.and_then(|accept| accept.to_str().ok());
-            let (kind, text) = site.metrics.encode(accept.unwrap_or_default());
-            Ok(reply::whole(kind, text))
-        }
-        "/healthz" => probe(
-            site.health.is_alive(),
-            "no look at the node has ended for minutes",
-        ),
-        "/readyz" => probe(site.health.is_ready(), "the probes are not attached"),
-        _ if matches!(door, Door::Metrics) => Err(not_found(
-            "this address serves only /metrics, /healthz and /readyz",
-        )),
-        "/v1/info" => Ok(reply::json(&json!({
-            "schema": SCHEMA,
-            "version": env!("CARGO_PKG_VERSION"),
-            "node": site.node,
-            "kubelet_root": site.kubelet_root,
-            "api_server": site.has_api,
-            "ready": site.health.is_ready(),
-        }))),
-        "/v1/pods" | "/v1/pods/" => {
-            query(&[])?;
-            Ok(reply::json(
-                &ask(site, Subject::All).await?.map_err(unselected)?,
-            ))
-        }
-        "/v1/why" => why(site, &query(&["pod", "format"])?).await,
-        "/v1/stream" => stream(site, &query(&["pod_uid", "after", "format"])?),
-        path => match path.strip_prefix("/v1/pods/") {
-            Some(pod) => {
-                query(&[])?;
-                one_pod(site, &percent_decode_str(pod).decode_utf8_lossy()).await
-            }
-            None => Err(not_found(
-                "the routes are /v1/pods, /v1/pods/{uid}, /v1/why, /v1/stream, /v1/info, \
-                 /metrics, /healthz and /readyz",
-            )),
-        },
-    }
+/// `unknown` is the answer for any other path.
+fn with_public_routes(
+    router: Router<Arc<DaemonState>>,
+    state: &Arc<DaemonState>,
+    unknown: &'static str,
+) -> Router {
+    router
+        .route("/metrics", get(metrics))
+        .route("/healthz", get(healthz))
+        .route("/readyz", get(readyz))
+        .fallback(async move || Refusal::new(StatusCode::NOT_FOUND, unknown))
+        .layer(map_request(refuse_writes))
+        .with_state(Arc::clone(state))
 }
 
-fn not_found(reason: impl ToString) -> Refusal {
-    Refusal::new(StatusCode::NOT_FOUND, reason)
+async fn refuse_writes(request: Request) -> Result<Request, Refusal> {
+    if matches!(*request.method(), Method::GET | Method::HEAD) {
+        return Ok(request);
+    }
+    let reason = "the daemon is read-only: use GET";
+    Err(Refusal::new(StatusCode::METHOD_NOT_ALLOWED, reason))
 }
 
-fn probe(is_well: bool, trouble: &str) -> Result<Reply, Refusal> {
-    match is_well {
-        true => Ok(reply::whole(TEXT, "ok\n")),
-        false => Err(Refusal::new(StatusCode::SERVICE_UNAVAILABLE, trouble)),
-    }
+async fn metrics(daemon: Daemon, headers: HeaderMap) -> Response {
+    let accept = headers.get(header::ACCEPT).and_then(|it| it.to_str().ok());
+    let (content_type, text) = daemon.metrics.encode(accept.unwrap_or_default());
+    reply::typed(content_type, text)
 }
 
-/// An empty parameter is as good as none.
-struct Query(HashMap<String, String>);
-
-impl Query {
-    /// A misspelt filter must not give the whole stream.
-    fn parse(request: &Parts, known: &[&str]) -> Result<Self, Refusal> {
-        let query = request.uri.query().unwrap_or_default();
-        let mut values = HashMap::new();
-        for (name, value) in form_urlencoded::parse(query.as_bytes()).into_owned() {
-            let fault = match known.contains(&&*name) {
-                false if known.is_empty() => "is not taken here".to_owned(),
-                false => format!("is none of {}", known.join(", ")),
-                true if values.insert(name.clone(), value).is_some() => "is given twice".to_owned(),
-                true => continue,
-            };
-            let reason = format!("the parameter \"{}\" {fault}", Name::new(name));
-            return Err(Refusal::new(StatusCode::BAD_REQUEST, reason));
-        }
-        values.retain(|_, value| !value.is_empty());
-        Ok(Self(values))
-    }
-
-    fn get<T>(
-        &self,
-        name: &str,
-        what: &str,
-        parse: impl FnOnce(&str) -> Option<T>,
-    ) -> Result<Option<T>, Refusal> {
-        let refusal = || Refusal::new(StatusCode::BAD_REQUEST, format!("{name} must be {what}"));
-        let value = self.0.get(name);
-        value
-            .map(|value| parse(value).ok_or_else(refusal))
-            .transpose()
-    }
-
-    fn format(&self) -> Result<Format, Refusal> {
-        let format = self.get("format", "json or text", |text| {
-            Format::from_str(text, false).ok()
-        });
-        Ok(format?.unwrap_or(Format::Json))
-    }
+async fn healthz(daemon: Daemon) -> Reply {
+    probe(
+        daemon.health.is_alive(),
+        "no scan of the node has ended for minutes",
+    )
 }
 
-async fn ask(site: &Site, subject: Subject) -> Result<Answer, Refusal> {
+async fn readyz(daemon: Daemon) -> Reply {
+    probe(daemon.health.is_ready(), "the probes are not attached")
+}
+
+fn probe(is_well: bool, trouble: &str) -> Reply {
+    if !is_well {
+        return Err(Refusal::new(StatusCode::SERVICE_UNAVAILABLE, trouble));
+    }
+    Ok(reply::typed(TEXT, "ok\n"))
+}
+
+async fn info(daemon: Daemon) -> Response {
+    let api = daemon.api.as_ref();
+    reply::json(&Info {
+        schema: SCHEMA,
+        version: env!("CARGO_PKG_VERSION").to_owned(),
+        node: daemon.node.as_str().to_owned(),
+        kubelet_root: daemon.kubelet_root.to_text().into(),
+        api_server: api.is_some_and(|api| api.has_credentials()),
+        kubelet_kubeconfig: api.is_some_and(|api| api.kubelet_kubeconfig().is_some()),
+        ready: daemon.health.is_ready(),
+    })
+}
+
+async fn ask(daemon: &Daemon, subject: Subject) -> Result<Answer, Refusal> {
     let unavailable = |reason| Refusal::new(StatusCode::SERVICE_UNAVAILABLE, reason);
-    let answer = tokio::time::timeout(ANSWER_DEADLINE, site.asker.ask(subject)).await;
-    let answer = answer.map_err(|_| unavailable("the look at the node has not ended in time"))?;
+    let answer = tokio::time::timeout(ANSWER_DEADLINE, daemon.asker.ask(subject)).await;
+    let answer = answer.map_err(|_| unavailable("the scan of the node has not ended in time"))?;
     answer.ok_or_else(|| unavailable("the daemon is stopping"))
 }
 
-fn unselected(error: SelectError) -> Refusal {
-    match error {
-        SelectError::Unknown(_) => not_found(error),
-        SelectError::Ambiguous { .. } => Refusal::new(StatusCode::CONFLICT, error),
+impl From<NoAnswer> for Refusal {
+    fn from(error: NoAnswer) -> Self {
+        let status = match error {
+            NoAnswer::Unselected(SelectError::Unknown(_)) => StatusCode::NOT_FOUND,
+            NoAnswer::Unselected(SelectError::Ambiguous { .. }) => StatusCode::CONFLICT,
+            NoAnswer::Unreadable(_) => StatusCode::SERVICE_UNAVAILABLE,
+        };
+        Self::new(status, error)
     }
 }
 
+async fn pods(daemon: Daemon, uri: Uri) -> Reply {
+    Query::parse(&uri, &[])?;
+    Ok(reply::json(&ask(&daemon, Subject::All).await??))
+}
+
 /// What `podhold why` writes. The daemon makes the text too, so that any client can show it.
-async fn why(site: &Site, query: &Query) -> Result<Reply, Refusal> {
-    let (format, pod) = (query.format()?, query.0.get("pod").cloned());
-    let report = ask(site, pod.map_or(Subject::OfNote, Subject::Pod)).await?;
-    let report = report.map_err(unselected)?;
-    let mut reply = match format {
+async fn why(daemon: Daemon, uri: Uri) -> Reply {
+    let query = Query::parse(&uri, &["pod", "format"])?;
+    let format = query.format()?;
+    let pod = query.get("pod", "a pod", |text| Some(Subject::Pod(text.to_owned())))?;
+    let report = ask(&daemon, pod.unwrap_or(Subject::OfNote)).await??;
+    let headers = [
+        (BLOCKED, report.is_blocked()),
+        (INCONCLUSIVE, report.is_inconclusive()),
+        (SETTLED, has_seen_retries(&report)),
+    ];
+    let body = match format {
         Format::Json => reply::json(&report),
-        Format::Text => reply::whole(TEXT, Verdicts(&report, Timestamp::now()).to_string()),
+        Format::Text => reply::typed(TEXT, Verdicts(&report, Timestamp::now()).to_string()),
     };
-    let is_blocked = report.pods.iter().any(Verdict::is_blocked);
-    for (name, is_so) in [(BLOCKED, is_blocked), (SETTLED, has_seen_retries(&report))] {
-        let value = HeaderValue::from_static(if is_so { "true" } else { "false" });
-        reply.headers_mut().insert(name, value);
-    }
-    Ok(reply)
+    Ok((headers.map(|(name, value)| (name, value.to_string())), body).into_response())
 }
 
 fn has_seen_retries(report: &Report<Verdict>) -> bool {
     let is_observed = |finding: &Finding| finding.blocking && finding.basis == Basis::Observed;
     !report.pods.is_empty()
-        && (report.pods.iter())
-            .all(|pod| pod.status.state == State::Done || pod.findings.iter().any(is_observed))
+        && report.pods.iter().all(|pod| {
+            pod.status.state == model::State::Done || pod.findings.iter().any(is_observed)
+        })
 }
 
-async fn one_pod(site: &Site, selector: &str) -> Result<Reply, Refusal> {
+async fn one_pod(daemon: Daemon, uri: Uri) -> Reply {
+    Query::parse(&uri, &[])?;
+    // axum's `Path` would refuse bytes that are not UTF-8, and they only name no pod.
+    let selector = uri.path().strip_prefix(PODS).unwrap_or_default();
+    let selector = &*percent_decode_str(selector).decode_utf8_lossy();
     let timeline = |uid: &PodUid| -> Vec<Value> {
-        let lines = site.feed.timeline(uid).into_iter();
+        let lines = daemon.feed.timeline(uid).into_iter();
         lines
             .filter_map(|line| serde_json::from_slice(&line).ok())
             .collect()
     };
-    let (mut document, timeline) = match ask(site, Subject::Pod(selector.to_owned())).await? {
+    let (mut document, timeline) = match ask(&daemon, Subject::Pod(selector.to_owned())).await? {
         Ok(report) => {
             let pod = report.pods.first();
             (json!(report), pod.map(|pod| timeline(&pod.status.pod.uid)))
         }
+        Err(error @ NoAnswer::Unreadable(_)) => return Err(error.into()),
         // The engine forgets a pod minutes after it has gone, and its records stay longer.
         Err(error) => {
             let timeline = PodUid::parse(selector).map(|uid| timeline(&uid));
             let last = timeline.as_ref().and_then(|records| records.last());
-            let last = last.ok_or_else(|| unselected(error))?;
+            let last = last.ok_or(error)?;
             let pod = json!({
                 "uid": selector, "namespace": last["namespace"], "name": last["name"],
-                "state": State::Done, "phase": null, "findings": [],
+                "state": model::State::Done, "phase": null, "findings": [],
             });
             (json!({"schema": SCHEMA, "pods": [pod]}), timeline)
         }
@@ -214,29 +194,37 @@ async fn one_pod(site: &Site, selector: &str) -> Result<Reply, Refusal> {
     Ok(reply::json(&document))
 }
 
-/// Counts a stream's reader for as long as it is there.
-struct Attendance(Gauge);
+/// Counts a stream's client for as long as it is connected.
+struct ConnectionGauge(Gauge);
 
-impl Drop for Attendance {
+impl ConnectionGauge {
+    fn new(gauge: &Gauge) -> Self {
+        gauge.inc();
+        Self(gauge.clone())
+    }
+}
+
+impl Drop for ConnectionGauge {
     fn drop(&mut self) {
         self.0.dec();
     }
 }
 
-fn stream(site: &Site, query: &Query) -> Result<Reply, Refusal> {
+async fn stream(daemon: Daemon, uri: Uri) -> Reply {
+    let query = Query::parse(&uri, &["pod_uid", "after", "format"])?;
     let pod = query.get("pod_uid", "a pod's whole UID", |text| PodUid::parse(text))?;
     let after = query.get("after", "the seq of a record, or 0", |text| {
         text.parse().ok()
     })?;
     let format = query.format()?;
-    site.metrics.streams.inc();
-    let attendance = Attendance(site.metrics.streams.clone());
-    let state = (site.feed.follow(pod, after, format), attendance);
-    let chunks = futures_util::stream::unfold(state, |(mut reader, attendance)| async move {
-        Some((reader.next().await?, (reader, attendance)))
+    let gauge = ConnectionGauge::new(&daemon.metrics.streams);
+    let state = (daemon.feed.follow(pod, after, format), gauge);
+    let chunks = futures_util::stream::unfold(state, |(mut reader, gauge)| async move {
+        Some((Ok::<_, Infallible>(reader.next().await?), (reader, gauge)))
     });
-    Ok(match format {
-        Format::Json => reply::stream(JSON_LINES, chunks),
-        Format::Text => reply::stream(TEXT, chunks),
-    })
+    let content_type = match format {
+        Format::Json => JSON_LINES,
+        Format::Text => TEXT,
+    };
+    Ok(reply::typed(content_type, Body::from_stream(chunks)))
 }

@@ -63,7 +63,7 @@ impl Client {
                     if let Transport::Grpc(grpc) = &mut self.transport {
                         grpc.reconnect();
                     }
-                    return Err(Failure::Passing {
+                    return Err(Failure::Transient {
                         reason: format!("no answer within {} ms", limit.as_millis()),
                         wait: None,
                     });
@@ -72,7 +72,10 @@ impl Client {
         };
         let partial = response.partial_success.filter(|of| of.rejected_spans > 0);
         Ok(partial.map(|partial| Rejection {
-            spans: (partial.rejected_spans.unsigned_abs()).min(spans.len() as u64),
+            spans: partial
+                .rejected_spans
+                .unsigned_abs()
+                .min(spans.len() as u64),
             reason: excerpt(&partial.error_message),
         }))
     }

@@ -97,10 +97,10 @@ impl Exporter {
         }
     }
 
-    /// Sends what is left, for no longer than `patience`.
-    pub async fn finish(mut self, patience: Duration) {
+    /// Sends what is left, for no longer than `limit`.
+    pub async fn finish(mut self, limit: Duration) {
         self.stop.send_replace(true);
-        let _ = tokio::time::timeout(patience, &mut self.task).await;
+        let _ = tokio::time::timeout(limit, &mut self.task).await;
         self.task.abort();
         let left = self.shared.counters.waiting.get();
         if left > 0 {
@@ -193,7 +193,7 @@ impl Sender {
                     counters.rejected.inc_by(spans);
                     self.complain(format!("refuses spans, which are dropped: {reason}"));
                 }
-                Err(Failure::Passing { reason, wait }) => {
+                Err(Failure::Transient { reason, wait }) => {
                     counters.failed_requests.inc();
                     self.complain(format!("takes no spans, so they are queued: {reason}"));
                     if is_last_chance {

@@ -15,7 +15,7 @@ pub struct Rejection {
 #[derive(Debug)]
 pub enum Failure {
     /// Worth another attempt, no sooner than the collector says.
-    Passing {
+    Transient {
         reason: String,
         wait: Option<Duration>,
     },
@@ -28,7 +28,7 @@ impl Failure {
     /// For a request that got no answer.
     pub(super) fn unanswered(error: &(dyn Error + 'static)) -> Self {
         let causes = std::iter::successors(Some(error), |error| (*error).source());
-        Self::Passing {
+        Self::Transient {
             reason: causes.last().unwrap_or(error).to_string(),
             wait: None,
         }

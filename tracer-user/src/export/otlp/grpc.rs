@@ -42,7 +42,10 @@ impl Grpc {
         config: &Config,
         message: ExportTraceServiceRequest,
     ) -> Result<ExportTraceServiceResponse, Failure> {
-        let connect = || (self.endpoint).connect_with_connector_lazy(self.connector.clone());
+        let connect = || {
+            self.endpoint
+                .connect_with_connector_lazy(self.connector.clone())
+        };
         let channel = self.channel.get_or_insert_with(connect).clone();
         let mut client =
             TraceServiceClient::new(channel).accept_compressed(CompressionEncoding::Gzip);
@@ -65,7 +68,7 @@ fn failure(status: &Status) -> Failure {
     }
     let reason = format!("gRPC {:?}: {}", status.code(), excerpt(status.message()));
     let advice = status.get_details_retry_info();
-    let is_passing = match status.code() {
+    let is_transient = match status.code() {
         Code::Cancelled
         | Code::DeadlineExceeded
         | Code::Aborted
@@ -75,11 +78,9 @@ fn failure(status: &Status) -> Failure {
         Code::ResourceExhausted => advice.is_some(),
         _ => false,
     };
-    match is_passing {
-        true => Failure::Passing {
-            reason,
-            wait: advice.and_then(|advice| advice.retry_delay),
-        },
-        false => Failure::Final { reason },
+    if !is_transient {
+        return Failure::Final { reason };
     }
+    let wait = advice.and_then(|advice| advice.retry_delay);
+    Failure::Transient { reason, wait }
 }

@@ -62,7 +62,7 @@ impl Http {
             detail => format!("HTTP {}: {detail}", head.status),
         };
         Err(match head.status.as_u16() {
-            429 | 502 | 503 | 504 => Failure::Passing {
+            429 | 502 | 503 | 504 => Failure::Transient {
                 reason,
                 wait: retry_after(&head.headers),
             },

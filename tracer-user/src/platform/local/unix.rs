@@ -58,7 +58,9 @@ impl Drop for LocalListener {
 /// Whether the other end is root, or the user that podhold runs as.
 fn is_trusted(stream: &UnixStream) -> bool {
     let own = rustix::process::geteuid().as_raw();
-    (stream.peer_cred()).is_ok_and(|peer| peer.uid() == 0 || peer.uid() == own)
+    stream
+        .peer_cred()
+        .is_ok_and(|peer| peer.uid() == 0 || peer.uid() == own)
 }
 
 async fn remove_if_stale(path: &Path) -> io::Result<()> {
@@ -80,9 +82,10 @@ async fn remove_if_stale(path: &Path) -> io::Result<()> {
 /// A verdict holds commands that root will paste, so no other user's socket will do.
 pub async fn connect_to_daemon(path: &Path) -> io::Result<UnixStream> {
     let stream = UnixStream::connect(path).await?;
-    match is_trusted(&stream) {
-        true => Ok(stream),
-        false => Err(io::Error::other("the socket is another user's")),
+    if is_trusted(&stream) {
+        Ok(stream)
+    } else {
+        Err(io::Error::other("the socket is another user's"))
     }
 }
 

@@ -65,7 +65,7 @@ fn check_kernel(node: &LocalNode) -> Vec<Check> {
 
 fn check_scan(node: &LocalNode) -> Check {
     const NAME: &str = "holder scan";
-    let mut scanner = NodeScanner::new(Arc::clone(&node.places));
+    let mut scanner = NodeScanner::new(Arc::clone(&node.host));
     let processes = text::count(scanner.survey().processes.len(), "process");
     let mut gaps = scanner.inspect(&Plan::default()).gaps;
     gaps.extend(scanner.blind_spots());
@@ -73,8 +73,13 @@ fn check_scan(node: &LocalNode) -> Check {
     if gaps.is_empty() {
         return Check::ok(NAME, format!("BPF iterators, over {processes}"));
     }
-    let unseen = |gap: &Gap| format!("not seen: {gap}");
-    Check::limited(NAME, gaps.iter().map(unseen).collect::<Vec<_>>().join("\n"))
+    Check::limited(
+        NAME,
+        gaps.iter()
+            .map(Gap::sentence)
+            .collect::<Vec<_>>()
+            .join("\n"),
+    )
 }
 
 /// The demo runs in a process of its own, as it needs a mount namespace of its own.
@@ -103,7 +108,7 @@ fn check_kubelet(node: &LocalNode) -> [Check; 2] {
     const NAME: &str = "kubelet";
     let roots = node.roots();
     let places = format!("{}, with pod logs in {}", roots.kubelet, roots.pod_logs);
-    let kubelet = match node.places.kubelet() {
+    let kubelet = match node.host.kubelet() {
         Kubelet::Running(Pid::HIDDEN) => Check::limited(
             NAME,
             "runs outside podhold's pid namespace; in a pod, podhold needs hostPID",

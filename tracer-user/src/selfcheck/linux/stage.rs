@@ -34,11 +34,11 @@ impl Stage {
         let stage = Self {
             scratch: scratch.context("cannot make a scratch directory; set TMPDIR")?,
         };
-        stage.furnish().context("cannot set up the scratch tree")?;
+        stage.populate().context("cannot set up the scratch tree")?;
         Ok(stage)
     }
 
-    fn furnish(&self) -> anyhow::Result<()> {
+    fn populate(&self) -> anyhow::Result<()> {
         mount_tmpfs(self.scratch.path())?;
         let logs = self.path(&format!("logs/shop_web-0_{POD_UID}/app"));
         let volume = self.pod().join(VOLUME);

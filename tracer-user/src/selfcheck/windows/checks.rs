@@ -72,10 +72,11 @@ fn check_node(node: &LocalNode) -> [Check; 3] {
         detail += ". If pods are running, podhold takes them for stopped: pass --runtime-root, --runtime-state or --kubeconfig";
     }
     let gaps = scanner.inspect(&Plan::default()).gaps;
-    detail.extend(gaps.iter().map(|gap| format!("\nnot seen: {gap}")));
-    let containers = match is_blind || !gaps.is_empty() {
-        true => Check::limited("containers", detail),
-        false => Check::ok("containers", detail),
+    detail.extend(gaps.iter().map(|gap| format!("\n{}", gap.sentence())));
+    let containers = if is_blind || !gaps.is_empty() {
+        Check::limited("containers", detail)
+    } else {
+        Check::ok("containers", detail)
     };
     [Check::ok("kubelet root", places), kubelet, containers]
 }

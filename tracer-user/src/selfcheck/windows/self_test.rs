@@ -18,7 +18,7 @@ use crate::platform::LocalNode;
 use crate::selfcheck::Attempt;
 use crate::selfcheck::Check;
 
-const PATIENCE: Duration = Duration::from_secs(10);
+const TIMEOUT: Duration = Duration::from_secs(10);
 
 /// A call that a staged step has to cause.
 struct Expected<'a> {
@@ -78,7 +78,7 @@ impl Test {
             self.stage.tear_down()? == Attempt::Blocked,
             "the staged delete was not blocked"
         );
-        let path = &self.node.spell(&self.stage.held_file());
+        let path = &self.node.canonical_path(&self.stage.held_file());
         let found = self.scan(path);
         let is_named = found
             .windows
@@ -121,7 +121,7 @@ impl Test {
     fn attach_a_disk(&mut self) -> anyhow::Result<()> {
         fs::create_dir_all(self.stage.layer())?;
         let file = self.stage.layer().join(SCRATCH_DISK);
-        let layer = self.node.spell(&self.stage.layer());
+        let layer = self.node.canonical_path(&self.stage.layer());
         let path = &layer.join(SCRATCH_DISK);
         match ScratchDisk::attach(&file) {
             // The trace has yet to be read, so this is the scan's own finding.
@@ -171,11 +171,12 @@ impl Test {
         let gaps: String = found
             .gaps
             .iter()
-            .map(|gap| format!("\nnot seen: {gap}"))
+            .map(|gap| format!("\n{}", gap.sentence()))
             .collect();
-        self.checks.push(match is_named {
-            true => Check::ok(name, format!("found {subject}{gaps}")),
-            false => Check::failed(name, format!("did not find {subject}{gaps}")),
+        self.checks.push(if is_named {
+            Check::ok(name, format!("found {subject}{gaps}"))
+        } else {
+            Check::failed(name, format!("did not find {subject}{gaps}"))
         });
     }
 
@@ -183,7 +184,7 @@ impl Test {
         let Some(session) = &mut self.session else {
             return;
         };
-        let deadline = Instant::now() + PATIENCE;
+        let deadline = Instant::now() + TIMEOUT;
         let missing = loop {
             let mut observations = Vec::new();
             session.poll(Duration::from_millis(100), &mut observations);

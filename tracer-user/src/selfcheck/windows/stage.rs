@@ -24,11 +24,11 @@ impl Stage {
         let stage = Self {
             scratch: scratch.context("cannot make a scratch directory; set TMP")?,
         };
-        stage.furnish().context("cannot set up the scratch tree")?;
+        stage.populate().context("cannot set up the scratch tree")?;
         Ok(stage)
     }
 
-    fn furnish(&self) -> anyhow::Result<()> {
+    fn populate(&self) -> anyhow::Result<()> {
         for file in [self.held_file(), self.path(LOG)] {
             file.parent().map_or(Ok(()), fs::create_dir_all)?;
             fs::write(file, "")?;

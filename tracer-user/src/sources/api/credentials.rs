@@ -1,4 +1,6 @@
-//! How podhold reaches the API server, and as whom.
+//! The credentials that podhold is given: `--kubeconfig`, or its pod's service account.
+//!
+//! `KUBECONFIG` and `~/.kube` are not read, as they may be of another cluster than this node's.
 
 use std::path::Path;
 
@@ -9,8 +11,7 @@ use kube::{Client, Config};
 use crate::cli::NodeArgs;
 use crate::sources::error::root_cause;
 
-/// `None` without a kubeconfig or a service account. `KUBECONFIG` and `~/.kube` are not
-/// read, as they may be of another cluster than this node's.
+/// `None` if there are none.
 pub async fn given(args: &NodeArgs) -> Result<Option<Client>> {
     let Some(path) = &args.kubeconfig else {
         let client = Config::incluster().ok().map(client).transpose();
@@ -18,6 +19,19 @@ pub async fn given(args: &NodeArgs) -> Result<Option<Client>> {
     };
     let client = read(path).await.and_then(client);
     client.map(Some).with_context(|| unusable(path))
+}
+
+/// Fails if `--kubeconfig`, or a file that it names, cannot be read. It runs no plugin.
+pub async fn check_kubeconfig(args: &NodeArgs) -> Result<()> {
+    let Some(path) = &args.kubeconfig else {
+        return Ok(());
+    };
+    let checked = read(path).await.and_then(|mut config| {
+        config.auth_info.exec = None;
+        config.auth_info.auth_provider = None;
+        client(config)
+    });
+    checked.map(drop).with_context(|| unusable(path))
 }
 
 fn unusable(path: &Path) -> String {

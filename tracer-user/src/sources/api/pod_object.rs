@@ -2,13 +2,14 @@
 //! environment included, is never kept.
 
 use std::borrow::Cow;
+use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 use kube::Resource;
 use kube::core::{NamespaceResourceScope, ObjectMeta};
 use serde::Deserialize;
 use tracer_core::model::{Name, PodName, PodUid};
-use tracer_core::node::observation::{ApiContainer, ApiPod, Deletion, Outcome};
+use tracer_core::node::observation::{ApiContainer, ApiPod, Controller, Deletion, Outcome};
 
 use crate::sources::hook::{Handler, seconds};
 
@@ -16,8 +17,8 @@ use crate::sources::hook::{Handler, seconds};
 #[derive(Clone, Debug, Deserialize)]
 #[serde(from = "Fields")]
 pub struct PodObject {
-    /// Only the resource version, from which the watcher resumes.
-    metadata: ObjectMeta,
+    /// Only the resource version, from which the watcher resumes, and the labels.
+    pub metadata: ObjectMeta,
     /// `None` for a UID that no directory could have as its name.
     pub pod: Option<ApiPod>,
 }
@@ -56,6 +57,7 @@ impl From<Fields> for PodObject {
         Self {
             metadata: ObjectMeta {
                 resource_version: fields.metadata.resource_version.take(),
+                labels: fields.metadata.labels.take(),
                 ..ObjectMeta::default()
             },
             pod: fields.read(),
@@ -63,7 +65,12 @@ impl From<Fields> for PodObject {
     }
 }
 
-#[derive(Clone, Default, Deserialize)]
+/// The field selector of a node's pods.
+pub fn on_node(node: &Name) -> String {
+    format!("spec.nodeName={}", node.as_str())
+}
+
+#[derive(Default, Deserialize)]
 #[serde(default)]
 struct Fields {
     metadata: Metadata,
@@ -71,7 +78,7 @@ struct Fields {
     status: Status,
 }
 
-#[derive(Clone, Default, Deserialize)]
+#[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct Metadata {
     uid: String,
@@ -81,44 +88,69 @@ struct Metadata {
     deletion_timestamp: Option<Timestamp>,
     deletion_grace_period_seconds: Option<i64>,
     finalizers: Option<Vec<Name>>,
+    labels: Option<BTreeMap<String, String>>,
     annotations: Option<Annotations>,
+    owner_references: Vec<Owner>,
 }
 
-#[derive(Clone, Deserialize)]
+#[derive(Deserialize)]
 struct Annotations {
     /// On a mirror pod, the UID of the static pod.
     #[serde(rename = "kubernetes.io/config.mirror")]
     mirror: Option<String>,
 }
 
-#[derive(Clone, Default, Deserialize)]
+#[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct Spec {
-    containers: Vec<Container>,
-    init_containers: Vec<Container>,
+struct Owner {
+    api_version: String,
+    kind: Name,
+    name: Name,
+    controller: bool,
 }
 
-#[derive(Clone, Default, Deserialize)]
-#[serde(default)]
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Spec {
+    node_name: Name,
+    containers: Vec<Container>,
+    init_containers: Vec<Container>,
+    resource_claims: Vec<Claim>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
 struct Container {
     name: Name,
     image: Name,
     lifecycle: Option<Lifecycle>,
+    restart_policy: String,
 }
 
-#[derive(Clone, Deserialize)]
+#[derive(Default, Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct Lifecycle {
     pre_stop: Option<Handler>,
+    post_start: Option<Handler>,
 }
 
-#[derive(Clone, Default, Deserialize)]
+/// The spec names a claim that existed before, and the status one made from a template.
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Claim {
+    resource_claim_name: Option<Name>,
+}
+
+#[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct Status {
     phase: PodPhase,
     reason: String,
+    conditions: Vec<Condition>,
     container_statuses: Vec<ContainerStatus>,
     init_container_statuses: Vec<ContainerStatus>,
+    resource_claim_statuses: Vec<Claim>,
+    extended_resource_claim_status: Option<Claim>,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Deserialize)]
@@ -131,11 +163,91 @@ enum PodPhase {
     Other,
 }
 
-#[derive(Clone, Default, Deserialize)]
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Condition {
+    last_transition_time: Option<Timestamp>,
+}
+
+#[derive(Default, Deserialize)]
 #[serde(default)]
 struct ContainerStatus {
+    name: Name,
     #[serde(rename = "containerID")]
     container_id: String,
+    state: ContainerState,
+}
+
+#[derive(Default, Deserialize)]
+struct ContainerState {
+    terminated: Option<Terminated>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Terminated {
+    finished_at: Option<Timestamp>,
+}
+
+impl Metadata {
+    fn controller(&self) -> Option<&Owner> {
+        self.owner_references.iter().find(|owner| owner.controller)
+    }
+
+    /// Any pod can carry the annotation. The Node owns those that kubelet has made.
+    fn static_uid(&self, node: &Name) -> Option<PodUid> {
+        let owner = self.controller()?;
+        let is_node = owner.api_version == "v1" && owner.kind.as_str() == "Node";
+        let uid = PodUid::parse(self.annotations.as_ref()?.mirror.as_ref()?)?;
+        (is_node && owner.name == *node).then_some(uid)
+    }
+}
+
+impl Status {
+    fn containers(&self) -> impl Iterator<Item = &ContainerStatus> {
+        self.container_statuses
+            .iter()
+            .chain(&self.init_container_statuses)
+    }
+
+    /// kubelet calls a container that never ran terminated too, but gives it no id.
+    fn started(&self) -> impl Iterator<Item = &Name> {
+        let started = self.containers().filter(|it| !it.container_id.is_empty());
+        started.map(|container| &container.name)
+    }
+
+    fn outcome(&self) -> Option<Outcome> {
+        match self.phase {
+            PodPhase::Running | PodPhase::Other => None,
+            _ if self.reason == "Evicted" => Some(Outcome::Evicted),
+            PodPhase::Failed | PodPhase::Succeeded => Some(Outcome::Completed),
+        }
+    }
+
+    fn last_change(&self) -> Option<Timestamp> {
+        let transitions = self
+            .conditions
+            .iter()
+            .filter_map(|it| it.last_transition_time);
+        let ends = self
+            .containers()
+            .filter_map(|it| it.state.terminated.as_ref()?.finished_at);
+        transitions.chain(ends).max()
+    }
+}
+
+impl Container {
+    fn read(self, is_init: bool, status: &Status) -> ApiContainer {
+        let hooks = self.lifecycle.unwrap_or_default();
+        ApiContainer {
+            is_sidecar: is_init && self.restart_policy == "Always",
+            has_started: status.started().any(|name| *name == self.name),
+            name: self.name,
+            image: self.image,
+            pre_stop: hooks.pre_stop.and_then(Handler::read),
+            post_start: hooks.post_start.and_then(Handler::read),
+        }
+    }
 }
 
 impl Fields {
@@ -146,22 +258,30 @@ impl Fields {
             status,
         } = self;
         let own_uid = PodUid::parse(&metadata.uid)?;
-        let mirror = metadata.annotations.and_then(|all| all.mirror);
-        let (uid, mirror_uid) = match mirror.and_then(PodUid::parse) {
+        let (uid, mirror_uid) = match metadata.static_uid(&spec.node_name) {
             Some(static_uid) => (static_uid, Some(own_uid)),
             None => (own_uid, None),
         };
-        let mut statuses = status
-            .container_statuses
+        let main = spec
+            .containers
+            .into_iter()
+            .map(|it| it.read(false, &status));
+        let init = spec
+            .init_containers
+            .into_iter()
+            .map(|it| it.read(true, &status));
+        let claims = spec
+            .resource_claims
             .iter()
-            .chain(&status.init_container_statuses);
-        let containers = spec.containers.into_iter().chain(spec.init_containers);
+            .chain(&status.resource_claim_statuses)
+            .chain(&status.extended_resource_claim_status);
         Some(ApiPod {
-            controller: None,
-            resource_claims: Vec::new(),
-            status_changed: None,
             uid,
             mirror_uid,
+            controller: metadata.controller().map(|owner| Controller {
+                kind: owner.kind.clone(),
+                name: owner.name.clone(),
+            }),
             name: PodName {
                 namespace: metadata.namespace,
                 name: metadata.name,
@@ -170,49 +290,128 @@ impl Fields {
                 deadline,
                 grace: seconds(metadata.deletion_grace_period_seconds.unwrap_or(0)),
             }),
-            outcome: match status.phase {
-                PodPhase::Failed | PodPhase::Succeeded if status.reason == "Evicted" => {
-                    Some(Outcome::Evicted)
-                }
-                PodPhase::Failed | PodPhase::Succeeded => Some(Outcome::Completed),
-                PodPhase::Running | PodPhase::Other => None,
-            },
+            outcome: status.outcome(),
             finalizers: metadata.finalizers.unwrap_or_default(),
-            // kubelet calls a container that never ran terminated too, but gives it no id.
             has_started: matches!(status.phase, PodPhase::Running | PodPhase::Succeeded)
-                || statuses.any(|container| !container.container_id.is_empty()),
-            containers: containers
-                .map(|container| ApiContainer {
-                    has_started: false,
-                    is_sidecar: false,
-                    post_start: None,
-                    name: container.name,
-                    image: container.image,
-                    pre_stop: container.lifecycle.and_then(|hooks| hooks.pre_stop?.read()),
-                })
+                || status.started().next().is_some(),
+            containers: main.chain(init).collect(),
+            resource_claims: claims
+                .filter_map(|it| it.resource_claim_name.clone())
                 .collect(),
+            status_changed: status.last_change(),
         })
     }
 }
 
 #[cfg(test)]
-mod tests {
+pub mod tests {
     use serde_json::{Value, json};
+    use tracer_core::node::observation::Hook;
 
     use super::*;
 
-    fn read(object: Value) -> ApiPod {
+    pub fn read(object: Value) -> ApiPod {
         let object: PodObject = serde_json::from_value(object).unwrap();
         object.pod.unwrap()
     }
 
+    pub fn mirror(uid: &str, static_uid: &str) -> Value {
+        json!({"spec": {"nodeName": "worker"}, "metadata": {
+            "uid": uid,
+            "annotations": {"kubernetes.io/config.mirror": static_uid},
+            "ownerReferences": [
+                {"apiVersion": "v1", "kind": "Node", "name": "worker", "controller": true},
+            ],
+        }})
+    }
+
     #[test]
     fn a_mirror_pod_goes_by_the_uid_of_its_static_pod() {
-        let pod = read(json!({"metadata": {
-            "uid": "in-the-api", "annotations": {"kubernetes.io/config.mirror": "0123abcd"},
-        }}));
+        let pod = read(mirror("in-the-api", "0123abcd"));
         assert_eq!(pod.uid.as_str(), "0123abcd");
         assert_eq!(pod.mirror_uid.unwrap().as_str(), "in-the-api");
+    }
+
+    #[test]
+    fn the_mirror_annotation_counts_only_if_the_pods_own_node_owns_it() {
+        for (field, value) in [
+            ("kind", json!("ReplicaSet")),
+            ("apiVersion", json!("longhorn.io/v1")),
+            ("name", json!("another")),
+            ("controller", json!(false)),
+        ] {
+            let mut object = mirror("own", "victim");
+            object["metadata"]["ownerReferences"][0][field] = value;
+            let pod = read(object);
+            assert_eq!(
+                (pod.uid.as_str(), pod.mirror_uid.is_none()),
+                ("own", true),
+                "{field}"
+            );
+        }
+    }
+
+    #[test]
+    fn only_an_init_container_that_always_restarts_is_a_sidecar() {
+        let pod = read(json!({
+            "metadata": {"uid": "a"},
+            "spec": {
+                "containers": [{
+                    "name": "app", "restartPolicy": "Always",
+                    "lifecycle": {"postStart": {"exec": {"command": ["warm"]}}},
+                }],
+                "initContainers": [{"name": "setup"}, {"name": "proxy", "restartPolicy": "Always"}],
+            },
+            "status": {
+                "containerStatuses": [{"name": "app", "state": {"waiting": {}}}],
+                "initContainerStatuses": [{"name": "proxy", "containerID": "containerd://1"}],
+            },
+        }));
+        let facts = pod
+            .containers
+            .iter()
+            .map(|it| (it.name.as_str(), it.is_sidecar, it.has_started));
+        assert_eq!(
+            Vec::from_iter(facts),
+            [
+                ("app", false, false),
+                ("setup", false, false),
+                ("proxy", true, true)
+            ]
+        );
+        assert_eq!(
+            pod.containers[0].post_start,
+            Some(Hook::Exec(vec![Name::new("warm")]))
+        );
+    }
+
+    #[test]
+    fn the_controller_the_claims_and_the_last_change_are_read() {
+        let pod = read(json!({
+            "metadata": {"uid": "a", "ownerReferences": [
+                {"kind": "ConfigMap", "name": "settings"},
+                {"kind": "DaemonSet", "name": "shipper", "controller": true},
+            ]},
+            "spec": {"resourceClaims": [
+                {"name": "a", "resourceClaimName": "shared"},
+                {"name": "b", "resourceClaimTemplateName": "gpu"},
+            ]},
+            "status": {
+                "resourceClaimStatuses": [{"name": "b", "resourceClaimName": "web-gpu-x7k2p"}],
+                "conditions": [{"lastTransitionTime": "2026-01-01T00:00:05Z"}, {"lastTransitionTime": null}],
+                "containerStatuses": [{"state": {"terminated": {"finishedAt": "2026-01-01T00:00:09Z"}}}],
+            },
+        }));
+        let controller = pod.controller.unwrap();
+        assert_eq!(
+            (controller.kind.as_str(), controller.name.as_str()),
+            ("DaemonSet", "shipper")
+        );
+        assert_eq!(
+            pod.resource_claims,
+            ["shared", "web-gpu-x7k2p"].map(Name::new)
+        );
+        assert_eq!(pod.status_changed, "2026-01-01T00:00:09Z".parse().ok());
     }
 
     #[test]

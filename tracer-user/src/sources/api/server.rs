@@ -1,72 +1,209 @@
 //! The connection to the API server, which the source and the daemon's outputs share.
 
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use hyper::StatusCode;
+use jiff::Timestamp;
 use kube::Client;
-use kube::core::Status;
-use tokio::time::timeout;
-use tracer_core::model::Name;
+use kube::core::Request;
+use kube::core::params::{GetParams, ListParams};
+use serde::de::DeserializeOwned;
+use tokio::sync::Mutex;
+use tokio::time::{Instant, timeout};
+use tracer_core::model::{Name, NodePath};
 
-use super::credentials;
+use super::error::ApiError;
+use super::{credentials, kubelet};
 use crate::cli::NodeArgs;
 use crate::platform::LocalNode;
-use crate::sources::error::{no_answer, root_cause};
+use crate::sources::error::no_answer;
+
+/// kubelet rotates its certificate, so its files are read again this often.
+const LONGEST_RELOAD: Duration = Duration::from_secs(600);
+/// After a failure, and for a credential that is about to expire.
+const SHORTEST_RELOAD: Duration = Duration::from_secs(5);
+const EXPIRY_MARGIN: Duration = Duration::from_secs(60);
+
+/// When kubelet's kubeconfig is used, unless the options forbid it or give another.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum KubeletFallback {
+    /// For the daemon, which must keep to the rights that its service account was given.
+    WithoutServiceAccount,
+    /// For a command. The service account of a `kubectl debug` pod may list no pods.
+    AlsoWhenRefused,
+}
 
 #[derive(Clone)]
-pub struct ApiServer {
-    client: Client,
-    node: Name,
+pub struct ApiServer(Arc<Shared>);
+
+struct Shared {
+    node: LocalNode,
+    may_use_kubelet: bool,
+    connection: Mutex<Connection>,
+    has_credentials: OnceLock<()>,
+    kubelet_kubeconfig: OnceLock<NodePath>,
 }
 
-#[derive(Clone, Debug, thiserror::Error)]
-pub enum ApiError {
-    #[error("HTTP {}: {}", .0.code, .0.message)]
-    Status(Box<Status>),
-    #[error("{0}")]
-    Unanswered(String),
-}
-
-impl ApiError {
-    pub fn is(&self, code: StatusCode) -> bool {
-        matches!(self, Self::Status(status) if status.code == code.as_u16())
-    }
-}
-
-impl From<kube::Error> for ApiError {
-    fn from(error: kube::Error) -> Self {
-        match error {
-            kube::Error::Api(status) => Self::Status(status),
-            error => Self::Unanswered(root_cause(&error)),
-        }
-    }
+struct Connection {
+    client: Result<Client, ApiError>,
+    /// When to read kubelet's credentials. `None` while given ones are in use.
+    reload_at: Option<Instant>,
 }
 
 impl ApiServer {
-    /// `None` without credentials. It fails if those that the operator gave cannot be used.
-    pub async fn connect(args: &NodeArgs, node: &LocalNode) -> anyhow::Result<Option<Self>> {
-        let client = credentials::given(args).await?;
-        let node = node.name().clone();
-        Ok(client.map(|client| Self { client, node }))
+    /// Fails only if the credentials that podhold was given cannot be used. `None` if it has
+    /// none, and may not look for any.
+    pub async fn connect(
+        args: &NodeArgs,
+        node: &LocalNode,
+        fallback: KubeletFallback,
+    ) -> anyhow::Result<Option<Self>> {
+        let given = credentials::given(args).await?;
+        let may_use_kubelet = args.kubeconfig.is_none()
+            && !args.no_kubelet_kubeconfig
+            && (given.is_none() || fallback == KubeletFallback::AlsoWhenRefused);
+        if given.is_none() && !may_use_kubelet {
+            return Ok(None);
+        }
+        let server = Self(Arc::new(Shared {
+            node: node.clone(),
+            may_use_kubelet,
+            connection: Mutex::new(Connection {
+                reload_at: given.is_none().then(Instant::now),
+                client: given.ok_or(ApiError::NoCredentials),
+            }),
+            has_credentials: OnceLock::new(),
+            kubelet_kubeconfig: OnceLock::new(),
+        }));
+        // A slow plugin must not come between the survey and the list. A failure is reported
+        // by the first request.
+        let _ = server.client().await;
+        Ok(Some(server))
     }
 
     pub fn node(&self) -> &Name {
-        &self.node
+        self.0.node.name()
     }
 
-    pub async fn client(&self) -> Result<Client, ApiError> {
-        Ok(self.client.clone())
+    /// The daemon may start before kubelet, and find its credentials later.
+    pub fn has_credentials(&self) -> bool {
+        self.0.has_credentials.get().is_some()
     }
 
-    /// Makes `request` within `deadline`.
-    pub async fn call<T, Request: Future<Output = kube::Result<T>>>(
+    /// Where kubelet's kubeconfig is, if that is in use.
+    pub fn kubelet_kubeconfig(&self) -> Option<&NodePath> {
+        self.0.kubelet_kubeconfig.get()
+    }
+
+    /// For when the service account is refused. Returns whether there is something else to try.
+    pub async fn fall_back_to_kubelet(&self) -> bool {
+        let mut connection = self.0.connection.lock().await;
+        if !self.0.may_use_kubelet || connection.reload_at.is_some() {
+            return false;
+        }
+        self.reload(&mut connection).await;
+        self.kubelet_kubeconfig().is_some()
+    }
+
+    async fn client(&self) -> Result<Client, ApiError> {
+        let mut connection = self.0.connection.lock().await;
+        if connection.reload_at.is_some_and(|at| at <= Instant::now()) {
+            self.reload(&mut connection).await;
+        }
+        let client = connection.client.clone()?;
+        self.0.has_credentials.get_or_init(|| ());
+        Ok(client)
+    }
+
+    /// A client that worked is kept if this fails: the API matters most when kubelet is down.
+    async fn reload(&self, connection: &mut Connection) {
+        let mut lifetime = SHORTEST_RELOAD;
+        match kubelet::load(&self.0.node).await {
+            Ok(Some(found)) => {
+                lifetime = lifetime_of(found.expires, Timestamp::now());
+                connection.client = Ok(found.client);
+                self.0.kubelet_kubeconfig.get_or_init(|| found.kubeconfig);
+            }
+            Err(error) if connection.client.is_err() => {
+                connection.client = Err(ApiError::Unanswered(format!("{error:#}")));
+            }
+            Err(error) => tracing::debug!("{error:#}"),
+            Ok(None) => {}
+        }
+        connection.reload_at = Some(Instant::now() + lifetime);
+    }
+
+    /// Makes `request` within `deadline`, which does not count the time to renew credentials.
+    pub async fn call<T, Response: Future<Output = kube::Result<T>>>(
         &self,
         deadline: Duration,
-        request: impl FnOnce(Client) -> Request,
+        request: impl FnOnce(Client) -> Response,
     ) -> Result<T, ApiError> {
-        match timeout(deadline, request(self.client().await?)).await {
+        let client = self.client().await?;
+        match timeout(deadline, request(client)).await {
             Ok(answer) => Ok(answer?),
             Err(_) => Err(ApiError::Unanswered(no_answer(deadline))),
         }
+    }
+
+    /// One object of `collection`, as the few fields that `T` has. `None` if there is none.
+    /// The caller sets the deadline.
+    pub async fn get<T: DeserializeOwned>(
+        &self,
+        collection: &str,
+        name: &str,
+    ) -> Result<Option<T>, ApiError> {
+        let request = Request::new(collection).get(name, &GetParams::default());
+        let request = request.map_err(kube::Error::BuildRequest)?;
+        match self.client().await?.request(request).await {
+            Err(kube::Error::Api(status)) if status.code == 404 => Ok(None),
+            object => Ok(Some(object?)),
+        }
+    }
+
+    /// One page of `collection`. The caller sets the deadline.
+    pub async fn list<T: DeserializeOwned + Clone>(
+        &self,
+        collection: &str,
+        params: &ListParams,
+    ) -> Result<kube::core::ObjectList<T>, ApiError> {
+        let request = Request::new(collection).list(params);
+        let request = request.map_err(kube::Error::BuildRequest)?;
+        Ok(self.client().await?.request(request).await?)
+    }
+}
+
+/// Gives up on `requests` after `deadline`.
+pub async fn within<T>(
+    deadline: Duration,
+    requests: impl Future<Output = Result<T, ApiError>>,
+) -> Result<T, ApiError> {
+    let answer = timeout(deadline, requests).await;
+    answer.unwrap_or_else(|_| Err(ApiError::Unanswered(no_answer(deadline))))
+}
+
+fn lifetime_of(expires: Option<Timestamp>, now: Timestamp) -> Duration {
+    let Some(expires) = expires else {
+        return LONGEST_RELOAD;
+    };
+    let left = Duration::try_from(expires.duration_since(now)).unwrap_or_default();
+    left.saturating_sub(EXPIRY_MARGIN)
+        .clamp(SHORTEST_RELOAD, LONGEST_RELOAD)
+}
+
+#[cfg(test)]
+mod tests {
+    use jiff::SignedDuration;
+
+    use super::*;
+
+    #[test]
+    fn credentials_are_renewed_before_they_expire_and_never_in_a_loop() {
+        let now = Timestamp::UNIX_EPOCH;
+        let lifetime = |seconds| lifetime_of(Some(now + SignedDuration::from_secs(seconds)), now);
+        assert_eq!(lifetime(300), Duration::from_secs(240));
+        assert_eq!(lifetime(-1), SHORTEST_RELOAD);
+        assert_eq!(lifetime(86_400), LONGEST_RELOAD);
+        assert_eq!(lifetime_of(None, now), LONGEST_RELOAD);
     }
 }

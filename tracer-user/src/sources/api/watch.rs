@@ -3,7 +3,6 @@
 //! The watcher resumes a watch that has timed out. After an error it is replaced, because
 //! it would resume in silence, and the engine has to hear that an outage is over.
 
-use std::mem;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -11,8 +10,6 @@ use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
 use futures_util::StreamExt;
 use futures_util::stream::BoxStream;
 use hyper::StatusCode;
-use kube::core::Request;
-use kube::core::params::GetParams;
 use kube::runtime::watcher::{self, Event, watcher};
 use kube::{Api, Client};
 use serde::de::IgnoredAny;
@@ -20,8 +17,10 @@ use tokio::sync::Mutex;
 use tokio::time::{Instant, MissedTickBehavior, interval, sleep, timeout};
 use tracer_core::node::observation::{ApiEvent, ApiPod};
 
-use super::pod_object::PodObject;
-use super::server::ApiServer;
+use super::error::ApiError;
+use super::mirror::OrdinaryUids;
+use super::pod_object::{PodObject, on_node};
+use super::server::{ApiServer, within};
 use crate::sources::error::no_answer;
 
 /// A verdict waits for the first list. Nothing waits for later requests.
@@ -41,6 +40,7 @@ pub struct PodWatch {
     /// `None` until the first list.
     last_list: Option<Instant>,
     backoff: ExponentialBackoff,
+    uids: OrdinaryUids,
     is_node_name_confirmed: bool,
     is_failure_reported: bool,
 }
@@ -52,28 +52,33 @@ impl PodWatch {
             changes: None,
             last_list: None,
             backoff: backoff(),
+            uids: OrdinaryUids::default(),
             is_node_name_confirmed: false,
             is_failure_reported: false,
         }
     }
 
-    /// The first event is `Listed` or `Failed`. An outage is one `Failed`, however long it
-    /// lasts, and a `Listed` ends it.
-    pub async fn next(&mut self) -> ApiEvent {
+    /// The first event is `Listed` or `Failed`, or `None` if there are no credentials yet. An
+    /// outage is one `Failed`, however long it lasts, and a `Listed` ends it.
+    pub async fn next(&mut self) -> Option<ApiEvent> {
         loop {
             if let Some(event) = self.next_change().await {
-                return event;
+                return Some(event);
             }
+            let is_first = self.last_list.is_none();
             self.back_off().await;
             match self.list().await {
                 Ok(pods) => {
                     self.is_failure_reported = false;
-                    return ApiEvent::Listed(pods);
+                    return Some(ApiEvent::Listed(pods));
                 }
-                Err(reason) if !mem::replace(&mut self.is_failure_reported, true) => {
-                    return ApiEvent::Failed(reason);
+                Err(ApiError::NoCredentials) if is_first => return None,
+                Err(ApiError::NoCredentials) => {}
+                Err(_) if self.is_failure_reported => {}
+                Err(error) => {
+                    self.is_failure_reported = true;
+                    return Some(ApiEvent::Failed(error.to_string()));
                 }
-                Err(_) => {}
             }
         }
     }
@@ -82,10 +87,14 @@ impl PodWatch {
     async fn next_change(&mut self) -> Option<ApiEvent> {
         loop {
             let event = match self.changes.as_mut()?.next().await {
-                Some(Ok(Event::Apply(object))) => object.pod.map(ApiEvent::Changed),
-                Some(Ok(Event::Delete(object))) => object.pod.map(ApiEvent::Removed),
+                Some(Ok(Event::Apply(object))) => {
+                    object.pod.map(|pod| ApiEvent::Changed(self.uids.add(pod)))
+                }
+                Some(Ok(Event::Delete(object))) => object
+                    .pod
+                    .map(|pod| ApiEvent::Removed(self.uids.remove(pod))),
                 _ => {
-                    self.changes = None;
+                    self.stop_watching();
                     None
                 }
             };
@@ -95,57 +104,74 @@ impl PodWatch {
         }
     }
 
-    async fn back_off(&mut self) {
-        let Some(last_list) = self.last_list else {
-            return;
-        };
-        if !self.is_failure_reported && last_list.elapsed() > LONGEST_PAUSE {
+    /// Only a watch that has lasted shows that the trouble before it is over.
+    fn stop_watching(&mut self) {
+        self.changes = None;
+        if self
+            .last_list
+            .is_some_and(|at| at.elapsed() > LONGEST_PAUSE)
+        {
             self.backoff = backoff();
         }
-        sleep(self.backoff.next().unwrap_or(LONGEST_PAUSE)).await;
+    }
+
+    async fn back_off(&mut self) {
+        if self.last_list.is_some() {
+            sleep(self.backoff.next().unwrap_or(LONGEST_PAUSE)).await;
+        }
     }
 
     /// Lists the pods, and begins to watch from there.
-    pub async fn list(&mut self) -> Result<Vec<ApiPod>, String> {
+    pub async fn list(&mut self) -> Result<Vec<ApiPod>, ApiError> {
         let deadline = match self.last_list.replace(Instant::now()) {
             None => FIRST_DEADLINE,
             Some(_) => LATER_DEADLINE,
         };
-        // `any_semantic` lists with resourceVersion=0, which the API server answers from its
-        // cache and not from etcd.
-        let config = watcher::Config::default()
-            .fields(&format!("spec.nodeName={}", self.server.node().as_str()))
-            .any_semantic()
-            .timeout(WATCH_SECONDS);
-        let start = |client| first_list(watcher(Api::all(paced(client)), config).boxed());
-        let listed = self.server.call(deadline, start).await;
-        let (pods, changes) = listed.map_err(|error| error.to_string())?;
+        let mut listed = start_watcher(&self.server, deadline).await;
+        let is_refused = listed
+            .as_ref()
+            .is_err_and(|error| error.is(StatusCode::FORBIDDEN));
+        if is_refused && self.server.fall_back_to_kubelet().await {
+            listed = start_watcher(&self.server, deadline).await;
+        }
+        let (pods, changes) = listed?;
         // Under a wrong name, every pod would look as if its object had gone.
         if pods.is_empty() && !self.is_node_name_confirmed {
             confirm_node_name(&self.server, deadline).await?;
         }
         self.is_node_name_confirmed = true;
         self.changes = Some(changes);
-        Ok(pods)
+        self.uids = OrdinaryUids::of(&pods);
+        Ok(pods.into_iter().map(|pod| self.uids.add(pod)).collect())
     }
 }
 
-async fn confirm_node_name(server: &ApiServer, deadline: Duration) -> Result<(), String> {
+async fn start_watcher(
+    server: &ApiServer,
+    deadline: Duration,
+) -> Result<(Vec<ApiPod>, Changes), ApiError> {
+    // `any_semantic` lists with resourceVersion=0, which the API server answers from its
+    // cache and not from etcd.
+    let config = watcher::Config::default()
+        .fields(&on_node(server.node()))
+        .any_semantic()
+        .timeout(WATCH_SECONDS);
+    let start = |client| first_list(watcher(Api::all(paced(client)), config).boxed());
+    server.call(deadline, start).await
+}
+
+/// A refusal confirms nothing: kubelet's credentials get one for every other node's name.
+async fn confirm_node_name(server: &ApiServer, deadline: Duration) -> Result<(), ApiError> {
     let node = server.node();
-    let get = |client: Client| async move {
-        let request = Request::new("/api/v1/nodes").get(node.as_str(), &GetParams::any());
-        let request = request.map_err(kube::Error::BuildRequest)?;
-        client.request::<IgnoredAny>(request).await
-    };
-    match server.call(deadline, get).await {
-        Ok(_) => Ok(()),
-        Err(error) if error.is(StatusCode::NOT_FOUND) => {
-            Err(format!("it has no node {node}; pass --node-name"))
-        }
-        Err(error) => Err(format!(
-            "it lists no pod on node {node}, and does not confirm that name: {error}"
-        )),
-    }
+    let object = server.get::<IgnoredAny>("/api/v1/nodes", node.as_str());
+    Err(ApiError::Unanswered(match within(deadline, object).await {
+        Ok(Some(_)) => return Ok(()),
+        Ok(None) => format!("it has no node {node}; pass --node-name"),
+        Err(error) => format!(
+            "it lists no pod on node {node}, and does not confirm that name, which --node-name \
+             sets: {error}"
+        ),
+    }))
 }
 
 /// With jitter, so that the nodes of a cluster do not all return at once.

@@ -77,7 +77,23 @@ pub struct StatusRequest {
 }
 
 #[derive(Message)]
-pub struct StatusResponse {
+pub struct ContainerStatusResponse {
+    #[prost(message, tag = "1")]
+    pub status: Option<ContainerStatus>,
+    /// Each runtime's own JSON, under the key `info`.
+    #[prost(map = "string, string", tag = "2")]
+    pub info: HashMap<String, String>,
+}
+
+#[derive(Message)]
+pub struct ContainerStatus {
+    /// In nanoseconds since the epoch, or zero.
+    #[prost(int64, tag = "6")]
+    pub finished_at: i64,
+}
+
+#[derive(Message)]
+pub struct SandboxStatusResponse {
     /// Each runtime's own JSON, under the key `info`.
     #[prost(map = "string, string", tag = "2")]
     pub info: HashMap<String, String>,

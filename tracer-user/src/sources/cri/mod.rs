@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use futures_util::future::{LocalBoxFuture, join_all};
 use hyper_util::rt::TokioIo;
+use jiff::Timestamp;
 use prost::Message;
 use serde::Deserialize;
 use tokio::time::timeout;
@@ -155,7 +156,9 @@ async fn ask_runtime(node: LocalNode, question: Question) -> Runtime {
             };
         }
     };
-    let unclear = (containers.iter_mut()).filter(|listed| question.needs_status(listed));
+    let unclear = containers
+        .iter_mut()
+        .filter(|listed| question.needs_status(listed));
     let statuses = unclear.map(|listed| runtime.add_status(listed, &node));
     // What has not come by then stays unknown.
     let _ = timeout(STATUS_DEADLINE, join_all(statuses)).await;
@@ -193,9 +196,13 @@ impl Client {
             self.call::<cri::ContainerList>(cri::LIST_CONTAINERS, ()),
         )?;
         let mut all: Vec<_> = sandboxes.items.into_iter().filter_map(sandbox).collect();
-        let by_id = (all.iter()).map(|listed| (listed.container.id.as_str(), &listed.container));
+        let by_id = all
+            .iter()
+            .map(|listed| (listed.container.id.as_str(), &listed.container));
         let by_id: HashMap<&str, &Container> = by_id.collect();
-        let containers: Vec<_> = (containers.containers.into_iter())
+        let containers: Vec<_> = containers
+            .containers
+            .into_iter()
             .filter_map(|listed| {
                 let sandbox = by_id.get(listed.pod_sandbox_id.as_str());
                 container(listed, sandbox.copied())
@@ -207,26 +214,38 @@ impl Client {
 
     async fn add_status(&self, listed: &mut RuntimeContainer, node: &LocalNode) -> Option<()> {
         let container = &mut listed.container;
-        let method = match container.is_sandbox {
-            true => cri::SANDBOX_STATUS,
-            false => cri::CONTAINER_STATUS,
-        };
         let request = cri::StatusRequest {
             id: container.id.to_string(),
             verbose: true,
         };
-        let status: cri::StatusResponse = self.call(method, request).await.ok()?;
-        let details: Details = serde_json::from_str(status.info.get("info")?).ok()?;
+        let info = if container.is_sandbox {
+            let response = self.call::<cri::SandboxStatusResponse>(cri::SANDBOX_STATUS, request);
+            response.await.ok()?.info
+        } else {
+            let response =
+                self.call::<cri::ContainerStatusResponse>(cri::CONTAINER_STATUS, request);
+            let response = response.await.ok()?;
+            listed.finished_at = response.status.and_then(finished_at);
+            response.info
+        };
+        let details: Details = serde_json::from_str(info.get("info")?).ok()?;
         let is_running = listed.state == ContainerState::Running;
         listed.pid = (is_running && details.pid != 0).then_some(Pid(details.pid));
         container.paths = details.runtime_spec?.container(&container.id, None)?.paths;
-        node.respell(container);
+        node.canonicalize(container);
         // A pod on the host's network has no namespace to close.
         let has_own_network = container.has_network_namespace();
-        listed.keeps_network = (details.net_namespace_closed.filter(|_| !is_running))
+        listed.keeps_network = details
+            .net_namespace_closed
+            .filter(|_| !is_running)
             .map(|is_closed| has_own_network && !is_closed);
         Some(())
     }
+}
+
+fn finished_at(status: cri::ContainerStatus) -> Option<Timestamp> {
+    let finished = Timestamp::from_nanosecond(status.finished_at.into()).ok()?;
+    (finished > Timestamp::UNIX_EPOCH).then_some(finished)
 }
 
 fn in_state(container: Container, state: ContainerState) -> RuntimeContainer {
@@ -273,10 +292,14 @@ fn container(listed: cri::Container, sandbox: Option<&Container>) -> Option<Runt
     };
     let container = Container {
         id: ContainerId::parse(&listed.id)?,
-        uid: (sandbox.map(|sandbox| sandbox.uid.clone()))
+        uid: sandbox
+            .map(|sandbox| sandbox.uid.clone())
             .or_else(|| PodUid::parse(label("uid")?))?,
         is_sandbox: false,
-        name: (listed.metadata.as_ref()).map(|metadata| Name::new(&metadata.name)),
+        name: listed
+            .metadata
+            .as_ref()
+            .map(|metadata| Name::new(&metadata.name)),
         pod: sandbox.map_or_else(labelled, |sandbox| sandbox.pod.clone()),
         paths: Vec::new(),
     };

@@ -1,0 +1,9 @@
+//! Warning Events on stuck pods, so that `kubectl describe pod` names the cause.
+//!
+//! A pod has one Event for each cause that blocks it. The Event is renewed while the cause
+//! stands, since the API server forgets an Event after an hour.
+
+mod notices;
+mod poster;
+
+pub use self::poster::{Counters, Events};
