@@ -6,6 +6,7 @@
 mod causes;
 mod commands;
 mod daemon;
+mod facts;
 mod holders;
 mod safety;
 mod stage;

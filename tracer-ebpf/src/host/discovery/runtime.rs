@@ -5,6 +5,7 @@ use std::path::Path;
 
 use tracer_core::model::{NodePath, Pid};
 use tracer_core::node::layout::{flag, toml_setting};
+use tracer_core::node::observation::RunState;
 use tracer_core::node::runtimes::{
     BundleStore, CONTAINERD, RUNTIMES, RuntimeKind, STATE_CONFIG, STATE_SOCKET, TASKS, USUAL_STATES,
 };
@@ -117,7 +118,7 @@ impl RuntimeProcess {
 
     pub fn is_alive(&self) -> bool {
         let stat = Task::process(self.pid).stat();
-        stat.is_some_and(|stat| stat.start_ticks == self.start_ticks)
+        stat.is_some_and(|stat| stat.start_ticks == self.start_ticks && stat.state != RunState::Zombie)
     }
 }
 
