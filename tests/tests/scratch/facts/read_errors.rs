@@ -122,10 +122,8 @@ fn a_state_file_on_a_disk_that_has_shut_down_is_not_missing() {
     rustix::fs::syncfs(&disk).unwrap();
     assert_eq!(scanner.survey().gaps, []);
     // SAFETY: this request reads one `u32`.
-    assert_eq!(
-        unsafe { libc::ioctl(disk.as_raw_fd(), EXT4_IOC_SHUTDOWN, &WITHOUT_FLUSH) },
-        0
-    );
+    let result = unsafe { libc::ioctl(disk.as_raw_fd(), EXT4_IOC_SHUTDOWN, &WITHOUT_FLUSH) };
+    assert_eq!(result, 0);
 
     let survey = scanner.survey();
     assert_gap(
@@ -161,10 +159,8 @@ fn refuse_openat2() {
         filter: steps.as_mut_ptr(),
     };
     // SAFETY: the kernel copies the program, which outlives the call.
-    assert_eq!(
-        unsafe { libc::prctl(libc::PR_SET_SECCOMP, libc::SECCOMP_MODE_FILTER, &program) },
-        0
-    );
+    let result = unsafe { libc::prctl(libc::PR_SET_SECCOMP, libc::SECCOMP_MODE_FILTER, &program) };
+    assert_eq!(result, 0);
 }
 
 #[test]

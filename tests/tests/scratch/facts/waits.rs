@@ -25,10 +25,8 @@ impl Frozen {
     fn new(mount: &Path) -> Self {
         let directory = File::open(mount).unwrap();
         // SAFETY: this request reads no argument.
-        assert_eq!(
-            unsafe { libc::ioctl(directory.as_raw_fd(), Self::FREEZE, 0) },
-            0
-        );
+        let result = unsafe { libc::ioctl(directory.as_raw_fd(), Self::FREEZE, 0) };
+        assert_eq!(result, 0);
         Self(directory)
     }
 }

@@ -119,3 +119,57 @@ impl PodReader<'_> {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::io;
+
+    use super::*;
+    use crate::model::Gap;
+    use crate::node::layout::files::{NodeFiles, ReadFailures};
+
+    /// A node with one pod, whose directory refuses to be listed.
+    struct RefusingPod {
+        has_mandatory_sharing: bool,
+    }
+
+    impl NodeFiles for RefusingPod {
+        fn list(&self, directory: &NodePath) -> io::Result<Vec<Vec<u8>>> {
+            if directory.file_name() == b"pods" {
+                return Ok(vec![b"9f00".to_vec()]);
+            }
+            Err(io::ErrorKind::PermissionDenied.into())
+        }
+
+        fn read(&self, _: &NodePath) -> io::Result<Vec<u8>> {
+            Err(io::ErrorKind::PermissionDenied.into())
+        }
+
+        fn is_mount_point(&self, _: &NodePath) -> bool {
+            false
+        }
+
+        fn has_mandatory_sharing(&self) -> bool {
+            self.has_mandatory_sharing
+        }
+    }
+
+    #[test]
+    fn a_pod_that_cannot_be_listed_prevents_a_verdict_unless_a_pending_delete_could_explain_it() {
+        let roots = Roots {
+            kubelet: NodePath::new("/k"),
+            pod_logs: NodePath::new("/l"),
+        };
+        for has_mandatory_sharing in [false, true] {
+            let (files, failures) = (
+                &RefusingPod {
+                    has_mandatory_sharing,
+                },
+                &ReadFailures::default(),
+            );
+            assert_eq!(read_pods(Reader { files, failures }, &roots, &[]).len(), 1);
+            let prevents: Vec<bool> = failures.gaps().iter().map(Gap::prevents_verdict).collect();
+            assert_eq!(prevents, [!has_mandatory_sharing]);
+        }
+    }
+}

@@ -1,7 +1,9 @@
 //! The kernel's `mountinfo` format. Paths in it are bytes, so it is not read as text.
 
+use std::borrow::Cow;
+
 use super::{Device, Mount, MountId, NamespaceId, PeerGroup};
-use crate::model::{Name, NodePath};
+use crate::model::{Name, NodePath, mask_credentials};
 
 /// Passes over a line that is not well formed.
 pub fn parse_mountinfo(text: &[u8], namespace: NamespaceId) -> Vec<Mount> {
@@ -25,6 +27,15 @@ fn refuses_writes(fs_type: &Name, option: &[u8]) -> bool {
     option == b"ro" || (has_stopped && fs_type.as_str().starts_with("ext"))
 }
 
+/// A FUSE or SMB mount's source can be a URL with a password, and a snapshot keeps it.
+fn masked_source(source: &[u8]) -> Name {
+    let name = Name::new(source);
+    match mask_credentials(name.as_str()) {
+        Cow::Owned(masked) if masked != name.as_str() => Name::new(masked),
+        _ => name,
+    }
+}
+
 fn parse_line(line: &[u8], namespace: NamespaceId) -> Option<Mount> {
     let mut fields = line.split(|byte| *byte == b' ');
     let id = MountId(number(fields.next()?)?);
@@ -46,7 +57,7 @@ fn parse_line(line: &[u8], namespace: NamespaceId) -> Option<Mount> {
         masters.extend(value(b"master:").or(value(b"propagate_from:")));
     }
     let fs_type = Name::new(fields.next()?);
-    let source = Name::new(unescape(fields.next()?));
+    let source = masked_source(&unescape(fields.next()?));
     let fs_options = fields.next()?;
     let is_filesystem_read_only =
         options(fs_options).any(|option| refuses_writes(&fs_type, option));
@@ -91,6 +102,35 @@ pub fn unescape(field: &[u8]) -> Vec<u8> {
                 rest
             }
             [] => return bytes,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn parse(filesystem: &str) -> Mount {
+        let line = format!("36 35 8:1 / /mnt rw shared:1 - {filesystem}");
+        parse_line(line.as_bytes(), NamespaceId(1)).unwrap()
+    }
+
+    #[test]
+    fn a_password_in_the_source_is_masked() {
+        let source = parse("fuse.davfs https://ann:hunter2@files/share rw").source;
+        assert!(source.as_str().ends_with("@files/share") && !source.as_str().contains("hunter2"));
+    }
+
+    #[test]
+    fn an_ext4_that_has_stopped_is_read_only() {
+        for (options, is_read_only) in [
+            ("rw,emergency_ro", true),
+            ("rw,shutdown", true),
+            ("ro", true),
+            ("rw,errors=remount-ro", false),
+        ] {
+            let mount = parse(&format!("ext4 /dev/sda1 {options}"));
+            assert_eq!(mount.is_filesystem_read_only, is_read_only, "{options}");
         }
     }
 }

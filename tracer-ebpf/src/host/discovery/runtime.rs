@@ -118,7 +118,9 @@ impl RuntimeProcess {
 
     pub fn is_alive(&self) -> bool {
         let stat = Task::process(self.pid).stat();
-        stat.is_some_and(|stat| stat.start_ticks == self.start_ticks && stat.state != RunState::Zombie)
+        stat.is_some_and(|stat| {
+            stat.start_ticks == self.start_ticks && stat.state != RunState::Zombie
+        })
     }
 }
 
