@@ -1,6 +1,8 @@
 //! The command line: what it takes, what it prints, and how it fails.
 
+mod api_server;
 mod holder_lists;
+mod kubelet_kubeconfig;
 mod options;
 mod output;
 mod record;

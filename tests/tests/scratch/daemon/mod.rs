@@ -1,5 +1,6 @@
 //! The daemon, its clients, and where it sends things.
 
+mod api_server;
 mod clients;
 mod export;
 mod history;

@@ -1,9 +1,10 @@
-//! A stand-in API server on loopback, which lists and watches one node's pods over plain HTTP.
+//! A stand-in API server on loopback, over plain HTTP. It lists and watches one node's pods,
+//! takes Events, and has whatever other objects a test gives it.
 
 use std::collections::BTreeMap;
-use std::io::{self, BufRead, BufReader, Write};
+use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::{SocketAddr, TcpListener, TcpStream};
-use std::sync::{Arc, Condvar, Mutex};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard};
 use std::thread;
 
 use podhold_tests::Json;
@@ -11,11 +12,26 @@ use serde_json::{Value, json};
 
 use super::{Node, Pod, PodObject, make_file};
 
-pub(super) const NODE_NAME: &str = "scratch-node";
+pub const NODE_NAME: &str = "scratch-node";
+/// The collections that are empty, and not absent, unless a test fills them.
+const COLLECTIONS: [&str; 3] = [
+    "webhookconfigurations",
+    "/persistentvolumes",
+    "/endpointslices",
+];
 
 pub struct Api {
     address: SocketAddr,
     shared: Arc<Shared>,
+}
+
+#[derive(Clone, Debug)]
+pub struct ApiRequest {
+    pub method: String,
+    pub path: String,
+    pub query: BTreeMap<String, String>,
+    pub token: Option<String>,
+    pub body: Value,
 }
 
 #[derive(Default)]
@@ -29,6 +45,10 @@ struct State {
     pods: BTreeMap<String, Value>,
     /// A resource version is the length that this had at the time.
     events: Vec<Value>,
+    /// The status and the body for each path that ends so.
+    answers: BTreeMap<String, (u16, Value)>,
+    requests: Vec<ApiRequest>,
+    is_down: bool,
     closed: bool,
 }
 
@@ -39,6 +59,7 @@ impl Api {
             address: listener.local_addr().unwrap(),
             shared: Arc::default(),
         };
+        api.answer(&format!("/nodes/{NODE_NAME}"), 200, json!({"kind": "Node"}));
         pods.into_iter().for_each(|pod| api.put(pod));
         let shared = Arc::clone(&api.shared);
         thread::spawn(move || {
@@ -57,19 +78,43 @@ impl Api {
     /// Points podhold at a port that takes connections and never answers.
     pub fn silent(node: &mut Node) -> TcpListener {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        let server = format!("http://{}", listener.local_addr().unwrap());
-        let kubeconfig = json!({
-            "apiVersion": "v1",
-            "kind": "Config",
-            "current-context": "scratch",
-            "contexts": [{"name": "scratch", "context": {"cluster": "scratch", "user": "scratch"}}],
-            "clusters": [{"name": "scratch", "cluster": {"server": server}}],
-            "users": [{"name": "scratch", "user": {}}],
-        });
-        let kubeconfig = make_file(node.scratch.join("kubeconfig"), kubeconfig.to_string());
+        let kubeconfig = kubeconfig(listener.local_addr().unwrap(), json!({}));
+        let kubeconfig = make_file(node.scratch.join("kubeconfig"), kubeconfig);
         node.podhold.set("--kubeconfig", kubeconfig);
         node.podhold.set("--node-name", NODE_NAME);
         listener
+    }
+
+    /// A kubeconfig for this server, with the credentials of `user`.
+    pub fn kubeconfig(&self, user: Value) -> String {
+        kubeconfig(self.address, user)
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.shared.state.lock().unwrap()
+    }
+
+    /// Gives this answer to every request whose path ends in `path`.
+    pub fn answer(&self, path: &str, status: u16, body: Value) {
+        self.state().answers.insert(path.into(), (status, body));
+    }
+
+    pub fn refuse(&self, path: &str) {
+        let (status, body) = failure(403, "RBAC does not allow it");
+        self.answer(path, status, body);
+    }
+
+    /// While it is down, it ends every watch and answers 503.
+    pub fn set_down(&self, is_down: bool) {
+        self.state().is_down = is_down;
+        self.shared.changed.notify_all();
+    }
+
+    /// The requests so far whose path has `part` in it.
+    pub fn requests(&self, part: &str) -> Vec<ApiRequest> {
+        let mut requests = self.state().requests.clone();
+        requests.retain(|request| request.path.contains(part));
+        requests
     }
 
     /// Adds or replaces a pod.
@@ -102,54 +147,97 @@ impl Drop for Api {
     }
 }
 
-impl Shared {
-    fn serve(&self, mut client: TcpStream) -> io::Result<()> {
-        let lines = BufReader::new(&client).lines().map_while(Result::ok);
-        let head: Vec<_> = lines.take_while(|line| !line.is_empty()).collect();
-        let request = head.first().ok_or(io::ErrorKind::UnexpectedEof)?;
-        let parameter = |name: &str| {
-            let mut pairs = request
-                .split(['?', '&', ' '])
-                .filter_map(|pair| pair.split_once('='));
-            pairs.find_map(|(key, value)| (key == name).then(|| value.replace("%3D", "=")))
-        };
-        if request.starts_with(&format!("GET /api/v1/nodes/{NODE_NAME}?")) {
-            return write!(client, "HTTP/1.1 200 OK\r\nConnection: close\r\n\r\n{{}}");
-        }
-        // What a node's own credentials allow, and all that podhold should need.
-        let allowed = request.starts_with("GET /api/v1/pods?")
-            && parameter("fieldSelector") == Some(format!("spec.nodeName={NODE_NAME}"));
-        if !allowed {
-            return write!(
-                client,
-                "HTTP/1.1 403 Forbidden\r\nConnection: close\r\n\r\n"
-            );
-        }
-        write!(
-            client,
-            "HTTP/1.1 200 OK\r\nContent-Type: application/json\r\nConnection: close\r\n\r\n"
-        )?;
-        if parameter("watch").is_some() {
-            let since = parameter("resourceVersion").and_then(|version| version.parse().ok());
-            self.stream_events(client, since.unwrap_or(0))
-        } else {
-            client.write_all(self.list().to_string().as_bytes())
-        }
-    }
+fn kubeconfig(server: SocketAddr, user: Value) -> String {
+    let kubeconfig = json!({
+        "apiVersion": "v1",
+        "kind": "Config",
+        "current-context": "scratch",
+        "contexts": [{"name": "scratch", "context": {"cluster": "scratch", "user": "scratch"}}],
+        "clusters": [{"name": "scratch", "cluster": {"server": format!("http://{server}")}}],
+        "users": [{"name": "scratch", "user": user}],
+    });
+    kubeconfig.to_string()
+}
 
-    fn list(&self) -> Value {
-        let state = self.state.lock().unwrap();
-        json!({
-            "apiVersion": "v1",
-            "kind": "PodList",
-            "metadata": {"resourceVersion": state.events.len().to_string()},
-            "items": state.pods.values().collect::<Vec<_>>(),
+fn failure(code: u16, message: &str) -> (u16, Value) {
+    (
+        code,
+        json!({"kind": "Status", "status": "Failure", "code": code, "message": message}),
+    )
+}
+
+impl ApiRequest {
+    fn read(client: &TcpStream) -> Option<Self> {
+        let mut reader = BufReader::new(client);
+        let lines = reader.by_ref().lines().map_while(Result::ok);
+        let head: Vec<_> = lines.take_while(|line| !line.is_empty()).collect();
+        let header = |name| head.iter().find_map(|line| line.strip_prefix(name));
+        let mut body = vec![0; header("content-length: ").map_or(Some(0), |it| it.parse().ok())?];
+        reader.read_exact(&mut body).ok()?;
+        let mut words = head.first()?.split(' ');
+        let (method, target) = (words.next()?, words.next()?);
+        let (path, query) = target.split_once('?').unwrap_or((target, ""));
+        let pairs = query.split('&').filter_map(|pair| pair.split_once('='));
+        Some(Self {
+            method: method.into(),
+            path: path.into(),
+            query: pairs
+                .map(|(name, value)| (name.into(), value.replace("%3D", "=")))
+                .collect(),
+            token: header("authorization: Bearer ").map(Into::into),
+            body: serde_json::from_slice(&body).unwrap_or_default(),
         })
     }
 
-    fn stream_events(&self, mut client: TcpStream, mut sent: usize) -> io::Result<()> {
+    /// A node's own credentials allow no other list of pods.
+    fn is_for_this_nodes_pods(&self) -> bool {
+        self.path == "/api/v1/pods"
+            && self.query.get("fieldSelector") == Some(&format!("spec.nodeName={NODE_NAME}"))
+    }
+}
+
+impl State {
+    fn answer(&self, request: &ApiRequest) -> (u16, Value) {
+        let path = &request.path;
+        let given = self.answers.iter().find(|(end, _)| path.ends_with(*end));
+        let list = |items: Vec<&Value>| {
+            let metadata = json!({"resourceVersion": self.events.len().to_string()});
+            (200, json!({"metadata": metadata, "items": items}))
+        };
+        if self.is_down {
+            failure(503, "etcd has no leader")
+        } else if let Some((_, answer)) = given {
+            answer.clone()
+        } else if request.is_for_this_nodes_pods() {
+            list(self.pods.values().collect())
+        } else if path.ends_with("/pods") {
+            failure(403, "only this node's pods may be listed")
+        } else if request.method == "POST" && path.ends_with("/events") {
+            (201, request.body.clone())
+        } else if COLLECTIONS.iter().any(|end| path.ends_with(end)) {
+            list(Vec::new())
+        } else {
+            failure(404, "not found")
+        }
+    }
+}
+
+impl Shared {
+    fn serve(&self, mut client: TcpStream) -> io::Result<()> {
+        let request = ApiRequest::read(&client).ok_or(io::ErrorKind::InvalidData)?;
         let mut state = self.state.lock().unwrap();
-        while !state.closed {
+        state.requests.push(request.clone());
+        let (status, body) = state.answer(&request);
+        write!(
+            client,
+            "HTTP/1.1 {status} \r\nContent-Type: application/json\r\nConnection: close\r\n\r\n"
+        )?;
+        if status != 200 || !request.query.contains_key("watch") {
+            return client.write_all(body.to_string().as_bytes());
+        }
+        let since = request.query.get("resourceVersion");
+        let mut sent = since.and_then(|version| version.parse().ok()).unwrap_or(0);
+        while !state.closed && !state.is_down {
             for event in &state.events[sent..] {
                 client.write_all(format!("{event}\n").as_bytes())?;
             }

@@ -15,7 +15,7 @@ mod podhold;
 mod runtime;
 mod terminal;
 
-pub use api::Api;
+pub use api::{Api, NODE_NAME};
 pub use cgroup::{Container, Hierarchy, Naming, PodCgroup};
 pub use csi::{BlockVolume, CSI_DRIVER, CsiVolume, start_csi_driver};
 pub use devices::{LoopDevice, SwapFile, mount_new_disk};
