@@ -9,6 +9,7 @@ mod collector;
 pub mod cri;
 mod daemon;
 mod json;
+pub mod node_plugin;
 mod releases;
 mod run;
 mod schema;

@@ -10,7 +10,7 @@ use anyhow::Result;
 use serde_json::{Value, json};
 
 use super::layout::{
-    CNI_PLUGINS, IMAGE, KUBECONFIG, KUBERNETES_PROGRAMS, LOGS, STATE, STATIC_PODS,
+    CNI_PLUGINS, IMAGE, KUBECONFIG, KUBELET_KUBECONFIG, KUBERNETES_PROGRAMS, LOGS, STATE, STATIC_PODS,
 };
 use super::tools::Tools;
 use crate::command::Run;
@@ -47,7 +47,9 @@ pub fn write(state: &Path, tools: &Tools) -> Result<()> {
         outside(TOKENS),
         format!("{token},admin,admin,system:masters\n"),
     )?;
-    fs::write(outside(KUBECONFIG), kubeconfig(&token).to_string())?;
+    for file in [KUBECONFIG, KUBELET_KUBECONFIG] {
+ fs::write(outside(file), kubeconfig(&token).to_string())?;
+}
     fs::write(
         outside(SERVICE_ACCOUNT_KEY),
         Command::new("openssl").args(["genrsa", "2048"]).read()?,

@@ -8,6 +8,8 @@ pub const NODE_ADDRESS: &str = "10.99.0.1";
 pub const IMAGE: &str = "lab.invalid/busybox:1";
 /// An administrator's kubeconfig.
 pub const KUBECONFIG: &str = "/run/lab/kubeconfig";
+/// kubelet's copy of it, which a test may point elsewhere.
+pub const KUBELET_KUBECONFIG: &str = "/run/lab/kubelet.conf";
 /// Manifests put here become static pods.
 pub const STATIC_PODS: &str = "/run/lab/manifests";
 /// Links to the CNI plugins, which may be replaced.

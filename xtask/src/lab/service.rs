@@ -8,7 +8,7 @@ use super::config::{
     API_CERTIFICATE, CERTIFICATES, CONTAINERD, FLEX_VOLUME_PLUGINS, KUBELET, SERVICE_ACCOUNT_KEY,
     TOKENS,
 };
-use super::layout::{KUBECONFIG, LOGS, NODE_ADDRESS, STATE};
+use super::layout::{KUBECONFIG, KUBELET_KUBECONFIG, LOGS, NODE_ADDRESS, STATE};
 
 const ETCD_URL: &str = "http://127.0.0.1:2379";
 
@@ -100,7 +100,7 @@ impl Service {
             ),
             Self::Containerd => format!("--config {CONTAINERD}"),
             Self::Kubelet => {
-                format!("--config {KUBELET} --kubeconfig {KUBECONFIG} --node-ip {NODE_ADDRESS} -v 2")
+                format!("--config {KUBELET} --kubeconfig {KUBELET_KUBECONFIG} --node-ip {NODE_ADDRESS} -v 2")
             }
         }
     }

@@ -27,6 +27,7 @@ const SYSTEM_PACKAGES: &[Package] = &[
     Package::program("e2fsprogs", "chattr"),
     Package::program("iproute2", "ip"),
     Package::program("mount", "losetup"),
+    Package::program("util-linux", "fsfreeze"),
     Package::program("openssl", "openssl"),
 ];
 
