@@ -1,89 +1,88 @@
-//! Answers on standard output. A node's words are not trusted with the terminal.
+//! Answers on standard output.
 
 use std::io::{self, Write};
 
+use anyhow::Result;
+use jiff::Timestamp;
+use serde::Deserialize;
 use serde_json::{Value, json};
 use tracer_core::model::record::SCHEMA;
-use tracer_core::model::text;
+use tracer_core::model::{Report, Verdict, text};
+use tracer_core::wording::Verdicts;
 
 use crate::cli::Format;
 
+/// In both forms. The text is always worded here, so no node is trusted with the terminal.
 pub struct Answer {
-    pub body: Body,
+    pub text: String,
+    /// Its pods stay JSON, so that they keep the fields of a daemon that is newer than this plugin.
+    pub document: Report<Value>,
     pub is_blocked: bool,
 }
 
-pub enum Body {
-    /// With colours.
-    Text(String),
-    /// As `podhold why -o json` writes it.
-    Json(Value),
+impl Answer {
+    pub fn of(report: &Report<Verdict>) -> Result<Self> {
+        Ok(Self {
+            text: Verdicts(report, Timestamp::now()).to_string(),
+            document: Report::deserialize(json!(report))?,
+            is_blocked: report.is_blocked(),
+        })
+    }
+}
+
+/// A report on no pod.
+pub fn empty<Pod>() -> Report<Pod> {
+    Report {
+        schema: SCHEMA,
+        lost_events: 0,
+        pods_on_node: 0,
+        gaps: Vec::new(),
+        notes: Vec::new(),
+        pods: Vec::new(),
+        node_findings: Vec::new(),
+        node_holders: Vec::new(),
+    }
 }
 
 pub fn write(answers: &[Answer], format: Format) -> io::Result<()> {
-    let (mut texts, mut pods, mut gaps, mut lost) = (Vec::new(), Vec::new(), Vec::new(), 0);
-    for answer in answers {
-        match &answer.body {
-            Body::Text(text) => texts.push(harmless(text)),
-            Body::Json(report) => {
-                let list = |name| {
-                    report
-                        .get(name)
-                        .and_then(Value::as_array)
-                        .into_iter()
-                        .flatten()
-                };
-                pods.extend(list("pods"));
-                for gap in list("gaps") {
-                    if !gaps.contains(&gap) {
-                        gaps.push(gap);
-                    }
-                }
-                lost = lost.max(report["lost_events"].as_u64().unwrap_or(0));
-            }
-        }
-    }
     match format {
-        Format::Text => anstream::stdout().write_all(texts.join("\n").as_bytes()),
+        Format::Text => {
+            let texts: Vec<&str> = answers.iter().map(|answer| &*answer.text).collect();
+            anstream::stdout().write_all(texts.join("\n").as_bytes())
+        }
         Format::Json => {
-            let report = json!({"schema": SCHEMA, "lost_events": lost, "gaps": gaps, "pods": pods});
-            writeln!(
-                io::stdout(),
-                "{}",
-                text::printable_json(&format!("{report:#}"))
-            )
+            let json = format!("{:#}", merged(answers));
+            writeln!(io::stdout(), "{}", text::printable_json(&json))
         }
     }
 }
 
-/// Keeps line ends and podhold's own colours, and escapes all else that a terminal acts on.
-fn harmless(text: &str) -> String {
-    const STYLES: [&str; 7] = ["[0m", "[1m", "[2m", "[31m", "[32m", "[33m", "[36m"];
-    let mut safe = String::new();
-    for line in text.lines() {
-        for (index, part) in line.split('\x1b').enumerate() {
-            if index > 0 {
-                let is_style = STYLES.iter().any(|style| part.starts_with(style));
-                safe += if is_style { "\x1b" } else { "\\x1b" };
-            }
-            safe += &text::printable(part);
-        }
-        safe.push('\n');
-    }
-    safe
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn only_colours_and_line_ends_reach_the_terminal() {
-        let coloured = "\x1b[1m\x1b[31mstuck\x1b[0m\n  é\n";
-        assert_eq!(harmless(coloured), coloured);
-        assert_eq!(
-            harmless("\x1b[2J\x1b]52;c;eA==\x07\x1b[8m\ra\u{9b}\x1b"),
-            "\\x1b[2J\\x1b]52;c;eA==\\x07\\x1b[8m\\x0da\\u{9b}\\x1b\n"
+/// A node that is asked about several pods says the same of itself each time.
+fn merged(answers: &[Answer]) -> Value {
+    let mut all = empty();
+    for Answer { document, .. } in answers {
+        all.lost_events = all.lost_events.max(document.lost_events);
+        all.pods.extend(&document.pods);
+        add_new(&mut all.gaps, &document.gaps, PartialEq::eq);
+        add_new(&mut all.notes, &document.notes, PartialEq::eq);
+        add_new(
+            &mut all.node_findings,
+            &document.node_findings,
+            |one, other| {
+                (&one.summary, &one.path, &one.step) == (&other.summary, &other.path, &other.step)
+            },
         );
+    }
+    json!({
+        "schema": all.schema, "lost_events": all.lost_events, "gaps": all.gaps, "notes": all.notes,
+        "pods": all.pods, "node_findings": all.node_findings,
+    })
+}
+
+fn add_new<Item: Clone>(all: &mut Vec<Item>, items: &[Item], is_same: fn(&Item, &Item) -> bool) {
+    for item in items {
+        if !all.iter().any(|known| is_same(known, item)) {
+            all.push(item.clone());
+        }
     }
 }

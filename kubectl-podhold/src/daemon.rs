@@ -2,14 +2,16 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use serde_json::Value;
+use tracer_core::model::Gap;
 use ureq::Agent;
 
-use crate::answer::{Answer, Body};
-use crate::cli::{Cli, Format};
+use crate::answer::Answer;
+use crate::cli::Cli;
 use crate::kubectl::{Forward, Kubectl, Scope};
 use crate::objects::Pod;
+use crate::reply;
 
 const LABEL: &str = "--selector=app.kubernetes.io/name=podhold";
 const USUAL_NAMESPACE: &str = "podhold";
@@ -31,7 +33,7 @@ impl Daemon {
         let token = metadata.annotations.get(READER).map(|reader| {
             // The cluster itself takes no token for this audience.
             let create = ["create", "token", "--audience=podhold", "--duration=10m"];
-            anyhow::ensure!(
+            ensure!(
                 !reader.starts_with('-'),
                 "{READER} names no service account"
             );
@@ -51,12 +53,9 @@ impl Daemon {
     }
 
     /// The verdict on one pod, or on each that the node is tearing down.
-    pub fn why(&self, pod: Option<&str>, format: Format) -> Result<Answer> {
+    pub fn why(&self, pod: Option<&str>) -> Result<Answer> {
         let url = format!("http://127.0.0.1:{}/v1/why", self.forward.port);
         let mut request = self.agent.get(url).query("pod", pod.unwrap_or_default());
-        if format == Format::Text {
-            request = request.query("format", "text");
-        }
         if let Some(token) = &self.token {
             request = request.header("authorization", format!("Bearer {token}"));
         }
@@ -70,13 +69,20 @@ impl Daemon {
                 refusal["error"].as_str().unwrap_or(status.as_str())
             );
         }
-        let blocked = response.headers().get("podhold-blocked");
+        let says = |header| response.headers().get(header).map(|value| value == "true");
+        let is_blocked = says("podhold-blocked").context("it is no podhold daemon that answers")?;
+        let answer = reply::read(&text)?;
+        if !is_blocked && says("podhold-inconclusive") == Some(true) {
+            let gaps: Vec<_> = answer.document.gaps.iter().map(Gap::sentence).collect();
+            bail!(
+                "its daemon cannot read the node, so it has no verdict. {}",
+                gaps.join(". ")
+            );
+        }
+        // The daemon's release may know of more that blocks than this one does.
         Ok(Answer {
-            is_blocked: blocked.context("it is no podhold daemon that answers")? == "true",
-            body: match format {
-                Format::Text => Body::Text(text),
-                Format::Json => Body::Json(serde_json::from_str(&text)?),
-            },
+            is_blocked,
+            ..answer
         })
     }
 }

@@ -1,20 +1,19 @@
 //! What the API server alone can tell of a pod.
 
-use std::fmt::Write;
-
-use anstyle::{AnsiColor, Style};
+use anyhow::{Context, Result};
 use jiff::{SignedDuration, Timestamp};
-use serde::Serialize;
 use serde_json::json;
-use tracer_core::model::text::{self, printable};
-use tracer_core::model::{Command, State};
+use tracer_core::model::{
+    Cause, Command, Culprit, CulpritKind, Effect, Finding, Gap, Gate, GateStatus, Name,
+    Nanoseconds, NextStep, PodRef, PodUid, Report, State, Status, Verdict, finalizer_removal,
+};
 
-use crate::answer::{Answer, Body};
-use crate::cli::Format;
+use crate::answer::{self, Answer};
 use crate::objects::{Node, Pod};
 
-/// The health of a pod's node.
-pub enum Standing {
+const OVERDUE: SignedDuration = SignedDuration::from_secs(132);
+
+pub enum NodeHealth {
     /// Ready, or not for the user to know.
     Fine,
     /// kubelet reports, and says that something is wrong.
@@ -23,14 +22,14 @@ pub enum Standing {
     Gone,
 }
 
-impl Standing {
+impl NodeHealth {
     pub fn of(node: Option<Node>) -> Self {
         let Some(node) = node else { return Self::Gone };
         let Some(ready) = node.status.condition("Ready") else {
             return Self::Unreachable("its kubelet has never reported".to_owned());
         };
-        let since =
-            (ready.last_transition_time).map_or_else(String::new, |at| format!(" since {at:.0}"));
+        let since = ready.last_transition_time;
+        let since = since.map_or_else(String::new, |at| format!(" since {at:.0}"));
         let evidence = format!(
             "its Ready condition is {}{since}: {}",
             ready.status, ready.message
@@ -48,31 +47,13 @@ impl Standing {
     }
 }
 
-#[derive(Clone, Copy, Serialize)]
-#[serde(rename_all = "snake_case")]
-enum Cause {
-    Finalizer,
-    NodeUnreachable,
-    NodeNotReady,
-}
-
-#[derive(Serialize)]
-struct Finding {
-    cause: Cause,
-    summary: String,
-    evidence: Vec<String>,
-    advice: String,
-    next_step: String,
-    warning: Option<&'static str>,
-}
-
 pub struct Explanation<'a> {
     pod: &'a Pod,
-    findings: Vec<Finding>,
+    finding: Option<Finding>,
     /// What is to be said in place of a finding.
     remark: Option<String>,
     /// Why the node was not heard.
-    gap: Option<String>,
+    gap: Option<Gap>,
 }
 
 impl<'a> Explanation<'a> {
@@ -84,188 +65,254 @@ impl<'a> Explanation<'a> {
         }
         Self {
             pod,
-            findings: Vec::from_iter(finalizer(pod)),
+            finding: finalizer(pod),
             remark: Some(remark),
             gap: None,
         }
     }
 
     /// `None` if only the node can say. `silence` is why it has not.
-    pub fn of(pod: &'a Pod, node: &str, standing: &Standing, silence: &str) -> Option<Self> {
-        let is_released = pod.metadata.deletion_grace_period_seconds == Some(0);
-        let findings: Vec<_> = match is_released {
-            true => Vec::from_iter(finalizer(pod)),
-            false => Vec::from_iter(sick_node(node, standing)),
+    pub fn of(pod: &'a Pod, node: &str, health: &NodeHealth, silence: &str) -> Option<Self> {
+        let finding = if pod.metadata.deletion_grace_period_seconds == Some(0) {
+            finalizer(pod)
+        } else {
+            sick_node(node, health, is_overdue(pod))
         };
-        (!findings.is_empty()).then(|| Self {
+        Some(Self {
             pod,
-            findings,
+            finding: Some(finding?),
             remark: None,
-            gap: Some(format!("not seen: the node {node}: {silence}")),
+            gap: Some(Gap::Other(format!("the node {node} ({silence})"))),
         })
     }
 
-    fn state(&self) -> State {
-        match (self.pod.is_deleted(), self.findings.is_empty()) {
-            (false, _) => State::Running,
-            (true, true) => State::TearingDown,
-            (true, false) => State::Stuck,
-        }
-    }
-
-    pub fn answer(&self, format: Format) -> Answer {
-        Answer {
-            is_blocked: self.state() == State::Stuck,
-            body: match format {
-                Format::Text => Body::Text(self.text()),
-                Format::Json => Body::Json(self.json()),
-            },
-        }
-    }
-
-    fn json(&self) -> serde_json::Value {
-        let findings = self.findings.iter().map(|finding| {
-            let mut json = json!(finding);
-            (json["blocking"], json["effect"]) = (true.into(), "blocks".into());
-            (json["basis"], json["holders"]) = ("inferred".into(), json!([]));
-            json
-        });
-        let (metadata, gaps) = (&self.pod.metadata, self.gap.as_slice());
-        json!({"gaps": gaps, "pods": [{
-            "uid": metadata.uid, "namespace": metadata.namespace, "name": metadata.name,
-            "state": self.state(), "phase": null, "remark": self.remark,
-            "unscheduled": self.pod.spec.node_name.is_none(),
-            "findings": findings.collect::<Vec<_>>(), "gaps": gaps,
-        }]})
-    }
-
-    fn text(&self) -> String {
-        const STRONG: Style = Style::new().bold();
-        const FAINT: Style = Style::new().dimmed();
-        let paint = |style: Style, text: &str| format!("{style}{}{style:#}", printable(text));
-        let metadata = &self.pod.metadata;
-        let state = match self.state() {
-            State::Stuck => paint(AnsiColor::Red.on_default().bold(), "stuck"),
-            State::Running => "not being deleted".to_owned(),
-            _ => "being deleted".to_owned(),
+    pub fn answer(self) -> Result<Answer> {
+        let report = Report {
+            gaps: Vec::from_iter(self.gap.clone()),
+            notes: Vec::from_iter(self.remark.clone()),
+            pods: vec![Verdict {
+                status: self.status()?,
+                findings: Vec::from_iter(self.finding),
+            }],
+            ..answer::empty()
         };
-        let mut out = format!(
-            "{}  {}  {state}",
-            paint(STRONG, &self.pod.title()),
-            metadata.uid
-        );
-        if let Some(deadline) = metadata.deletion_timestamp {
-            let grace =
-                SignedDuration::from_secs(metadata.deletion_grace_period_seconds.unwrap_or(0));
-            let age = Timestamp::now()
-                .duration_since(deadline)
-                .saturating_add(grace);
-            let _ = write!(
-                out,
-                " for {}",
-                text::age(age.try_into().unwrap_or_default())
-            );
-        }
-        if let Some(remark) = &self.remark {
-            let _ = write!(out, "; {}", printable(remark));
-        }
-        if !self.pod.is_deleted() && !self.findings.is_empty() {
-            out += "; if it were deleted now, this would block it:";
-        }
-        out.push('\n');
-        for finding in &self.findings {
-            let cause = format!(
-                "[{}, inferred]",
-                json!(finding.cause).as_str().unwrap_or_default()
-            );
-            let _ = writeln!(
-                out,
-                "\n  {}  {}",
-                paint(STRONG, &finding.summary),
-                paint(FAINT, &cause)
-            );
-            let mut row = |label: &str, style: Style, text: &str| {
-                let _ = writeln!(out, "  {FAINT}{label:8}{FAINT:#} {}", paint(style, text));
-            };
-            for line in &finding.evidence {
-                row("evidence", Style::new(), line);
-            }
-            row("fix", Style::new(), &format!("{}:", finding.advice));
-            row("", AnsiColor::Cyan.on_default(), &finding.next_step);
-            if let Some(warning) = finding.warning {
-                row("warning", AnsiColor::Yellow.on_default(), warning);
-            }
-        }
-        if let Some(gap) = &self.gap {
-            let _ = writeln!(out, "\n{}", paint(FAINT, gap));
-        }
-        out
+        let mut answer = Answer::of(&report)?;
+        let pod = &mut answer.document.pods[0];
+        pod["remark"] = json!(self.remark);
+        pod["unscheduled"] = json!(self.pod.spec.node_name.is_none());
+        // With no pod named, it would not say which of the merged pods it is about.
+        answer.document.notes.clear();
+        Ok(answer)
     }
+
+    fn status(&self) -> Result<Status> {
+        let metadata = &self.pod.metadata;
+        let state = match &self.finding {
+            _ if !self.pod.is_deleted() => State::Running,
+            Some(finding) if finding.blocking => State::Stuck,
+            _ => State::TearingDown,
+        };
+        let grace = SignedDuration::from_secs(metadata.deletion_grace_period_seconds.unwrap_or(0));
+        let started_at = metadata
+            .deletion_timestamp
+            .and_then(|end| end.checked_sub(grace).ok());
+        let elapsed = started_at.map(|start| Timestamp::now().duration_since(start));
+        let gate = self
+            .finding
+            .as_ref()
+            .filter(|_| self.pod.is_deleted())
+            .and_then(|finding| {
+                Some(GateStatus {
+                    name: finding.gate?,
+                    owner: finding.culprit.clone()?,
+                    since: None,
+                    next_attempt_at: None,
+                })
+            });
+        Ok(Status {
+            pod: PodRef {
+                uid: PodUid::parse(&metadata.uid)
+                    .with_context(|| format!("{} has no valid UID", self.pod.title()))?,
+                namespace: Some(Name::new(&metadata.namespace)),
+                name: Some(Name::new(&metadata.name)),
+                name_guessed: false,
+            },
+            state,
+            phase: None,
+            gate,
+            reason: None,
+            never_started: false,
+            started_at,
+            elapsed: elapsed.map(|time| Nanoseconds(time.try_into().unwrap_or_default())),
+            gaps: Vec::from_iter(self.gap.clone()),
+        })
+    }
+}
+
+/// Whether its grace period, and then the time that silence is given, have both passed.
+fn is_overdue(pod: &Pod) -> bool {
+    let end_of_grace = pod.metadata.deletion_timestamp;
+    let due = end_of_grace.and_then(|end| end.checked_add(OVERDUE).ok());
+    due.is_some_and(|due| due < Timestamp::now())
 }
 
 fn finalizer(pod: &Pod) -> Option<Finding> {
     let metadata = &pod.metadata;
     let first = metadata.finalizers.first()?;
     let kubectl = Command::new("kubectl -n").arg(&metadata.namespace);
-    let next_step = match cfg!(windows) {
+    let removal = format!(
+        "see why the controller of {first} has not removed it; only if that controller is gone for good"
+    );
+    let next = if !pod.is_deleted() {
+        let advice = format!("make sure that the controller of {first} runs");
+        NextStep::reads(advice, kubectl.words("describe pod").arg(&metadata.name))
+    } else if cfg!(windows) {
         // Each version of PowerShell passes quotes to a program in its own way.
-        true => kubectl.words("edit pod").arg(&metadata.name),
-        false => (kubectl.words("patch pod").arg(&metadata.name))
-            .words("--type=json -p")
-            .arg(tracer_core::model::finalizer_removal(first)),
+        NextStep::destroys(removal, kubectl.words("edit pod").arg(&metadata.name))
+    } else {
+        let patch = kubectl.words("patch pod").arg(&metadata.name);
+        NextStep::destroys(
+            removal,
+            patch.words("--type=json -p").arg(finalizer_removal(first)),
+        )
     };
     let noun = if metadata.finalizers.len() == 1 {
         "finalizer"
     } else {
         "finalizers"
     };
-    let evidence = pod.spec.node_name.as_ref().map(|_| {
-        "its grace period is 0: kubelet has finished with it, or it was deleted by force".to_owned()
-    });
-    Some(Finding {
-        cause: Cause::Finalizer,
-        summary: format!(
-            "the object is kept by the {noun} {}",
-            metadata.finalizers.join(", ")
-        ),
-        evidence: Vec::from_iter(evidence),
-        advice: format!(
-            "see why the controller of {first} has not removed it; only if that controller is gone for good"
-        ),
-        next_step: next_step.into(),
-        warning: Some("removing it skips the clean-up that it stands for"),
+    let summary = format!(
+        "the object is kept by the {noun} {}",
+        metadata.finalizers.join(", ")
+    );
+    let mut finding = Finding::new(Cause::Finalizer, Gate::Finalizers, summary, next)
+        .blames(Culprit::named(CulpritKind::Finalizer, first));
+    finding
+        .evidence
+        .extend(pod.spec.node_name.as_ref().map(|_| {
+            "its grace period is 0: kubelet has finished with it, or it was deleted by force"
+                .to_owned()
+        }));
+    let warning = "removing it skips the clean-up that it stands for";
+    finding.warning = pod.is_deleted().then(|| warning.to_owned());
+    Some(finding)
+}
+
+/// A kubelet that does not report cannot end the pod. One that reports a problem often still
+/// does, and so does the pod garbage collector for a node that is gone, so those get time.
+fn sick_node(node: &str, health: &NodeHealth, is_overdue: bool) -> Option<Finding> {
+    let describe =
+        |advice| NextStep::reads(advice, Command::new("kubectl describe node").arg(node));
+    let finding = |cause, summary, next| Finding::new(cause, Gate::PodWorker, summary, next);
+    let effect = if is_overdue {
+        Effect::Blocks
+    } else {
+        Effect::Delays
+    };
+    Some(match health {
+        NodeHealth::Fine => return None,
+        NodeHealth::NotReady(evidence) => {
+            let summary = format!("its node {node} is not ready");
+            let next = describe("see what kubelet says is wrong with the node");
+            let mut finding = finding(Cause::NodeNotReady, summary, next).effect(effect);
+            // Only the node could say at which gate the pod is.
+            (finding.gate, finding.phase) = Default::default();
+            finding.evidence.push(evidence.clone());
+            finding
+        }
+        NodeHealth::Unreachable(evidence) => {
+            let summary = format!(
+                "its node {node} is unreachable, and only its kubelet can confirm that the pod has stopped"
+            );
+            let next = describe("find out whether the machine is down or only cut off");
+            let mut finding =
+                finding(Cause::NodeUnreachable, summary, next).blames(Culprit::kubelet());
+            finding.evidence.push(evidence.clone());
+            finding.warning = Some(
+                "the pod may still run there, so --force could let a second copy use its volumes. \
+                 Only if you know that the node is powered off, give it the taint \
+                 node.kubernetes.io/out-of-service=nodeshutdown:NoExecute"
+                    .to_owned(),
+            );
+            finding
+        }
+        NodeHealth::Gone => {
+            let summary = format!("its node {node} is no longer in the cluster");
+            let next = NextStep::reads(
+                "the controller manager removes such a pod within about a minute; if it does not, see whether that runs",
+                Command::new("kubectl -n kube-system get lease kube-controller-manager -o yaml"),
+            );
+            finding(Cause::NodeUnreachable, summary, next).effect(effect)
+        }
     })
 }
 
-fn sick_node(node: &str, standing: &Standing) -> Option<Finding> {
-    let describe = || Command::new("kubectl describe node").arg(node).into();
-    Some(match standing {
-        Standing::Fine => return None,
-        Standing::NotReady(evidence) => Finding {
-            cause: Cause::NodeNotReady,
-            summary: format!("its node {node} is not ready"),
-            evidence: vec![evidence.clone()],
-            advice: "repair the node, and kubelet will go on with the teardown".to_owned(),
-            next_step: describe(),
-            warning: None,
-        },
-        Standing::Unreachable(evidence) => Finding {
-            cause: Cause::NodeUnreachable,
-            summary: format!("its node {node} is unreachable, and only its kubelet can confirm that the pod has stopped"),
-            evidence: vec![evidence.clone()],
-            advice: "bring the node or its kubelet back; only if you know that it is powered off".to_owned(),
-            next_step: (Command::new("kubectl taint node").arg(node))
-                .words("node.kubernetes.io/out-of-service=nodeshutdown:NoExecute")
-                .into(),
-            warning: Some("the pod may still run there; the taint or --force would let a second copy use its volumes"),
-        },
-        Standing::Gone => Finding {
-            cause: Cause::NodeUnreachable,
-            summary: format!("its node {node} is no longer in the cluster"),
-            evidence: Vec::new(),
-            advice: "the controller manager removes such a pod within about a minute; if it does not, see whether that runs".to_owned(),
-            next_step: "kubectl -n kube-system get lease kube-controller-manager -o yaml".to_owned(),
-            warning: None,
-        },
-    })
+#[cfg(test)]
+mod tests {
+    use serde_json::Value;
+
+    use super::*;
+
+    /// Its grace period ended this many seconds ago, if it is deleted.
+    fn pod(grace_ended: Option<i64>) -> Pod {
+        let end = grace_ended.map(|ago| Timestamp::now() - SignedDuration::from_secs(ago));
+        let metadata = json!({
+            "uid": "9f00", "namespace": "shop", "name": "web-0", "finalizers": ["a.io/keep"],
+            "deletionTimestamp": end, "deletionGracePeriodSeconds": end.map(|_| 30),
+        });
+        serde_json::from_value(json!({"metadata": metadata})).unwrap()
+    }
+
+    fn explain(pod: &Pod, health: &NodeHealth) -> (bool, Value) {
+        let answer = Explanation::of(pod, "node-a", health, "no daemon")
+            .unwrap()
+            .answer()
+            .unwrap();
+        assert!(
+            answer
+                .text
+                .contains("Not checked: the node node-a (no daemon)")
+        );
+        (answer.is_blocked, answer.document.pods[0].clone())
+    }
+
+    #[test]
+    fn a_sick_node_blocks_once_the_pod_is_overdue_and_no_step_changes_anything() {
+        let not_ready = NodeHealth::NotReady("PLEG".into());
+        let unreachable = NodeHealth::Unreachable("no status".into());
+        for (health, grace_ended, state) in [
+            (&not_ready, None, "running"),
+            (&not_ready, Some(5), "tearing_down"),
+            (&not_ready, Some(600), "stuck"),
+            (&NodeHealth::Gone, Some(5), "tearing_down"),
+            (&NodeHealth::Gone, Some(600), "stuck"),
+            (&unreachable, None, "running"),
+            (&unreachable, Some(-20), "stuck"),
+        ] {
+            let (is_blocked, verdict) = explain(&pod(grace_ended), health);
+            assert_eq!(
+                (verdict["state"].as_str(), is_blocked),
+                (Some(state), state == "stuck")
+            );
+            assert_eq!(
+                verdict["findings"][0]["step"],
+                json!({"run_on": "anywhere", "risk": "reads"})
+            );
+        }
+        assert!(Explanation::of(&pod(Some(600)), "node-a", &NodeHealth::Fine, "").is_none());
+    }
+
+    #[test]
+    fn a_finalizer_is_removed_only_from_a_pod_that_is_deleted() {
+        for (grace_ended, risk) in [(None, "reads"), (Some(5), "destroys")] {
+            let answer = Explanation::of_unscheduled(&pod(grace_ended))
+                .answer()
+                .unwrap();
+            let verdict = &answer.document.pods[0];
+            assert_eq!(answer.is_blocked, grace_ended.is_some());
+            assert_eq!(verdict["unscheduled"], true);
+            assert_eq!(verdict["findings"][0]["culprit"]["name"], "a.io/keep");
+            assert_eq!(verdict["findings"][0]["step"]["risk"], risk);
+        }
+    }
 }

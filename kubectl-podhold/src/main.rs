@@ -11,6 +11,7 @@ mod daemon;
 mod explain;
 mod kubectl;
 mod objects;
+mod reply;
 mod why;
 
 use std::io::{self, Write};
@@ -42,8 +43,8 @@ fn main() -> ExitCode {
         let lines: Vec<_> = complaint.lines().map(text::printable).collect();
         let _ = writeln!(io::stderr(), "kubectl podhold: {}", lines.join("\n"));
     }
-    ExitCode::from(match complaints.is_empty() {
-        true => answers.iter().any(|answer| answer.is_blocked).into(),
-        false => 2,
-    })
+    if !complaints.is_empty() {
+        return ExitCode::from(2);
+    }
+    ExitCode::from(u8::from(answers.iter().any(|answer| answer.is_blocked)))
 }

@@ -4,12 +4,12 @@ use std::collections::BTreeMap;
 use std::thread;
 
 use anyhow::{Context, Result, anyhow, bail};
-use serde_json::json;
+use tracer_core::model::text;
 
-use crate::answer::{Answer, Body};
-use crate::cli::{Cli, Format, WhyArgs};
+use crate::answer::{self, Answer};
+use crate::cli::{Cli, WhyArgs};
 use crate::daemon::Daemon;
-use crate::explain::{Explanation, Standing};
+use crate::explain::{Explanation, NodeHealth};
 use crate::kubectl::{Kubectl, Scope};
 use crate::objects::Pod;
 
@@ -27,8 +27,7 @@ pub fn run(cli: &Cli, args: &WhyArgs) -> Result<Vec<Result<Answer>>> {
             Some(namespace) if !pod.contains('/') => format!("{namespace}/{pod}"),
             _ => pod.to_owned(),
         });
-        let answer =
-            Daemon::on(node, kubectl, cli).and_then(|it| it.why(selector.as_deref(), cli.output));
+        let answer = Daemon::on(node, kubectl, cli).and_then(|it| it.why(selector.as_deref()));
         return Ok(vec![
             answer.with_context(|| format!("cannot ask the node {node}")),
         ]);
@@ -45,7 +44,7 @@ pub fn run(cli: &Cli, args: &WhyArgs) -> Result<Vec<Result<Answer>>> {
             .collect(),
     };
     if pods.is_empty() {
-        return Ok(vec![Ok(nothing(scope, cli.output))]);
+        return Ok(vec![Ok(nothing(scope))]);
     }
 
     let mut nodes: BTreeMap<Option<&str>, Vec<&Pod>> = BTreeMap::new();
@@ -73,13 +72,13 @@ pub fn run(cli: &Cli, args: &WhyArgs) -> Result<Vec<Result<Answer>>> {
     Ok(answers)
 }
 
-fn nothing(scope: Scope, format: Format) -> Answer {
-    let text = format!("No pod is being deleted {}.\n", place(scope));
+fn nothing(scope: Scope) -> Answer {
     Answer {
-        body: match format {
-            Format::Text => Body::Text(text),
-            Format::Json => Body::Json(json!({})),
-        },
+        text: format!(
+            "No pod is being deleted {}.\n",
+            text::printable(&place(scope))
+        ),
+        document: answer::empty(),
         is_blocked: false,
     }
 }
@@ -133,21 +132,23 @@ fn select(kubectl: &Kubectl, scope: Scope, selector: &str) -> Result<Pod> {
 
 fn ask(node: Option<&str>, pods: &[&Pod], kubectl: &Kubectl, cli: &Cli) -> Vec<Result<Answer>> {
     let Some(node) = node else {
-        let explain = |pod: &&Pod| Ok(Explanation::of_unscheduled(pod).answer(cli.output));
+        let explain = |pod: &&Pod| Explanation::of_unscheduled(pod).answer();
         return pods.iter().map(explain).collect();
     };
-    let standing = (kubectl.get(Scope::Current, "node", node)).map_or(Standing::Fine, Standing::of);
-    let daemon = match standing.may_answer() {
-        true => Daemon::on(node, kubectl, cli).map_err(|error| format!("{error:#}")),
-        false => Err("it cannot be reached".to_owned()),
+    let health =
+        (kubectl.get(Scope::Current, "node", node)).map_or(NodeHealth::Fine, NodeHealth::of);
+    let daemon = if health.may_answer() {
+        Daemon::on(node, kubectl, cli).map_err(|error| format!("{error:#}"))
+    } else {
+        Err("it cannot be reached".to_owned())
     };
     let answer = |pod: &&Pod| {
         let asked = daemon.as_ref().map_err(String::clone).and_then(|daemon| {
-            (daemon.why(Some(pod.uid_on_node()), cli.output)).map_err(|error| format!("{error:#}"))
+            (daemon.why(Some(pod.uid_on_node()))).map_err(|error| format!("{error:#}"))
         });
         asked.or_else(
-            |silence| match Explanation::of(pod, node, &standing, &silence) {
-                Some(explanation) => Ok(explanation.answer(cli.output)),
+            |silence| match Explanation::of(pod, node, &health, &silence) {
+                Some(explanation) => explanation.answer(),
                 None => Err(anyhow!(
                     "only the node {node} can explain {}, but: {silence}\n\
                  To look there without a daemon, with podhold's image as IMAGE:\n  \

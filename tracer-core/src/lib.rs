@@ -8,6 +8,7 @@ mod engine;
 pub mod model;
 pub mod node;
 pub mod stats;
+pub mod wording;
 
 pub use self::compat::*;
 pub use self::diagnosis::Mode;

@@ -67,7 +67,7 @@ fn what_was_not_seen_whole_is_counted_apart() {
         "findings": {"listed": [{"cause": "held", "holders": [{"pid": 812}]}], "omitted": 0},
     }));
     desk.podhold("report run")
-        .says("100 complete, 1 unfinished, 1 seen in part")
+        .says("100 complete, 1 unfinished, 1 traced in part")
         .says("7 events lost")
         .says("umount, EBUSY, 9 attempts")
         .says("fluent-bit (pid 812): fd -> app.log");

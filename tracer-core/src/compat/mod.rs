@@ -1,5 +1,8 @@
 //! The public names of release 0.1.0. Nothing in the workspace uses them.
 
+#[cfg(test)]
+mod tests;
+
 use crate::engine::{Checkpoint, Engine, Urgency};
 
 #[deprecated(since = "0.2.0", note = "use `tracer_core::model`")]

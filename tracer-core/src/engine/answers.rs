@@ -111,6 +111,7 @@ impl Engine {
             notes: self.notes.clone(),
             pods,
             node_findings: Vec::new(),
+            node_holders: Vec::new(),
         }
     }
 

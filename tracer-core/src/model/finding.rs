@@ -79,6 +79,8 @@ open_enum! {
     pub enum Effect {
         /// Teardown cannot finish until someone acts.
         Blocks,
+        /// It is in the way at a later gate, which the pod has yet to reach.
+        BlocksNext,
         /// It ends by itself.
         Delays,
         /// The pod goes, and something stays behind on the node.
@@ -298,12 +300,7 @@ impl Finding {
     }
 
     /// A blocking, inferred fact.
-    pub(crate) fn new(
-        cause: Cause,
-        gate: impl Into<Gate>,
-        summary: String,
-        next: NextStep,
-    ) -> Self {
+    pub fn new(cause: Cause, gate: impl Into<Gate>, summary: String, next: NextStep) -> Self {
         let gate = gate.into();
         Self {
             cause,
@@ -338,13 +335,13 @@ impl Finding {
         self
     }
 
-    pub(crate) fn blames(mut self, culprit: Culprit) -> Self {
+    pub fn blames(mut self, culprit: Culprit) -> Self {
         self.culprit = Some(culprit);
         self
     }
 
     /// Replaces the next step.
-    pub(crate) fn then(mut self, next: NextStep) -> Self {
+    pub fn then(mut self, next: NextStep) -> Self {
         self.step = Some(next.step());
         (self.advice, self.next_step) = (next.advice, next.command.into());
         self
@@ -364,7 +361,7 @@ impl Finding {
         self
     }
 
-    pub(crate) fn effect(mut self, effect: Effect) -> Self {
+    pub fn effect(mut self, effect: Effect) -> Self {
         self.effect = effect;
         self.blocking = effect == Effect::Blocks;
         self

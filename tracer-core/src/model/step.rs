@@ -43,7 +43,7 @@ pub struct Step {
 }
 
 /// The smallest safe next step, as a rule proposes it.
-pub(crate) struct NextStep {
+pub struct NextStep {
     pub advice: String,
     pub command: Command,
     pub risk: Risk,

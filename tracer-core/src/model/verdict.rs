@@ -106,6 +106,13 @@ pub struct Report<Pod> {
     /// The findings that belong to no pod that the node still knows.
     #[serde(default, deserialize_with = "or_default")]
     pub node_findings: Vec<Finding>,
+    /// The holders of the staged volumes that no pod uses.
+    #[serde(
+        default,
+        deserialize_with = "or_default",
+        skip_serializing_if = "Vec::is_empty"
+    )]
+    pub node_holders: Vec<Holder>,
 }
 
 impl<Pod> Report<Pod> {

@@ -50,7 +50,7 @@ impl Measure {
 impl fmt::Display for Measure {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Active => f.write_str("total less pod_dir"),
+            Self::Active => f.write_str("until the pod is gone"),
             Self::Phase(phase) => phase.fmt(f),
             Self::VolumeType(name) => name.fmt(f),
         }

@@ -59,7 +59,7 @@ impl Findings {
     pub fn add(&mut self, record: &Record, found: &FindingRecord) {
         let finding = &found.finding;
         let uid = record.pod.as_ref().map(|pod| &pod.uid);
-        let key = Key::of((&record.node, uid, found.identity()));
+        let key = Key::of((record.node_name(), uid, found.identity()));
         let cleared_at = found.cleared.then_some(record.time);
         if let Some(known) = self.kept.get_mut(&key) {
             // Once a finding has blocked, that is what there is to tell of it.

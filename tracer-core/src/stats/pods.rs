@@ -63,7 +63,7 @@ pub(super) struct Lists {
 }
 
 fn key(record: &Record) -> Option<Key> {
-    Some(Key::of((&record.node, &record.pod.as_ref()?.uid)))
+    Some(Key::of((record.node_name(), &record.pod.as_ref()?.uid)))
 }
 
 /// Keeps the `most` longest stories, longest first.

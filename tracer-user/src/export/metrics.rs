@@ -91,7 +91,7 @@ impl Metrics {
         let metrics = Self {
             duration: all.with(
                 "teardown_duration_seconds",
-                "How long the teardowns took that were seen whole",
+                "How long the teardowns took that were traced from start to end",
                 histogram(),
             ),
             phases: all.with(
@@ -104,7 +104,10 @@ impl Metrics {
                 "How long it took to unmount and remove one volume",
                 histograms(),
             ),
-            teardowns: all.add("teardowns", "Teardowns that ended, seen whole or in part"),
+            teardowns: all.add(
+                "teardowns",
+                "Teardowns that ended, traced from start to end or in part",
+            ),
             findings: all.add("findings", "Findings that appeared, blocking or not"),
             stuck: all.add("stuck_pods", "Pods whose teardown this cause blocks now"),
             lost: all.add("lost_events", "Kernel events that podhold did not see"),

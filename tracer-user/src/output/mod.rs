@@ -1,11 +1,7 @@
 //! Results on standard output, as text for people or as JSON.
 
-mod finding;
-mod holder;
 mod json;
 mod stream;
-pub mod style;
-mod verdict;
 
 use std::fmt::Display;
 use std::io::{self, Stdout, Write};
@@ -18,8 +14,8 @@ use tracer_core::model::record::Record;
 
 pub use self::json::{write_document as write_json_document, write_line as write_json_line};
 pub use self::stream::Story;
-pub use self::style::Heading;
-pub use self::verdict::{HolderLists, Verdicts};
+pub use tracer_core::wording::style::{self, Heading};
+pub use tracer_core::wording::{HolderLists, Verdicts};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum Format {

@@ -7,10 +7,10 @@ use jiff::Timestamp;
 use tracer_core::model::record::{
     Body, CallRecord, FindingRecord, Loss, PhaseRecord, Record, Start, Teardown,
 };
-use tracer_core::model::{LossSite, text};
+use tracer_core::model::{Effect, LossSite, text};
 
-use super::finding;
-use super::style::{BAD, CAUTION, FAINT, GOOD, PLAIN, STRONG, paint, row};
+use tracer_core::wording;
+use tracer_core::wording::style::{BAD, CAUTION, FAINT, GOOD, PLAIN, STRONG, paint};
 
 /// Remembers what has been said of each standing finding, so that a retry takes one line.
 #[derive(Default)]
@@ -70,13 +70,14 @@ impl Story {
 fn write_start(f: &mut Formatter<'_>, start: &Start, record: &Record) -> fmt::Result {
     let (root, mode) = (&start.kubelet_root, start.attach_mode);
     writeln!(f, "watching {root} on {} ({mode})", record.node)?;
-    (start.gaps.iter()).try_for_each(|gap| row(f, "not seen", FAINT, gap))
+    let mut gaps = start.gaps.iter();
+    gaps.try_for_each(|gap| writeln!(f, "  {}", paint(FAINT, gap.sentence())))
 }
 
 fn write_loss(f: &mut Formatter<'_>, loss: &Loss) -> fmt::Result {
     let lost = match (loss.count, loss.site) {
-        (0, _) => "saw nothing".to_owned(),
-        (_, LossSite::NotRunning) => "went unseen".to_owned(),
+        (0, _) => "traced nothing".to_owned(),
+        (_, LossSite::NotRunning) => "was not traced".to_owned(),
         (count, site) if site.is_of_events() => format!("lost {}", text::count(count, "event")),
         (count, _) => format!("lost {}", text::count(count, "record")),
     };
@@ -124,22 +125,26 @@ fn write_finding(
         let summary = paint(PLAIN, &finding.summary);
         return writeln!(f, "{}: {summary}", paint(GOOD, "cleared"));
     }
-    let mark = match finding.blocking {
-        true => paint(BAD, "stuck"),
-        false => paint(CAUTION, "note"),
+    let mark = match finding.effect {
+        _ if finding.blocking => paint(BAD, "stuck"),
+        Effect::Delays => paint(CAUTION, "waiting"),
+        _ => paint(CAUTION, "note"),
     };
-    writeln!(f, "{mark}: {}", finding::headline(finding))?;
-    match is_news {
-        true => finding::write_details(f, finding, now),
-        false => Ok(()),
+    writeln!(f, "{mark}: {}", wording::headline(finding))?;
+    if is_news {
+        wording::write_details(f, finding, now)?;
     }
+    Ok(())
 }
 
 fn write_teardown(f: &mut Formatter<'_>, teardown: &Teardown) -> fmt::Result {
     let took = text::latency(teardown.duration.0);
     let (colour, outcome) = match (teardown.finished, teardown.complete) {
         (true, true) => (GOOD, format!("torn down in {took}")),
-        (true, false) => (CAUTION, format!("torn down in {took} (not seen whole)")),
+        (true, false) => (
+            CAUTION,
+            format!("torn down in {took} (not traced from start to end)"),
+        ),
         (false, _) => (CAUTION, format!("still tearing down after {took}")),
     };
     write!(f, "{}", paint(colour, outcome))?;

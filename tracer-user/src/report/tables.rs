@@ -200,7 +200,7 @@ pub fn sides(contrast: &Contrast) -> Table {
         (Tone::Plain, cells.collect())
     });
     let names = [("run", Content::Words), ("from", Content::Name)];
-    let figures = ["nodes", "complete", "unfinished", "seen in part", "stuck"];
+    let figures = ["nodes", "complete", "unfinished", "traced in part", "stuck"];
     Table {
         columns: [&names[..], &figures.map(|title| (title, Content::Figure))].concat(),
         rows: rows.into(),

@@ -27,7 +27,7 @@ pub fn report(out: &mut impl Write, report: &Report) -> fmt::Result {
     table(out, None, tables::percentiles(run))?;
     table(out, Some("Stuck"), tables::troubled(&run.stuck, MOST_PODS))?;
     let incomplete = tables::troubled(&run.incomplete, MOST_PODS);
-    table(out, Some("Not seen whole"), incomplete)?;
+    table(out, Some("Not traced from start to end"), incomplete)?;
     table(out, Some("Slowest"), tables::slowest(run))?;
     findings(out, report)
 }

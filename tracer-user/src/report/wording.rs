@@ -70,7 +70,7 @@ pub(super) fn caveats(report: &Report) -> Vec<String> {
     let mut caveats = Vec::new();
     if counts.complete < counts.all() {
         caveats.push(format!(
-            "{} complete, {} unfinished, {} seen in part: only complete teardowns are timed",
+            "{} complete, {} unfinished, {} traced in part: only complete teardowns are timed",
             counts.complete, counts.unfinished, counts.partial
         ));
     }
@@ -225,7 +225,7 @@ pub(super) fn outcome(outcome: Outcome) -> &'static str {
     match outcome {
         Outcome::Complete => "finished",
         Outcome::Unfinished => "unfinished",
-        Outcome::Partial => "seen in part",
+        Outcome::Partial => "traced in part",
     }
 }
 
@@ -260,6 +260,19 @@ pub(super) fn details(occurrence: &Occurrence) -> Vec<(&'static str, String)> {
     let finding = &occurrence.finding;
     let mut rows = vec![("what", finding.summary.clone())];
     rows.extend(finding.path.as_ref().map(|path| ("path", path.to_string())));
+    rows.extend(finding.gate.map(|gate| ("gate", gate.to_string())));
+    rows.extend(
+        finding
+            .culprit
+            .as_ref()
+            .map(|culprit| ("culprit", culprit.to_string())),
+    );
+    rows.extend(
+        finding
+            .logged
+            .as_ref()
+            .map(|quote| ("logged", quote.message.to_string())),
+    );
     if let Some(call) = &finding.call {
         let op = call.op.stated().map(|op| op.to_string());
         let error = call.error.map(|error| error.to_string());
@@ -277,6 +290,7 @@ pub(super) fn details(occurrence: &Occurrence) -> Vec<(&'static str, String)> {
         let command = &finding.next_step;
         rows.push(("fix", format!("on that node, at the time: {command}")));
     }
+    rows.extend(finding.lasting_fix.clone().map(|fix| ("for good", fix)));
     let rows = rows.into_iter().filter(|(_, text)| !text.is_empty());
     rows.map(|(label, text)| (label, printable(&text).into_owned()))
         .collect()

@@ -102,8 +102,14 @@ fn every_line_that_release_0_1_0_wrote_is_written_the_same_again() {
     ];
     for line in recordings.into_iter().flat_map(str::lines) {
         let again = json!(Record::parse(line).unwrap().unwrap());
-        let line = line.replace("not seen: ", "Not checked: ");
-        let original: serde_json::Value = serde_json::from_str(&line).unwrap();
+        let mut original: serde_json::Value = serde_json::from_str(line).unwrap();
+        if let Some(gaps) = original.get_mut("gaps") {
+            *gaps = gaps
+                .to_string()
+                .replace("not seen: ", "Not checked: ")
+                .parse()
+                .unwrap();
+        }
         for (name, value) in original.as_object().unwrap() {
             assert_eq!(again.get(name), Some(value), "{name} in {line}");
         }

@@ -138,7 +138,7 @@ impl Summary {
         let mut text = count(teardowns.complete, "complete teardown");
         for (number, what) in [
             (teardowns.unfinished, "unfinished"),
-            (teardowns.partial, "seen in part"),
+            (teardowns.partial, "traced in part"),
             (teardowns.stuck, "stuck"),
             (self.lost_events, "events lost"),
         ] {

@@ -168,7 +168,7 @@ fn pods(place: &str, run: &Run) -> Markup {
     html! {
         (list("Stuck", &run.stuck, UNFOLDED))
         (section("Slowest", &run.slowest, 0, UNFOLDED))
-        (list("Not seen whole", &run.incomplete, 0))
+        (list("Not traced from start to end", &run.incomplete, 0))
     }
 }
 

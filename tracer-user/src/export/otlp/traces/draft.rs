@@ -144,13 +144,19 @@ impl Draft {
         let verb = match finding.effect {
             _ if finding.blocking => "blocked",
             Effect::Leaks => "leaked",
+            Effect::BlocksNext => "ahead",
             _ => "delayed",
         };
         let mut draft = Self::new(format_args!("{verb}: {}", finding.cause), period);
         draft.attributes.flag("podhold.cleared", is_cleared);
         if is_cleared {
             // By now its pid may be another process's.
-            (finding.advice, finding.next_step, finding.warning) = Default::default();
+            (
+                finding.advice,
+                finding.next_step,
+                finding.step,
+                finding.warning,
+            ) = Default::default();
         }
         draft.describing(&found)
     }
@@ -167,6 +173,18 @@ impl Draft {
             .text("podhold.summary", Some(&finding.summary))
             .texts("podhold.holders", holders)
             .number("podhold.holder_count", Some(finding.holders.len() as u64))
+            .text("podhold.gate", finding.gate)
+            .text("podhold.culprit", finding.culprit.as_ref())
+            .text(
+                "podhold.culprit.kind",
+                finding.culprit.as_ref().map(|it| it.kind),
+            )
+            .text(
+                "podhold.logged",
+                finding.logged.as_ref().map(|it| &it.message),
+            )
+            .text("podhold.step.risk", finding.step.as_ref().map(|it| it.risk))
+            .text("podhold.lasting_fix", finding.lasting_fix.as_ref())
             .text("podhold.advice", Some(&finding.advice))
             .text("podhold.next_step", Some(&finding.next_step))
             .text("podhold.warning", finding.warning.as_ref())

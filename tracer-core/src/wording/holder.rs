@@ -1,21 +1,17 @@
-//! A holder in words: who it is, and what it holds.
+//! What a holder holds, in words.
 
 use std::fmt::Write;
 
+use crate::model::{Holder, HolderKind, NodePath, Via, text};
 use jiff::Timestamp;
-use tracer_core::model::{Holder, HolderKind, NodePath, Via, text};
 
 /// `fd 31 -> cache/app.log, opened 3h ago`, with the path from the last name of `top` on.
 pub fn what(holder: &Holder, top: Option<&NodePath>, now: Timestamp) -> String {
     let base = top.filter(|top| holder.path.is_within(top));
     let base = base.filter(|_| holder.kind != HolderKind::Mount);
-    let path = match base.and_then(NodePath::parent) {
-        Some(base) => {
-            let rest = holder.path.to_string().split_off(base.to_string().len());
-            rest.trim_start_matches(['/', '\\']).to_owned()
-        }
-        None => holder.path.to_string(),
-    };
+    let path = holder
+        .path
+        .relative_text(base.and_then(NodePath::parent).as_ref());
     let mut what = match (holder.kind, holder.fd, holder.handle) {
         (HolderKind::Fd, Some(fd), _) => format!("fd {} -> {path}", fd.0),
         (HolderKind::Handle, _, Some(handle)) => format!("handle {handle} -> {path}"),
@@ -53,6 +49,7 @@ fn how(via: Via) -> &'static str {
         Via::PropagatedCopy => ", through its own copy of the mount",
         Via::ShieldedCopy => ", through a copy of the mount that the umount passes over",
         Via::OtherMount => ", through another mount, which the umount does not touch",
+        Via::Device => ", which is the volume's device",
         Via::Directory => ", which can be removed while it is in use",
         Via::LazyMount => ", on a mount that is detached lazily",
         Via::Teardown => ", which teardown itself ends",

@@ -1,0 +1,15 @@
+//! Verdicts in words, as `podhold` and its kubectl plugin both print them.
+//!
+//! The text has ANSI colours. All else that a terminal would act on is escaped, since a pod or a
+//! log controls much of it.
+
+mod finding;
+mod holder;
+mod status;
+pub mod style;
+#[cfg(test)]
+mod tests;
+mod verdict;
+
+pub use self::finding::{headline, write_details};
+pub use self::verdict::{HolderLists, Verdicts};
