@@ -55,7 +55,7 @@ mod tests {
 
     /// What the daemon of release 0.1.0 answered on a scratch node.
     const HELD: &str = include_str!("../tests/0.1.0/held.json");
-    const NOT_ATTEMPTED: &str = include_str!("../tests/0.1.0/not_attempted.json");
+    const STALLED: &str = include_str!("../tests/0.1.0/stalled.json");
 
     #[test]
     fn a_verdict_of_release_0_1_0_is_worded_and_passed_on() {
@@ -78,8 +78,8 @@ mod tests {
 
     #[test]
     fn its_advice_to_restart_kubelet_from_silence_is_not_passed_on() {
-        assert!(NOT_ATTEMPTED.contains("systemctl restart kubelet"));
-        let answer = read(NOT_ATTEMPTED).unwrap();
+        assert!(STALLED.contains("systemctl restart kubelet"));
+        let answer = read(STALLED).unwrap();
         for output in [answer.text, json!(answer.document).to_string()] {
             assert!(!output.contains("systemctl restart"), "{output}");
             assert!(output.contains("journalctl") && output.contains("upgrade it"));

@@ -12,4 +12,6 @@ pub mod wording;
 
 pub use self::compat::*;
 pub use self::diagnosis::Mode;
-pub use self::engine::{Checkpoint, Engine, Scope, Settings, UnderWay, Urgency, Wanted};
+pub use self::engine::{
+    Checkpoint, Engine, Scope, Settings, Snapshot, SnapshotError, UnderWay, Urgency, Wanted,
+};

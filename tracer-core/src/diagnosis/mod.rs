@@ -8,7 +8,7 @@ pub(crate) mod rules;
 pub mod thresholds;
 
 /// Whether podhold gives one answer now, or watches and can afford to debounce.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub enum Mode {
     /// One answer is wanted, now.
     Once,

@@ -19,6 +19,7 @@ const MAX_API_DELAY: Duration = Duration::from_secs(5);
 
 impl Engine {
     pub fn observe(&mut self, observation: Observation) {
+        self.journal(|| super::Input::Observation(Box::new(observation.clone())));
         match observation {
             Observation::Call(call) => self.on_call(&call, Some(&call)),
             Observation::Unanswered(call) => self.on_call(&call, None),

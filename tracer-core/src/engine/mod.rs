@@ -6,6 +6,7 @@ mod debouncer;
 mod events;
 mod questions;
 mod scan;
+mod snapshot;
 mod teardown;
 mod tracked_pod;
 
@@ -15,6 +16,8 @@ use jiff::Timestamp;
 
 pub use self::checkpoint::Checkpoint;
 pub use self::questions::Wanted;
+use self::snapshot::{Input, Journal};
+pub use self::snapshot::{Snapshot, SnapshotError};
 pub use self::teardown::UnderWay;
 use self::tracked_pod::TrackedPod;
 use crate::diagnosis::Mode;
@@ -48,6 +51,7 @@ pub enum Urgency {
     Now,
 }
 
+#[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
 pub struct Settings {
     pub roots: Roots,
     pub node_name: Name,
@@ -79,6 +83,7 @@ pub struct Engine {
     notes: Vec<String>,
     records: Vec<Record>,
     next_seq: u64,
+    journal: Option<Box<Journal>>,
 }
 
 impl Engine {
@@ -103,10 +108,24 @@ impl Engine {
             notes: Vec::new(),
             records: Vec::new(),
             next_seq: 1,
+            journal: None,
         }
     }
 
+    /// The scope of `why`: the pod that the operator names, if any.
+    pub fn scope_of(&self, selector: Option<&str>) -> Result<Scope, crate::model::SelectError> {
+        Ok(Scope {
+            pod: selector.map(|selector| self.select(selector)).transpose()?,
+            all_holders: false,
+        })
+    }
+
+    pub fn roots(&self) -> &Roots {
+        &self.node.registry.roots
+    }
+
     pub fn set_scope(&mut self, scope: Scope) {
+        self.journal(|| Input::Scope);
         self.scope = scope;
     }
 
@@ -122,6 +141,7 @@ impl Engine {
 
     /// Adds something that podhold cannot see to every later verdict.
     pub fn note_gap(&mut self, gap: Gap) {
+        self.journal(|| Input::Gap(gap.clone()));
         self.lasting_gaps.push(gap);
     }
 

@@ -27,10 +27,12 @@ impl Engine {
 
     /// Says how far the events have caught up. A scan can run ahead of them.
     pub fn set_heard_until(&mut self, moment: Option<Moment>) {
+        self.journal(|| super::Input::HeardUntil(moment));
         self.heard_until = moment;
     }
 
     pub fn set_survey(&mut self, survey: Survey) {
+        self.journal(|| super::Input::Survey(Box::new(survey.clone())));
         let now = survey.clock.moment;
         self.node.set_survey(survey);
         let present: Vec<PodUid> = self.node.present_pods().cloned().collect();
@@ -128,6 +130,7 @@ impl Engine {
 
     /// Ends the scan that [`plan`](Self::plan) was made for.
     pub fn diagnose(&mut self, inspection: Inspection, now: Moment) {
+        self.journal(|| super::Input::Inspection(Box::new(inspection.clone()), now));
         self.node.set_inspection(inspection);
         let scan = self.node.survey.clock.moment;
         self.review_restored(scan);

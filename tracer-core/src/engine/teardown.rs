@@ -48,6 +48,7 @@ impl Engine {
 
     /// Lets time pass.
     pub fn tick(&mut self, clock: Clock) {
+        self.journal(|| super::Input::Tick(clock));
         self.clock = clock;
         let waiting = self
             .pods

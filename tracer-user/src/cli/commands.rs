@@ -19,6 +19,15 @@ pub struct WhyArgs {
     /// Also trace for up to this long, until kubelet retries (it does so every 122 s at most)
     #[arg(long, env = "PODHOLD_WAIT", value_name = "DUR", value_parser = duration)]
     pub wait: Option<Duration>,
+
+    /// Answer from a file that `podhold snapshot` saved, and not from this machine; - for standard input
+    #[arg(
+        long,
+        env = "PODHOLD_FROM",
+        value_name = "FILE",
+        conflicts_with = "wait"
+    )]
+    pub from: Option<PathBuf>,
 }
 
 #[derive(Args)]
@@ -26,6 +35,21 @@ pub struct HoldersArgs {
     /// A pod, or a path that belongs to one; every pod if left out
     #[arg(value_name = "POD|PATH")]
     pub target: Option<OsString>,
+
+    /// Answer from a file that `podhold snapshot` saved, and not from this machine; - for standard input
+    #[arg(long, env = "PODHOLD_FROM", value_name = "FILE")]
+    pub from: Option<PathBuf>,
+}
+
+#[derive(Args)]
+pub struct SnapshotArgs {
+    /// Where to save it, as gzipped JSON; - for standard output
+    #[arg(short, long, env = "PODHOLD_FILE", value_name = "FILE")]
+    pub file: PathBuf,
+
+    /// Also trace for up to this long, until kubelet retries (it does so every 122 s at most)
+    #[arg(long, env = "PODHOLD_WAIT", value_name = "DUR", value_parser = duration)]
+    pub wait: Option<Duration>,
 }
 
 #[derive(Args)]

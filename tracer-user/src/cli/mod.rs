@@ -47,6 +47,11 @@ pub enum Command {
     Why(WhyArgs),
     /// List everything that holds a pod's paths, blocking or harmless
     Holders(HoldersArgs),
+    /// Save every input of a verdict, for a bug report
+    ///
+    /// `why --from FILE` and `holders --from FILE` read it on any machine, without root. It holds
+    /// no contents of files, environment variables or arguments of processes.
+    Snapshot(SnapshotArgs),
     /// Show phases, findings and teardowns as they happen
     Watch(WatchArgs),
     /// Watch for good: keep a history, answer on a socket, serve metrics and export traces

@@ -10,6 +10,7 @@ mod holders;
 mod record;
 mod replay;
 mod report;
+mod snapshot;
 mod watch;
 mod why;
 
@@ -23,6 +24,7 @@ pub async fn run(cli: Cli) -> anyhow::Result<Exit> {
     match cli.command {
         Command::Why(args) => why::run(&args, node, out).await,
         Command::Holders(args) => holders::run(&args, node, out).await,
+        Command::Snapshot(args) => snapshot::run(&args, node, out).await,
         Command::Watch(args) => watch::run(&args, node, out).await,
         Command::Daemon(args) => daemon::run(&args, node).await,
         Command::Record(args) => record::run(&args, node, out).await,

@@ -1,22 +1,24 @@
 //! `why`: the verdict on one pod, or on each that is being torn down.
 
-use std::time::Duration;
+use std::path::Path;
 
-use tokio::time::{Instant, sleep_until, timeout_at};
+use jiff::Timestamp;
+use tokio::time::{Instant, sleep_until};
 use tracer_core::diagnosis::thresholds::SECOND_SCAN_AFTER;
-use tracer_core::model::Gap;
+use tracer_core::model::{Report, Verdict};
 
-use crate::cli::{Attach, NodeArgs, WhyArgs};
+use crate::cli::{NodeArgs, WhyArgs};
 use crate::daemon::client::{self, Client, Unselected};
 use crate::exit::Exit;
 use crate::output::{Format, Output, Verdicts};
-use crate::platform::{self, Interrupts};
-use crate::session::{Session, Use};
-
-/// Long enough to tell the rate at which files are being removed.
-const REMOVAL_SAMPLE: Duration = Duration::from_millis(400);
+use crate::platform::Interrupts;
+use crate::recording::snapshot;
+use crate::session::Inquiry;
 
 pub async fn run(args: &WhyArgs, node: &NodeArgs, out: &mut Output) -> anyhow::Result<Exit> {
+    if let Some(file) = &args.from {
+        return replay(file, args.pod.clone(), out);
+    }
     let deadline = args.wait.map(|wait| Instant::now() + wait);
     if let Some(daemon) = Client::find(node).await? {
         match ask(&daemon, args, deadline, out.format()).await {
@@ -28,33 +30,23 @@ pub async fn run(args: &WhyArgs, node: &NodeArgs, out: &mut Output) -> anyhow::R
             Err(error) => daemon.give_up(&error),
         }
     }
-    let mut node = node.clone();
-    let usage = match deadline {
-        Some(_) => Use::Wait,
-        None => Use::Once,
-    };
-    // Attaching to some thirty functions would take longer than the sample that it is for.
-    if usage == Use::Once && node.attach == Attach::Auto {
-        node.attach = Attach::Tracepoint;
-    }
-    let mut session = Session::open(&node, usage).await?;
-    platform::leave_working_directory();
-    session.focus(args.pod.as_deref())?;
-    let first_scan = Instant::now();
-    session.scan().await;
+    let mut inquiry = Inquiry::open(node, deadline).await?;
+    inquiry.session.focus(args.pod.as_deref())?;
+    let engine = inquiry.conclude().await?;
+    answer(&engine.verdicts(), engine.now(), out)
+}
 
-    match deadline {
-        Some(deadline) => await_retries(&mut session, deadline).await?,
-        None if session.engine.may_be_removing() => sample_removals(&mut session).await,
-        None => {}
-    }
-    if session.engine.is_unsettled() {
-        session.follow_until(first_scan + SECOND_SCAN_AFTER).await;
-        session.scan().await;
-    }
+fn replay(file: &Path, pod: Option<String>, out: &mut Output) -> anyhow::Result<Exit> {
+    let (report, now) = snapshot::replay(
+        file,
+        move |engine| Ok((engine.scope_of(pod.as_deref())?, ())),
+        |engine, ()| (engine.verdicts(), engine.now()),
+    )?;
+    answer(&report, now, out)
+}
 
-    let report = session.engine.verdicts();
-    out.result(&report, Verdicts(&report, platform::clock().wall))?;
+fn answer(report: &Report<Verdict>, now: Timestamp, out: &mut Output) -> anyhow::Result<Exit> {
+    out.result(report, Verdicts(report, now))?;
     Exit::of_verdict(report.is_blocked(), report.is_inconclusive())
 }
 
@@ -81,29 +73,4 @@ async fn ask(
             () = interrupts.next() => return Ok(verdict),
         }
     }
-}
-
-/// An interrupt ends the wait, and the verdict is given all the same.
-async fn await_retries(session: &mut Session, deadline: Instant) -> anyhow::Result<()> {
-    let mut interrupts = Interrupts::listen()?;
-    let retries = async {
-        while !session.engine.has_seen_retries() {
-            session.step().await;
-            session.engine.take_records();
-        }
-    };
-    tokio::select! {
-        _ = timeout_at(deadline, retries) => {}
-        () = interrupts.next() => {}
-    }
-    session.scan().await;
-    Ok(())
-}
-
-async fn sample_removals(session: &mut Session) {
-    match session.trace().await {
-        Ok(()) => session.follow_until(Instant::now() + REMOVAL_SAMPLE).await,
-        Err(error) => session.engine.note_gap(Gap::NoTracing(error.to_string())),
-    }
-    session.scan().await;
 }

@@ -6,6 +6,7 @@
 mod encoding;
 mod error;
 mod lines;
+pub mod snapshot;
 #[cfg(test)]
 mod tests;
 

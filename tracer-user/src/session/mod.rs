@@ -2,6 +2,7 @@
 //!
 //! The engine is used from one task alone. Whatever can block runs on other threads.
 
+mod inquiry;
 mod round;
 mod scan;
 mod select;
@@ -16,8 +17,9 @@ use tokio::task::{JoinSet, spawn_blocking};
 use tokio::time::{Instant, Interval, MissedTickBehavior, interval, timeout_at};
 use tracer_core::model::record::{Body, Record, Start};
 use tracer_core::node::observation::Observation;
-use tracer_core::{Engine, Mode, Scope, Settings};
+use tracer_core::{Engine, Mode, Settings};
 
+pub use self::inquiry::Inquiry;
 use self::scan::{Progress, Scans};
 pub use self::select::NoAnswer;
 use self::trace_reader::TraceReader;
@@ -35,6 +37,8 @@ pub enum Use {
     Once,
     /// The same, with the probes attached.
     Wait,
+    /// Either of those, with a journal of the engine's inputs.
+    Snapshot { waits: bool },
     /// A stream of records, with one for each call or without.
     Live { calls: bool },
 }
@@ -68,7 +72,7 @@ impl Session {
     ) -> anyhow::Result<Self> {
         let mut session = Self::new(node, sources, usage);
         // The probes come first, so that nothing falls between them and the survey.
-        if usage != Use::Once {
+        if !matches!(usage, Use::Once | Use::Snapshot { waits: false }) {
             session.trace().await?;
         }
         session.begin().await;
@@ -81,7 +85,7 @@ impl Session {
             roots: node.roots().clone(),
             node_name: node.name().clone(),
             mode: match usage {
-                Use::Once | Use::Wait => Mode::Once,
+                Use::Once | Use::Wait | Use::Snapshot { .. } => Mode::Once,
                 Use::Live { .. } => Mode::Live,
             },
             records_calls: usage == Use::Live { calls: true },
@@ -91,7 +95,10 @@ impl Session {
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         Self {
             scans: Scans::new(&node, sources, settings.mode),
-            engine: Engine::new(settings, platform::clock()),
+            engine: match usage {
+                Use::Snapshot { .. } => Engine::with_journal(settings, platform::clock()),
+                _ => Engine::new(settings, platform::clock()),
+            },
             node,
             reader: None,
             sender,
@@ -148,14 +155,7 @@ impl Session {
 
     /// Narrows the session to the pod that the operator named, if any.
     pub fn focus(&mut self, selector: Option<&str>) -> anyhow::Result<()> {
-        let pod = selector.map(|selector| self.engine.select(selector));
-        let pod = pod
-            .transpose()
-            .map_err(|error| NoAnswer::explain(error, &self.engine))?;
-        self.engine.set_scope(Scope {
-            pod,
-            all_holders: false,
-        });
+        self.engine.set_scope(self.engine.scope_of(selector)?);
         Ok(())
     }
 

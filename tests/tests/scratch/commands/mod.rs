@@ -7,6 +7,7 @@ mod options;
 mod output;
 mod record;
 mod self_checks;
+mod snapshots;
 mod surroundings;
 mod why;
 

@@ -6,7 +6,7 @@ use super::logs::parse_log_directory;
 use crate::model::{ContainerId, Name, NodePath, Phase, PodUid, Volume, VolumeType};
 
 /// Where the node keeps pod paths, without symlinks and as kubelet sees them.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
 pub struct Roots {
     pub kubelet: NodePath,
     pub pod_logs: NodePath,

@@ -3,7 +3,7 @@
 use std::ffi::{OsStr, OsString};
 use std::io::{self, ErrorKind};
 use std::os::windows::ffi::OsStrExt;
-use std::os::windows::io::AsRawHandle;
+use std::os::windows::io::{AsRawHandle, FromRawHandle};
 use std::path::Path;
 use std::time::Duration;
 use std::{fs, mem, ptr};
@@ -11,7 +11,9 @@ use std::{fs, mem, ptr};
 use tokio::net::windows::named_pipe::{
     ClientOptions, NamedPipeClient, NamedPipeServer, ServerOptions,
 };
-use windows_sys::Win32::Foundation::{ERROR_PIPE_BUSY, LocalFree};
+use windows_sys::Win32::Foundation::{
+    ERROR_PIPE_BUSY, GENERIC_WRITE, INVALID_HANDLE_VALUE, LocalFree,
+};
 use windows_sys::Win32::Security::Authorization::{
     ConvertStringSecurityDescriptorToSecurityDescriptorW, GetSecurityInfo, SDDL_REVISION_1,
     SE_KERNEL_OBJECT,
@@ -20,11 +22,16 @@ use windows_sys::Win32::Security::{
     IsWellKnownSid, OWNER_SECURITY_INFORMATION, PSECURITY_DESCRIPTOR, SECURITY_ATTRIBUTES,
     WinBuiltinAdministratorsSid, WinLocalSystemSid,
 };
-use windows_sys::Win32::Storage::FileSystem::CreateDirectoryW;
+use windows_sys::Win32::Storage::FileSystem::{
+    CREATE_NEW, CreateDirectoryW, CreateFileW, FILE_ATTRIBUTE_NORMAL, FILE_FLAG_OPEN_REPARSE_POINT,
+    FILE_SHARE_DELETE,
+};
 
 /// Owned by the administrators, who have full access with SYSTEM. Nothing is inherited.
 const PIPE_ACCESS: &str = "O:BAD:P(A;;GA;;;SY)(A;;GA;;;BA)";
 const DIRECTORY_ACCESS: &str = "O:BAD:P(A;OICI;FA;;;SY)(A;OICI;FA;;;BA)";
+/// Only its owner has access, who for an elevated process is the administrators.
+const FILE_ACCESS: &str = "D:P(A;;FA;;;OW)";
 
 pub type LocalStream = NamedPipeServer;
 
@@ -80,6 +87,28 @@ pub fn create_private_directory(path: &Path) -> io::Result<()> {
         0 => Err(io::Error::last_os_error()),
         _ => Ok(()),
     }
+}
+
+/// It fails if `path` exists, also as a link. It can be renamed while it is open.
+pub fn create_private_file(path: &Path) -> io::Result<fs::File> {
+    let descriptor = Descriptor::parse(FILE_ACCESS)?;
+    // SAFETY: the path ends in NUL, the descriptor outlives the call, and the template is optional.
+    let handle = unsafe {
+        CreateFileW(
+            wide(path).as_ptr(),
+            GENERIC_WRITE,
+            FILE_SHARE_DELETE,
+            &descriptor.attributes(),
+            CREATE_NEW,
+            FILE_ATTRIBUTE_NORMAL | FILE_FLAG_OPEN_REPARSE_POINT,
+            ptr::null_mut(),
+        )
+    };
+    if handle == INVALID_HANDLE_VALUE {
+        return Err(io::Error::last_os_error());
+    }
+    // SAFETY: the handle is open, and nothing else owns it.
+    Ok(unsafe { fs::File::from_raw_handle(handle) })
 }
 
 /// It always has one instance waiting, so the pipe's name is never free for another to take.

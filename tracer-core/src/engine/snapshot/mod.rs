@@ -1,0 +1,58 @@
+//! A snapshot: every input of an engine, in order, as one JSON document.
+//!
+//! The engine reads no clock and calls no system, so the same inputs give the same verdict on
+//! any machine. `docs/snapshots.md` describes the file.
+
+mod cycles;
+mod journal;
+mod redaction;
+mod replay;
+
+use serde::{Deserialize, Serialize};
+
+pub(super) use self::journal::Journal;
+pub use self::replay::Snapshot;
+use crate::model::{Clock, Gap, Moment, Name, SelectError};
+use crate::node::observation::{Inspection, Observation, Survey};
+
+const FORMAT: &str = "podhold snapshot";
+/// It rises only with a change that an earlier release would misread. An added field does not.
+const VERSION: u64 = 1;
+
+/// One call to the engine.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Input {
+    Tick(Clock),
+    Observation(Box<Observation>),
+    HeardUntil(Option<Moment>),
+    Survey(Box<Survey>),
+    Inspection(Box<Inspection>, Moment),
+    Gap(#[serde(with = "Gap")] Gap),
+    /// The pods are known by now, so this is where the reader's own question is asked.
+    Scope,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum SnapshotError {
+    #[error("it is not a podhold snapshot: {0}")]
+    Foreign(&'static str),
+    #[error(
+        "it has format version {0}, and this podhold reads up to version {VERSION}: use a newer podhold"
+    )]
+    NewerFormat(u64),
+    #[error(
+        "podhold {writer} wrote it, and this podhold cannot read it ({reason}): use that release or a later one"
+    )]
+    OtherRelease { writer: Name, reason: String },
+    #[error("it is larger than the limit of {} MiB of JSON", Snapshot::MAX_BYTES >> 20)]
+    TooLarge,
+    #[error("it is cut off: copy it again")]
+    CutOff,
+    #[error("it is damaged: {0}")]
+    Damaged(String),
+    #[error("it cannot be read: {0}")]
+    Unreadable(std::io::Error),
+    #[error(transparent)]
+    Select(#[from] SelectError),
+}
