@@ -31,8 +31,17 @@ pub fn read(json: &str) -> Result<Answer> {
         });
     }
     for finding in guesses {
-        let log = Command::new("journalctl -u kubelet -n 200 --no-pager");
-        let look = NextStep::reads("look for the error in kubelet's log", log);
+        let look = if finding.next_step.contains("Restart-Service") {
+            NextStep::reads(
+                "see how kubelet runs, and look for the error in its log",
+                Command::powershell("Get-Service kubelet"),
+            )
+        } else {
+            NextStep::reads(
+                "look for the error in kubelet's log",
+                Command::new("journalctl -u kubelet -n 200 --no-pager"),
+            )
+        };
         *finding = finding.clone().then(look);
     }
     report.notes.push(OLD_DAEMON.to_owned());
@@ -44,7 +53,9 @@ fn is_guess_of_release_0_1_0(finding: &Finding) -> bool {
     finding.step.is_none()
         && finding.basis == Basis::Inferred
         && matches!(finding.cause, Cause::KubeletStalled | Cause::NotAttempted)
-        && finding.next_step.starts_with("systemctl restart")
+        && finding.next_step.to_lowercase().contains("restart")
+        // A kubelet that is not running is evidence.
+        && finding.summary != "kubelet is not running"
 }
 
 #[cfg(test)]
@@ -55,7 +66,6 @@ mod tests {
 
     /// What the daemon of release 0.1.0 answered on a scratch node.
     const HELD: &str = include_str!("../tests/0.1.0/held.json");
-    const STALLED: &str = include_str!("../tests/0.1.0/stalled.json");
 
     #[test]
     fn a_verdict_of_release_0_1_0_is_worded_and_passed_on() {
@@ -78,8 +88,12 @@ mod tests {
 
     #[test]
     fn its_advice_to_restart_kubelet_from_silence_is_not_passed_on() {
-        assert!(STALLED.contains("systemctl restart kubelet"));
-        let answer = read(STALLED).unwrap();
+        let mut stalled: Value = serde_json::from_str(HELD).unwrap();
+        let finding = &mut stalled["pods"][0]["findings"][0];
+        finding["cause"] = "kubelet_stalled".into();
+        finding["holders"] = json!([]);
+        finding["next_step"] = "systemctl restart kubelet".into();
+        let answer = read(&stalled.to_string()).unwrap();
         for output in [answer.text, json!(answer.document).to_string()] {
             assert!(!output.contains("systemctl restart"), "{output}");
             assert!(output.contains("journalctl") && output.contains("upgrade it"));

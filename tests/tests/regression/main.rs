@@ -6,4 +6,5 @@ mod interface;
 mod pages;
 mod releases;
 mod report;
+mod snapshots;
 mod stage;

@@ -7,7 +7,9 @@ use crate::engine::{Checkpoint, Engine, Urgency};
 
 #[deprecated(since = "0.2.0", note = "use `tracer_core::model`")]
 pub mod finding {
-    pub use crate::model::{Basis, Cause, Effect, FailedCall, Finding, finalizer_removal};
+    pub use crate::model::{
+        Basis, Cause, CauseIter, Effect, FailedCall, Finding, finalizer_removal,
+    };
 }
 
 #[deprecated(since = "0.2.0", note = "use `tracer_core::model`")]
@@ -34,7 +36,7 @@ pub mod mount {
 
 #[deprecated(since = "0.2.0", note = "use `tracer_core::node::observation`")]
 pub mod observation {
-    pub use crate::model::{AccessMask, Errno, Fd, Gap, HandleValue, LossSite, Op};
+    pub use crate::model::{AccessMask, Errno, Fd, Gap, HandleValue, LossSite, LossSiteIter, Op};
     pub use crate::node::observation::*;
 }
 
@@ -82,7 +84,7 @@ pub mod time {
 
 #[deprecated(since = "0.2.0", note = "use `tracer_core::model`")]
 pub mod verdict {
-    pub use crate::model::{Holdings, Phase, Reason, Report, State, Status, Verdict};
+    pub use crate::model::{Holdings, Phase, PhaseIter, Reason, Report, State, Status, Verdict};
 }
 
 #[deprecated(since = "0.2.0", note = "use `Checkpoint`")]

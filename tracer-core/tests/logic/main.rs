@@ -3,6 +3,7 @@
 mod cgroups;
 mod mounts;
 mod paths;
+mod snapshots;
 mod timing;
 
 use proptest::prelude::*;

@@ -113,6 +113,7 @@ pub fn verdicts(
             .collect(),
         pods,
         node_findings,
+        node_holders: Vec::new(),
     })
 }
 
