@@ -53,6 +53,17 @@ pub struct SnapshotArgs {
 }
 
 #[derive(Args)]
+pub struct LogsArgs {
+    /// Logs as text or gzip, or - for standard input
+    #[arg(required = true, value_name = "FILE")]
+    pub files: Vec<PathBuf>,
+
+    /// Only this pod: a UID, a unique UID prefix, NAME or NAMESPACE/NAME
+    #[arg(long, env = "PODHOLD_POD")]
+    pub pod: Option<String>,
+}
+
+#[derive(Args)]
 pub struct WatchArgs {
     /// A UID, a unique UID prefix, NAME or NAMESPACE/NAME
     pub pod: Option<String>,

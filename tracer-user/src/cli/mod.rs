@@ -52,6 +52,11 @@ pub enum Command {
     /// `why --from FILE` and `holders --from FILE` read it on any machine, without root. It holds
     /// no contents of files, environment variables or arguments of processes.
     Snapshot(SnapshotArgs),
+    /// Say what kubelet's and the runtime's logs show of stuck pods, without the node
+    ///
+    /// It reads log files, the output of journalctl and kubectl describe, and lines pasted among
+    /// prose. The logs are those of one node, in any order.
+    Logs(LogsArgs),
     /// Show phases, findings and teardowns as they happen
     Watch(WatchArgs),
     /// Watch for good: keep a history, answer on a socket, serve metrics and export traces

@@ -40,6 +40,19 @@ pub struct NodeArgs {
     #[arg(long, global = true, env = "PODHOLD_RUNTIME_STATE", value_name = "DIR")]
     pub runtime_state: Option<PathBuf>,
 
+    /// The file with kubelet's log [default: where its standard error goes, or the journal]
+    #[arg(long, global = true, env = "PODHOLD_KUBELET_LOG", value_name = "FILE")]
+    pub kubelet_log: Option<PathBuf>,
+
+    /// The file with the runtime's log [default: where its standard error goes, or the journal]
+    #[arg(long, global = true, env = "PODHOLD_RUNTIME_LOG", value_name = "FILE")]
+    pub runtime_log: Option<PathBuf>,
+
+    /// Read neither kubelet's log nor the runtime's
+    #[arg(long, global = true, env = "PODHOLD_NO_LOGS")]
+    #[arg(value_parser = clap::builder::BoolishValueParser::new())]
+    pub no_logs: bool,
+
     /// containerd's root, or Docker's data root [default: as the runtime is configured]
     #[cfg(windows)]
     #[arg(long, global = true, env = "PODHOLD_RUNTIME_ROOT", value_name = "DIR")]

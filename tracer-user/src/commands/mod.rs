@@ -7,6 +7,7 @@ mod doctor;
 mod export;
 mod generate;
 mod holders;
+mod logs;
 mod record;
 mod replay;
 mod report;
@@ -25,6 +26,7 @@ pub async fn run(cli: Cli) -> anyhow::Result<Exit> {
         Command::Why(args) => why::run(&args, node, out).await,
         Command::Holders(args) => holders::run(&args, node, out).await,
         Command::Snapshot(args) => snapshot::run(&args, node, out).await,
+        Command::Logs(args) => logs::run(&args, out),
         Command::Watch(args) => watch::run(&args, node, out).await,
         Command::Daemon(args) => daemon::run(&args, node).await,
         Command::Record(args) => record::run(&args, node, out).await,

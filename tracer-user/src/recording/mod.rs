@@ -17,6 +17,7 @@ use std::path::Path;
 use tracer_core::model::record::Record;
 use tracer_core::model::{Name, ParseError};
 
+pub use self::encoding::decode;
 pub use self::error::{CutOff, Error, Fault};
 use self::lines::Lines;
 

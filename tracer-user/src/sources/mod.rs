@@ -7,6 +7,7 @@ pub mod api;
 mod cri;
 mod error;
 mod hook;
+mod logs;
 mod source;
 
 pub use self::api::{ApiServer, KubeletFallback};
@@ -15,9 +16,10 @@ use crate::cli::NodeArgs;
 use crate::platform::LocalNode;
 
 /// Every source, in the order of `doctor`'s report. The daemon shares `api` with its outputs.
-pub fn all(_args: &NodeArgs, node: &LocalNode, api: Option<ApiServer>) -> Vec<Box<dyn Source>> {
+pub fn all(args: &NodeArgs, node: &LocalNode, api: Option<ApiServer>) -> Vec<Box<dyn Source>> {
     vec![
         Box::new(cri::CriSource::new(node.clone())),
         Box::new(api::ApiSource::new(api)),
+        Box::new(logs::LogSource::new(args, node.clone())),
     ]
 }

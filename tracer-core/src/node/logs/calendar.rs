@@ -214,7 +214,16 @@ impl Calendar {
 
     pub fn stamp(&mut self, time: WallTime) -> Stamp {
         if self.is_live {
-            return Stamp::Exact(time.in_year(time.year_near(self.reference)) - self.offset);
+            let year = time.year_near(self.reference);
+            let instant = time.in_year(year);
+            let is_ahead = instant > self.reference + WIDEST_ZONE + ZONE_STEP;
+            return Stamp::Exact(
+                if is_ahead {
+                    time.in_year(year - 1)
+                } else {
+                    instant
+                } - self.offset,
+            );
         }
         let years_from_first = self.years_from_first(time);
         self.previous = Some((time.month, years_from_first));
@@ -259,6 +268,14 @@ impl Calendar {
         if (difference - offset).abs() <= HINT_TOLERANCE {
             (self.knowledge, self.offset) = (Knowledge::Learnt, offset);
             self.first_year = year - self.years_from_first(time);
+        }
+    }
+
+    /// Like [`learn`](Self::learn), from the time of kubelet's next retry.
+    pub fn learn_from_retry(&mut self, time: WallTime, retry_at: i64) {
+        // An old line may be from before the clocks were changed.
+        if !self.is_live || self.knowledge != Knowledge::Learnt {
+            self.learn(time, retry_at);
         }
     }
 

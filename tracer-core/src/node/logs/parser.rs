@@ -101,6 +101,16 @@ impl LogParser {
         }
     }
 
+    /// The time of the first line in `start` that has one.
+    pub fn first_time(&self, start: &[u8]) -> Option<Timestamp> {
+        let mut calendar = self.reading.calendar.clone();
+        let first = String::from_utf8_lossy(start).lines().find_map(|line| {
+            let header = envelope::open(&envelope::without_colours(line)).header;
+            stamp(&mut calendar, &header)
+        });
+        calendar.timestamp(first?)
+    }
+
     fn stream_index(&self) -> usize {
         usize::from(self.writer == Some(LogWriter::Runtime))
     }
@@ -243,27 +253,9 @@ impl Reading {
         }
     }
 
-    fn stamp(&mut self, header: &Header) -> Option<Stamp> {
-        match (header.wall_time, header.time) {
-            (Some(wall_time), time) => {
-                if let Some(time) = time {
-                    self.calendar.learn(wall_time, time.instant);
-                }
-                Some(self.calendar.stamp(wall_time))
-            }
-            (None, Some(time)) => {
-                if header.format == Format::Logrus {
-                    self.calendar.borrow(time);
-                }
-                Some(Stamp::Exact(time.instant))
-            }
-            (None, None) => None,
-        }
-    }
-
     fn read(&mut self, record: &Record) {
         let Record { header, text } = record;
-        let stamp = self.stamp(header);
+        let stamp = stamp(&mut self.calendar, header);
         self.last_stamp = stamp.or(self.last_stamp);
         self.position += 1;
         let writer = if header.format == Format::Logrus {
@@ -291,7 +283,7 @@ impl Reading {
             Format::Bare => self.description.read(text, sink),
         }
         if let Some((time, retry_at)) = header.wall_time.zip(retry_at) {
-            self.calendar.learn(time, retry_at);
+            self.calendar.learn_from_retry(time, retry_at);
         }
         let is_known = has_facts
             || header.is_from_kubelet
@@ -311,5 +303,23 @@ impl Reading {
                 .is_open(attempts)
             });
         }
+    }
+}
+
+fn stamp(calendar: &mut Calendar, header: &Header) -> Option<Stamp> {
+    match (header.wall_time, header.time) {
+        (Some(wall_time), time) => {
+            if let Some(time) = time {
+                calendar.learn(wall_time, time.instant);
+            }
+            Some(calendar.stamp(wall_time))
+        }
+        (None, Some(time)) => {
+            if header.format == Format::Logrus {
+                calendar.borrow(time);
+            }
+            Some(Stamp::Exact(time.instant))
+        }
+        (None, None) => None,
     }
 }
