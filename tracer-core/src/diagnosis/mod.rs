@@ -1,6 +1,5 @@
 //! From what is known of a pod to its findings. Nothing here keeps state or reads a clock.
 
-mod blame;
 pub(crate) mod case;
 pub(crate) mod history;
 pub mod logged;

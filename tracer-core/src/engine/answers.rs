@@ -4,8 +4,8 @@ use super::Engine;
 use crate::diagnosis::case::Case;
 use crate::model::record::SCHEMA;
 use crate::model::{
-    Basis, Candidate, Finding, Holdings, Nanoseconds, NodePath, PodUid, Report, SelectError, State,
-    Status, Verdict, select,
+    Basis, Candidate, Finding, Holder, Holdings, Nanoseconds, NodePath, PodUid, Report,
+    SelectError, State, Status, Verdict, select,
 };
 use crate::node::layout::Place;
 
@@ -30,11 +30,31 @@ impl Engine {
         select(selector, &candidates.collect::<Vec<_>>())
     }
 
-    /// The pods on this node that a path belongs to.
+    /// What a path is to the pods on this node. A block device stands for its mounts.
     pub fn places(&self, path: &NodePath) -> Vec<Place> {
-        let mut places = self.node.registry.places(path);
-        places.retain(|place| self.pods.contains_key(&place.uid));
+        let paths = self.paths_behind(path);
+        let places = paths
+            .iter()
+            .flat_map(|path| self.node.registry.places(path));
         places
+            .filter(|place| self.pods.contains_key(&place.uid))
+            .collect()
+    }
+
+    /// The path itself, and if it is a block device, where that is mounted.
+    fn paths_behind(&self, path: &NodePath) -> Vec<NodePath> {
+        let mounts = self.node.survey.mounts.iter();
+        let of_device = mounts
+            .filter(|mount| mount.is_on_block_device() && mount.source.as_ref() == path.as_bytes());
+        of_device
+            .map(|mount| mount.point.clone())
+            .chain([path.clone()])
+            .collect()
+    }
+
+    /// Has the scans that follow find who has a block device open.
+    pub fn ask_about_device(&mut self, device: NodePath) {
+        self.asked_device = Some(device);
     }
 
     /// Whether a finding needs another scan before it is confirmed.
@@ -93,7 +113,7 @@ impl Engine {
             pod: case.name(),
             state,
             phase: case.phase().filter(|_| state != State::Running),
-            gate: None,
+            gate: case.gate_status(findings).filter(|_| is_under_way),
             reason: case.life.reason(),
             never_started: case.never_started(),
             started_at: start.map(|start| self.clock.wall_time(start)),
@@ -136,7 +156,13 @@ impl Engine {
         let mut verdicts: Vec<Verdict> = verdicts.filter(is_of_note).collect();
         verdicts
             .sort_by_cached_key(|verdict| (verdict.status.state, verdict.status.pod.to_string()));
-        self.report_of(verdicts)
+        let node_findings = self
+            .node_case()
+            .map(|case| self.pods[case.uid].debouncer.confirmed());
+        Report {
+            node_findings: node_findings.unwrap_or_default(),
+            ..self.report_of(verdicts)
+        }
     }
 
     /// The holders of each pod in scope, or only those of `path`.
@@ -149,9 +175,19 @@ impl Engine {
             }
             _ => self.is_in_scope(case),
         };
-        let holdings = self.cases().filter(is_wanted).map(|case| {
+        let paths = path.map(|path| self.paths_behind(path));
+        let holders_of = |case: &Case| {
+            let is_within = |holder: &Holder| {
+                paths
+                    .as_ref()
+                    .is_none_or(|paths| paths.iter().any(|path| holder.path.is_within(path)))
+            };
             let mut holders = case.all_holders();
-            holders.retain(|holder| path.is_none_or(|path| holder.path.is_within(path)));
+            holders.retain(is_within);
+            holders
+        };
+        let holdings = self.cases().filter(is_wanted).map(|case| {
+            let holders = holders_of(&case);
             Holdings {
                 status: self.status(&case, &self.pods[case.uid].debouncer.confirmed()),
                 holders,
@@ -161,6 +197,17 @@ impl Engine {
         holdings.sort_by_cached_key(|holdings| {
             (holdings.status.state, holdings.status.pod.to_string())
         });
-        self.report_of(holdings)
+        let node_holders = self.node_case().map(|case| {
+            let mut holders = holders_of(&case);
+            // A device that is mounted nowhere is no pod's.
+            if owners.as_ref().is_some_and(Vec::is_empty) {
+                holders.extend(case.device_users(|user| Some(&user.path) == path));
+            }
+            holders
+        });
+        Report {
+            node_holders: node_holders.unwrap_or_default(),
+            ..self.report_of(holdings)
+        }
     }
 }

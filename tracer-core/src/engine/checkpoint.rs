@@ -1,7 +1,5 @@
 //! What the daemon keeps of each pod, so that its next run can go on from there.
 
-use std::time::Duration;
-
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
@@ -10,32 +8,15 @@ use super::teardown::Ending;
 use super::tracked_pod::TrackedPod;
 use crate::diagnosis::history::calls::{Explanation, Failure};
 use crate::diagnosis::history::timeline::Timeline;
+use crate::diagnosis::thresholds::START_TIME_SLACK;
 use crate::model::record::{Body, Loss};
 use crate::model::{
-    Cause, Effect, Errno, Finding, LossSite, Name, NextStep, NodePath, Op, Pid, PodName, PodUid,
+    Cause, Effect, Errno, Finding, Gate, LossSite, Name, NextStep, NodePath, Op, Pid, PodName,
+    PodUid, intern,
 };
 use crate::model::{Clock, Command, Moment, Nanoseconds, Phase, Reason, Span};
 use crate::node::mount::NamespaceId;
 use crate::node::observation::Actor;
-
-/// The errors that can hold a teardown up.
-const BLOCKING_ERRORS: [Errno; 15] = [
-    Errno::ACCESS,
-    Errno::BUSY,
-    Errno::HOST_DOWN,
-    Errno::IO,
-    Errno::NOT_CONNECTED,
-    Errno::NOT_EMPTY,
-    Errno::NOT_PERMITTED,
-    Errno::READ_ONLY,
-    Errno::STALE,
-    Errno::ACCESS_DENIED,
-    Errno::CANNOT_DELETE,
-    Errno::DELETE_PENDING,
-    Errno::DIRECTORY_NOT_EMPTY,
-    Errno::SHARING_VIOLATION,
-    Errno::USER_MAPPED_FILE,
-];
 
 /// It changes only when something happens to the pod. Its moments mean nothing
 /// without the [`Clock`] of the run that made it.
@@ -86,6 +67,8 @@ struct SavedFinding {
     subject: String,
     path: Option<SavedPath>,
     phase: Phase,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    gate: Option<Gate>,
     effect: Effect,
 }
 
@@ -139,6 +122,7 @@ impl Progress {
             path: finding.path.as_ref().map(SavedPath::of),
             subject: finding.subject,
             phase: finding.phase,
+            gate: finding.gate,
             effect: finding.effect,
         });
         Self {
@@ -154,11 +138,13 @@ impl Progress {
 
 impl SavedFinding {
     fn finding(self, uid: &PodUid) -> Finding {
-        let summary = format!("{} stood when the daemon stopped", self.cause);
-        let fix = NextStep::new("scan again", Command::new("podhold why").arg(uid.as_str()));
-        let finding = Finding::new(self.cause, self.phase, summary, fix);
+        let summary = format!("{} was open when the daemon stopped", self.cause);
+        let fix = NextStep::reads("ask again", Command::new("podhold why").arg(uid.as_str()));
+        let finding = Finding::new(self.cause, self.gate.unwrap_or(Gate::Cleanup), summary, fix);
         Finding {
             path: self.path.as_ref().map(SavedPath::path),
+            phase: self.phase,
+            gate: self.gate,
             ..finding.about(self.subject).effect(self.effect)
         }
     }
@@ -221,9 +207,7 @@ impl Engine {
         }
         for checkpoint in progress.failures {
             let path = checkpoint.path.path();
-            let error = BLOCKING_ERRORS
-                .iter()
-                .find(|error| error.0 == checkpoint.error);
+            let error = intern(&checkpoint.error).map(Errno);
             // A rootfs has no place before the first scan, and is retried within moments.
             let Some((place, error)) = self.node.registry.place(&path).zip(error) else {
                 continue;
@@ -234,7 +218,7 @@ impl Engine {
             };
             let failure = Failure {
                 place,
-                error: *error,
+                error,
                 attempts: checkpoint.attempts,
                 last,
                 gap: checkpoint.gap_ns.0,
@@ -271,16 +255,16 @@ impl Engine {
 
     /// Settles what became of each restored pod while nobody watched.
     pub(super) fn review_restored(&mut self, scan: Moment) {
-        /// Start times come in clock ticks.
-        const SLACK: Duration = Duration::from_millis(20);
-
         if self.has_scanned {
             return;
         }
         let fates = self.cases().filter_map(|case| {
             let stopped = self.pods[case.uid].restored?;
             let is_anew = !case.workers.is_empty()
-                && (case.workers.iter()).all(|process| process.started > stopped + SLACK);
+                && case
+                    .workers
+                    .iter()
+                    .all(|process| process.started > stopped + START_TIME_SLACK);
             Some((case.uid.clone(), stopped, case.phase().is_none(), is_anew))
         });
         for (uid, stopped, is_gone, is_anew) in fates.collect::<Vec<_>>() {

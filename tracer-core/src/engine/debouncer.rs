@@ -3,16 +3,14 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use sha2::{Digest, Sha256};
-
 use crate::diagnosis::Mode;
+use crate::diagnosis::thresholds::{
+    ATTEMPTS_ALWAYS_REPORTED, BRIEF_DEBOUNCE, COLD_DEBOUNCE, LIVE_DEBOUNCE, REPEAT_INTERVAL,
+    WAITING_DEBOUNCE,
+};
 use crate::model::record::FindingRecord;
-use crate::model::{Cause, Debounce, Finding, Moment, NodePath, PodUid};
-
-/// The runtime retries a rootfs twenty times a second. Past this many attempts, one
-/// more is no news until [`REPEAT_INTERVAL`] has passed.
-const ATTEMPTS_ALWAYS_TOLD: u32 = 10;
-const REPEAT_INTERVAL: Duration = Duration::from_secs(2);
+use crate::model::{Cause, Debounce, Effect, Finding, Moment, NodePath, PodUid};
+use sha2::{Digest, Sha256};
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 struct Key(Cause, String, Option<NodePath>);
@@ -31,12 +29,15 @@ pub struct Debouncer {
 
 impl Debounce {
     fn duration(self, mode: Mode) -> Duration {
-        Duration::from_millis(match (self, mode) {
-            (Self::None, _) | (Self::Brief | Self::Idle, Mode::Once) => 0,
-            (Self::Transient, Mode::Once) => 500,
-            (Self::Brief, Mode::Live) => 1000,
-            (Self::Idle | Self::Transient, Mode::Live) => 5000,
-        })
+        match (self, mode) {
+            (Self::None, _) | (Self::Brief | Self::Idle | Self::Waiting, Mode::Once) => {
+                Duration::ZERO
+            }
+            (Self::Transient, Mode::Once) => COLD_DEBOUNCE,
+            (Self::Brief, Mode::Live) => BRIEF_DEBOUNCE,
+            (Self::Idle | Self::Transient, Mode::Live) => LIVE_DEBOUNCE,
+            (Self::Waiting, Mode::Live) => WAITING_DEBOUNCE,
+        }
     }
 }
 
@@ -63,19 +64,28 @@ fn is_news(finding: &Finding, last_reported: &Finding, silence: Duration) -> boo
             .collect()
     };
     let attempts = |finding: &Finding| finding.call.as_ref().map_or(0, |call| call.attempts);
-    let may_repeat = attempts(finding) <= ATTEMPTS_ALWAYS_TOLD || silence >= REPEAT_INTERVAL;
+    let may_repeat = attempts(finding) <= ATTEMPTS_ALWAYS_REPORTED || silence >= REPEAT_INTERVAL;
     (finding.basis, finding.effect, finding.revision)
         != (
             last_reported.basis,
             last_reported.effect,
             last_reported.revision,
         )
+        || finding.culprit != last_reported.culprit
         || holders(finding) != holders(last_reported)
         || (attempts(finding) != attempts(last_reported) && may_repeat)
 }
 
 pub fn in_order(mut findings: Vec<Finding>) -> Vec<Finding> {
-    findings.sort_by_key(|finding| (finding.effect, finding.phase, finding.cause));
+    findings.sort_by_key(|finding| {
+        (
+            !finding.is_in_the_way(),
+            finding.effect == Effect::Leaks,
+            finding.effect,
+            finding.gate,
+            finding.cause,
+        )
+    });
     findings
 }
 
@@ -141,7 +151,10 @@ impl Debouncer {
     pub fn confirmed_on_request(&self, now: Moment, progress: Option<Moment>) -> Vec<Finding> {
         let is_confirmed = |entry: &&Entry| {
             let debounce = entry.latest.debounce;
+            // What does not block is no false alarm, however soon it is over.
+            let is_harmless = !entry.latest.blocking && debounce != Debounce::Transient;
             entry.last_reported.is_some()
+                || is_harmless
                 || (now.since(entry.since) >= debounce.duration(Mode::Once)
                     && progress.is_none_or(|at| now.since(at) >= debounce.duration(Mode::Live)))
         };
@@ -169,8 +182,8 @@ impl Debouncer {
     }
 
     pub fn has_unconfirmed(&self) -> bool {
-        self.entries
-            .values()
-            .any(|entry| entry.last_reported.is_none())
+        self.entries.values().any(|entry| {
+            entry.last_reported.is_none() && entry.latest.debounce != Debounce::Waiting
+        })
     }
 }

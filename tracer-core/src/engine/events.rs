@@ -1,21 +1,15 @@
 //! Taking in events as they happen.
 
-use std::time::Duration;
-
 use super::tracked_pod::TrackedPod;
 use super::{Engine, Urgency};
 use crate::diagnosis::history::calls::News;
-use crate::diagnosis::rules::MANY_FILES;
+use crate::diagnosis::thresholds::{MANY_FILES, MAX_API_DELAY};
 use crate::model::record::{Body, CallRecord, Loss};
 use crate::model::{Errno, Op, Pid, PodUid};
 use crate::model::{Moment, Nanoseconds};
 use crate::node::cgroup::CgroupOwner;
 use crate::node::layout::{self, Area, Place};
 use crate::node::observation::{Actor, ApiEvent, ApiPod, Call, Observation};
-use crate::node::state::Api;
-
-/// A change that arrives later than this after its timestamp was not heard as it happened.
-const MAX_API_DELAY: Duration = Duration::from_secs(5);
 
 impl Engine {
     pub fn observe(&mut self, observation: Observation) {
@@ -35,6 +29,8 @@ impl Engine {
                     .values_mut()
                     .for_each(|pod| pod.history.calls.close(at, pid, Some(fd)));
             }
+            // Nothing follows from a signal to one of a container's other processes.
+            Observation::Signalled(signal) if signal.is_to_child => {}
             Observation::Signalled(signal) => match self.role(&signal.target) {
                 Some((uid, Role::Sandbox)) => self.step(&uid, signal.at, |pod| {
                     pod.history.timeline.signal_sandbox(signal.at)
@@ -175,6 +171,7 @@ impl Engine {
             .is_some_and(|owner| owner.uid == place.uid);
         let is_unprivileged = call.op == Op::Umount && call.error == Some(Errno::NOT_PERMITTED);
         let is_by_node = call.namespace == self.node.survey.namespace;
+        let os = self.node.os;
         let last_scan = self.node.survey.clock.moment;
         let pod = self.pod(&place.uid, call.span.end);
         pod.is_local |= call.error.is_none() && place.area != Area::Logs;
@@ -187,7 +184,7 @@ impl Engine {
             pod.restart();
         }
         let progress = pod.history.timeline.progress;
-        pod.history.timeline.call(call, place, is_by_node);
+        pod.history.timeline.call(call, place, is_by_node, os);
         let news = pod.history.calls.call(call, place, last_scan);
         let has_become_slow = call.op == Op::Unlink
             && pod
@@ -223,27 +220,14 @@ impl Engine {
     }
 
     fn on_api(&mut self, at: Moment, event: ApiEvent) {
-        match event {
-            ApiEvent::Failed(reason) => self.node.api = Api::Failed(reason),
-            ApiEvent::Listed(pods) => {
-                pods.iter()
-                    .for_each(|pod| self.learn_object(at, pod, false));
-                self.node.api =
-                    Api::Listed(pods.into_iter().map(|pod| (pod.uid.clone(), pod)).collect());
-            }
-            ApiEvent::Changed(pod) => {
-                self.learn_object(at, &pod, true);
-                if let Api::Listed(pods) = &mut self.node.api {
-                    pods.insert(pod.uid.clone(), pod);
-                }
-            }
-            ApiEvent::Removed(pod) => {
-                self.learn_object(at, &pod, true);
-                if let Api::Listed(pods) = &mut self.node.api {
-                    pods.remove(&pod.uid);
-                }
-            }
+        match &event {
+            ApiEvent::Failed(_) => {}
+            ApiEvent::Listed(pods) => pods
+                .iter()
+                .for_each(|pod| self.learn_object(at, pod, false)),
+            ApiEvent::Changed(pod) | ApiEvent::Removed(pod) => self.learn_object(at, pod, true),
         }
+        self.node.api.apply(event);
         self.reschedule(Urgency::Soon);
     }
 

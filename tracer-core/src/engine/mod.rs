@@ -22,7 +22,7 @@ pub use self::teardown::UnderWay;
 use self::tracked_pod::TrackedPod;
 use crate::diagnosis::Mode;
 use crate::model::record::{Body, Record, SCHEMA};
-use crate::model::{Clock, Moment};
+use crate::model::{Clock, Moment, NodePath};
 use crate::model::{Gap, Name, PodUid};
 use crate::node::layout::Roots;
 use crate::node::state::NodeState;
@@ -41,9 +41,9 @@ pub struct Scope {
 pub enum Urgency {
     /// Nothing is being torn down.
     Idle,
-    /// Findings stand, and may clear.
+    /// There are findings, which may clear.
     Routine,
-    /// Something has moved, or a finding waits to be confirmed.
+    /// Something has moved, or a finding is being debounced.
     Soon,
     /// A call has failed again.
     Retry,
@@ -71,8 +71,10 @@ pub struct Engine {
     records_failures: bool,
     /// The pods that are looked into even if they are running.
     asked: BTreeSet<PodUid>,
+    /// The block device whose users are wanted.
+    asked_device: Option<NodePath>,
     clock: Clock,
-    /// When the engine began: a teardown from before was not seen whole.
+    /// When the engine began: a teardown from before was not traced from start to end.
     began: Moment,
     has_scanned: bool,
     /// Later events may still be on their way. `None` if none are.
@@ -91,13 +93,14 @@ impl Engine {
         Self {
             node: NodeState::new(settings.roots),
             mode: settings.mode,
-            pods: BTreeMap::new(),
+            pods: BTreeMap::from([(PodUid::of_node(), TrackedPod::default())]),
             scope: Scope::default(),
             node_name: settings.node_name,
             records_calls: settings.records_calls,
             records_all_paths: false,
             records_failures: false,
             asked: BTreeSet::new(),
+            asked_device: None,
             clock,
             began: clock.moment,
             has_scanned: false,
@@ -176,6 +179,7 @@ impl Engine {
         {
             return;
         }
+        let uid = uid.filter(|uid| !uid.is_of_node());
         let teardown_started_at = uid.and_then(|uid| match &body {
             Body::Phase(_) | Body::Teardown(_) => self.pin_start(uid, at),
             Body::Finding(finding) if !finding.cleared => self.pin_start(uid, at),

@@ -5,7 +5,6 @@ use std::collections::BTreeSet;
 use super::Engine;
 use super::debouncer::in_order;
 use crate::diagnosis::case::{Case, Life};
-use crate::diagnosis::rules;
 use crate::model::{Debounce, Finding, PodUid};
 use crate::model::{Moment, Report, SelectError, State, Verdict};
 
@@ -56,13 +55,14 @@ impl Engine {
         });
         let verdicts = cases.map(|case| {
             let findings = match case.life {
-                Life::Running if matches!(wanted, Wanted::One(_)) => would_block(&case),
+                Life::Running if matches!(wanted, Wanted::One(_)) => self.would_block(&case),
                 _ => (self.pods[case.uid].debouncer)
                     .confirmed_on_request(case.now(), case.pod.timeline.progress),
             };
             let mut status = self.status(&case, &findings);
             if !present.contains(case.uid) && findings.is_empty() {
-                (status.state, status.started_at, status.elapsed) = (State::Done, None, None);
+                (status.state, status.gate) = (State::Done, None);
+                (status.started_at, status.elapsed) = (None, None);
             }
             Verdict { status, findings }
         });
@@ -74,7 +74,18 @@ impl Engine {
         let mut verdicts: Vec<Verdict> = verdicts.filter(is_wanted).collect();
         verdicts
             .sort_by_cached_key(|verdict| (verdict.status.state, verdict.status.pod.to_string()));
-        self.report_of(verdicts)
+        let node_case = self
+            .node_case()
+            .filter(|_| !matches!(wanted, Wanted::One(_)));
+        let node_findings = node_case.map(|case| {
+            self.pods[case.uid]
+                .debouncer
+                .confirmed_on_request(case.now(), None)
+        });
+        Report {
+            node_findings: node_findings.unwrap_or_default(),
+            ..self.report_of(verdicts)
+        }
     }
 
     /// Whether a finding of this pod, or of any, needs another scan before it is confirmed.
@@ -88,11 +99,11 @@ impl Engine {
             confirmed.len() < pod.debouncer.count()
         })
     }
-}
 
-fn would_block(case: &Case) -> Vec<Finding> {
-    let mut findings = rules::judge(case);
-    // One scan cannot tell these from what is over in a moment.
-    findings.retain(|finding| finding.debounce != Debounce::Transient);
-    in_order(findings)
+    fn would_block(&self, case: &Case) -> Vec<Finding> {
+        let mut findings = self.findings_of(case);
+        // One scan cannot tell these from what is over in a moment.
+        findings.retain(|finding| finding.debounce != Debounce::Transient);
+        in_order(findings)
+    }
 }

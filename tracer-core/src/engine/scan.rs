@@ -1,23 +1,21 @@
 //! A scan at present state: survey, plan, inspection, diagnosis.
 
 use std::collections::BTreeSet;
-use std::time::Duration;
 
 use super::teardown::Ending;
 use super::tracked_pod::TrackedPod;
 use super::{Engine, Urgency};
+use crate::diagnosis::Mode;
 use crate::diagnosis::case::{Case, Life};
+use crate::diagnosis::history::PastHolder;
 use crate::diagnosis::history::calls::Explanation;
-use crate::diagnosis::{Mode, rules};
+use crate::diagnosis::rules;
+use crate::diagnosis::thresholds::{
+    DRAIN_SIZE, MAX_CLOSED_PODS, MAX_PAST_HOLDERS, OVERDUE, POD_MEMORY, STARVED_PRESSURE,
+};
 use crate::model::record::Body;
-use crate::model::{Cause, Finding, NodePath, Op, PodUid};
-use crate::model::{Moment, Phase};
-use crate::node::observation::{ClusterQuestions, Inspection, Kubelet, Plan, Survey};
-
-/// How long a pod is remembered once it is gone. Its logs go about a minute later.
-const MEMORY: Duration = Duration::from_secs(180);
-/// How many pods that have gone are remembered at most.
-const MAX_CLOSED: usize = 256;
+use crate::model::{Cause, Finding, Gap, Gate, Moment, NodePath, Op, Phase, PodUid, RunOn};
+use crate::node::observation::{ClusterQuestions, Inspection, Plan, Pressure, Survey};
 
 impl Engine {
     /// Starts a scan. What happens from here on asks for another.
@@ -29,13 +27,20 @@ impl Engine {
     pub fn set_heard_until(&mut self, moment: Option<Moment>) {
         self.journal(|| super::Input::HeardUntil(moment));
         self.heard_until = moment;
+        self.node.is_traced = moment.is_some();
     }
 
     pub fn set_survey(&mut self, survey: Survey) {
         self.journal(|| super::Input::Survey(Box::new(survey.clone())));
+        // What a survey that failed lacks may well exist, so nothing may be concluded from it.
+        if survey.gaps.iter().any(Gap::prevents_verdict) {
+            (self.node.survey.clock, self.node.survey.gaps) = (survey.clock, survey.gaps);
+            return;
+        }
         let now = survey.clock.moment;
         self.node.set_survey(survey);
-        let present: Vec<PodUid> = self.node.present_pods().cloned().collect();
+        let mut present: Vec<PodUid> = self.node.present_pods().cloned().collect();
+        present.push(PodUid::of_node());
         for uid in &present {
             let survey = &self.node.survey;
             let has_directory =
@@ -51,11 +56,13 @@ impl Engine {
                 .map(|mount| (mount.device, (mount.source.clone(), mount.point.clone())))
                 .collect();
             let pod = self.pod(uid, now);
-            pod.is_local |= has_directory;
+            pod.is_local |= has_directory || uid.is_of_node();
             pod.history.devices.extend(devices);
         }
-        self.pods.retain(|_, pod| {
-            now.since(pod.last_seen) < MEMORY || !pod.debouncer.confirmed().is_empty()
+        self.pods.retain(|uid, pod| {
+            uid.is_of_node()
+                || now.since(pod.last_seen) < POD_MEMORY
+                || !pod.debouncer.confirmed().is_empty()
         });
         self.forget_oldest_closed();
         // A holder's pod is named too, even if it has no directory under this root.
@@ -78,7 +85,7 @@ impl Engine {
         let over = self.pods.iter().filter(|(uid, pod)| is_over(uid, pod));
         let mut over: Vec<_> = over.map(|(uid, pod)| (pod.closed, uid.clone())).collect();
         over.sort_unstable();
-        for (_, uid) in over.iter().rev().skip(MAX_CLOSED) {
+        for (_, uid) in over.iter().rev().skip(MAX_CLOSED_PODS) {
             self.pods.remove(uid);
         }
     }
@@ -89,8 +96,25 @@ impl Engine {
         let pods = self
             .pods
             .iter()
-            .filter(move |(uid, pod)| pod.is_local || present.contains(uid));
+            .filter(move |(uid, pod)| !uid.is_of_node() && (pod.is_local || present.contains(uid)));
         pods.map(|(uid, pod)| Case::new(&self.node, uid, &pod.history, self.mode))
+    }
+
+    /// What belongs to no pod that is still known. A question about one pod leaves it out.
+    pub(super) fn node_case(&self) -> Option<Case<'_>> {
+        let (uid, pod) = self
+            .pods
+            .get_key_value(&PodUid::of_node())
+            .filter(|_| self.scope.pod.is_none())?;
+        Some(Case::new(&self.node, uid, &pod.history, self.mode))
+    }
+
+    /// The cases that this scan goes into.
+    fn scanned_cases(&self) -> impl Iterator<Item = Case<'_>> {
+        let pods = self
+            .cases()
+            .filter(|case| self.is_in_scope(case) || self.asked.contains(case.uid));
+        pods.chain(self.node_case())
     }
 
     pub(super) fn is_in_scope(&self, case: &Case) -> bool {
@@ -104,21 +128,28 @@ impl Engine {
 
     /// Whether the logs could add to this scan. Valid from the survey on.
     pub fn wants_logs(&self) -> bool {
+        let has_pending_work = |case: Case| {
+            case.gate.is_some()
+                || (case.life != Life::Running && !case.is_finished())
+                || case.may_be_between_sandboxes()
+        };
         self.mode == Mode::Once
-            || self
-                .cases()
-                .any(|case| case.life != Life::Running && !case.is_finished())
+            || !self.asked.is_empty()
+            || self.cases().chain(self.node_case()).any(has_pending_work)
     }
 
     /// What to ask the API server before the next scan's verdict. Valid once the pods are listed.
     pub fn cluster_questions(&self) -> ClusterQuestions {
-        ClusterQuestions::default()
+        let mut questions = ClusterQuestions::default();
+        self.scanned_cases()
+            .for_each(|case| case.add_questions(&mut questions));
+        questions
     }
 
     pub fn plan(&self) -> Plan {
         let mut plan = Plan::default();
-        let is_wanted = |case: &Case| self.is_in_scope(case) || self.asked.contains(case.uid);
-        for case in self.cases().filter(is_wanted) {
+        plan.device_files.extend(self.asked_device.clone());
+        for case in self.scanned_cases() {
             case.add_to(&mut plan);
             if self.scope.all_holders {
                 plan.directories
@@ -131,35 +162,17 @@ impl Engine {
     /// Ends the scan that [`plan`](Self::plan) was made for.
     pub fn diagnose(&mut self, inspection: Inspection, now: Moment) {
         self.journal(|| super::Input::Inspection(Box::new(inspection.clone()), now));
+        if self.node.is_unreadable() {
+            return self.reschedule(Urgency::Routine);
+        }
         self.node.set_inspection(inspection);
         let scan = self.node.survey.clock.moment;
         self.review_restored(scan);
-        let judgements: Vec<Judgement> = self.cases().map(|case| self.judge(&case)).collect();
+        self.node.is_slow = self.is_node_slow();
+        let cases = self.cases().chain(self.node_case());
+        let judgements: Vec<Judgement> = cases.map(|case| self.judge(&case)).collect();
         for judgement in judgements {
-            let uid = &judgement.uid;
-            let is_first = !self.has_scanned;
-            let Some(pod) = self.pods.get_mut(uid) else {
-                continue;
-            };
-            pod.is_ending = judgement.life.is_ending();
-            pod.history.began_untraced |=
-                is_first && judgement.is_under_way && pod.history.timeline.start().is_none();
-            review_failures(pod, &judgement, scan, now);
-            // An event that is later than the survey may be of a pod that it missed.
-            pod.gone_since = judgement.is_gone.then(|| pod.gone_since.unwrap_or(scan));
-            let is_caught_up = |gone| self.heard_until.is_none_or(|heard| heard >= gone);
-            let has_vanished = pod.gone_since.is_some_and(is_caught_up)
-                && pod.history.timeline.directory_removed.is_none()
-                && pod.history.timeline.progress < Some(scan);
-            self.set_findings(uid, judgement.findings, scan);
-            if has_vanished && self.is_confirmed(uid) {
-                self.report(uid, scan, Ending::Missed);
-                self.close(uid, scan);
-            }
-            self.advance_teardown(uid, now);
-            if judgement.life != Life::Running && !judgement.is_finished {
-                self.reschedule(Urgency::Routine);
-            }
+            self.apply(judgement, now);
         }
         // The pods of other kubelets are never judged.
         for pod in self.pods.values_mut().filter(|pod| !pod.is_local) {
@@ -171,15 +184,104 @@ impl Engine {
         self.has_scanned = true;
     }
 
+    /// In a drain, pods wait for each other as long as any moves, or while the node is starved.
+    fn is_node_slow(&self) -> bool {
+        let under_way: Vec<Case> = self
+            .cases()
+            .filter(|case| {
+                case.life.is_ending() && case.gate.is_some_and(|gate| gate < Gate::Cleanup)
+            })
+            .collect();
+        let Pressure { cpu, io } = self.node.survey.pressure;
+        let is_starved = cpu.max(io) >= Some(STARVED_PRESSURE);
+        let has_moved = |case: &Case| {
+            case.gate_since()
+                .is_some_and(|since| case.now().since(since) < OVERDUE)
+        };
+        under_way.len() >= DRAIN_SIZE && (is_starved || under_way.iter().any(has_moved))
+    }
+
+    fn apply(&mut self, judgement: Judgement, now: Moment) {
+        let (uid, scan) = (&judgement.uid, self.node.survey.clock.moment);
+        let is_first = !self.has_scanned;
+        let Some(pod) = self.pods.get_mut(uid) else {
+            return;
+        };
+        // A pod that a source has only just shown to be ending may have been for long.
+        let has_known_start = pod.history.gate.is_some();
+        pod.history.note_gate(judgement.gate, scan, has_known_start);
+        pod.history
+            .timeline
+            .forget_survived_signals(judgement.oldest_stop_signal);
+        pod.is_ending = judgement.life.is_ending() && !uid.is_of_node();
+        pod.history.began_untraced |=
+            is_first && judgement.is_under_way && pod.history.timeline.start().is_none();
+        review_failures(pod, &judgement, scan, now);
+        judgement
+            .holders
+            .into_iter()
+            .for_each(|holder| pod.history.note_holder(holder));
+
+        // An event that is later than the survey may be of a pod that it missed.
+        pod.gone_since = judgement.is_gone.then(|| pod.gone_since.unwrap_or(scan));
+        let is_caught_up = |gone| self.heard_until.is_none_or(|heard| heard >= gone);
+        let timeline = &pod.history.timeline;
+        let has_vanished = pod.gone_since.is_some_and(is_caught_up)
+            && timeline.directory_removed.is_none()
+            && timeline.progress < Some(scan);
+
+        self.set_findings(uid, judgement.findings, scan);
+        if has_vanished && self.is_confirmed(uid) {
+            self.report(uid, scan, Ending::Missed);
+            self.close(uid, scan);
+        }
+        self.advance_teardown(uid, now);
+        if judgement.life != Life::Running && !judgement.is_finished {
+            self.reschedule(Urgency::Routine);
+        }
+    }
+
+    /// The rules' findings, each with the node on which its step runs.
+    pub(super) fn findings_of(&self, case: &Case) -> Vec<Finding> {
+        let mut findings = rules::judge(case);
+        let steps = findings
+            .iter_mut()
+            .filter_map(|finding| finding.step.as_mut());
+        for step in steps.filter(|step| step.run_on == RunOn::Node) {
+            step.node = Some(self.node_name.clone());
+        }
+        findings
+    }
+
     fn judge(&self, case: &Case) -> Judgement {
         let mut findings = if self.is_in_scope(case) {
-            rules::judge(case)
+            self.findings_of(case)
         } else {
             Vec::new()
         };
         if self.mode == Mode::Live {
             findings.retain(|finding| case.life.is_affected_by(finding));
         }
+        let holders = findings
+            .iter()
+            .filter(|finding| finding.cause == Cause::Held)
+            .flat_map(|finding| {
+                let pids = finding
+                    .holders
+                    .iter()
+                    .filter_map(|holder| holder.pid)
+                    .take(MAX_PAST_HOLDERS);
+                pids.filter_map(|pid| {
+                    Some(PastHolder {
+                        point: finding.path.clone()?,
+                        pid,
+                        ancestors: case.ancestors(pid),
+                    })
+                })
+            });
+        let holders = holders
+            .filter(|holder| !holder.ancestors.is_empty())
+            .collect();
         let failed_umounts = case
             .pod
             .calls
@@ -190,13 +292,13 @@ impl Engine {
         Judgement {
             uid: case.uid.clone(),
             life: case.life,
+            gate: case.gate,
+            holders,
+            oldest_stop_signal: case.oldest_stop_signal(),
             findings,
             is_finished: case.is_finished(),
             is_gone: case.phase().is_none(),
-            // A scratch tree has no cgroups or kubelet, and its pods no process to begin with.
-            is_under_way: case.life.is_ending()
-                && (self.node.survey.cgroups.contains_key(case.uid)
-                    || (case.is_windows() && self.node.survey.kubelet != Kubelet::Unknown)),
+            is_under_way: case.is_under_way(),
             unmounted: unmounted.map(|(_, point)| point.clone()).collect(),
         }
     }
@@ -209,10 +311,12 @@ impl Engine {
         let records = pod
             .debouncer
             .update(uid, findings, at, pod.history.timeline.progress, mode);
-        let urgency = match pod.debouncer.has_unconfirmed() {
-            true => Urgency::Soon,
-            false if pod.debouncer.confirmed().is_empty() => Urgency::Idle,
-            false => Urgency::Routine,
+        let urgency = if pod.debouncer.has_unconfirmed() {
+            Urgency::Soon
+        } else if pod.debouncer.count() == 0 {
+            Urgency::Idle
+        } else {
+            Urgency::Routine
         };
         self.reschedule(urgency);
         for record in records {
@@ -224,6 +328,9 @@ impl Engine {
 struct Judgement {
     uid: PodUid,
     life: Life,
+    gate: Option<Gate>,
+    holders: Vec<PastHolder>,
+    oldest_stop_signal: Moment,
     findings: Vec<Finding>,
     is_finished: bool,
     is_gone: bool,
@@ -240,7 +347,7 @@ fn review_failures(pod: &mut TrackedPod, judgement: &Judgement, scan: Moment, no
             return true;
         }
         failure.is_reviewed = true;
-        let explains = |finding: &&Finding| finding.explains_busy(path, &failure.place);
+        let explains = |finding: &&Finding| finding.explains_busy(&failure.place);
         match judgement.findings.iter().find(explains) {
             Some(finding) => {
                 let has_let_go = finding.holders.iter().any(|holder| holder.released);

@@ -1,18 +1,12 @@
 //! Turning timelines into phase and teardown records.
 
 use std::collections::VecDeque;
-use std::time::Duration;
 
 use super::Engine;
 use crate::diagnosis::history::timeline::Sign;
+use crate::diagnosis::thresholds::{CGROUP_REMOVAL, DIRECTORY_WAIT};
 use crate::model::record::{Body, PhaseRecord, Teardown};
 use crate::model::{Clock, Moment, Nanoseconds, Phase, PodUid, Reason, Span};
-
-/// Under cgroup v1 the pod's cgroup goes from one hierarchy after another.
-const CGROUP_REMOVAL: Duration = Duration::from_millis(500);
-/// kubelet's housekeeping removes a deleted pod's directory every 2 s. If it stays
-/// for this long, the object does too.
-const DIRECTORY_WAIT: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Ending {

@@ -44,16 +44,52 @@ impl Errno {
     pub const READ_ONLY: Self = Self("EROFS");
     pub const STALE: Self = Self("ESTALE");
 
+    /// How it holds a teardown up, if it can.
+    pub fn obstacle(self) -> Option<Obstacle> {
+        let listed = BLOCKING_ERRORS.iter().find(|(error, _)| *error == self);
+        listed.map(|(_, obstacle)| *obstacle)
+    }
+
     /// Whether it says that the file system's server is gone.
     pub fn is_disconnection(self) -> bool {
-        [Self::NOT_CONNECTED, Self::STALE, Self::HOST_DOWN].contains(&self)
+        self.obstacle() == Some(Obstacle::Disconnected)
     }
 
     /// Whether it says that a file may not, or cannot, be removed.
     pub fn is_refusal(self) -> bool {
-        [Self::NOT_PERMITTED, Self::ACCESS, Self::READ_ONLY, Self::IO].contains(&self)
+        self.obstacle() == Some(Obstacle::Refused)
     }
 }
+
+/// What a failed call says is in the way.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Obstacle {
+    Busy,
+    Refused,
+    Disconnected,
+    NotEmpty,
+    /// Windows has several ways to refuse to remove or rename what is in use.
+    InUse,
+}
+
+/// The errors that can hold a teardown up. A healthy one is full of others.
+const BLOCKING_ERRORS: [(Errno, Obstacle); 15] = [
+    (Errno::BUSY, Obstacle::Busy),
+    (Errno::ACCESS, Obstacle::Refused),
+    (Errno::IO, Obstacle::Refused),
+    (Errno::NOT_PERMITTED, Obstacle::Refused),
+    (Errno::READ_ONLY, Obstacle::Refused),
+    (Errno::HOST_DOWN, Obstacle::Disconnected),
+    (Errno::NOT_CONNECTED, Obstacle::Disconnected),
+    (Errno::STALE, Obstacle::Disconnected),
+    (Errno::NOT_EMPTY, Obstacle::NotEmpty),
+    (Errno::DIRECTORY_NOT_EMPTY, Obstacle::NotEmpty),
+    (Errno::ACCESS_DENIED, Obstacle::InUse),
+    (Errno::CANNOT_DELETE, Obstacle::InUse),
+    (Errno::DELETE_PENDING, Obstacle::InUse),
+    (Errno::SHARING_VIOLATION, Obstacle::InUse),
+    (Errno::USER_MAPPED_FILE, Obstacle::InUse),
+];
 
 impl<'de> Deserialize<'de> for Errno {
     fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
@@ -83,14 +119,7 @@ impl Errno {
 
     /// Whether it is how Windows refuses to remove or rename what is in use.
     pub fn may_mean_in_use(self) -> bool {
-        [
-            Self::SHARING_VIOLATION,
-            Self::DELETE_PENDING,
-            Self::ACCESS_DENIED,
-            Self::CANNOT_DELETE,
-            Self::USER_MAPPED_FILE,
-        ]
-        .contains(&self)
+        self.obstacle() == Some(Obstacle::InUse)
     }
 
     /// Whether Windows says that the path is not there.

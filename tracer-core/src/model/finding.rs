@@ -85,6 +85,8 @@ open_enum! {
         Delays,
         /// The pod goes, and something stays behind on the node.
         Leaks,
+        /// It lies at a gate that the pod has not reached, and will block there if it stays.
+        BlocksNext,
     }
 }
 
@@ -100,18 +102,20 @@ open_enum! {
     }
 }
 
-/// How long a finding has to stand before it is believed. A healthy teardown passes
-/// through many states that would be faults if they lasted.
+/// How long a finding has to last before it is reported. A healthy teardown passes through many
+/// states that would be faults if they lasted. The times are in `diagnosis::thresholds`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) enum Debounce {
     #[default]
     None,
-    /// A fact of structure: at once from a cold start, after a second live.
+    /// An obstacle that is there to be seen. A cold start reports it at once.
     Brief,
-    /// Nothing is happening: at once from a cold start, after five seconds live.
+    /// Something that takes its time, such as a grace period. A cold start reports it at once.
     Idle,
-    /// Often over in a moment: after a second look from a cold start, five seconds live.
+    /// A state that is often over in a moment. A cold start confirms it by a second scan.
     Transient,
+    /// The pod only waits. Whoever asks is told at once, but a watcher rarely needs to be.
+    Waiting,
 }
 
 /// The call that fails.
@@ -300,8 +304,7 @@ impl Finding {
     }
 
     /// A blocking, inferred fact.
-    pub fn new(cause: Cause, gate: impl Into<Gate>, summary: String, next: NextStep) -> Self {
-        let gate = gate.into();
+    pub fn new(cause: Cause, gate: Gate, summary: String, next: NextStep) -> Self {
         Self {
             cause,
             phase: gate.phase(),

@@ -66,20 +66,6 @@ impl Gate {
     }
 }
 
-impl From<Phase> for Gate {
-    /// The gate at which most of the phase is spent.
-    fn from(phase: Phase) -> Self {
-        match phase {
-            Phase::Containers => Self::Containers,
-            Phase::Rootfs => Self::Tasks,
-            Phase::Sandbox => Self::Sandbox,
-            Phase::Volumes => Self::Volumes,
-            Phase::Cgroup => Self::Cgroup,
-            _ => Self::Cleanup,
-        }
-    }
-}
-
 /// The first gate that a pod has not passed.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct GateStatus {

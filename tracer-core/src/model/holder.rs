@@ -59,6 +59,8 @@ open_enum! {
         DeletedFile,
         /// Windows: the runtime renames a directory above it, which any open file prevents.
         RenamedDirectory,
+        /// It has the volume's block device open, or is a device on top of it.
+        Device,
     }
 }
 

@@ -68,6 +68,18 @@ impl PodUid {
         Self(text.into())
     }
 
+    /// Stands in for the owner of the staged volumes that no known pod uses, so that they are
+    /// diagnosed like a pod's. It is never shown.
+    pub(crate) fn of_node() -> Self {
+        Self(Self::NODE.into())
+    }
+
+    pub(crate) fn is_of_node(&self) -> bool {
+        &*self.0 == Self::NODE
+    }
+
+    const NODE: &str = "node:staged-volumes";
+
     /// Whether it has the form that the API server gives.
     pub fn is_uuid(&self) -> bool {
         self.0.split('-').map(str::len).eq([8, 4, 4, 4, 12])

@@ -50,10 +50,6 @@ pub struct NextStep {
 }
 
 impl NextStep {
-    pub fn new(advice: impl Into<String>, command: Command) -> Self {
-        Self::destroys(advice, command)
-    }
-
     pub fn reads(advice: impl Into<String>, command: Command) -> Self {
         Self {
             advice: advice.into(),

@@ -106,7 +106,7 @@ pub struct Report<Pod> {
     /// The findings that belong to no pod that the node still knows.
     #[serde(default, deserialize_with = "or_default")]
     pub node_findings: Vec<Finding>,
-    /// The holders of the staged volumes that no pod uses.
+    /// In the list of holders: those of the staged volumes and devices that no known pod uses.
     #[serde(
         default,
         deserialize_with = "or_default",

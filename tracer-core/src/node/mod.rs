@@ -6,6 +6,7 @@ pub mod layout;
 pub mod logs;
 pub mod mount;
 pub mod observation;
+pub mod os;
 pub(crate) mod registry;
 pub mod runtimes;
 pub mod source;

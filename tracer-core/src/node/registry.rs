@@ -102,6 +102,7 @@ impl PodRegistry {
                 self.claim(staging, uid, Area::GlobalMount(block.name.clone()));
             }
         }
+        self.claim_ownerless(survey);
         for mount in survey.mounts.iter() {
             if let Some(upper) = &mount.upper_dir
                 && let Some(Place {
@@ -111,6 +112,27 @@ impl PodRegistry {
                 }) = self.place(&mount.point)
             {
                 self.claim(upper.clone(), &uid, Area::Layer(id));
+            }
+        }
+    }
+
+    /// Gives the node the staged volumes that no known pod has used.
+    fn claim_ownerless(&mut self, survey: &Survey) {
+        self.claims.retain(|_, owners| {
+            owners.retain(|(uid, _)| !uid.is_of_node());
+            !owners.is_empty()
+        });
+        for staged in &survey.staged_volumes {
+            if !self.claims.contains_key(&staged.path) {
+                // The volume's name went with its last pod.
+                let handle = staged.csi.as_ref().map(|csi| csi.handle.clone());
+                let directory = staged.path.parent().unwrap_or_default();
+                let name = handle.unwrap_or_else(|| Name::new(directory.file_name()));
+                self.claim(
+                    staged.path.clone(),
+                    &PodUid::of_node(),
+                    Area::GlobalMount(name),
+                );
             }
         }
     }
@@ -143,7 +165,7 @@ impl PodRegistry {
         self.host_names.retain(|uid, _| is_kept(uid));
         self.containers.retain(|_, known| is_kept(&known.uid));
         self.claims.retain(|_, owners| {
-            owners.retain(|(uid, _)| is_kept(uid));
+            owners.retain(|(uid, _)| uid.is_of_node() || is_kept(uid));
             !owners.is_empty()
         });
     }

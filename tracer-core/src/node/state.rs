@@ -1,15 +1,16 @@
 //! The latest state of the whole node, indexed by pod.
 
+use super::registry::PodRegistry;
 use std::collections::{BTreeMap, HashMap};
 
-use crate::model::{Gap, Pid, PodUid};
+use crate::model::{Gap, Moment, NodePath, Pid, PodUid};
 use crate::node::layout::{Area, Place, Roots};
 use crate::node::mount::{Device, Mount, MountId};
 use crate::node::observation::{
-    ApiPod, ClusterDetails, HeldMount, Hold, Inspection, LogDigest, Process, Runtime, Survey,
+    ApiEvent, ApiPod, ClusterDetails, HeldMount, Hold, Inspection, Kubelet, LogDigest, Process,
+    Runtime, Survey,
 };
-use crate::node::registry::PodRegistry;
-
+use crate::node::os::Os;
 /// Indexes into an inspection's holds.
 #[derive(Default)]
 pub struct HoldIndex {
@@ -40,26 +41,79 @@ pub struct PodMount<'a> {
     pub is_own: bool,
 }
 
-pub enum Api {
-    NotAsked,
-    Failed(String),
-    Listed(BTreeMap<PodUid, ApiPod>),
+/// What the API server has said of this node's pods.
+#[derive(Default)]
+pub struct Api {
+    /// The latest list, with the changes since. It outlasts an outage.
+    listed: Option<BTreeMap<PodUid, ApiPod>>,
+    /// Why the API server cannot be reached now.
+    failure: Option<String>,
 }
 
 impl Api {
-    pub fn pods(&self) -> Option<&BTreeMap<PodUid, ApiPod>> {
-        match self {
-            Self::Listed(pods) => Some(pods),
-            _ => None,
+    pub fn apply(&mut self, event: ApiEvent) {
+        match (event, &mut self.listed) {
+            (ApiEvent::Failed(reason), _) => self.failure = Some(reason),
+            (ApiEvent::Listed(pods), listed) => {
+                *listed = Some(pods.into_iter().map(|pod| (pod.uid.clone(), pod)).collect());
+                self.failure = None;
+            }
+            (ApiEvent::Changed(pod), Some(listed)) => _ = listed.insert(pod.uid.clone(), pod),
+            (ApiEvent::Removed(pod), Some(listed)) => _ = listed.remove(&pod.uid),
+            (_, None) => {}
         }
     }
 
+    /// Every pod of the node, if the API server can be reached.
+    pub fn pods(&self) -> Option<&BTreeMap<PodUid, ApiPod>> {
+        self.listed.as_ref().filter(|_| self.failure.is_none())
+    }
+
+    /// During an outage only the pods that were ending are known, since that cannot be undone.
+    pub fn known_pods(&self) -> impl Iterator<Item = &ApiPod> {
+        let pods = self.listed.iter().flat_map(BTreeMap::values);
+        pods.filter(|pod| self.still_holds(pod))
+    }
+
     pub fn pod(&self, uid: &PodUid) -> Option<&ApiPod> {
-        self.pods()?.get(uid)
+        self.listed
+            .as_ref()?
+            .get(uid)
+            .filter(|pod| self.still_holds(pod))
+    }
+
+    fn still_holds(&self, pod: &ApiPod) -> bool {
+        self.failure.is_none() || pod.reason().is_some()
+    }
+
+    fn gap(&self) -> Option<Gap> {
+        match &self.failure {
+            Some(reason) => Some(Gap::ApiFailed(reason.clone())),
+            None => self.listed.is_none().then_some(Gap::ApiNotAsked),
+        }
+    }
+}
+
+/// A stretch of scans in which kubelet or the runtime was not there.
+#[derive(Clone, Copy)]
+pub struct Outage {
+    pub first_seen: Moment,
+    /// An earlier scan found it up, so `first_seen` is when the outage began.
+    pub has_known_start: bool,
+}
+
+impl Outage {
+    fn update(outage: &mut Option<Self>, is_down: bool, was_up: bool, now: Moment) {
+        let new = Self {
+            first_seen: now,
+            has_known_start: was_up,
+        };
+        *outage = is_down.then(|| outage.unwrap_or(new));
     }
 }
 
 pub struct NodeState {
+    pub os: Os,
     pub registry: PodRegistry,
     pub survey: Survey,
     pub inspection: Inspection,
@@ -68,6 +122,14 @@ pub struct NodeState {
     pub api: Api,
     pub cluster: ClusterDetails,
     pub logs: LogDigest,
+    pub kubelet_outage: Option<Outage>,
+    pub runtime_outage: Option<Outage>,
+    /// It is slow at everything, so that a pod's own wait says little.
+    pub is_slow: bool,
+    /// The probes are attached, so that a call would not go unnoticed.
+    pub is_traced: bool,
+    /// The mounts that sit on a pod's directories under another path, each with kubelet's path.
+    second_mounts: HashMap<PodUid, Vec<(MountId, NodePath)>>,
     members: HashMap<PodUid, Vec<Pid>>,
     mounts: BTreeMap<PodUid, Vec<(MountId, Place)>>,
 }
@@ -75,12 +137,18 @@ pub struct NodeState {
 impl NodeState {
     pub fn new(roots: Roots) -> Self {
         Self {
+            os: Os::of(&roots.kubelet),
             registry: PodRegistry::new(roots),
+            kubelet_outage: None,
+            runtime_outage: None,
+            is_slow: false,
+            is_traced: false,
+            second_mounts: HashMap::new(),
             survey: Survey::default(),
             inspection: Inspection::default(),
             holds: HoldIndex::default(),
             runtime: Runtime::default(),
-            api: Api::NotAsked,
+            api: Api::default(),
             cluster: ClusterDetails::default(),
             logs: LogDigest::default(),
             members: HashMap::new(),
@@ -102,8 +170,17 @@ impl NodeState {
                     .push(*pid);
             }
         }
+        let was_up = matches!(self.survey.kubelet, Kubelet::Running(_));
+        let is_down = survey.kubelet == Kubelet::Down;
+        Outage::update(
+            &mut self.kubelet_outage,
+            is_down,
+            was_up,
+            survey.clock.moment,
+        );
         self.survey = survey;
         self.index_mounts();
+        self.index_second_mounts();
     }
 
     pub fn set_runtime(&mut self, runtime: Runtime) {
@@ -114,6 +191,14 @@ impl NodeState {
                 self.index_mounts();
             }
         }
+        let was_up = matches!(self.runtime, Runtime::Answered(_));
+        let is_down = matches!(runtime, Runtime::Silent { .. });
+        Outage::update(
+            &mut self.runtime_outage,
+            is_down,
+            was_up,
+            self.survey.clock.moment,
+        );
         self.runtime = runtime;
     }
 
@@ -129,6 +214,42 @@ impl NodeState {
                 }
             }
         }
+    }
+
+    fn index_second_mounts(&mut self) {
+        self.second_mounts.clear();
+        let (table, roots) = (&self.survey.mounts, &self.registry.roots);
+        let Some(home) = table.containing(self.survey.namespace, &roots.pods()) else {
+            return;
+        };
+        let is_alias = |parent: &Mount| parent.device == home.device && parent.id != home.id;
+        for mount in table
+            .iter()
+            .filter(|mount| table.parent(mount).is_some_and(is_alias))
+        {
+            if let Some(path) = table.site(mount).and_then(|site| home.from_fs_path(&site))
+                && path != mount.point
+                && let Some(place) = roots.place(&path)
+            {
+                self.second_mounts
+                    .entry(place.uid)
+                    .or_default()
+                    .push((mount.id, path));
+            }
+        }
+    }
+
+    pub fn second_mounts(
+        &self,
+        uid: &PodUid,
+    ) -> impl Iterator<Item = (&Mount, &NodePath)> + use<'_> {
+        let listed = self.second_mounts.get(uid).into_iter().flatten();
+        listed.filter_map(|(id, path)| Some((self.survey.mounts.get(*id)?, path)))
+    }
+
+    /// Whether the latest survey failed, so that all of this is from an earlier one.
+    pub fn is_unreadable(&self) -> bool {
+        self.survey.gaps.iter().any(Gap::prevents_verdict)
     }
 
     pub fn set_inspection(&mut self, inspection: Inspection) {
@@ -147,7 +268,7 @@ impl NodeState {
             .mounts
             .iter()
             .filter(move |(_, mounts)| has_volume(mounts));
-        let objects = self.api.pods().into_iter().flat_map(BTreeMap::keys);
+        let objects = self.api.known_pods().map(|pod| &pod.uid);
         self.survey
             .directories
             .keys()
@@ -181,21 +302,28 @@ impl NodeState {
             })
     }
 
-    /// The pods whose teardown includes a mount.
-    pub fn users_of(&self, mount: MountId) -> impl Iterator<Item = &PodUid> {
-        let uses = move |mounts: &[(MountId, Place)]| mounts.iter().any(|(id, _)| *id == mount);
-        self.mounts
-            .iter()
-            .filter(move |(_, mounts)| uses(mounts))
-            .map(|(uid, _)| uid)
+    /// Whether some pod still has the volume that is staged at this path.
+    pub fn is_published(&self, staging: &NodePath) -> bool {
+        let has_volume = |place: Place| {
+            let (Area::GlobalMount(name), Some(directory)) =
+                (&place.area, self.survey.directories.get(&place.uid))
+            else {
+                return false;
+            };
+            directory
+                .volumes
+                .iter()
+                .any(|left| left.volume.name == *name)
+                || directory
+                    .block_volumes
+                    .iter()
+                    .any(|left| left.name == *name)
+        };
+        self.registry.places(staging).into_iter().any(has_volume)
     }
 
     pub fn gaps(&self) -> Vec<Gap> {
-        let api = match &self.api {
-            Api::NotAsked => Some(Gap::ApiNotAsked),
-            Api::Failed(reason) => Some(Gap::ApiFailed(reason.clone())),
-            Api::Listed(_) => None,
-        };
+        let api = self.api.gap();
         let runtime = match self.runtime.clone() {
             Runtime::NotAsked => Some(Gap::RuntimeNotFound),
             Runtime::Silent { endpoint, reason } | Runtime::Unusable { endpoint, reason } => {

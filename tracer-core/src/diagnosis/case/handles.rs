@@ -15,10 +15,6 @@ pub struct FileHolder<'a> {
 }
 
 impl<'a> Case<'a> {
-    pub fn is_windows(&self) -> bool {
-        self.node.registry.roots.kubelet.is_windows()
-    }
-
     pub(super) fn add_to_windows_plan(&self, plan: &mut WindowsPlan) {
         let directories = self.node.registry.tops(self.uid);
         if self.life.is_ending() && self.is_idle() {
@@ -27,11 +23,6 @@ impl<'a> Case<'a> {
         plan.directories.extend(directories);
         let failures = self.pod.calls.failures.keys();
         plan.refused.extend(failures.map(|(_, path)| path.clone()));
-    }
-
-    fn own_place(&self, path: &NodePath) -> Option<Place> {
-        let place = self.node.registry.place(path);
-        place.filter(|place| place.uid == *self.uid)
     }
 
     fn is_running(&self, id: &ContainerId) -> bool {
@@ -46,7 +37,7 @@ impl<'a> Case<'a> {
     pub fn file_holders(&self) -> impl Iterator<Item = FileHolder<'a>> {
         let files = self.node.inspection.windows.files.iter();
         files.filter_map(|file| {
-            let place = self.own_place(&file.path)?;
+            let place = self.place(&file.path)?;
             let kind = match file.usage {
                 Usage::Handle(_) => HolderKind::Handle,
                 Usage::Program => HolderKind::Exe,
@@ -92,7 +83,7 @@ impl<'a> Case<'a> {
     pub fn disk_holders(&self) -> impl Iterator<Item = (Holder, Place, &'a AttachedDisk)> {
         let disks = self.node.inspection.windows.disks.iter();
         disks.filter_map(|disk| {
-            let place = self.own_place(&disk.path)?;
+            let place = self.place(&disk.path)?;
             let id = match &place.area {
                 Area::Layer(id) => Some(id),
                 _ => None,

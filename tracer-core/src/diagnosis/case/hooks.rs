@@ -1,67 +1,109 @@
-//! Lifecycle hooks.
+//! A pod's containers one by one: which are due to exit, and what hooks run in them.
+
+use std::collections::BTreeMap;
 
 use super::{Case, container_of};
-use crate::model::ContainerId;
-use crate::node::observation::{Hook, Process};
+use crate::model::{ContainerId, Name};
+use crate::node::observation::{ApiContainer, Hook, Process};
 
-/// Whether a process that could be a hook's is running, which only its arguments can settle.
-pub fn may_run_hook(case: &Case) -> bool {
-    hooks(case).any(|(container, hook)| {
-        matches!(hook, Hook::Exec(_)) && visitors(case, container).next().is_some()
-    })
-}
-
-/// The hook of each container that is alive and has not been signalled.
-pub fn hooks<'c>(case: &'c Case) -> impl Iterator<Item = (Option<&'c ContainerId>, &'c Hook)> {
-    let mut containers: Vec<_> = case
-        .workers
-        .iter()
-        .map(|worker| container_of(worker))
-        .collect();
-    containers.sort();
-    containers.dedup();
-    containers.into_iter().filter_map(|id| {
-        let awaited = case.pod.timeline.awaited();
-        if members(case, id)
-            .any(|member| member.is_dying || awaited.contains_key(&member.actor.pid))
-        {
-            return None;
+impl<'a> Case<'a> {
+    /// The first process of each container that is alive, which is the one that gets the signal.
+    pub fn first_processes(&self) -> Vec<&'a Process> {
+        let mut firsts: BTreeMap<Option<&ContainerId>, &Process> = BTreeMap::new();
+        for worker in &self.workers {
+            let first = firsts.entry(container_of(worker)).or_insert(worker);
+            if (worker.started, worker.actor.pid) < (first.started, first.actor.pid) {
+                *first = worker;
+            }
         }
-        let name = id.and_then(|id| case.node.registry.container_name(id));
-        let specs = case.api.map_or(&[][..], |pod| &pod.containers);
-        let by_api = specs
-            .iter()
-            .find(|spec| name.map_or(specs.len() == 1, |name| *name == spec.name));
-        let by_runtime = case
+        firsts.into_values().collect()
+    }
+
+    /// The first processes of the containers whose turn it is. A native sidecar gets its signal
+    /// only after the main containers and the later sidecars have exited ([source]).
+    ///
+    /// [source]: https://github.com/kubernetes/kubernetes/blob/0f5507ff8c09bee336730e1bcf64aecde80cb86c/pkg/kubelet/kuberuntime/kuberuntime_termination_order.go
+    pub fn containers_to_exit(&self) -> Vec<&'a Process> {
+        let turn = |first: &&Process| {
+            let sidecar = self.spec_of(first).filter(|(_, spec)| spec.is_sidecar);
+            sidecar.map_or(usize::MAX, |(position, _)| position)
+        };
+        let mut firsts = self.first_processes();
+        let now = firsts.iter().map(turn).max();
+        firsts.retain(|first| Some(turn(first)) == now);
+        firsts
+    }
+
+    /// The spec of a process's container, with its position in the pod's.
+    pub fn spec_of(&self, process: &Process) -> Option<(usize, &'a ApiContainer)> {
+        let name = container_of(process).and_then(|id| self.node.registry.container_name(id));
+        let specs = &self.api?.containers;
+        let mut numbered = specs.iter().enumerate();
+        numbered.find(|(_, spec)| name.map_or(specs.len() == 1, |name| *name == spec.name))
+    }
+
+    fn prestop_hook(&self, first: &Process) -> Option<&'a Hook> {
+        let by_api = self
+            .spec_of(first)
+            .and_then(|(_, spec)| spec.pre_stop.as_ref());
+        let listed = self
             .containers
             .iter()
-            .find(|listed| Some(&listed.container.id) == id);
-        let hook = by_api.and_then(|spec| spec.pre_stop.as_ref());
-        Some((
-            id,
-            hook.or(by_runtime.and_then(|listed| listed.pre_stop.as_ref()))?,
-        ))
-    })
-}
+            .find(|listed| Some(&listed.container.id) == container_of(first));
+        by_api.or(listed.and_then(|listed| listed.pre_stop.as_ref()))
+    }
 
-fn members<'c>(case: &'c Case, id: Option<&'c ContainerId>) -> impl Iterator<Item = &'c Process> {
-    case.workers
-        .iter()
-        .copied()
-        .filter(move |worker| container_of(worker) == id)
-}
+    pub(super) fn has_prestop_hook(&self) -> bool {
+        self.first_processes()
+            .iter()
+            .any(|first| self.prestop_hook(first).is_some())
+    }
 
-/// The processes that were started in a container from outside, after its first.
-pub fn visitors<'c>(
-    case: &'c Case,
-    id: Option<&'c ContainerId>,
-) -> impl Iterator<Item = &'c Process> {
-    let age = |process: &&Process| (process.started, process.actor.pid);
-    let first = members(case, id)
-        .min_by_key(age)
-        .map(|first| first.actor.pid);
-    members(case, id).filter(move |process| {
-        Some(process.actor.pid) != first
-            && !members(case, id).any(|member| member.actor.pid == process.parent)
-    })
+    /// The preStop hook of each container that has not been signalled, with its first process.
+    pub fn due_prestop_hooks(&self) -> impl Iterator<Item = (&'a Process, &'a Hook)> {
+        let is_signalled = |first: &&Process| {
+            first.is_dying || self.pod.timeline.awaited().contains_key(&first.actor.pid)
+        };
+        let waiting = self
+            .first_processes()
+            .into_iter()
+            .filter(move |first| !is_signalled(first));
+        waiting.filter_map(|first| Some((first, self.prestop_hook(first)?)))
+    }
+
+    /// Whether a process runs that could be a hook's, which only its arguments can settle.
+    pub(super) fn may_run_prestop_hook(&self) -> bool {
+        self.due_prestop_hooks().any(|(first, hook)| {
+            matches!(hook, Hook::Exec(_)) && self.exec_processes(first).next().is_some()
+        })
+    }
+
+    /// The processes that were started in a container from outside, after its first.
+    pub fn exec_processes(&self, first: &'a Process) -> impl Iterator<Item = &'a Process> {
+        let members = self
+            .workers
+            .iter()
+            .copied()
+            .filter(move |worker| container_of(worker) == container_of(first));
+        let has_parent_inside = move |process: &Process| {
+            self.process(process.parent)
+                .is_some_and(|parent| parent.actor.cgroup == process.actor.cgroup)
+        };
+        members.filter(move |process| {
+            process.actor.pid != first.actor.pid && !has_parent_inside(process)
+        })
+    }
+
+    /// Whether a process runs this command. A shell replaces itself with its last command.
+    pub fn runs(&self, process: &Process, command: &[Name]) -> bool {
+        let joined = |words: &[Name]| words.iter().map(Name::as_str).collect::<Vec<_>>().join(" ");
+        let arguments = self
+            .node
+            .inspection
+            .arguments
+            .get(&process.actor.pid)
+            .map(|words| joined(words));
+        arguments
+            .is_some_and(|arguments| !arguments.is_empty() && joined(command).ends_with(&arguments))
+    }
 }

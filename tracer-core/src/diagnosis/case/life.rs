@@ -2,60 +2,39 @@
 
 use super::Case;
 use crate::diagnosis::history::timeline::Sign;
-use crate::model::{Cause, Effect, Finding, Phase, Reason, State};
-use crate::node::observation::{ContainerState, Process, RunState};
+use crate::model::{Effect, Finding, Gate, Reason, State};
+use crate::node::observation::{ContainerState, LoggedError, Process, RunState};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Life {
-    /// Running, starting, or between restarts.
+    /// It is running or starting, or is between restarts.
     Running,
-    /// A container is being stopped. Without the API server that may be a restart.
+    /// A container or the sandbox is being stopped. Without the API server that may be a restart.
     Stopping,
-    /// Being torn down, for a reason that only the API server knows.
+    /// It is being torn down, for this reason if a source gives one.
     Ending(Option<Reason>),
-    /// Being torn down, and its object is gone.
+    /// It is being torn down, and its object is gone.
     Orphaned,
 }
 
 impl Life {
     pub fn of(case: &Case) -> Self {
+        if case.uid.is_of_node() {
+            return Self::Orphaned;
+        }
         if let Some(pod) = case.api {
             return pod
                 .reason()
                 .map_or(Self::Running, |reason| Self::Ending(Some(reason)));
         }
-        let timeline = &case.pod.timeline;
-        let has_cgroup = case.node.survey.cgroups.contains_key(case.uid);
-        let is_starting = case
-            .runtime_containers(ContainerState::Created)
-            .next()
-            .is_some();
-        // Only a static pod, whose UID is a hash, can start without an object.
-        let is_unlisted = case
-            .node
-            .api
-            .pods()
-            .is_some_and(|pods| !pods.contains_key(case.uid));
-        let is_abandoned = is_unlisted && case.uid.is_uuid();
-        let has_stopped = case.is_idle()
-            && !is_starting
-            // A pod that is starting has its cgroup before anything else.
-            && (case.has_run() || !case.strays.is_empty() || ((timeline.sign != Sign::None || is_abandoned) && !has_cgroup));
-        if has_stopped || timeline.sign == Sign::Certain || timeline.requested().is_some() {
-            return match is_unlisted {
-                true => Self::Orphaned,
-                false => Self::Ending(None),
-            };
+        if case.has_teardown_evidence() || (case.has_stopped() && !case.may_be_between_sandboxes())
+        {
+            if case.is_unlisted() {
+                return Self::Orphaned;
+            }
+            return Self::Ending(case.deletion_heard().map(|_| Reason::Deleted));
         }
-        // A first thread that has exited hides whether the others are dying.
-        let may_be_dying =
-            |process: &&Process| process.is_dying || process.state == RunState::Zombie;
-        let is_stopping = !timeline.awaited().is_empty()
-            || !case.pod.calls.denied_kills.is_empty()
-            || case.workers.iter().chain(&case.sandbox).any(may_be_dying)
-            || (case.workers.is_empty() && case.rootfs_mounts().next().is_some())
-            || super::hooks::may_run_hook(case);
-        if is_stopping {
+        if case.is_stopping() {
             Self::Stopping
         } else {
             Self::Running
@@ -84,9 +63,8 @@ impl Life {
     pub fn is_affected_by(self, finding: &Finding) -> bool {
         match self {
             Self::Running => false,
-            // The runtime lags behind a container's exit at every restart.
             Self::Stopping => {
-                finding.phase <= Phase::Rootfs && finding.cause != Cause::RuntimeMismatch
+                finding.gate <= Some(Gate::Tasks) && finding.effect != Effect::BlocksNext
             }
             Self::Ending(_) | Self::Orphaned => true,
         }
@@ -94,6 +72,76 @@ impl Life {
 }
 
 impl Case<'_> {
+    /// Whether the API server answers, and has no such pod.
+    fn is_unlisted(&self) -> bool {
+        self.node
+            .api
+            .pods()
+            .is_some_and(|pods| !pods.contains_key(self.uid))
+    }
+
+    /// Whether something was traced or logged that only a teardown does.
+    fn has_teardown_evidence(&self) -> bool {
+        let is_past_sandbox =
+            |error: &&LoggedError| (Gate::Claims..=Gate::Cgroup).contains(&error.operation.gate());
+        self.pod.timeline.sign == Sign::Certain
+            || self.requested().is_some()
+            || (self.is_idle() && self.errors.iter().any(is_past_sandbox))
+    }
+
+    /// Whether the teardown is known, and not only concluded from processes that have gone.
+    pub fn is_teardown_certain(&self) -> bool {
+        self.life.reason().is_some() || (self.life.is_ending() && self.has_teardown_evidence())
+    }
+
+    fn has_cgroup(&self) -> bool {
+        self.node.survey.cgroups.contains_key(self.uid)
+    }
+
+    /// Whether it has no process, and is not merely starting.
+    fn has_stopped(&self) -> bool {
+        if !self.is_idle()
+            || self
+                .runtime_containers(ContainerState::Created)
+                .next()
+                .is_some()
+        {
+            return false;
+        }
+        // Only a static pod, whose UID is a hash, can start without an object.
+        let is_abandoned = self.is_unlisted() && self.uid.is_uuid();
+        // A pod that is starting has its cgroup before anything else.
+        let has_given_up =
+            (self.pod.timeline.sign != Sign::None || is_abandoned) && !self.has_cgroup();
+        self.has_run() || !self.strays.is_empty() || has_given_up
+    }
+
+    /// A live pod whose sandbox has died has no process either, until kubelet makes another.
+    /// kubelet keeps its exited containers meanwhile, and removes those of a deleted pod.
+    pub fn may_be_between_sandboxes(&self) -> bool {
+        if self.api.is_some() || !self.is_idle() {
+            return false;
+        }
+        let mut stopped = self.runtime_containers(ContainerState::Stopped);
+        let is_deleted = self.is_unlisted() && self.uid.is_uuid();
+        let keeps_everything = self.has_cgroup()
+            && self.strays.is_empty()
+            && (self.has_volumes() || self.keeps_network());
+        !is_deleted && keeps_everything && stopped.any(|listed| !listed.container.is_sandbox)
+    }
+
+    fn is_stopping(&self) -> bool {
+        // A first thread that has exited hides whether the others are dying.
+        let may_be_dying =
+            |process: &Process| process.is_dying || process.state == RunState::Zombie;
+        let has_exited_container = self.workers.is_empty() && self.rootfs_mounts().next().is_some();
+        self.pod.timeline.is_stopping()
+            || !self.pod.calls.denied_kills.is_empty()
+            || self.members().any(may_be_dying)
+            || has_exited_container
+            || self.may_run_prestop_hook()
+    }
+
     pub fn state(&self, findings: &[Finding]) -> State {
         let actual = || {
             findings
@@ -105,7 +153,9 @@ impl Case<'_> {
             Life::Orphaned if self.is_finished() && findings.is_empty() => State::Done,
             Life::Orphaned => State::Leftover,
             _ if is_blocked => State::Stuck,
-            Life::Ending(reason) if self.is_finished() && reason != Some(Reason::Deleted) => {
+            Life::Ending(_)
+                if self.is_finished() && self.gate.is_none_or(|gate| gate == Gate::Cleanup) =>
+            {
                 State::Done
             }
             Life::Ending(_) => State::TearingDown,

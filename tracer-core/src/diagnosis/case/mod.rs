@@ -1,26 +1,35 @@
 //! Everything that is known of one pod at one scan: what the causes are judged on.
 
+mod blame;
+mod clock;
+mod culprits;
+mod gate;
 mod handles;
-pub mod hooks;
+mod hooks;
 mod life;
+mod logs;
+mod os;
 mod plan;
 mod steps;
 
-pub use crate::node::state::PodMount;
-pub use handles::FileHolder;
-pub use life::Life;
-pub use steps::{kubectl, signal};
+pub use self::blame::mount_as_holder;
+pub use self::handles::FileHolder;
+pub use self::life::Life;
+pub use self::steps::{is_full, kubectl, signal};
 
 use crate::diagnosis::Mode;
 use crate::diagnosis::history::PodHistory;
-use crate::model::{ContainerId, Moment, NodePath, Phase, PodRef, PodUid};
+use crate::model::{
+    ContainerId, Gate, Moment, Name, NodePath, Phase, Pid, PodRef, PodUid, ResourceRef,
+};
 use crate::node::layout::{Area, Place};
 use crate::node::mount::Mount;
 use crate::node::observation::{
-    ApiPod, ContainerState, CsiVolume, LogDirectory, Network, PodDirectory, Process, Runtime,
-    RuntimeContainer, VolumeDirectory,
+    ApiPod, ContainerState, CsiVolume, LogDirectory, LoggedError, Network, PodDirectory,
+    PreparedClaim, Process, Runtime, RuntimeContainer, StagedVolume, VolumeDirectory,
 };
-use crate::node::state::NodeState;
+use crate::node::runtimes;
+use crate::node::state::{NodeState, PodMount};
 
 pub struct Case<'a> {
     pub node: &'a NodeState,
@@ -36,7 +45,11 @@ pub struct Case<'a> {
     pub strays: Vec<&'a Process>,
     /// What the runtime lists for it.
     pub containers: Vec<&'a RuntimeContainer>,
+    /// What kubelet or the runtime has logged about it, and may still hold.
+    pub errors: Vec<&'a LoggedError>,
     pub life: Life,
+    /// The first gate that present state shows it has not passed. `None` unless it is ending.
+    pub gate: Option<Gate>,
     pub mode: Mode,
 }
 
@@ -61,18 +74,30 @@ impl<'a> Case<'a> {
             sandbox,
             strays: Vec::new(),
             containers,
+            errors: Vec::new(),
             life: Life::Running,
+            gate: None,
             mode,
         };
         if case.has_only_strays() {
             case.strays = [case.workers.split_off(0), case.sandbox.split_off(0)].concat();
         }
+        case.errors = case.recent_errors();
         case.life = Life::of(&case);
+        case.gate = case.first_open_gate();
+        case.drop_errors_of_passed_gates();
         case
     }
 
+    /// Whether its containers are known to have stopped, whatever is left in its cgroup.
     fn has_only_strays(&self) -> bool {
         let is_stopped = |listed: &&RuntimeContainer| listed.state == ContainerState::Stopped;
+        let runtime_says_so = !self.containers.is_empty() && self.containers.iter().all(is_stopped);
+        self.has_outcome()
+            || (self.has_run() && (runtime_says_so || self.has_outlived_its_volumes()))
+    }
+
+    fn has_outlived_its_volumes(&self) -> bool {
         let is_loose = |process: &&Process| container_of(process).is_none();
         let saw_volumes_go = self
             .pod
@@ -80,18 +105,52 @@ impl<'a> Case<'a> {
             .volumes
             .values()
             .any(|times| times.is_removed);
+        let has_running = !self.sandbox.is_empty()
+            || self
+                .runtime_containers(ContainerState::Running)
+                .next()
+                .is_some();
+        !self.has_volumes() && !has_running && (saw_volumes_go || self.workers.iter().all(is_loose))
+    }
+
+    /// Whether kubelet has published a terminal phase, which it does only once the sandbox has
+    /// stopped and the claims are unprepared ([source]).
+    ///
+    /// [source]: https://github.com/kubeedge/kubeedge/blob/16cd8548eedb81af293b94f27844144c080eaa89/vendor/k8s.io/kubernetes/pkg/kubelet/status/status_manager.go#L1086
+    pub fn has_outcome(&self) -> bool {
         self.api.is_some_and(|pod| pod.outcome.is_some())
-            || (self.has_run()
-                && !self.containers.is_empty()
-                && self.containers.iter().all(is_stopped))
-            || (self.has_run()
-                && !self.has_volumes()
-                && self.sandbox.is_empty()
-                && self
-                    .runtime_containers(ContainerState::Running)
-                    .next()
-                    .is_none()
-                && (saw_volumes_go || self.workers.iter().all(is_loose)))
+    }
+
+    /// Every process in the pod's cgroup.
+    pub fn members(&self) -> impl Iterator<Item = &'a Process> + Clone {
+        self.workers
+            .iter()
+            .chain(&self.sandbox)
+            .chain(&self.strays)
+            .copied()
+    }
+
+    pub fn process(&self, pid: Pid) -> Option<&'a Process> {
+        self.node.survey.processes.get(&pid)
+    }
+
+    /// What a path is to this pod, if it is this pod's.
+    pub fn place(&self, path: &NodePath) -> Option<Place> {
+        let mut places = self.node.registry.places(path).into_iter();
+        places.find(|place| place.uid == *self.uid)
+    }
+
+    /// The DRA claims that kubelet still has prepared for it.
+    pub fn prepared_claims(&self) -> impl Iterator<Item = &'a PreparedClaim> {
+        let claims = self.node.survey.prepared_claims.iter();
+        claims.filter(|claim| claim.pods.contains(self.uid))
+    }
+
+    /// The volumes that were staged for it, and that no pod has any more.
+    pub fn abandoned_stagings(&self) -> impl Iterator<Item = (&'a StagedVolume, Place)> {
+        let staged = self.node.survey.staged_volumes.iter();
+        let own = staged.filter_map(|staged| Some((staged, self.place(&staged.path)?)));
+        own.filter(|(staged, _)| !self.node.is_published(&staged.path))
     }
 
     /// When the scan began. Nothing in it is older.
@@ -162,6 +221,22 @@ impl<'a> Case<'a> {
         }))
     }
 
+    /// A CSI volume as a finding names it.
+    pub fn csi_resource(&self, volume: Option<&Name>, csi: &CsiVolume) -> ResourceRef {
+        let known = self
+            .node
+            .cluster
+            .volumes
+            .iter()
+            .find(|known| known.csi == *csi);
+        ResourceRef {
+            volume: known.map(|known| &known.name).or(volume).cloned(),
+            claim: known.and_then(|known| known.claim.clone()),
+            driver: Some(csi.driver.clone()),
+            handle: Some(csi.handle.clone()),
+        }
+    }
+
     pub fn has_volumes(&self) -> bool {
         !self.volumes().is_empty()
             || self
@@ -171,6 +246,20 @@ impl<'a> Case<'a> {
                 .mounts
                 .iter()
                 .any(|mount| mount.place.area.volume_name().is_some())
+    }
+
+    /// Whether anything of the named volume is left.
+    pub fn has_volume(&self, name: &Name) -> bool {
+        let mut blocks = self
+            .directory()
+            .into_iter()
+            .flat_map(|directory| &directory.block_volumes);
+        self.volumes().iter().any(|left| left.volume.name == *name)
+            || blocks.any(|left| left.name == *name)
+            || self
+                .mounts
+                .iter()
+                .any(|mount| mount.place.area.volume_name() == Some(name))
     }
 
     pub fn has_run(&self) -> bool {
@@ -203,7 +292,7 @@ impl<'a> Case<'a> {
             || self.has_hidden_processes()
     }
 
-    fn has_hidden_processes(&self) -> bool {
+    pub fn has_hidden_processes(&self) -> bool {
         let cgroup = self.node.survey.cgroups.get(self.uid);
         cgroup.is_some_and(|cgroup| cgroup.has_hidden_processes)
     }
@@ -240,13 +329,12 @@ impl<'a> Case<'a> {
     /// Whether the sandbox has stopped and its network has not been taken down.
     pub fn keeps_network(&self) -> bool {
         // kubelet reports the outcome only after StopPodSandbox has succeeded.
-        if !self.is_idle() || self.api.is_some_and(|pod| pod.outcome.is_some()) {
+        if !self.is_idle() || self.has_outcome() {
             return false;
         }
-        // containerd's goes with CNI DEL. CRI-O keeps its own until the sandbox is removed.
-        let has_netns = self.own_mounts().any(|own| {
-            own.place.area == Area::Netns && own.mount.point.file_name().starts_with(b"cni-")
-        });
+        let has_netns = self
+            .own_mounts()
+            .any(|own| own.place.area == Area::Netns && runtimes::is_cni_netns(&own.mount.point));
         let said = self.containers.iter().filter_map(|it| it.keeps_network);
         said.max().unwrap_or_else(|| {
             has_netns || (self.has_volumes() && self.networks().next().is_some())
@@ -299,7 +387,7 @@ impl<'a> Case<'a> {
     pub fn label(&self, area: &Area) -> String {
         match area {
             Area::Rootfs(id) => format!("the rootfs of {}", self.container_label(Some(id))),
-            Area::Layer(id) if self.is_windows() => {
+            Area::Layer(id) => {
                 format!("the layer of {}", self.container_label(Some(id)))
             }
             area => area.to_string(),

@@ -1,8 +1,9 @@
-//! The parts that next steps are made of.
+//! The parts that next steps are made of. No text from a log enters any of them.
 
 use super::Case;
-use crate::model::{Command, Name, NextStep, Pid, PodRef};
-use crate::node::observation::{Kubelet, Process};
+use crate::diagnosis::thresholds::MIN_FREE_BYTES;
+use crate::model::{Command, Culprit, CulpritKind, Gate, LogWriter, Name, NextStep, Pid, PodRef};
+use crate::node::observation::{Disk, LogPlace, Process, Runtime, StagedVolume};
 
 pub fn kubectl(pod: &PodRef, verb: &'static str) -> Option<Command> {
     let (namespace, name) = pod.exact()?;
@@ -19,6 +20,13 @@ pub fn signal(name: &'static str, pid: Pid) -> Command {
     Command::new(name).arg(pid.to_string())
 }
 
+fn service_unit(process: Option<&Process>) -> Option<Name> {
+    process?
+        .unit
+        .clone()
+        .filter(|unit| unit.as_str().ends_with(".service"))
+}
+
 impl Case<'_> {
     /// Runs a command in kubelet's mount namespace.
     pub fn on_node(&self, command: Command) -> Command {
@@ -30,66 +38,114 @@ impl Case<'_> {
         }
     }
 
-    pub fn process(&self, pid: Pid) -> Option<&Process> {
-        self.node.survey.processes.get(&pid)
+    pub fn kubelet_service(&self) -> Name {
+        let service = self.node.survey.windows.kubelet_service.clone();
+        service
+            .or_else(|| service_unit(self.kubelet()))
+            .unwrap_or_else(|| Name::new("kubelet"))
     }
 
-    pub fn kubelet(&self) -> Option<&Process> {
-        match self.node.survey.kubelet {
-            Kubelet::Running(pid) => self.process(pid),
-            Kubelet::Down | Kubelet::Unknown => None,
-        }
-    }
-
-    /// The service of which this is the main process.
-    pub fn service_of<'p>(&self, process: &'p Process) -> Option<&'p Name> {
-        let unit = process
-            .unit
-            .as_ref()
-            .filter(|unit| unit.as_str().ends_with(".service"));
-        unit.filter(|_| process.parent == Pid::INIT)
-    }
-
-    fn kubelet_unit(&self) -> Name {
-        let unit = self.kubelet().and_then(|kubelet| kubelet.unit.clone());
-        let unit = unit.filter(|unit| unit.as_str().ends_with(".service"));
-        unit.unwrap_or_else(|| Name::new("kubelet"))
+    /// `None` for a runtime that podhold does not know.
+    pub fn runtime_service(&self) -> Option<Name> {
+        service_unit(self.runtime_process()).or_else(|| {
+            let kind = self.runtime_kind()?;
+            Some(Name::new(match &self.node.runtime {
+                Runtime::Silent { endpoint, .. } => kind.service_at(endpoint),
+                _ => kind.service,
+            }))
+        })
     }
 
     pub fn restart_kubelet(&self) -> Command {
-        match &self.node.survey.windows.kubelet_service {
-            Some(service) => self.restart_service(service),
-            None => self.restart_service(self.kubelet_unit()),
-        }
+        (self.terms().restart_service)(&self.kubelet_service())
     }
 
-    pub fn restart_service(&self, name: impl AsRef<[u8]>) -> Command {
-        match self.is_windows() {
-            // Without `-Force` it refuses a service that others depend on.
-            true => Command::powershell("Restart-Service -Force").arg(name),
-            false => Command::new("systemctl restart").arg(name),
+    /// Restarts kubelet, unless it would forget a volume that is still staged. It would then report
+    /// the volume as unused, and the disk would be detached under its mount.
+    pub fn make_kubelet_forget(&self) -> NextStep {
+        let survey = &self.node.survey;
+        let is_at_risk = |staged: &StagedVolume| {
+            survey.mounts.has_point(survey.namespace, &staged.path)
+                && !self.node.is_published(&staged.path)
+        };
+        if survey.staged_volumes.iter().any(is_at_risk) || self.has_failed_disk() {
+            let advice = "do not restart kubelet while a volume that no pod accounts for is still staged, or a disk has failed; read what it has logged";
+            return NextStep::reads(advice, self.kubelet_log());
         }
+        NextStep::destroys(
+            "restart kubelet, so that it reads the node anew; running containers are left alone",
+            self.restart_kubelet(),
+        )
+    }
+
+    /// Whether a disk refuses writes, so that kubelet or the runtime would not start again.
+    pub fn has_failed_disk(&self) -> bool {
+        self.node
+            .survey
+            .disks
+            .iter()
+            .any(|disk| disk.is_read_only || is_full(disk))
     }
 
     /// Ends a process at once.
     pub fn kill(&self, pid: Pid) -> Command {
-        match self.is_windows() {
-            true => Command::powershell("Stop-Process -Force -Id").arg(pid.to_string()),
-            false => signal("kill -KILL", pid),
+        (self.terms().kill)(pid)
+    }
+
+    fn search_log(&self, writer: LogWriter, service: &Name, word: Option<&str>) -> Command {
+        let coverage = self.node.logs.coverage.get(&writer);
+        match coverage.and_then(|coverage| coverage.place.as_ref()) {
+            Some(LogPlace::File(path)) => self.on_node((self.terms().search_file)(path, word)),
+            Some(LogPlace::Journal { unit }) => (self.terms().search_service_log)(unit, word),
+            None => (self.terms().search_service_log)(service, word),
         }
     }
 
     /// What kubelet has logged about this pod.
     pub fn kubelet_log(&self) -> Command {
-        if self.is_windows() {
-            // Where kubelet logs on Windows is up to whoever installed it.
-            return Command::powershell("kubectl get events -A --field-selector")
-                .arg(format!("involvedObject.uid={}", self.uid));
+        let word = if self.abandoned_stagings().next().is_some() {
+            "UnmountDevice"
+        } else {
+            self.uid.as_str()
+        };
+        self.search_log(LogWriter::Kubelet, &self.kubelet_service(), Some(word))
+    }
+
+    /// The end of kubelet's log, for an error that does not name the pod's UID.
+    pub fn kubelet_log_tail(&self) -> Command {
+        self.search_log(LogWriter::Kubelet, &self.kubelet_service(), None)
+    }
+
+    /// The end of the runtime's log. It knows containers, and not pods.
+    pub fn runtime_log(&self) -> Command {
+        match self.runtime_service() {
+            Some(service) => self.search_log(LogWriter::Runtime, &service, None),
+            None => self.kubelet_log(),
         }
-        Command::new("journalctl -n 20 -u")
-            .arg(self.kubelet_unit())
-            .words("-g")
-            .arg(self.uid.as_str())
+    }
+
+    /// Shows the log of a gate's owner.
+    pub fn read_log_of(&self, owner: &Culprit) -> NextStep {
+        let of_pod = owner.pod.as_ref().and_then(PodRef::exact);
+        match (owner.kind, of_pod) {
+            (CulpritKind::CsiDriver | CulpritKind::DraDriver, Some((namespace, name))) => {
+                NextStep::reads(
+                    "read the driver's log on this node",
+                    Command::new("kubectl -n")
+                        .arg(namespace)
+                        .words("logs")
+                        .arg(name)
+                        .words("--all-containers --tail=50"),
+                )
+            }
+            (CulpritKind::Runtime | CulpritKind::CniPlugin | CulpritKind::Container, _) => {
+                NextStep::reads("read the runtime's log", self.runtime_log())
+            }
+            _ if self.gate == Some(Gate::ApiServer) => {
+                NextStep::reads("read kubelet's log", self.kubelet_log_tail())
+            }
+            _ => NextStep::reads("read what kubelet has logged", self.kubelet_log()),
+        }
     }
 
     /// The pod's events, or failing its name, kubelet's log.
@@ -97,9 +153,21 @@ impl Case<'_> {
         kubectl(&self.name(), "describe").unwrap_or_else(|| self.kubelet_log())
     }
 
-    /// For a mount that only its CSI driver may undo.
-    pub fn leave_to_csi(&self, advice: &str) -> NextStep {
-        let advice = format!("{advice}, since the CSI driver has to release the volume itself");
-        NextStep::new(advice, self.restart_kubelet())
+    /// Runs one of podhold's own commands on this pod.
+    pub fn podhold(&self, words: &'static str) -> Command {
+        let pod = Some(self.uid.as_str()).filter(|_| !self.uid.is_of_node());
+        (self.terms().podhold)().words(words).args(pod)
     }
+
+    /// The step for a pod that should go by itself.
+    pub fn await_retry(&self) -> NextStep {
+        NextStep::reads(
+            "wait for the next attempt, which this traces",
+            self.podhold("why --wait 130s"),
+        )
+    }
+}
+
+pub fn is_full(disk: &Disk) -> bool {
+    disk.free_bytes.is_some_and(|free| free < MIN_FREE_BYTES) || disk.free_inodes == Some(0)
 }

@@ -1,20 +1,18 @@
 //! The traced calls that a diagnosis can use. All of it is bounded.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::BTreeMap;
+use std::collections::VecDeque;
 use std::time::Duration;
 
-use crate::model::{Errno, FailedCall, Fd, Holder, Moment, Nanoseconds, NodePath, Op, Pid, Span};
+use crate::diagnosis::thresholds::{
+    ATTEMPTS_ALWAYS_REPORTED, BURST_GAP, MAX_BACK_OFF, MAX_FAILURES, MAX_OPENS, RUN_GAP,
+};
+use crate::model::{
+    Errno, FailedCall, Fd, Holder, Moment, Nanoseconds, NodePath, Obstacle, Op, Pid, Span,
+};
 use crate::node::layout::{Area, Place};
 use crate::node::mount::{MountId, NamespaceId};
 use crate::node::observation::{Actor, Call};
-
-const MAX_FAILURES: usize = 64;
-const MAX_OPENS: usize = 256;
-/// kubelet doubles the wait after each failure on a volume, up to this.
-pub const MAX_BACK_OFF: Duration = Duration::from_secs(122);
-/// Repeats that are further apart than this are not one run.
-const RUN_GAP: Duration = Duration::from_secs(3);
-
 /// A call that keeps failing in a way that a healthy teardown's calls never do.
 #[derive(Debug)]
 pub struct Failure {
@@ -43,18 +41,23 @@ pub struct Explanation {
 impl Failure {
     /// Whether the last attempt is one of many in quick succession, as on a rootfs.
     pub fn is_in_burst(&self) -> bool {
-        self.attempts > 10 && self.gap < Duration::from_secs(1)
+        self.attempts > ATTEMPTS_ALWAYS_REPORTED && self.gap < BURST_GAP
+    }
+
+    /// Estimated from kubelet's back-off, which it has for volumes only.
+    pub fn next_attempt(&self) -> Option<Moment> {
+        let backs_off = self.place.area.volume_name().is_some() && self.attempts > 1;
+        (backs_off && !self.is_resolved)
+            .then(|| self.last.end + self.gap.saturating_mul(2).min(MAX_BACK_OFF))
     }
 
     pub fn as_call(&self, op: Op, now: Moment) -> FailedCall {
-        let backs_off = self.place.area.volume_name().is_some() && self.attempts > 1;
-        let next = self.last.end + (self.gap * 2).min(MAX_BACK_OFF);
-        let wait = Some(next.since(now)).filter(|wait| backs_off && wait.as_secs() > 0);
+        let wait = self.next_attempt().map(|next| next.since(now));
         FailedCall {
             op,
             error: Some(self.error),
             attempts: self.attempts,
-            next_attempt_in: wait.filter(|_| !self.is_resolved).map(Nanoseconds),
+            next_attempt_in: wait.filter(|wait| wait.as_secs() > 0).map(Nanoseconds),
         }
     }
 }
@@ -128,22 +131,22 @@ pub enum News {
 
 fn is_blocking(call: &Call, place: &Place, error: Errno) -> bool {
     let is_mount_point = || Some(&call.path) == place.mount_point().as_ref();
-    if call.path.is_windows() {
-        let is_removal = call.op == Op::Unlink || (call.op == Op::Rename && call.path == place.top);
-        // A log directory is left like this while a deleted log is open.
-        let is_left = error == Errno::DIRECTORY_NOT_EMPTY && place.area == Area::Logs;
-        return is_removal && (error.may_mean_in_use() || is_left);
-    }
-    error.is_disconnection()
-        || match call.op {
-            Op::Umount => error == Errno::BUSY && is_mount_point(),
-            Op::Unlink if error == Errno::NOT_EMPTY => {
-                matches!(&place.area, Area::Volume(volume) if !volume.kind.is_deleted_as_tree())
-                    && is_mount_point()
-            }
-            Op::Unlink => error == Errno::BUSY || error.is_refusal(),
-            _ => false,
+    let is_plain_mount_point = || {
+        is_mount_point()
+            && matches!(&place.area, Area::Volume(volume) if !volume.kind.is_deleted_as_tree())
+    };
+    match (error.obstacle(), call.op) {
+        (Some(Obstacle::Disconnected), _) => true,
+        (Some(Obstacle::Busy), Op::Umount) => is_mount_point(),
+        (Some(Obstacle::Busy | Obstacle::Refused | Obstacle::InUse), Op::Unlink) => true,
+        (Some(Obstacle::InUse), Op::Rename) => call.path == place.top,
+        // Windows leaves a log directory like this while a deleted log is open.
+        (Some(Obstacle::NotEmpty), Op::Unlink) if error == Errno::DIRECTORY_NOT_EMPTY => {
+            place.area == Area::Logs
         }
+        (Some(Obstacle::NotEmpty), Op::Unlink) => is_plain_mount_point(),
+        _ => false,
+    }
 }
 
 impl CallHistory {

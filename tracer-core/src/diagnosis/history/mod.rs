@@ -4,10 +4,12 @@ pub mod calls;
 pub mod timeline;
 
 use std::collections::BTreeMap;
+use std::collections::VecDeque;
 
 use self::calls::CallHistory;
 use self::timeline::Timeline;
-use crate::model::{Name, NodePath};
+use crate::diagnosis::thresholds::MAX_PAST_HOLDERS;
+use crate::model::{Gate, Moment, Name, NodePath, Pid};
 use crate::node::mount::Device;
 
 #[derive(Default)]
@@ -16,6 +18,47 @@ pub struct PodHistory {
     pub calls: CallHistory,
     /// Its teardown was under way before podhold began.
     pub began_untraced: bool,
+    /// The gate that the latest scans found it at.
+    pub gate: Option<GateSighting>,
+    /// The processes that the latest scans found holding its mounts, oldest first.
+    pub past_holders: VecDeque<PastHolder>,
     /// The block devices that its volumes have been on, each with its name and mount point.
     pub devices: BTreeMap<Device, (Name, NodePath)>,
+}
+
+#[derive(Clone, Copy)]
+pub struct GateSighting {
+    pub gate: Gate,
+    pub first_seen: Moment,
+    /// The scan before found the pod elsewhere, so `first_seen` is when it reached the gate.
+    pub has_known_start: bool,
+}
+
+#[derive(PartialEq, Eq)]
+pub struct PastHolder {
+    pub point: NodePath,
+    pub pid: Pid,
+    /// Its parent first.
+    pub ancestors: Vec<Pid>,
+}
+
+impl PodHistory {
+    pub fn note_gate(&mut self, gate: Option<Gate>, now: Moment, has_known_start: bool) {
+        if self.gate.map(|seen| seen.gate) != gate {
+            self.gate = gate.map(|gate| GateSighting {
+                gate,
+                first_seen: now,
+                has_known_start,
+            });
+        }
+    }
+
+    pub fn note_holder(&mut self, holder: PastHolder) {
+        if !self.past_holders.contains(&holder) {
+            if self.past_holders.len() >= MAX_PAST_HOLDERS {
+                self.past_holders.pop_front();
+            }
+            self.past_holders.push_back(holder);
+        }
+    }
 }

@@ -5,25 +5,17 @@
 //! events are noted at once but only count as a teardown in hindsight, and are
 //! dropped when a container starts or when nothing follows them.
 
+use crate::model::record::StartMarker;
 use std::collections::BTreeMap;
-use std::time::Duration;
 
 use jiff::Timestamp;
-use serde::{Deserialize, Serialize};
 
-use crate::model::record::StartMarker;
-use crate::model::{Errno, Moment, Name, Op, Phase, Pid, Span, VolumeType};
+use crate::diagnosis::thresholds::{API_LAG, REMOVAL_GAP, STEP_GAP};
+use crate::model::{Errno, Moment, Name, Obstacle, Op, Phase, Pid, Span, VolumeType};
 use crate::node::layout::{Area, Place};
 use crate::node::observation::{Call, Signal};
-
-/// kubelet goes from one step of a teardown to the next well within this.
-const STEP_GAP: Duration = Duration::from_secs(5);
-/// Removals in a volume that are further apart than this are separate jobs.
-const REMOVAL_GAP: Duration = Duration::from_secs(2);
-/// A stop signal this long after the same process's last one is a new attempt.
-const SIGNAL_GAP: Duration = Duration::from_secs(60);
-/// kubelet can hear of a deletion this much sooner than podhold does.
-const API_LAG: Duration = Duration::from_secs(2);
+use crate::node::os::Os;
+use serde::{Deserialize, Serialize};
 
 /// How strongly the traced calls say that this is a teardown.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -55,6 +47,9 @@ pub struct Timeline {
     stop: Option<Moment>,
     /// The processes that were asked to stop and have not.
     awaited: BTreeMap<Pid, Moment>,
+    /// Every signal so far was one that a container can get for other reasons, such as SIGQUIT.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    is_stop_doubtful: bool,
     last_exit: Option<Moment>,
     rootfs: Option<Span>,
     is_rootfs_busy: bool,
@@ -95,6 +90,20 @@ impl Timeline {
         &self.awaited
     }
 
+    /// Whether a container is known to have been asked to stop, and has not.
+    pub fn is_stopping(&self) -> bool {
+        !self.awaited.is_empty() && !self.is_stop_doubtful
+    }
+
+    /// Forgets signals from before `limit` that no teardown followed. The runtime would have
+    /// sent SIGKILL by now, so they were not its own.
+    pub fn forget_survived_signals(&mut self, limit: Moment) {
+        let is_survived = self.awaited.values().max().is_some_and(|at| *at < limit);
+        if is_survived && self.requested.is_none() && self.sign != Sign::Certain {
+            *self = Self::default();
+        }
+    }
+
     pub fn has_been_signalled(&self) -> bool {
         self.stop.is_some()
     }
@@ -105,6 +114,7 @@ impl Timeline {
             requested,
             stop,
             awaited,
+            is_stop_doubtful: _,
             last_exit,
             rootfs,
             is_rootfs_busy: _,
@@ -180,11 +190,14 @@ impl Timeline {
 
     pub fn signal_container(&mut self, signal: &Signal) {
         let at = signal.at;
-        if signal.is_kill && self.stop.is_none() && self.requested.is_none() {
+        let is_unprompted_kill = signal.is_kill && self.stop.is_none() && self.requested.is_none();
+        if is_unprompted_kill {
             return;
         }
+        // kubelet sends one stop signal for each attempt, to all main containers at once.
         let earlier = self.awaited.get(&signal.target.pid);
-        let is_new_attempt = earlier.is_some_and(|earlier| at.since(*earlier) > SIGNAL_GAP)
+        let is_new_attempt = earlier.is_some_and(|earlier| at.since(*earlier) > STEP_GAP)
+            || (self.is_stop_doubtful && self.stop.is_some_and(|stop| at.since(stop) > STEP_GAP))
             || self.stop.is_some_and(|stop| signal.target_started > stop);
         if is_new_attempt && !signal.is_kill && self.requested.is_none() {
             *self = Self::default();
@@ -192,6 +205,8 @@ impl Timeline {
         self.drop_if_stale(at);
         self.drop_volume_calls();
         if !signal.is_kill {
+            self.is_stop_doubtful =
+                !signal.is_term && (self.stop.is_none() || self.is_stop_doubtful);
             self.stop.get_or_insert(at);
             self.awaited.entry(signal.target.pid).or_insert(at);
             self.advance(at);
@@ -236,8 +251,8 @@ impl Timeline {
 
     /// `is_by_node` says that the caller is in kubelet's mount namespace. An umount
     /// in another may concern only that namespace's copy.
-    pub fn call(&mut self, call: &Call, place: &Place, is_by_node: bool) {
-        if call.path.is_windows() && matches!(place.area, Area::Layer(_)) {
+    pub fn call(&mut self, call: &Call, place: &Place, is_by_node: bool, os: Os) {
+        if os == Os::Windows && matches!(place.area, Area::Layer(_)) {
             return self.layer_call(call, place);
         }
         let found_nothing = matches!(call.error, Some(Errno::NO_ENTRY | Errno::INVALID))
@@ -297,9 +312,11 @@ impl Timeline {
         let is_volume = matches!(place.area, Area::Volume(_) | Area::BlockDevice(_));
         let is_umount = call.op == Op::Umount && Some(&call.path) == place.mount_point().as_ref();
         let is_removal = call.op == Op::Unlink && is_volume && call.path == place.top;
-        let is_refused = call.error.is_some_and(|error| {
-            error.is_refusal() || error == Errno::BUSY || error.may_mean_in_use()
-        });
+        let obstacle = call.error.and_then(Errno::obstacle);
+        let is_refused = matches!(
+            obstacle,
+            Some(Obstacle::Busy | Obstacle::Refused | Obstacle::InUse)
+        );
 
         if self.sign == Sign::None && self.requested.is_none() {
             let is_recent =

@@ -1,53 +1,64 @@
-//! The node is finished, and a finalizer keeps the object.
+//! A finalizer keeps the object.
 
 use super::some_of;
-use crate::diagnosis::case::{Case, kubectl};
-use crate::model::{Cause, Debounce, Finding, NextStep, Phase, finalizer_removal};
 
-pub fn judge(case: &Case, _: &[Finding]) -> Vec<Finding> {
-    Vec::from_iter(finding(case))
+use crate::diagnosis::case::Case;
+use crate::diagnosis::thresholds::ERROR_PERSISTS;
+use crate::model::{
+    Cause, Command, Culprit, CulpritKind, Debounce, Effect, Finding, Gate, Name, NextStep,
+};
+
+pub fn judge(case: &Case, earlier: &[Finding]) -> Vec<Finding> {
+    let is_reached = case.gate == Some(Gate::Finalizers);
+    // Most finalizers go by themselves, so one that lies ahead matters only to a pod that is stuck.
+    let is_of_note = if is_reached {
+        !earlier
+            .iter()
+            .any(|finding| finding.cause == Cause::WebhookRejects)
+    } else {
+        earlier.iter().any(|finding| finding.blocking)
+    };
+    Vec::from_iter(finding(case, is_reached).filter(|_| is_of_note))
 }
 
-fn finding(case: &Case) -> Option<Finding> {
-    let pod = case
-        .api
-        .filter(|pod| pod.deletion.is_some() && case.is_finished())?;
+fn finding(case: &Case, is_reached: bool) -> Option<Finding> {
+    let pod = case.api.filter(|pod| pod.deletion.is_some())?;
     let first = pod.finalizers.first()?;
-    let summary = format!(
-        "the node is finished; the object is kept by the {} {}",
-        if pod.finalizers.len() == 1 {
-            "finalizer"
-        } else {
-            "finalizers"
-        },
-        some_of(&pod.finalizers),
-    );
-    let removal = match case.is_windows() {
-        // Each version of PowerShell passes quotes to a program in its own way.
-        true => kubectl(&case.name(), "edit")?,
-        false => kubectl(&case.name(), "patch")?
-            .words("--type=json -p")
-            .arg(finalizer_removal(first.as_str())),
+    let noun = if pod.finalizers.len() == 1 {
+        "finalizer"
+    } else {
+        "finalizers"
     };
-    let fix = NextStep::new(
+    let names = some_of(&pod.finalizers);
+    let summary = if is_reached {
+        format!("the node is finished; the object is kept by the {noun} {names}")
+    } else {
+        format!("once the node is finished, the object waits for the {noun} {names}")
+    };
+    let kubectl = Command::new("kubectl -n").arg(&pod.name.namespace);
+    let next = NextStep::destroys(
         format!(
-            "see why the controller of {first} has not removed it; only if that controller is gone for good"
+            "see why the controller of {first} has not removed it; only if that controller is gone for good, remove it"
         ),
-        removal,
+        (case.terms().remove_finalizer)(kubectl, &pod.name.name, first),
     );
-    let finding = Finding::new(Cause::Finalizer, Phase::PodDir, summary, fix)
-        // A Job's controller removes its own within moments.
+    // A controller removes its own within moments of kubelet's last status.
+    let has_had_time = case
+        .gate_since()
+        .is_none_or(|since| case.has_lasted(since, ERROR_PERSISTS));
+    let all: Vec<String> = pod.finalizers.iter().map(Name::to_string).collect();
+    let finding = Finding::new(Cause::Finalizer, Gate::Finalizers, summary, next)
+        .blames(Culprit::named(CulpritKind::Finalizer, first))
+        .effect(if has_had_time || !is_reached {
+            Effect::Blocks
+        } else {
+            Effect::Delays
+        })
         .debounce(Debounce::Transient)
-        .evidence([format!(
-            "no process, volume or cgroup of the pod is left; finalizers: {}",
-            pod.finalizers
-                .iter()
-                .map(ToString::to_string)
-                .collect::<Vec<_>>()
-                .join(", ")
-        )])
-        .warning(Some(
-            "removing it skips the clean-up that it stands for".to_owned(),
-        ));
+        .evidence(is_reached.then(|| "no process, volume or cgroup of the pod is left".to_owned()))
+        .evidence([format!("its finalizers: {}", all.join(", "))])
+        .warning(
+            is_reached.then(|| "removing it skips the clean-up that it stands for".to_owned()),
+        );
     Some(finding)
 }

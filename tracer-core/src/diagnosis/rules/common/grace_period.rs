@@ -1,128 +1,106 @@
 //! A container was asked to stop and has not, and its grace period still runs.
 
-use std::collections::BTreeMap;
-use std::time::Duration;
+use super::{is_explained_up_to, some_of};
 
-use super::some_of;
 use crate::diagnosis::case::{Case, Life, container_of};
 use crate::model::{
-    Basis, Cause, ContainerId, Debounce, Effect, Finding, Moment, Nanoseconds, NextStep, Phase,
-    text,
+    Basis, Cause, Command, Debounce, Effect, Finding, Gate, Nanoseconds, NextStep, text,
 };
-use crate::node::observation::{Kubelet, Process};
-
-/// How long after the grace period kubelet and the runtime get to act on it.
-pub const LENIENCE: Duration = Duration::from_secs(10);
-
-/// When the grace period ends, if the API server says.
-pub fn deadline(case: &Case) -> Option<Moment> {
-    let deletion = case.api?.deletion?;
-    // The timestamp is rounded down, while a request that was seen is exact.
-    let rounded = case.node.survey.clock.moment_of(deletion.deadline);
-    let exact = case
-        .pod
-        .timeline
-        .requested()
-        .map(|requested| requested + deletion.grace);
-    Some(exact.map_or(rounded, |exact| {
-        exact.clamp(rounded, rounded + Duration::from_secs(1))
-    }))
-}
+use crate::node::observation::Process;
 
 pub fn judge(case: &Case, earlier: &[Finding]) -> Vec<Finding> {
-    let is_otherwise_explained = |finding: &Finding| {
-        matches!(
-            finding.cause,
-            Cause::PrestopHook | Cause::RuntimeUnresponsive
-        )
-    };
-    if earlier.iter().any(is_otherwise_explained) || case.node.survey.kubelet == Kubelet::Down {
+    if case.life == Life::Running
+        || case.is_past_grace()
+        || is_explained_up_to(Gate::Containers, earlier)
+    {
         return Vec::new();
     }
-    // A container's first process is the one that gets the signal.
-    let mut firsts: BTreeMap<Option<&ContainerId>, &Process> = BTreeMap::new();
-    for worker in &case.workers {
-        let first = firsts.entry(container_of(worker)).or_insert(worker);
-        if (worker.started, worker.actor.pid) < (first.started, first.actor.pid) {
-            *first = worker;
-        }
-    }
     let awaited = case.pod.timeline.awaited();
-    let is_deleted = deadline(case).is_some();
-    let lingering: Vec<&Process> = firsts
-        .into_values()
-        .filter(|first| !first.is_dying && (is_deleted || awaited.contains_key(&first.actor.pid)))
-        .collect();
+    let mut lingering = case.containers_to_exit();
+    lingering.retain(|first| {
+        !first.is_dying && (case.requested().is_some() || awaited.contains_key(&first.actor.pid))
+    });
     Vec::from_iter(finding(case, &lingering))
 }
 
 fn finding(case: &Case, lingering: &[&Process]) -> Option<Finding> {
-    let first = lingering.first()?;
-    let signalled = case.pod.timeline.awaited().get(&first.actor.pid).copied();
-    let grace = case.containers.iter().find_map(|listed| listed.grace);
-    // A restarted runtime signals again, and the period begins anew.
-    let by_signal = signalled.zip(grace).map(|(at, grace)| at + grace);
-    let end = deadline(case).or(by_signal);
-    if end
-        .max(by_signal)
-        .is_some_and(|latest| case.now().since(latest) > LENIENCE)
-    {
-        return None;
-    }
+    let (first, terms) = (lingering.first()?, case.terms());
+    let is_traced = case.pod.timeline.awaited().contains_key(&first.actor.pid);
+    let left = case.grace_end().map(|end| end.since(case.now()));
+    let containers = some_of(
+        lingering
+            .iter()
+            .map(|process| case.container_label(container_of(process))),
+    );
+    let state = match (lingering.len(), is_traced) {
+        (1, true) if !first.handles_sigterm => format!("ignores {}", terms.stop_request),
+        (1, true) => format!("is still running after {}", terms.stop_request),
+        (_, true) => format!("are still running after {}", terms.stop_request),
+        (1, false) => "has not exited yet".to_owned(),
+        (_, false) => "have not exited yet".to_owned(),
+    };
+    let outlook = match left {
+        Some(left) => format!("{} of the grace period left", text::age(left)),
+        None => format!("{} follows when the grace period ends", terms.forced_stop),
+    };
+    let describe = |process: &&Process| match (terms.shows_handlers, process.handles_sigterm) {
+        (false, _) => format!("{} has not exited", process.actor),
+        (true, true) => format!(
+            "{} has a handler for SIGTERM, and may be shutting down",
+            process.actor
+        ),
+        (true, false) => format!(
+            "{} has no handler for SIGTERM, and will not stop by itself",
+            process.actor
+        ),
+    };
+    let is_in_line = |other: &&Process| {
+        !lingering.iter().any(|it| it.actor.pid == other.actor.pid)
+            && case.spec_of(other).is_some_and(|(_, spec)| spec.is_sidecar)
+    };
+    let sidecars = some_of(
+        case.first_processes()
+            .into_iter()
+            .filter(is_in_line)
+            .map(|sidecar| case.container_label(container_of(sidecar))),
+    );
 
-    let left = end.map(|end| end.since(case.now()));
-    let (stop, kill) = match case.is_windows() {
-        true => ("the shutdown request", "termination"),
-        false => ("SIGTERM", "SIGKILL"),
-    };
-    let summary = format!(
-        "{} {} {stop}; {}",
-        some_of(
-            lingering
-                .iter()
-                .map(|process| case.container_label(container_of(process)))
-        ),
-        match (lingering.len(), first.handles_sigterm) {
-            (1, true) => "is still running after",
-            (1, false) => "ignores",
-            _ => "are still running after",
-        },
-        match left {
-            Some(left) => format!("{} of the grace period left", text::age(left)),
-            None => format!("{kill} follows when the grace period ends"),
-        },
+    let advice = format!(
+        "wait, since {} follows by itself; to see what the container is doing",
+        terms.forced_stop
     );
-    let describe = |process: &&Process| match process.handles_sigterm {
-        _ if case.is_windows() => format!("{} has not exited", process.actor),
-        true => format!(
-            "{} has a handler for it, and may be shutting down",
-            process.actor
-        ),
-        false => format!(
-            "{} has no handler for it, and will not stop by itself",
-            process.actor
-        ),
-    };
-    let fix = NextStep::new(
-        if case.is_windows() {
-            "wait for that, or end it now"
-        } else {
-            "wait for the SIGKILL, or send it now"
-        },
-        case.kill(first.actor.pid),
-    );
-    let mut finding = Finding::new(Cause::GracePeriod, Phase::Containers, summary, fix)
-        .effect(Effect::Delays)
-        .debounce(Debounce::Idle)
-        .basis(if signalled.is_some() {
-            Basis::Observed
-        } else {
-            Basis::Inferred
-        })
-        .evidence(lingering.iter().map(describe))
-        .evidence((case.life == Life::Stopping).then(|| {
-            "without the API server, a restart looks the same as a deletion so far".to_owned()
-        }));
-    finding.grace_left = left.map(Nanoseconds);
-    Some(finding)
+    let logs = case.api.zip(case.spec_of(first)).map(|(pod, (_, spec))| {
+        Command::new("kubectl -n")
+            .arg(&pod.name.namespace)
+            .words("logs --tail=20")
+            .arg(&pod.name.name)
+            .words("-c")
+            .arg(&spec.name)
+    });
+    let next = NextStep::reads(advice, logs.unwrap_or_else(|| case.describe_pod()));
+    let finding = Finding::new(
+        Cause::GracePeriod,
+        Gate::Containers,
+        format!("{containers} {state}; {outlook}"),
+        next,
+    )
+    .blames(case.container_culprit(first))
+    .effect(Effect::Delays)
+    .debounce(Debounce::Idle)
+    .basis(if is_traced {
+        Basis::Observed
+    } else {
+        Basis::Inferred
+    })
+    .evidence(lingering.iter().map(describe))
+    .evidence((!sidecars.is_empty()).then(|| {
+        format!("native sidecars that wait their turn, and have had no signal: {sidecars}")
+    }))
+    .evidence((case.life == Life::Stopping).then(|| {
+        "without the API server, a restart looks the same as a deletion so far".to_owned()
+    }));
+    Some(Finding {
+        grace_left: left.map(Nanoseconds),
+        ..finding
+    })
 }

@@ -1,18 +1,51 @@
-//! The sandbox has stopped, but CNI DEL fails or hangs.
+//! The sandbox has stopped, but CNI DEL fails or hangs ([source]).
+//!
+//! [source]: https://github.com/containerd/containerd/blob/301026e58c619e63d09c0ec411012e54c0124b03/internal/cri/server/sandbox_stop.go#L117
 
-use super::some_of;
-use crate::diagnosis::case::{Case, signal};
-use crate::model::{Cause, Debounce, Finding, NextStep, Phase, text};
-use crate::node::observation::CniDeletion;
+use super::{is_explained_up_to, some_of};
 
-pub fn judge(case: &Case, _: &[Finding]) -> Vec<Finding> {
+use crate::diagnosis::case::Case;
+use crate::diagnosis::logged;
+use crate::diagnosis::thresholds::{ERROR_PERSISTS, OVERDUE};
+use crate::model::{
+    Cause, Command, Culprit, CulpritKind, Debounce, Effect, Finding, Gate, LogWriter, Name,
+    NextStep, NodePath, text,
+};
+use crate::node::mount::Mount;
+use crate::node::observation::{CniDeletion, FailureKind, LoggedError, Operation};
+
+pub fn judge(case: &Case, earlier: &[Finding]) -> Vec<Finding> {
     // The runtime's garbage collection deletes the network once more, long after.
     if !case.life.is_ending()
         || case.is_finished()
-        || case.api.is_some_and(|pod| pod.outcome.is_some())
+        || case.has_outcome()
+        || is_explained_up_to(Gate::Sandbox, earlier)
     {
         return Vec::new();
     }
+    let errors = case.errors_of(Operation::TearDownNetwork);
+    let error = errors.max_by_key(|error| {
+        (
+            error.kind != FailureKind::Timeout,
+            error.writer == LogWriter::Kubelet,
+            error.last,
+        )
+    });
+    let call = oldest_call(case)
+        .filter(|call| error.is_none() || case.now().since(call.started) >= ERROR_PERSISTS);
+    let finding = match (call, error) {
+        (Some(call), _) => hangs(case, call),
+        (None, Some(error)) => fails(case, error),
+        (None, None) if case.keeps_network() && case.has_waited(OVERDUE) => has_not_succeeded(case),
+        (None, None) => return Vec::new(),
+    };
+    let networks = some_of(case.networks().map(|network| &network.name));
+    let on_file = (!networks.is_empty())
+        .then(|| format!("CNI networks that it is still attached to: {networks}"));
+    vec![finding.evidence(on_file)]
+}
+
+fn oldest_call<'a>(case: &Case<'a>) -> Option<&'a CniDeletion> {
     let is_ours = |call: &&CniDeletion| {
         let owner = call
             .sandbox
@@ -21,52 +54,90 @@ pub fn judge(case: &Case, _: &[Finding]) -> Vec<Finding> {
         call.uid.as_ref().or(owner) == Some(case.uid)
     };
     let calls = case.node.inspection.cni_deletions.iter().filter(is_ours);
-    let finding = match calls.min_by_key(|call| (call.started, call.pid)) {
-        Some(call) => hangs(case, call),
-        None if case.keeps_network() => fails(case),
-        None => return Vec::new(),
-    };
-    let networks = some_of(case.networks().map(|network| &network.name));
-    let on_file = (!networks.is_empty())
-        .then(|| format!("CNI networks that it is still attached to: {networks}"));
-    vec![finding.debounce(Debounce::Transient).evidence(on_file)]
+    calls.min_by_key(|call| (call.started, call.pid))
+}
+
+fn finding(reason: &str, next: NextStep) -> Finding {
+    let summary = format!("the pod's network cannot be taken down: {reason}");
+    Finding::new(Cause::NetworkTeardown, Gate::Sandbox, summary, next).debounce(Debounce::Transient)
 }
 
 fn hangs(case: &Case, call: &CniDeletion) -> Finding {
-    let plugin = case.process(call.pid).map_or_else(
-        || format!("pid {}", call.pid),
-        |process| process.actor.to_string(),
-    );
-    let fix = NextStep::new(
-        "restore what the plugin waits for, usually its agent on this node, then end it so that kubelet tries again",
-        signal("kill", call.pid),
-    );
-    let mut finding = Finding::new(
-        Cause::NetworkTeardown,
-        Phase::Sandbox,
-        "the pod's network cannot be taken down: CNI DEL hangs".to_owned(),
-        fix,
-    )
-    .evidence([format!(
-        "the plugin {plugin} has run for {}",
+    let name = case
+        .process(call.pid)
+        .map_or(Name::new("plugin"), |process| process.actor.comm.clone());
+    let culprit = Culprit {
+        pid: Some(call.pid),
+        ..Culprit::named(CulpritKind::CniPlugin, name)
+    };
+    let evidence = format!(
+        "{culprit} has run for {}",
         text::age(case.now().since(call.started))
-    )]);
-    finding.revision = 1;
-    finding
+    );
+    let next = NextStep::destroys(
+        "restore what the plugin waits for, usually its agent on this node, then end it so that kubelet tries again",
+        case.kill(call.pid),
+    );
+    let found = if case.has_waited(OVERDUE) {
+        finding("CNI DEL hangs", next)
+    } else {
+        finding("CNI DEL has not returned yet", next).effect(Effect::Delays)
+    };
+    Finding {
+        revision: 1,
+        ..found.blames(culprit).evidence([evidence])
+    }
 }
 
-fn fails(case: &Case) -> Finding {
-    let fix = NextStep::new(
+fn fails(case: &Case, error: &LoggedError) -> Finding {
+    let by_log = logged::finding(error, case.runtime_log());
+    let mount = error
+        .subject
+        .path
+        .as_ref()
+        .and_then(|path| mount_behind(case, path));
+    let finding = by_log
+        .effect(case.effect_of_error(error))
+        .debounce(if case.persists(error) {
+            Debounce::Brief
+        } else {
+            Debounce::Waiting
+        });
+    let Some(mount) = mount else {
+        return finding;
+    };
+    let state = if mount.is_read_only { "read-only " } else { "" };
+    let next = NextStep::reads(
+        "see who made that mount, and undo it",
+        case.on_node(Command::new("findmnt").arg(&mount.point)),
+    );
+    finding
+        .blames(Culprit::at(CulpritKind::Mount, &mount.point))
+        .then(next)
+        .evidence([format!(
+            "a {state}{} is mounted at {}",
+            mount.fs_type, mount.point
+        )])
+}
+
+/// The mount that keeps the plugin from writing or removing a path.
+fn mount_behind<'a>(case: &Case<'a>, path: &NodePath) -> Option<&'a Mount> {
+    let survey = &case.node.survey;
+    // `/var/run` is a symlink, and a mount table has none.
+    let path = path
+        .rebased(&NodePath::new("/var/run"), &NodePath::new("/run"))
+        .unwrap_or(path.clone());
+    let mount = survey.mounts.containing(survey.namespace, &path)?;
+    let is_own = case.own_mounts().any(|own| own.mount.id == mount.id);
+    (mount.is_read_only || (mount.point == path && !is_own)).then_some(mount)
+}
+
+fn has_not_succeeded(case: &Case) -> Finding {
+    let next = NextStep::reads(
         "read the plugin's error in the FailedKillPod event, and check the CNI agent on this node",
         case.describe_pod(),
     );
-    Finding::new(
-        Cause::NetworkTeardown,
-        Phase::Sandbox,
-        "the pod's network cannot be taken down: CNI DEL has not succeeded".to_owned(),
-        fix,
-    )
-    .evidence([
+    finding("CNI DEL has not succeeded", next).evidence([
         "the sandbox has stopped but keeps its network, and no plugin is running".to_owned(),
     ])
 }

@@ -1,102 +1,60 @@
-//! A preStop hook still runs, so its container has not had SIGTERM yet.
+//! A preStop hook still runs, so its container has not been asked to stop yet.
 
-use std::time::Duration;
+use super::is_explained_up_to;
 
-use super::grace_period::{self, LENIENCE};
-use crate::diagnosis::case::Case;
-use crate::diagnosis::case::hooks::{hooks, visitors};
-use crate::model::{
-    Cause, ContainerId, Debounce, Effect, Finding, Name, Nanoseconds, NextStep, Phase, text,
-};
-use crate::node::observation::Hook;
+use crate::diagnosis::case::{Case, container_of};
+use crate::diagnosis::thresholds::START_TIME_SLACK;
+use crate::model::{Cause, Culprit, Debounce, Effect, Finding, Gate, Nanoseconds, NextStep, text};
+use crate::node::observation::{Hook, Process};
 
-pub fn judge(case: &Case, _: &[Finding]) -> Vec<Finding> {
-    let deadline = grace_period::deadline(case);
-    if deadline.is_some_and(|deadline| case.now().since(deadline) > LENIENCE) {
+pub fn judge(case: &Case, earlier: &[Finding]) -> Vec<Finding> {
+    if case.is_past_grace() || is_explained_up_to(Gate::Containers, earlier) {
         return Vec::new();
     }
-    let findings = hooks(case).filter_map(|(container, hook)| {
-        let (what, fix) = running(case, container, hook)?;
-        let left = deadline.map(|deadline| deadline.since(case.now()));
-        let summary = format!(
-            "the preStop hook of {} is still running{}",
-            case.container_label(container),
-            left.map_or(String::new(), |left| format!(
-                "; {} of the grace period left",
-                text::age(left)
-            )),
+    let left = case.grace_end().map(|end| end.since(case.now()));
+    let findings = case.due_prestop_hooks().filter_map(|(first, hook)| {
+        let (evidence, culprit) = running(case, first, hook)?;
+        let container = case.container_label(container_of(first));
+        let outlook = left.map_or(String::new(), |left| {
+            format!("; {} of the grace period left", text::age(left))
+        });
+        let summary = format!("the preStop hook of {container} is still running{outlook}");
+        let next = NextStep::reads(
+            "wait, since the grace period ends the hook too; the pod's events tell if it fails",
+            case.describe_pod(),
         );
-        let mut finding = Finding::new(Cause::PrestopHook, Phase::Containers, summary, fix)
-            .about(case.container_label(container))
+        let finding = Finding::new(Cause::PrestopHook, Gate::PreStop, summary, next)
+            .about(container)
+            .blames(culprit)
             .effect(Effect::Delays)
             .debounce(Debounce::Idle)
-            .evidence([what]);
-        finding.grace_left = left.map(Nanoseconds);
-        Some(finding)
+            .evidence([evidence]);
+        Some(Finding {
+            grace_left: left.map(Nanoseconds),
+            ..finding
+        })
     });
     findings.collect()
 }
 
-fn joined(words: &[Name]) -> String {
-    words
-        .iter()
-        .map(Name::to_string)
-        .collect::<Vec<_>>()
-        .join(" ")
-}
-
-/// The evidence that the hook runs, and the way to cut it short.
-fn running(
-    case: &Case,
-    container: Option<&ContainerId>,
-    hook: &Hook,
-) -> Option<(String, NextStep)> {
-    let requested = case.pod.timeline.requested();
-    let wait = || {
-        NextStep::new(
-            "wait: SIGTERM follows the hook, and SIGKILL the grace period; the pod's events tell if it fails",
-            case.describe_pod(),
-        )
-    };
-    match hook {
+/// The evidence that the hook runs, and what runs it.
+fn running<'a>(case: &Case<'a>, first: &'a Process, hook: &Hook) -> Option<(String, Culprit)> {
+    let requested = case.requested();
+    let evidence = match hook {
         Hook::Exec(command) => {
-            let command = joined(command);
-            let process = visitors(case, container).find(|visitor| {
-                // A shell replaces itself with its last command.
-                let arguments = case
-                    .node
-                    .inspection
-                    .arguments
-                    .get(&visitor.actor.pid)
-                    .map(|words| joined(words));
-                arguments
-                    .is_some_and(|arguments| !arguments.is_empty() && command.ends_with(&arguments))
-                    || requested.is_some_and(|requested| {
-                        visitor.started + Duration::from_millis(20) >= requested
-                    })
-            })?;
-            let age = text::age(case.now().since(process.started));
-            let fix = NextStep::new(
-                "wait, or end the hook, upon which kubelet sends SIGTERM",
-                case.kill(process.actor.pid),
-            );
-            Some((
-                format!("{} has run for {age}: {command}", process.actor),
-                fix,
-            ))
+            let is_since_deletion = |process: &Process| requested.is_some_and(|at| process.started + START_TIME_SLACK >= at);
+            let process = case.exec_processes(first).find(|process| case.runs(process, command) || is_since_deletion(process))?;
+            // A hook's arguments can hold secrets.
+            let evidence = format!("{} has run for {}; the hook's program is {}", process.actor, text::age(case.now().since(process.started)), command.first()?);
+            return Some((evidence, case.process_culprit(process)));
         }
         Hook::Sleep(duration) => {
-            let left = (requested? + *duration).since(case.now());
-            (!left.is_zero()).then(|| (format!("it sleeps for {} more", text::age(left)), wait()))
+            let left = Some((requested? + *duration).since(case.now())).filter(|left| !left.is_zero())?;
+            format!("it sleeps for {} more", text::age(left))
         }
-        Hook::Http => {
-            let what = match case.pod.began_untraced {
-                true => {
-                    "it is an HTTP call, which cannot be told from the shutdown after it without having traced the signal"
-                }
-                false => "it is an HTTP call, and no SIGTERM has followed it",
-            };
-            requested.map(|_| (what.to_owned(), wait()))
-        }
-    }
+        Hook::Http if requested.is_none() => return None,
+        Hook::Http if case.pod.began_untraced => "it is an HTTP call, which cannot be told from the shutdown after it without having traced the signal".to_owned(),
+        Hook::Http => "it is an HTTP call, and no signal has followed it".to_owned(),
+    };
+    Some((evidence, case.container_culprit(first)))
 }

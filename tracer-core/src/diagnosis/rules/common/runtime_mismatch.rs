@@ -1,29 +1,42 @@
-//! The runtime reports a running container whose process is gone.
+//! The runtime goes on reporting a container as running whose process is gone.
+
+use super::is_explained_up_to;
 
 use crate::diagnosis::case::Case;
-use crate::model::{Cause, Command, Debounce, Finding, NextStep, Phase};
+use crate::diagnosis::thresholds::OVERDUE;
+use crate::model::{Cause, Command, Debounce, Finding, Gate, NextStep};
+use crate::node::layout::Area;
 use crate::node::observation::{ContainerState, RuntimeContainer};
 
 pub fn judge(case: &Case, earlier: &[Finding]) -> Vec<Finding> {
-    // A busy rootfs and a stopped shim both keep the runtime from noting an exit.
-    let explains = |finding: &Finding| {
-        finding.phase == Phase::Rootfs || finding.cause == Cause::RuntimeUnresponsive
-    };
+    // A runtime notes an exit only once it has removed the task, which can wait for the disk.
     let has_busy_rootfs = case
         .pod
         .calls
         .failures
         .values()
-        .any(|failure| failure.place.area.phase() == Phase::Rootfs);
-    if earlier.iter().any(explains) || has_busy_rootfs {
+        .any(|failure| matches!(failure.place.area, Area::Rootfs(_)));
+    if !case.life.is_ending()
+        || !case.has_waited(OVERDUE)
+        || has_busy_rootfs
+        || is_explained_up_to(Gate::Sandbox, earlier)
+    {
         return Vec::new();
     }
     // Without a pid or a cgroup, nothing says where its process would be.
     let can_tell = |listed: &RuntimeContainer| {
         listed.pid.is_some() || case.node.survey.cgroups.contains_key(case.uid)
     };
+    let should_have_process = |listed: &RuntimeContainer| {
+        !listed.container.is_sandbox
+            || case
+                .runtime_kind()
+                .is_none_or(|kind| kind.has_pause_process)
+    };
     let running = case.runtime_containers(ContainerState::Running);
-    let ghosts = running.filter(|listed| can_tell(listed) && !case.has_process(listed));
+    let ghosts = running.filter(|listed| {
+        can_tell(listed) && should_have_process(listed) && !case.has_process(listed)
+    });
     ghosts.map(|listed| finding(case, listed)).collect()
 }
 
@@ -33,14 +46,14 @@ fn finding(case: &Case, listed: &RuntimeContainer) -> Finding {
         "the runtime reports {} as running, but its process is gone",
         case.container_label(Some(id))
     );
-    let remove = Command::new(if listed.container.is_sandbox {
-        "crictl rmp -f"
+    let (gate, remove) = if listed.container.is_sandbox {
+        (Gate::Sandbox, "crictl rmp -f")
     } else {
-        "crictl rm -f"
-    });
-    let fix = NextStep::new(
-        "remove its record; if that hangs, restart the runtime, which then checks every container",
-        case.on_node(remove.arg(id.as_str())),
+        (Gate::Tasks, "crictl rm -f")
+    };
+    let next = NextStep::destroys(
+        "remove its record from the runtime",
+        case.on_node(Command::new(remove).arg(id.as_str())),
     );
     let evidence = match listed.pid {
         Some(pid) => format!(
@@ -49,13 +62,9 @@ fn finding(case: &Case, listed: &RuntimeContainer) -> Finding {
         ),
         None => format!("the pod's cgroup has no process of {}", id.short()),
     };
-    let phase = if listed.container.is_sandbox {
-        Phase::Sandbox
-    } else {
-        Phase::Containers
-    };
-    Finding::new(Cause::RuntimeMismatch, phase, summary, fix)
+    Finding::new(Cause::RuntimeMismatch, gate, summary, next)
         .about(id)
+        .blames(case.runtime_culprit())
         .debounce(Debounce::Transient)
         .evidence([evidence])
 }

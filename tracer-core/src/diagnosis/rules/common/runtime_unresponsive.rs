@@ -1,18 +1,27 @@
 //! The container runtime, or the pod's shim, does not answer.
 
 use crate::diagnosis::case::{Case, signal};
-use crate::model::{Cause, ContainerId, Finding, NextStep, NodePath, Phase};
-use crate::node::observation::{Process, RunState, Runtime};
+use crate::diagnosis::thresholds::{OVERDUE, RESTART_TIME};
+use crate::model::{
+    Cause, ContainerId, Debounce, Effect, Finding, Gate, LogWriter, Moment, NextStep,
+};
+use crate::node::observation::{FailureKind, LoggedError, Operation, Process, RunState, Runtime};
 
 pub fn judge(case: &Case, _: &[Finding]) -> Vec<Finding> {
     // After the outcome is reported, kubelet needs nothing more of the runtime.
-    if case.is_finished() || case.api.is_some_and(|pod| pod.outcome.is_some()) {
+    if case.is_finished() || case.has_outcome() {
         return Vec::new();
     }
     let shims = case.stopped_shims().filter(|shim| serves(case, shim));
-    let mut findings: Vec<Finding> = shims.map(|shim| stopped(shim, "the pod's shim")).collect();
+    let mut findings: Vec<Finding> = shims
+        .map(|shim| stopped(case, shim, "the pod's shim"))
+        .collect();
     if let Runtime::Silent { endpoint, reason } = &case.node.runtime {
-        findings.push(silent(case, endpoint, reason));
+        findings.push(
+            silent(case)
+                .at(endpoint)
+                .evidence([format!("{endpoint}: {reason}")]),
+        );
     }
     findings
 }
@@ -27,67 +36,102 @@ fn serves(case: &Case, shim: &Process) -> bool {
         .into_iter()
         .flatten();
     let mut ids = arguments.filter_map(ContainerId::parse);
-    case.workers
-        .iter()
-        .chain(&case.sandbox)
-        .any(|member| member.parent == pid)
+    case.members().any(|member| member.parent == pid)
         || ids.any(|id| case.node.registry.container_owner(&id) == Some(case.uid))
 }
 
-fn stopped(process: &Process, role: &str) -> Finding {
+/// It is in the way wherever the pod is, up to the sandbox's stop.
+fn gate(case: &Case) -> Gate {
+    case.gate
+        .map_or(Gate::Containers, |gate| gate.min(Gate::Sandbox))
+}
+
+fn stopped(case: &Case, process: &Process, role: &str) -> Finding {
     let summary = format!("{role}, {}, does not answer: it is stopped", process.actor);
-    let fix = NextStep::new("let it continue", signal("kill -CONT", process.actor.pid));
-    Finding::new(Cause::RuntimeUnresponsive, Phase::Containers, summary, fix)
+    let next = NextStep::reversible("let it continue", signal("kill -CONT", process.actor.pid));
+    Finding::new(Cause::RuntimeUnresponsive, gate(case), summary, next)
         .about(process.actor.pid)
+        .blames(case.process_culprit(process))
         .evidence(["it is in state T, after a SIGSTOP or under a debugger".to_owned()])
 }
 
-/// The runtime's process name and its unit, by the name of its socket.
-fn daemon(endpoint: &NodePath) -> (&'static str, &'static str) {
-    let endpoint = endpoint.to_string();
-    [
-        ("crio", ("crio", "crio")),
-        ("docker", ("cri-dockerd", "cri-docker")),
-        ("/k3s/", ("containerd", "k3s")),
-        ("/k0s/", ("containerd", "k0sworker")),
-        (
-            "microk8s",
-            ("containerd", "snap.microk8s.daemon-containerd"),
+fn silent(case: &Case) -> Finding {
+    let process = case.runtime_process();
+    if let Some(process) = process.filter(|process| process.state == RunState::Stopped) {
+        return stopped(case, process, "the container runtime").blames(case.runtime_culprit());
+    }
+    let error = outage_error(case);
+    let start = outage_start(case, error);
+    let (summary, has_lasted) = match process {
+        // A busy runtime is slow, and one that has just started reads its state first.
+        Some(process) => (
+            "the container runtime does not answer",
+            start.is_some_and(|start| case.has_lasted(start.max(process.started), OVERDUE)),
         ),
-    ]
-    .into_iter()
-    .find_map(|(hint, names)| endpoint.contains(hint).then_some(names))
-    .unwrap_or(("containerd", "containerd"))
+        None => (
+            "the container runtime is not running",
+            start.is_some_and(|start| case.now().since(start) >= RESTART_TIME),
+        ),
+    };
+    let terms = case.terms();
+    let next = match case.runtime_service() {
+        Some(_) if case.has_failed_disk() => NextStep::reads(
+            "repair the disk first, since the runtime cannot start on it; its log says the same",
+            case.runtime_log(),
+        ),
+        Some(service) if !has_lasted => NextStep::reads(
+            "wait, since it may be restarting or busy; to see which",
+            (terms.service_status)(&service),
+        ),
+        Some(service) if process.is_none() => {
+            NextStep::reversible("start it", (terms.restart_service)(&service))
+        }
+        Some(service) => NextStep::destroys(
+            "restart it, which leaves running containers alone",
+            (terms.restart_service)(&service),
+        ),
+        None => NextStep::reads(
+            "find the service behind that socket; kubelet's log has the error",
+            case.kubelet_log_tail(),
+        ),
+    };
+    Finding::new(
+        Cause::RuntimeUnresponsive,
+        gate(case),
+        summary.to_owned(),
+        next,
+    )
+    .effect(if has_lasted {
+        Effect::Blocks
+    } else {
+        Effect::Delays
+    })
+    .debounce(if has_lasted {
+        Debounce::Brief
+    } else {
+        Debounce::Idle
+    })
+    .blames(case.runtime_culprit())
+    .quotes(error.map(LoggedError::quote))
 }
 
-fn silent(case: &Case, endpoint: &NodePath, reason: &str) -> Finding {
-    let (comm, unit) = daemon(endpoint);
-    let survey = &case.node.survey;
-    let is_daemon = |process: &&Process| {
-        process.actor.comm.as_str() == comm && process.namespace == Some(survey.namespace)
+fn outage_error<'a>(case: &Case<'a>) -> Option<&'a LoggedError> {
+    let errors = case
+        .node_errors()
+        .filter(|error| error.operation == Operation::ReachRuntime);
+    errors
+        .filter(|error| case.is_recent(error) || error.kind == FailureKind::Timeout)
+        .max_by_key(|error| error.last)
+}
+
+/// kubelet asks the runtime every second, so its log dates an outage that podhold did not see begin.
+fn outage_start(case: &Case, error: Option<&LoggedError>) -> Option<Moment> {
+    let outage = case.node.runtime_outage?;
+    let earlier = match error.and_then(|error| error.first) {
+        _ if outage.has_known_start => None,
+        Some(first) => Some(case.moment_of(first)),
+        None if case.has_log(LogWriter::Kubelet) && case.kubelet().is_some() => None,
+        None => case.deadline(),
     };
-    let process = survey.processes.values().find(is_daemon);
-    let finding = match process {
-        Some(process) if process.state == RunState::Stopped => {
-            stopped(process, "the container runtime")
-        }
-        _ => {
-            let unit = process
-                .and_then(|process| process.unit.as_ref())
-                .map_or(unit, |unit| unit.as_str());
-            let fix = NextStep::new(
-                "restart it, which leaves running containers alone",
-                case.restart_service(unit),
-            );
-            Finding::new(
-                Cause::RuntimeUnresponsive,
-                Phase::Containers,
-                "the container runtime does not answer".to_owned(),
-                fix,
-            )
-        }
-    };
-    finding
-        .at(endpoint)
-        .evidence([format!("{endpoint}: {reason}")])
+    Some(earlier.map_or(outage.first_seen, |at| at.min(outage.first_seen)))
 }

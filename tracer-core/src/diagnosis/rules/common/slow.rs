@@ -1,17 +1,11 @@
 //! A large tree is being removed, and teardown is making progress.
 
-use std::time::Duration;
-
 use crate::diagnosis::Mode;
 use crate::diagnosis::case::Case;
-use crate::model::{Basis, Cause, Command, Debounce, Effect, Finding, NextStep, Phase, text};
-
-/// This many removals are worth a finding however fast they go.
-pub const MANY_FILES: u32 = 20_000;
-/// Fewer are once they have taken this long.
-const LONG: Duration = Duration::from_secs(1);
-const MIN_FILES: u32 = 50;
-
+use crate::diagnosis::thresholds::{LONG_REMOVAL, MANY_FILES, SOME_FILES};
+use crate::model::{
+    Basis, Cause, Culprit, CulpritKind, Debounce, Effect, Finding, Gate, NextStep, text,
+};
 pub fn judge(case: &Case, _: &[Finding]) -> Vec<Finding> {
     let Some(run) = case
         .pod
@@ -23,12 +17,13 @@ pub fn judge(case: &Case, _: &[Finding]) -> Vec<Finding> {
         return Vec::new();
     };
     // A cold scan traces for a moment only, in a removal that began before it.
-    let is_long = run.count >= MANY_FILES || run.span.duration() >= LONG || case.mode == Mode::Once;
+    let is_long =
+        run.count >= MANY_FILES || run.span.duration() >= LONG_REMOVAL || case.mode == Mode::Once;
     let is_over = !case
         .volumes()
         .iter()
         .any(|volume| volume.path == run.place.top);
-    if !case.life.is_ending() || run.count < MIN_FILES || !is_long || is_over {
+    if !case.life.is_ending() || run.count < SOME_FILES || !is_long || is_over {
         return Vec::new();
     }
     let rate = (f64::from(run.count) / run.span.duration().as_secs_f64().max(1e-3)) as u64;
@@ -36,16 +31,12 @@ pub fn judge(case: &Case, _: &[Finding]) -> Vec<Finding> {
         "{} is being removed, at {rate} files a second",
         run.place.area
     );
-    let count = match case.is_windows() {
-        true => Command::powershell("Get-ChildItem -Recurse -Force -LiteralPath")
-            .path(&run.place.top)
-            .words("| Measure-Object"),
-        false => case.on_node(Command::new("du -sx --inodes").arg(&run.place.top)),
-    };
-    let fix = NextStep::new("wait; to see how many files are left", count);
-    let mut finding = Finding::new(Cause::Slow, Phase::Volumes, summary, fix)
+    let count = case.on_node((case.terms().count_files)(&run.place.top));
+    let fix = NextStep::reads("wait; to see how many files are left", count);
+    let mut finding = Finding::new(Cause::Slow, Gate::Volumes, summary, fix)
         .at(&run.place.top)
         .about("removal")
+        .blames(Culprit::at(CulpritKind::File, &run.place.top))
         .effect(Effect::Delays)
         .basis(Basis::Observed)
         .debounce(Debounce::None)

@@ -1,9 +1,12 @@
 //! A mount's server is gone, so every call into it fails.
 
-use super::effect_in;
-use crate::diagnosis::case::{Case, PodMount};
-use crate::model::{Cause, Command, Finding, NextStep};
-use crate::node::observation::FuseState;
+use super::hung_filesystem::server_culprit;
+use super::obstacle;
+
+use crate::diagnosis::case::Case;
+use crate::model::{Cause, Command, CulpritKind, Finding, NextStep};
+use crate::node::observation::{FailureKind, FuseState};
+use crate::node::state::PodMount;
 
 pub fn judge(case: &Case, _: &[Finding]) -> Vec<Finding> {
     let served = case
@@ -28,32 +31,55 @@ fn finding(
         failure.error.is_disconnection() && path.is_within(&mount.point)
     });
     let is_aborted = case.node.inspection.fuse.get(&mount.device) == Some(&FuseState::Aborted);
-    if !is_aborted && failure.is_none() {
+    let is_logged = case.errors.iter().any(|error| {
+        let is_inside = error
+            .subject
+            .path
+            .as_ref()
+            .is_some_and(|path| path.is_within(&mount.point));
+        error.kind == FailureKind::Disconnected && is_inside && case.persists(error)
+    });
+    if !is_aborted && !is_logged && failure.is_none() {
         return None;
     }
+    let whose = if *is_own {
+        "its"
+    } else {
+        "under it is a mount whose"
+    };
     let summary = format!(
-        "{} is broken: {} {} server is gone",
+        "{} is broken: {whose} {} server is gone",
         case.label(&place.area),
-        if *is_own {
-            "its"
-        } else {
-            "under it is a mount whose"
-        },
-        mount.fs_type,
+        mount.fs_type
     );
-    let fix = match *is_own && place.area.is_csi() {
-        true => case.leave_to_csi("see that the driver runs, then have kubelet try again"),
-        false => NextStep::new(
+    let next = match case
+        .csi_volumes()
+        .find(|(_, path, _)| *is_own && *path == mount.point)
+    {
+        Some((_, _, csi)) => {
+            let log = case.read_log_of(&case.driver_culprit(CulpritKind::CsiDriver, &csi.driver));
+            NextStep::reads(
+                format!(
+                    "the CSI driver has to release the volume itself; to see why it does not, {}",
+                    log.advice
+                ),
+                log.command,
+            )
+        }
+        None => NextStep::destroys(
             "unmount it",
             case.on_node(Command::new("umount -c").arg(&mount.point)),
         ),
     };
-    let finding = Finding::new(Cause::BrokenMount, place.area.phase(), summary, fix)
+    let evidence = if is_aborted {
+        "the kernel has closed the FUSE connection, so calls fail with ENOTCONN"
+    } else {
+        "calls into the mount fail because its server no longer has it"
+    };
+    let finding = obstacle(case, Cause::BrokenMount, place, summary, next)
         .at(&mount.point)
-        .effect(effect_in(&place.area))
+        .blames(server_culprit(mount))
         .traced(failure.map(|((op, _), failure)| failure.as_call(*op, case.now())))
-        .evidence(is_aborted.then(|| {
-            "the kernel has closed the FUSE connection, so calls fail with ENOTCONN".to_owned()
-        }));
+        .evidence([evidence.to_owned()]);
     Some(finding)
 }

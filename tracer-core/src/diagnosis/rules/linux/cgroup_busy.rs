@@ -1,39 +1,63 @@
 //! Processes that belong to no container keep the pod's cgroup from being removed.
 
 use super::some_of;
-use crate::diagnosis::case::Case;
-use crate::model::{Cause, Command, Debounce, Finding, NextStep, Op, Phase, text};
-use crate::node::layout::Area;
 
-pub fn judge(case: &Case, _: &[Finding]) -> Vec<Finding> {
-    // kubelet kills what is in the cgroup, but only once the volumes are gone.
-    if case.strays.is_empty() || case.has_volumes() {
+use crate::diagnosis::case::Case;
+use crate::diagnosis::thresholds::REACTION_TIME;
+use crate::model::{Cause, Command, Debounce, Finding, Gate, NextStep, Op, text};
+use crate::node::layout::Area;
+use crate::node::observation::{LoggedError, Operation};
+
+pub fn judge(case: &Case, earlier: &[Finding]) -> Vec<Finding> {
+    let mut failures = case.pod.calls.failures.values();
+    let failure = failures.find(|failure| failure.place.area == Area::Cgroup);
+    let error = case.errors_of(Operation::RemoveCgroup).next();
+    // kubelet kills what is in the cgroup itself, once the volumes are gone.
+    let has_failed = failure.is_some() || error.is_some() || case.has_waited(REACTION_TIME);
+    let is_explained = earlier
+        .iter()
+        .any(|finding| finding.gate == Some(Gate::Cgroup));
+    let stray = case.strays.iter().find(|stray| !stray.is_dying);
+    let Some(stray) =
+        stray.filter(|_| case.gate == Some(Gate::Cgroup) && has_failed && !is_explained)
+    else {
         return Vec::new();
-    }
+    };
     let summary = format!(
         "the pod's cgroup cannot be removed: it still has {}",
         text::count(case.strays.len(), "stray process")
     );
-    let pids = case.strays.iter().map(|stray| stray.actor.pid.to_string());
-    let fix = NextStep::new("end what is left", Command::new("kill -KILL").args(pids));
-    let failure = case
-        .pod
-        .calls
-        .failures
-        .values()
-        .find(|failure| failure.place.area == Area::Cgroup);
-    let mut finding = Finding::new(Cause::CgroupBusy, Phase::Cgroup, summary, fix)
+    let pids = case.strays.iter().map(|stray| stray.actor.pid);
+    let next = if pids.clone().any(|pid| case.is_system_process(pid)) {
+        NextStep::reads(
+            "the node depends on one of them, so move it out of the cgroup; to see where it is",
+            Command::new("cat").arg(format!("/proc/{}/cgroup", stray.actor.pid)),
+        )
+    } else {
+        NextStep::destroys(
+            "end what is left",
+            Command::new("kill -KILL").args(pids.map(|pid| pid.to_string())),
+        )
+    };
+    let finding = Finding::new(Cause::CgroupBusy, Gate::Cgroup, summary, next)
         .about("strays")
+        .blames(case.process_culprit(stray))
+        .quotes(error.map(LoggedError::quote))
         .traced(failure.map(|failure| failure.as_call(Op::Unlink, case.now())))
         .debounce(Debounce::Transient)
         .evidence([format!(
             "in no running container: {}",
             some_of(case.strays.iter().map(|stray| &stray.actor))
         )]);
-    let cgroup = case.node.survey.cgroups.get(case.uid);
-    finding.path = failure
+    let cgroup = case
+        .node
+        .survey
+        .cgroups
+        .get(case.uid)
+        .and_then(|cgroup| cgroup.paths.first());
+    let path = failure
         .map(|failure| &failure.place.top)
-        .or(cgroup.and_then(|cgroup| cgroup.paths.first()))
+        .or(cgroup)
         .cloned();
-    vec![finding]
+    vec![Finding { path, ..finding }]
 }

@@ -1,105 +1,133 @@
 //! A call into one of the pod's mounts does not return.
 
-use super::effect_in;
-use crate::diagnosis::case::{Case, PodMount};
-use crate::model::{Cause, Command, Debounce, FailedCall, Finding, NextStep, NodePath, text};
+use super::obstacle;
+
+use crate::diagnosis::case::Case;
+use crate::diagnosis::thresholds::REACTION_TIME;
+use crate::model::{
+    Cause, Command, Culprit, CulpritKind, Debounce, Effect, FailedCall, Finding, NextStep,
+    NodePath, text,
+};
 use crate::node::layout::Place;
 use crate::node::mount::Mount;
-use crate::node::observation::{FuseState, WaitingCall};
+use crate::node::observation::{FuseState, KernelWait, WaitingCall};
+use crate::node::state::PodMount;
 
 pub fn judge(case: &Case, _: &[Finding]) -> Vec<Finding> {
-    let mut findings: Vec<Finding> = case
+    let served = case
         .mounts
         .iter()
-        .filter_map(|mount| served(case, mount))
-        .collect();
-    // A frozen file system or a failing disk has no server to blame.
-    for call in case
+        .filter(|own| own.mount.has_server())
+        .filter_map(|own| served(case, own));
+    // A frozen file system and a slow disk have rules of their own.
+    let is_unexplained = |call: &&WaitingCall| {
+        !call.awaits_server && matches!(call.waits_for, None | Some(KernelWait::Lock))
+    };
+    let calls = case
         .node
         .inspection
         .waiting_calls
         .iter()
-        .filter(|call| !call.awaits_server)
-    {
-        if let Some(place) = case
-            .node
-            .registry
-            .place(&call.path)
-            .filter(|place| place.uid == *case.uid)
-        {
-            let fix = NextStep::new(
-                "see what it waits for, such as a frozen file system or a failing disk",
-                stack_of(call),
-            );
-            findings.push(finding(
-                case,
-                &place,
-                &place.top,
-                "a call on it does not return",
-                fix,
-                Some(call),
-            ));
-        }
-    }
-    findings
+        .filter(is_unexplained);
+    served
+        .chain(calls.filter_map(|call| local(case, call)))
+        .collect()
 }
 
-fn stack_of(call: &WaitingCall) -> Command {
-    Command::new("cat").arg(format!("/proc/{}/task/{}/stack", call.pid, call.thread))
+/// Every umount sleeps in the kernel for a moment, so this is only silence.
+fn local(case: &Case, call: &WaitingCall) -> Option<Finding> {
+    let place = case.place(&call.path)?;
+    let stack = Command::new("cat").arg(format!("/proc/{}/task/{}/stack", call.pid, call.thread));
+    let next = NextStep::reads("see what it waits for, such as a failing disk", stack);
+    let finding = finding(
+        case,
+        &place,
+        &place.top,
+        "a call on it does not return",
+        next,
+        call,
+    );
+    Some(if finding.blocking {
+        finding.effect(case.effect_of_silence())
+    } else {
+        finding
+    })
 }
 
 fn served(case: &Case, PodMount { mount, place, .. }: &PodMount) -> Option<Finding> {
-    let calls = &case.node.inspection.waiting_calls;
-    let call = calls
+    let fuse = case.node.inspection.fuse.get(&mount.device);
+    let mut calls = case
+        .node
+        .inspection
+        .waiting_calls
         .iter()
-        .find(|call| call.awaits_server && call.path.is_within(&mount.point));
-    let waiting = match case.node.inspection.fuse.get(&mount.device) {
-        Some(FuseState::Connected { waiting }) => *waiting,
-        Some(FuseState::Aborted) => return None,
-        None => 0,
-    };
-    // A pod that still runs keeps a healthy server busy, so a backlog alone says nothing.
-    let is_unused = case.is_idle() || case.workers.iter().all(|worker| worker.is_dying);
-    if !mount.has_server() || (call.is_none() && (waiting == 0 || !is_unused)) {
+        .filter(|call| call.awaits_server && call.path.is_within(&mount.point));
+    // A busy server has a backlog too, but answers.
+    if fuse == Some(&FuseState::Aborted) || calls.clone().any(|call| call.is_server_answering) {
         return None;
     }
-    let reason =
-        match mount.point == place.top || place.mount_point().as_ref() == Some(&mount.point) {
-            true => format!("its {} server does not answer", mount.fs_type),
-            false => format!(
-                "the {} server of a mount under it does not answer",
-                mount.fs_type
-            ),
-        };
-    let backlog = (waiting > 0).then(|| {
+    let reason = if mount.point == place.top || place.mount_point().as_ref() == Some(&mount.point) {
+        format!("its {} server does not answer", mount.fs_type)
+    } else {
         format!(
+            "the {} server of a mount under it does not answer",
+            mount.fs_type
+        )
+    };
+    let backlog = match fuse {
+        Some(FuseState::Connected {
+            waiting: waiting @ 1..,
+        }) => Some(format!(
             "the kernel has {} waiting for it",
-            text::count(waiting, "request")
-        )
-    });
-    Some(
-        finding(
-            case,
-            place,
-            &mount.point,
-            &reason,
-            abort(case, mount, place),
-            call,
-        )
-        .evidence(backlog),
+            text::count(*waiting, "request")
+        )),
+        _ => None,
+    };
+    let finding = finding(
+        case,
+        place,
+        &mount.point,
+        &reason,
+        abort(case, mount),
+        calls.next()?,
     )
+    .blames(server_culprit(mount))
+    .evidence(backlog);
+    // One scan cannot tell a long request from a dead server, but the pod's own wait can.
+    let is_early = case
+        .gate_since()
+        .is_some_and(|since| !case.has_lasted(since, REACTION_TIME));
+    Some(if finding.blocking && is_early {
+        finding.effect(Effect::Delays)
+    } else {
+        finding
+    })
 }
 
-fn abort(case: &Case, mount: &Mount, place: &Place) -> NextStep {
-    if place.area.is_csi() && place.mount_point().as_ref() == Some(&mount.point) {
-        let advice = "restore the server, or restart this node's pod of the CSI driver, which is among these";
-        return NextStep::new(advice, Command::new("kubectl get pods -A -o wide"));
+pub fn server_culprit(mount: &Mount) -> Culprit {
+    Culprit {
+        path: Some(mount.point.clone()),
+        ..Culprit::named(CulpritKind::FileServer, &mount.source)
+    }
+}
+
+fn abort(case: &Case, mount: &Mount) -> NextStep {
+    let csi = case.csi_volumes().find(|(_, path, _)| *path == mount.point);
+    if let Some((_, _, csi)) = csi {
+        let log = case.read_log_of(&case.driver_culprit(CulpritKind::CsiDriver, &csi.driver));
+        return NextStep::reads(
+            format!(
+                "restore the server at {}, since only the CSI driver may unmount the volume; {}",
+                mount.source, log.advice
+            ),
+            log.command,
+        );
     }
     let advice = format!(
         "restore the server at {}, or fail its pending calls and detach it, losing unwritten data",
         mount.source
     );
-    NextStep::new(
+    NextStep::destroys(
         advice,
         case.on_node(Command::new("umount -c -f -l").arg(&mount.point)),
     )
@@ -110,33 +138,34 @@ fn finding(
     place: &Place,
     path: &NodePath,
     reason: &str,
-    fix: NextStep,
-    call: Option<&WaitingCall>,
+    next: NextStep,
+    call: &WaitingCall,
 ) -> Finding {
     let summary = format!("{} hangs: {reason}", case.label(&place.area));
-    let mut finding = Finding::new(Cause::HungFilesystem, place.area.phase(), summary, fix)
+    let caller = case.process(call.pid).map_or_else(
+        || format!("pid {}", call.pid),
+        |process| process.actor.to_string(),
+    );
+    // Another thread or another path is another call, whose debounce starts anew. A network file
+    // system's client also wakes a caller to send its request again.
+    let sleeps = if call.waits_for == Some(KernelWait::NetworkServer) {
+        0
+    } else {
+        call.sleeps
+    };
+    let finding = obstacle(case, Cause::HungFilesystem, place, summary, next)
         .at(path)
-        .effect(effect_in(&place.area))
-        .debounce(Debounce::Transient);
-    if let Some(call) = call {
-        let caller = case.process(call.pid).map_or_else(
-            || format!("pid {}", call.pid),
-            |process| process.actor.to_string(),
-        );
-        finding.evidence.push(format!(
+        .about(format!("{} {} {sleeps}", call.path, call.thread))
+        .debounce(Debounce::Transient)
+        .evidence([format!(
             "{caller} waits in {} on {}",
             call.waits_in, call.path
-        ));
-        finding.call = call.op.map(|op| FailedCall {
-            op,
-            error: None,
-            attempts: 0,
-            next_attempt_in: None,
-        });
-        // A thread that has woken since the last scan is only slow: its clock starts anew.
-        if !call.awaits_server || !case.life.is_ending() {
-            finding.subject = format!("{path} {} {}", call.thread, call.sleeps);
-        }
-    }
-    finding
+        )]);
+    let call = call.op.map(|op| FailedCall {
+        op,
+        error: None,
+        attempts: 0,
+        next_attempt_in: None,
+    });
+    Finding { call, ..finding }
 }

@@ -2,12 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::diagnosis::blame::mount_as_holder;
+use super::obstacle;
 use crate::diagnosis::case::Case;
+use crate::diagnosis::case::mount_as_holder;
 use crate::model::{Cause, Command, Effect, Finding, Holder, NextStep, NodePath, Phase, Via};
 use crate::node::mount::{Device, Mount};
 use crate::node::observation::Process;
-
 pub fn judge(case: &Case, _: &[Finding]) -> Vec<Finding> {
     let table = &case.node.inspection.mounts;
     let findings = devices(case).into_iter().filter_map(|(device, path)| {
@@ -96,29 +96,32 @@ fn finding(case: &Case, path: &NodePath, leaks: &[&Mount]) -> Option<Finding> {
         }
         holder
     });
-    let area = case.node.registry.place(path)?.area;
+    let place = case.place(path)?;
+    let area = &place.area;
     let summary = format!(
         "a copy of {area} in another mount namespace keeps {} in use",
         first.source
     );
-    let umount = Command::new("nsenter -m -t")
+    // Entering the namespace first would run its own umount, which may be a pod's.
+    let umount = Command::new("umount -c -N")
         .arg(process.actor.pid.to_string())
-        .words("umount")
         .arg(&first.point);
-    let fix = match area.is_csi() && case.is_mounted(path) {
-        true => NextStep::new(
+    let next = if area.is_csi() && case.is_mounted(path) {
+        NextStep::reads(
             "restart what has the copy, and give its mount HostToContainer propagation; to see the copy",
             Command::new("findmnt -N")
                 .arg(process.actor.pid.to_string())
                 .words("-S")
                 .arg(&first.source),
-        ),
-        false => NextStep::new(
+        )
+    } else {
+        NextStep::destroys(
             "unmount that copy, and give its mount HostToContainer propagation",
             umount,
-        ),
+        )
     };
-    let finding = Finding::new(Cause::LeakedMount, Phase::Volumes, summary, fix)
+    let finding = obstacle(case, Cause::LeakedMount, &place, summary, next)
+        .blames(case.process_culprit(process))
         .at(path)
         .effect(Effect::Leaks)
         .holders(holders.collect())

@@ -3,12 +3,10 @@
 
 use std::collections::HashMap;
 
-use super::{effect_in, nested_mount};
+use super::{nested_mount, obstacle};
 use crate::diagnosis::case::Case;
-use crate::model::{Cause, Command, Finding, NextStep, text};
-
-/// Three doublings.
-const MIN_REPEATS: usize = 7;
+use crate::diagnosis::thresholds::EXPLOSION_REPEATS;
+use crate::model::{Cause, Command, Culprit, CulpritKind, Finding, NextStep, text};
 
 pub fn judge(case: &Case, _: &[Finding]) -> Vec<Finding> {
     let groups = nested_mount::intruders(case).into_iter();
@@ -17,21 +15,21 @@ pub fn judge(case: &Case, _: &[Finding]) -> Vec<Finding> {
         for intruder in &intruders {
             *repeats.entry((intruder.mount.device, &intruder.mount.root)).or_insert(0) += 1;
         }
-        let most = repeats.into_values().max().filter(|most| *most >= MIN_REPEATS)?;
+        let most = repeats.into_values().max().filter(|most| *most >= EXPLOSION_REPEATS)?;
         let area = &intruders[0].place.area;
         let summary = format!(
             "mounts multiply on {}: it has {} that teardown does not expect",
             case.label(area),
             text::count(intruders.len(), "mount"),
         );
-        let fix = NextStep::new(
+        let fix = NextStep::reads(
             "find the volume with mountPropagation: Bidirectional that contains another of the pod's mounts, and stop its restarts",
             case.describe_pod(),
         );
         let total = case.node.survey.mounts.iter().count();
-        let mut finding = Finding::new(Cause::MountExplosion, area.phase(), summary, fix)
+        let mut finding = obstacle(case, Cause::MountExplosion, intruders[0].place, summary, fix).blames(Culprit::at(CulpritKind::Mount, &intruders[0].mount.point))
             .at(top)
-            .effect(effect_in(area))
+
             .evidence([
                 format!("{most} of them are the same directory; kubelet's namespace has {total} mounts in all"),
                 format!("to list them: {}", String::from(case.on_node(Command::new("findmnt -R").arg(&intruders[0].mount.point)))),

@@ -2,18 +2,32 @@
 
 use std::collections::BTreeMap;
 
-use super::{effect_in, some_of};
-use crate::diagnosis::blame::mount_as_holder;
-use crate::diagnosis::case::{Case, PodMount};
-use crate::model::{Cause, Command, Errno, Finding, Holder, NextStep, NodePath, Op, Via, text};
+use super::{obstacle, some_of};
+use crate::diagnosis::case::Case;
+use crate::diagnosis::case::mount_as_holder;
+use crate::model::{
+    Cause, Command, Culprit, CulpritKind, Errno, Finding, Holder, NextStep, NodePath, Op, Via, text,
+};
 use crate::node::layout::Area;
+use crate::node::state::PodMount;
 
 /// An explosion's finding counts the rest.
 const MAX_LISTED: usize = 16;
 const MAX_DESCRIBED: usize = 3;
 
-pub fn judge(case: &Case, _: &[Finding]) -> Vec<Finding> {
-    let groups = intruders(case).into_values();
+pub fn judge(case: &Case, earlier: &[Finding]) -> Vec<Finding> {
+    let is_cover = |intruder: &PodMount| {
+        earlier.iter().any(|finding| {
+            finding.cause == Cause::CoveredMount
+                && finding
+                    .holders
+                    .iter()
+                    .any(|cover| cover.path == intruder.mount.point)
+        })
+    };
+    let groups = intruders(case)
+        .into_values()
+        .filter(|group| !group.iter().all(|intruder| is_cover(intruder)));
     groups.map(|intruders| finding(case, &intruders)).collect()
 }
 
@@ -30,8 +44,13 @@ pub fn intruders<'c>(case: &'c Case) -> BTreeMap<&'c NodePath, Vec<&'c PodMount<
     let mut groups: BTreeMap<_, Vec<_>> = BTreeMap::new();
     for pod_mount in &case.mounts {
         let is_intruder = !pod_mount.is_own || is_removed_unawares(&pod_mount.mount.point);
-        // A lazy umount takes the mounts under it along.
-        if is_intruder && !matches!(pod_mount.place.area, Area::Shm | Area::Netns | Area::Logs) {
+        // A lazy umount takes the mounts under it along. A driver may stage a volume as it likes.
+        if is_intruder
+            && !matches!(
+                pod_mount.place.area,
+                Area::Shm | Area::Netns | Area::Logs | Area::GlobalMount(_)
+            )
+        {
             groups
                 .entry(&pod_mount.place.top)
                 .or_default()
@@ -103,15 +122,16 @@ fn finding(case: &Case, intruders: &[&PodMount]) -> Finding {
         let source = mount.device.clone().unwrap_or_default();
         format!("{source} is mounted at {}", mount.path)
     });
-    Finding::new(
+    obstacle(
+        case,
         Cause::NestedMount,
-        place.area.phase(),
+        place,
         summary,
         fix(case, intruders, is_on_top),
     )
     .at(host.as_ref().unwrap_or(&first.point))
     .about(&place.top)
-    .effect(effect_in(&place.area))
+    .blames(Culprit::at(CulpritKind::Mount, &first.point))
     .traced(call)
     .evidence(entries)
     .holders(mounts)
@@ -123,7 +143,11 @@ fn finding(case: &Case, intruders: &[&PodMount]) -> Finding {
 
 fn fix(case: &Case, intruders: &[&PodMount], is_on_top: bool) -> NextStep {
     if is_on_top && intruders[0].place.area.is_csi() {
-        return case.leave_to_csi("have kubelet try again");
+        let findmnt = case.on_node(Command::new("findmnt").arg(&intruders[0].mount.point));
+        return NextStep::reads(
+            "the CSI driver takes one mount off at each attempt, and has to release the last itself; to see them",
+            findmnt,
+        );
     }
     // Innermost first. With -c, umount does not look into a mount whose server may hang.
     let points = intruders
@@ -138,5 +162,5 @@ fn fix(case: &Case, intruders: &[&PodMount], is_on_top: bool) -> NextStep {
     } else {
         "unmount them"
     };
-    NextStep::new(advice, case.on_node(umount.args(points)))
+    NextStep::destroys(advice, case.on_node(umount.args(points)))
 }

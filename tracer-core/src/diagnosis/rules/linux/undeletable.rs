@@ -2,20 +2,27 @@
 
 use std::collections::BTreeMap;
 
-use super::{effect_in, some_of};
+use super::{obstacle, some_of};
 use crate::diagnosis::case::{Case, Life};
-use crate::model::{Cause, Command, Debounce, Errno, Finding, NextStep, NodePath, Op, VolumeType};
+use crate::model::{
+    Cause, Command, Culprit, CulpritKind, Debounce, Errno, Finding, NextStep, NodePath, Op,
+    VolumeType,
+};
 use crate::node::layout::Place;
-use crate::node::observation::{FileLock, LockedFile};
+use crate::node::observation::{FileLock, LockedFile, LoggedError, Operation};
 
-const CSI_NOTE: &str = "vol_data.json";
+const STATE_FILE: &str = "vol_data.json";
 
-pub fn judge(case: &Case, _: &[Finding]) -> Vec<Finding> {
+pub fn judge(case: &Case, earlier: &[Finding]) -> Vec<Finding> {
     let mut findings = locked_files(case);
     findings.extend(leftover_files(case));
-    findings.extend(orphaned_notes(case));
-    findings.extend(read_only_root(case));
-    findings.extend(other_refusals(case, &findings));
+    findings.extend(orphaned_state_files(case));
+    if !earlier
+        .iter()
+        .any(|finding| finding.cause == Cause::NodeDisk)
+    {
+        findings.extend(other_refusals(case, &findings));
+    }
     findings
 }
 
@@ -34,10 +41,10 @@ fn undeletable(
             && failure.error != Errno::BUSY
             && !failure.error.is_disconnection()
     });
-    Finding::new(Cause::Undeletable, place.area.phase(), summary, fix)
+    obstacle(case, Cause::Undeletable, place, summary, fix)
+        .blames(Culprit::at(CulpritKind::File, path))
         .at(path)
         .about(&place.top)
-        .effect(effect_in(&place.area))
         .traced(
             refusals
                 .next()
@@ -70,7 +77,7 @@ fn locked_files(case: &Case) -> Vec<Finding> {
                 (false, _) => "chattr -a",
             },
         );
-        let fix = NextStep::new(
+        let fix = NextStep::reversible(
             "clear the flag",
             case.on_node(chattr.args(files.iter().map(|file| &file.path))),
         );
@@ -108,7 +115,7 @@ fn leftover_files(case: &Case) -> Vec<Finding> {
         let point = place.mount_point()?;
         let mut files: Vec<NodePath> = listing(&point).map(|name| point.join(name)).collect();
         if directory.volume.kind == VolumeType::Csi {
-            let strangers = listing(&place.top).filter(|name| !matches!(name.as_str(), "mount" | CSI_NOTE));
+            let strangers = listing(&place.top).filter(|name| !matches!(name.as_str(), "mount" | STATE_FILE));
             files.extend(strangers.map(|name| place.top.join(name)));
         }
         files.retain(|file| !case.mounts.iter().any(|nested| nested.mount.point.is_within(file)));
@@ -116,8 +123,7 @@ fn leftover_files(case: &Case) -> Vec<Finding> {
         let names = some_of(files.iter().map(|file| NodePath::new(file.file_name()).to_string().split_off(1)));
         let aside = case.node.registry.roots.kubelet.join(format!("rescued-{}-", case.uid)).as_bytes().to_vec();
         let aside = [&aside, place.top.file_name()].concat();
-        let fix = NextStep::new(
-            "they were written while the volume was not mounted and may be the only copy, so move them aside",
+        let fix = NextStep::reversible("they were written while the volume was not mounted and may be the only copy, so move them aside",
             case.on_node(Command::new("mv -T").arg(if parent == point { &point } else { &files[0] }).arg(aside)),
         );
         let reason = format!("it is not mounted, but files are left in its directory ({names})");
@@ -127,53 +133,49 @@ fn leftover_files(case: &Case) -> Vec<Finding> {
     findings.collect()
 }
 
-/// kubelet's sweep for orphans takes its own note on a CSI volume for a user's data.
-fn orphaned_notes(case: &Case) -> Vec<Finding> {
-    let volumes = case.unmounted_volumes();
-    let findings = volumes
-        .filter(|_| case.life == Life::Orphaned)
-        .filter_map(|(_, place)| {
-            let names = case.node.inspection.listings.get(&place.top)?;
-            let is_alone = matches!(&names[..], [only] if only.as_str() == CSI_NOTE);
-            let note = (is_alone && place.area.is_csi()).then(|| place.top.join(CSI_NOTE))?;
-            let fix = NextStep::new(
-                "remove it; it only describes a volume that is not mounted",
-                case.on_node(Command::new("rm").arg(&note)),
-            );
-            let reason = format!("kubelet's own {CSI_NOTE} is left in its directory");
-            let rule =
-                "kubelet removes an orphaned pod's volume directories only when they are empty";
-            let finding = undeletable(case, &place, &note, &reason, fix);
-            Some(
-                finding
-                    .debounce(Debounce::Transient)
-                    .evidence([rule.to_owned()]),
-            )
-        });
+/// kubelet's sweep for orphans takes its own state file for a user's data ([source]).
+///
+/// [source]: https://github.com/kubeedge/kubeedge/blob/16cd8548eedb81af293b94f27844144c080eaa89/vendor/k8s.io/kubernetes/pkg/kubelet/kubelet_volumes.go#L121
+fn orphaned_state_files(case: &Case) -> Vec<Finding> {
+    // While kubelet still tries to release the volume, it needs the file.
+    let is_released = |operation| {
+        !matches!(
+            operation,
+            Operation::UnmountVolume | Operation::LoadVolumeState
+        )
+    };
+    let has_given_up = case.errors.iter().all(|error| is_released(error.operation))
+        && case.pending().all(|pending| is_released(pending.operation));
+    let error = case
+        .errors_of(Operation::RemoveOrphan)
+        .find(|error| case.persists(error));
+    // kubelet logs the first of all orphans only.
+    let sweep_fails = || {
+        case.node_errors()
+            .any(|error| error.operation == Operation::RemoveOrphan && case.persists(error))
+    };
+    if case.life != Life::Orphaned || !has_given_up || !sweep_fails() {
+        return Vec::new();
+    }
+    let findings = case.unmounted_volumes().filter_map(|(_, place)| {
+        let names = case.node.inspection.listings.get(&place.top)?;
+        let is_alone = matches!(&names[..], [only] if only.as_str() == STATE_FILE);
+        let file = (is_alone && place.area.is_csi()).then(|| place.top.join(STATE_FILE))?;
+        let next = NextStep::destroys(
+            "remove it; kubelet has let go of the volume, which is not mounted",
+            case.on_node(Command::new("rm").arg(&file)),
+        );
+        let reason = format!("kubelet's own {STATE_FILE} is left in its directory");
+        let finding = undeletable(case, &place, &file, &reason, next)
+            .debounce(Debounce::Transient)
+            .quotes(error.map(LoggedError::quote))
+            .evidence([
+                "kubelet removes an orphaned pod's volume directories only when they are empty"
+                    .to_owned(),
+            ]);
+        Some(finding)
+    });
     findings.collect()
-}
-
-fn read_only_root(case: &Case) -> Option<Finding> {
-    let survey = &case.node.survey;
-    let directory = case
-        .directory()
-        .map(|_| case.node.registry.roots.pod(case.uid))?;
-    let mount = survey
-        .mounts
-        .containing(survey.namespace, &directory)
-        .filter(|mount| mount.is_read_only)?;
-    let path = case
-        .volumes()
-        .first()
-        .map_or(&directory, |volume| &volume.path);
-    let reason = format!("the file system at {} is read-only", mount.point);
-    let fix = NextStep::new(
-        "see whether the kernel remounted it after a disk error",
-        Command::new("dmesg --level=err,crit"),
-    );
-    let entry = format!("the mount table has {} as ro", mount.source);
-    let place = case.node.registry.place(path)?;
-    Some(undeletable(case, &place, path, &reason, fix).evidence([entry]))
 }
 
 /// A traced refusal that present state does not explain.
@@ -197,7 +199,7 @@ fn other_refusals(case: &Case, explained: &[Finding]) -> Vec<Finding> {
     let findings = refusals.map(|((_, path), failure)| {
         let reason = format!("{} was refused the removal of {path}", failure.caller);
         let paths = [Some(path.clone()), path.parent()].into_iter().flatten();
-        let fix = NextStep::new(
+        let fix = NextStep::reads(
             "see its owner, mode and security label",
             case.on_node(Command::new("ls -ldZ").args(paths)),
         );

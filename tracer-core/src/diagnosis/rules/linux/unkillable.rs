@@ -1,19 +1,24 @@
 //! A process survives SIGKILL.
 
+use super::hung_filesystem::server_culprit;
 use super::some_of;
-use crate::diagnosis::case::{Case, container_of};
-use crate::model::{Basis, Cause, Command, Debounce, Effect, Finding, NextStep, Phase};
-use crate::node::observation::{Freeze, FuseState, Process, RunState, Thread};
+use crate::diagnosis::case::{Case, container_of, signal};
+use crate::diagnosis::thresholds::REACTION_TIME;
+use crate::model::{
+    Basis, Cause, Command, Culprit, CulpritKind, Debounce, Effect, Finding, Gate, NextStep,
+};
+use crate::node::mount::Device;
+use crate::node::observation::{
+    Freeze, FuseState, KernelWait, LoggedError, Operation, Process, RunState, Thread,
+};
 
-pub fn judge(case: &Case, _: &[Finding]) -> Vec<Finding> {
-    let members: Vec<&Process> = case
-        .workers
+pub fn judge(case: &Case, earlier: &[Finding]) -> Vec<Finding> {
+    let members: Vec<&Process> = case.members().collect();
+    let is_explained = earlier
         .iter()
-        .chain(&case.sandbox)
-        .chain(&case.strays)
-        .copied()
-        .collect();
-    let survivor = frozen(case, &members).or_else(|| asleep(case, &members));
+        .any(|finding| finding.cause == Cause::FrozenFilesystem);
+    let survivor =
+        frozen(case, &members).or_else(|| asleep(case, &members).filter(|_| !is_explained));
     survivor.into_iter().chain(denied(case, &members)).collect()
 }
 
@@ -23,12 +28,13 @@ fn unkillable(case: &Case, process: &Process, reason: &str, fix: NextStep) -> Fi
         process.actor,
         case.container_label(container_of(process))
     );
-    let phase = if case.strays.is_empty() {
-        Phase::Containers
+    let gate = if case.strays.is_empty() {
+        case.gate
+            .map_or(Gate::Containers, |gate| gate.min(Gate::Sandbox))
     } else {
-        Phase::Cgroup
+        Gate::Cgroup
     };
-    Finding::new(Cause::Unkillable, phase, summary, fix)
+    Finding::new(Cause::Unkillable, gate, summary, fix).blames(case.process_culprit(process))
 }
 
 fn threads<'c>(case: &'c Case, process: &'c Process) -> impl Iterator<Item = &'c Thread> {
@@ -49,9 +55,10 @@ fn describe(process: &Process, thread: &Thread) -> String {
         .waits_in
         .as_ref()
         .map_or(String::new(), |function| format!(" in {function}"));
-    match thread.id == thread.pid {
-        true => format!("{} {state}{place}", process.actor),
-        false => format!("thread {} of {} {state}{place}", thread.id, process.actor),
+    if thread.id == thread.pid {
+        format!("{} {state}{place}", process.actor)
+    } else {
+        format!("thread {} of {} {state}{place}", thread.id, process.actor)
     }
 }
 
@@ -76,7 +83,7 @@ fn frozen(case: &Case, members: &[&Process]) -> Option<Finding> {
     } else {
         b"echo 0 > \"$0\""
     }];
-    let fix = NextStep::new(
+    let fix = NextStep::reversible(
         "thaw the cgroup",
         case.on_node(Command::new("sh -c").args(thaw).arg(&freeze.control)),
     );
@@ -87,6 +94,7 @@ fn frozen(case: &Case, members: &[&Process]) -> Option<Finding> {
     };
     let finding = unkillable(case, process, reason, fix)
         .at(&freeze.control.parent()?)
+        .blames(Culprit::at(CulpritKind::Cgroup, &freeze.control.parent()?))
         .evidence(
             threads(case, process)
                 .take(1)
@@ -100,64 +108,170 @@ fn frozen(case: &Case, members: &[&Process]) -> Option<Finding> {
 }
 
 fn asleep(case: &Case, members: &[&Process]) -> Option<Finding> {
-    let mut sleepers: Vec<(&Process, &Thread)> = members
-        .iter()
-        .flat_map(|member| threads(case, member).map(|thread| (*member, thread)))
-        .filter(|(_, thread)| thread.is_dying && thread.state != RunState::Zombie)
-        .collect();
-    // A container's first process only waits for the others, so they come first.
-    let is_reaping = |thread: &Thread| {
-        let function = thread.waits_in.as_ref().map(|function| function.as_str());
-        matches!(function, Some("zap_pid_ns_processes" | "do_wait"))
+    // One that only waits for a CPU will get it.
+    let is_stuck = |thread: &Thread| {
+        thread.is_dying
+            && thread.state != RunState::Zombie
+            && (thread.state == RunState::Uninterruptible || thread.waits_for.is_some())
     };
+    let all = members
+        .iter()
+        .flat_map(|member| threads(case, member).map(|thread| (*member, thread)));
+    let mut sleepers: Vec<(&Process, &Thread)> =
+        all.filter(|(_, thread)| is_stuck(thread)).collect();
+    // A container's first process only waits for the others, so they come first.
     sleepers.sort_by_key(|(_, thread)| {
         (
-            is_reaping(thread),
-            thread.state != RunState::Uninterruptible,
+            thread.waits_for == Some(KernelWait::Reaping),
+            thread.waits_for.is_none(),
         )
     });
     let (process, thread) = *sleepers.first()?;
 
-    let function = thread
-        .waits_in
-        .as_ref()
-        .map_or("", |function| function.as_str());
-    let is_fuse = function == "request_wait_answer" || function.starts_with("fuse_");
-    let awaited = if is_fuse {
-        "a FUSE server's answer"
-    } else if function.starts_with("rpc_") || function.starts_with("nfs") {
-        "an NFS server's answer"
-    } else if function.contains("rwsem") || function.contains("mutex") {
-        "a kernel lock, as on a frozen file system"
-    } else if is_reaping(thread) {
-        "a process of its pid namespace that has not been reaped"
-    } else if function.contains("io_schedule")
-        || function.contains("folio_wait")
-        || function.contains("wait_on_page")
-    {
-        "disk I/O"
-    } else {
-        "something in the kernel"
+    let finding = match thread.waits_for {
+        Some(KernelWait::Reaping) => unreaped(case, process)?,
+        _ => waits_in_kernel(case, process, thread),
     };
-    let stalled = case
+    let described = sleepers
+        .iter()
+        .take(3)
+        .map(|(process, thread)| describe(process, thread));
+    Some(
+        finding
+            .about(thread.id)
+            .debounce(Debounce::Transient)
+            .evidence(described),
+    )
+}
+
+/// Every exit sleeps in the kernel for a moment, and for longer on a slow node.
+fn effect_of_waiting(case: &Case) -> Effect {
+    if case.has_waited(REACTION_TIME) {
+        Effect::Blocks
+    } else {
+        Effect::Delays
+    }
+}
+
+fn waits_in_kernel(case: &Case, process: &Process, thread: &Thread) -> Finding {
+    let mount = thread.device.and_then(|device| {
+        case.node
+            .survey
+            .mounts
+            .iter()
+            .find(|mount| mount.device == device)
+    });
+    let server = mount.filter(|mount| mount.has_server());
+    let (awaited, effect) = match (thread.waits_for, server) {
+        (Some(KernelWait::FuseServer), _) => ("a FUSE server's answer", Effect::Blocks),
+        (Some(KernelWait::NetworkServer), _) | (_, Some(_)) => {
+            ("a file server's answer", effect_of_waiting(case))
+        }
+        (Some(KernelWait::Writeback | KernelWait::DiskIo), _) => {
+            ("disk I/O", case.effect_of_silence())
+        }
+        (Some(KernelWait::Lock), _) => ("a kernel lock", effect_of_waiting(case)),
+        _ => ("something in the kernel", effect_of_waiting(case)),
+    };
+    let stack = Command::new("cat").arg(format!("/proc/{}/task/{}/stack", thread.pid, thread.id));
+    let next = NextStep::reads(
+        "no signal helps, so restore what it waits for; its kernel stack shows what that is",
+        stack,
+    );
+    let finding = unkillable(
+        case,
+        process,
+        &format!("survives SIGKILL: it waits for {awaited}"),
+        next,
+    )
+    .effect(effect);
+    let culprit = server
+        .map(server_culprit)
+        .or_else(|| case.filesystem_culprit(thread.device?));
+    let place = mount.map(|mount| {
+        format!(
+            "it waits on {} {}, which is mounted at {}",
+            mount.fs_type, mount.source, mount.point
+        )
+    });
+
+    let is_stalled = |(device, state): &(&Device, &FuseState)| {
+        matches!(state, FuseState::Connected { waiting: 1.. })
+            && thread.device.is_none_or(|own| own == **device)
+    };
+    let connections = some_of(
+        case.node
+            .inspection
+            .fuse
+            .iter()
+            .filter(is_stalled)
+            .map(|(device, _)| device.minor),
+    );
+    let abort = (thread.waits_for == Some(KernelWait::FuseServer) && !connections.is_empty()).then(|| {
+        format!("FUSE connections with requests waiting: {connections}; ending the server, or a write to /sys/fs/fuse/connections/N/abort, frees it")
+    });
+    Finding {
+        culprit: culprit.or(finding.culprit.clone()),
+        ..finding.evidence(place).evidence(abort)
+    }
+}
+
+/// A pid namespace's first process exits last. A process that entered the namespace from outside
+/// stays in it until its own parent has reaped it.
+fn unreaped(case: &Case, init: &Process) -> Option<Finding> {
+    let left = case
         .node
         .inspection
-        .fuse
-        .iter()
-        .filter(|(_, state)| matches!(state, FuseState::Connected { waiting: 1.. }));
-    let connections = some_of(stalled.map(|(device, _)| device.minor));
-    let fix = NextStep::new(
-        "no signal helps; its kernel stack shows what to restore or abort",
-        Command::new("cat").arg(format!("/proc/{}/task/{}/stack", thread.pid, thread.id)),
+        .unreaped
+        .get(&init.actor.pid)
+        .into_iter()
+        .flatten();
+    let mut zombies = left
+        .filter_map(|pid| case.process(*pid))
+        .filter(|process| process.state == RunState::Zombie);
+    let (zombie, parent) =
+        zombies.find_map(|zombie| Some((zombie, case.process(zombie.parent)?)))?;
+    let pid = parent.actor.pid;
+    let (effect, next) = if parent.state == RunState::Stopped {
+        (
+            Effect::Blocks,
+            NextStep::reversible(
+                "let the parent continue, so that it reaps its child",
+                signal("kill -CONT", pid),
+            ),
+        )
+    } else if case.is_system_process(pid) {
+        let stack = Command::new("cat").arg(format!("/proc/{pid}/stack"));
+        (
+            effect_of_waiting(case),
+            NextStep::reads(
+                "the node depends on the parent, so do not end it; see what it waits for",
+                stack,
+            ),
+        )
+    } else {
+        (
+            effect_of_waiting(case),
+            NextStep::destroys(
+                "make the parent reap its child, or end the parent, upon which init reaps it",
+                signal("kill", pid),
+            ),
+        )
+    };
+    let reason = format!(
+        "cannot finish exiting: {} has not reaped a zombie in its pid namespace",
+        parent.actor
     );
-    let finding = unkillable(case, process, &format!("survives SIGKILL: it waits for {awaited}"), fix)
-        .about(thread.id)
-        .debounce(Debounce::Transient)
-        .evidence(sleepers.iter().take(3).map(|(process, thread)| describe(process, thread)))
-        .evidence((is_fuse && !connections.is_empty()).then(|| {
-            format!("FUSE connections with requests waiting: {connections}; ending the server, or a write to /sys/fs/fuse/connections/N/abort, frees it")
-        }));
-    Some(finding)
+    let evidence = format!(
+        "{} is a zombie, and its parent is outside the container",
+        zombie.actor
+    );
+    Some(
+        unkillable(case, init, &reason, next)
+            .blames(case.process_culprit(parent))
+            .effect(effect)
+            .evidence([evidence]),
+    )
 }
 
 fn denied(case: &Case, members: &[&Process]) -> Option<Finding> {
@@ -165,7 +279,7 @@ fn denied(case: &Case, members: &[&Process]) -> Option<Finding> {
     let (process, sender) = members
         .iter()
         .find_map(|member| Some((member, denials.get(&member.actor.pid)?)))?;
-    let fix = NextStep::new(
+    let fix = NextStep::reads(
         "find the AppArmor or SELinux rule that denies it",
         Command::new("journalctl -k -n 20 -g 'DENIED|avc:'"),
     );
@@ -176,6 +290,11 @@ fn denied(case: &Case, members: &[&Process]) -> Option<Finding> {
         fix,
     )
     .about("denied")
+    .quotes(
+        case.errors_of(Operation::StopContainer)
+            .next()
+            .map(LoggedError::quote),
+    )
     .evidence(["its kill call failed with EPERM or EACCES".to_owned()])
     .basis(Basis::Observed)
     .debounce(Debounce::None);

@@ -1,7 +1,7 @@
 //! A deleted file is still open, so its name stays and its directory cannot go.
 
 use super::steps::release;
-use super::{blockers_by_area, effect_in, refusals};
+use super::{blockers_by_area, obstacle, refusals};
 use crate::diagnosis::case::{Case, FileHolder};
 use crate::model::{Cause, Command, Debounce, Errno, Finding, NextStep, NodePath, Via};
 use crate::node::layout::Place;
@@ -13,13 +13,14 @@ pub fn judge(case: &Case, _: &[Finding]) -> Vec<Finding> {
     let mut findings = Vec::new();
     for holders in blockers_by_area(case, is_wanted) {
         let FileHolder { holder, place, .. } = &holders[0];
-        let finding = finding(case, place, &holder.path, release(case, holder));
+        let finding =
+            finding(case, place, &holder.path, release(case, holder)).blames(holder.into());
         findings.push(finding.holders(holders.iter().map(|held| held.holder.clone()).collect()));
     }
     for (_, path, failure) in refusals(case) {
         let is_known = case.file_holders().any(|held| held.holder.path == *path);
         if failure.error == Errno::DELETE_PENDING && !is_known && failure.open_since <= case.now() {
-            let fix = NextStep::new(
+            let fix = NextStep::reads(
                 "find who has it open, on the node",
                 Command::powershell("podhold holders").arg(case.uid.as_str()),
             );
@@ -39,10 +40,10 @@ fn finding(case: &Case, place: &Place, path: &NodePath, fix: NextStep) -> Findin
     let refusal = refusals(case)
         .filter(|(_, refused, _)| path.is_within(refused))
         .max_by_key(|(_, refused, _)| refused.depth());
-    Finding::new(Cause::DeletePending, place.area.phase(), summary, fix)
+    obstacle(case, Cause::DeletePending, place, summary, fix)
         .at(path)
         .about(&place.top)
-        .effect(effect_in(case, place))
+
         // Every deletion is pending until its own handle closes.
         .debounce(Debounce::Transient)
         .traced(refusal.map(|(op, _, failure)| failure.as_call(op, case.now())))

@@ -1,11 +1,12 @@
 //! A handle, or a running program, keeps a path from being removed.
 
 use super::steps::{close_handle, release, tell_apart};
-use super::{blockers_by_area, effect_in, is_in_the_way, refusals};
+use super::{blockers_by_area, is_in_the_way, obstacle, refusals};
 use crate::diagnosis::case::{Case, FileHolder};
-use crate::model::{Cause, Debounce, Finding, NextStep, Via};
+use crate::model::{Cause, Debounce, Effect, Finding, NextStep, Via};
 use crate::node::layout::Area;
-use crate::node::observation::{Sharing, is_node_agent};
+use crate::node::observation::Sharing;
+use crate::node::observation::is_node_agent;
 
 pub fn judge(case: &Case, _: &[Finding]) -> Vec<Finding> {
     let areas = blockers_by_area(case, |held| held.holder.via != Via::DeletedFile);
@@ -22,11 +23,11 @@ fn finding(case: &Case, holders: &[FileHolder]) -> Finding {
     let (summary, fix) = if is_leak {
         let summary = format!("{label} cannot be removed: kubelet itself has a handle open in it");
         let fix = match close_handle(holder) {
-            Some(close) => NextStep::new(
+            Some(close) => NextStep::destroys(
                 "restart kubelet, which leaves running containers alone, or close the handle with Sysinternals Handle",
                 close,
             ),
-            None => NextStep::new(
+            None => NextStep::destroys(
                 "restart kubelet, which closes the handle and leaves running containers alone",
                 case.restart_kubelet(),
             ),
@@ -62,10 +63,10 @@ fn finding(case: &Case, holders: &[FileHolder]) -> Finding {
     let may_pass = holders
         .iter()
         .all(|held| is_node_agent(&held.file.user.comm));
-    Finding::new(Cause::Held, place.area.phase(), summary, fix)
+    let finding = obstacle(case, Cause::Held, place, summary, fix)
+        .blames(holder.into())
         .at(&holder.path)
         .about(&place.top)
-        .effect(effect_in(case, place))
         .debounce(if may_pass {
             Debounce::Transient
         } else {
@@ -74,7 +75,12 @@ fn finding(case: &Case, holders: &[FileHolder]) -> Finding {
         .traced(refusal.map(|(op, _, failure)| failure.as_call(op, case.now())))
         .holders(holders.iter().map(|held| held.holder.clone()).collect())
         .evidence(known_leak)
-        .evidence(doubt.map(str::to_owned))
+        .evidence(doubt.map(str::to_owned));
+    if finding.blocking && holder.released {
+        finding.effect(Effect::Delays)
+    } else {
+        finding
+    }
 }
 
 /// kubelet locks each directory of a subPath while it starts a container.

@@ -1,37 +1,47 @@
 //! The causes of a stuck pod on Windows. Nothing is mounted there: what blocks is a handle.
 
+use std::collections::BTreeMap;
+
+use crate::diagnosis::case::{Case, FileHolder};
+use crate::diagnosis::history::calls::Failure;
+use crate::model::{Cause, Effect, Finding, NextStep, NodePath, Op};
+use crate::node::layout::{Area, Layer, LayerKind, Place};
+use crate::node::observation::Sharing;
 mod delete_pending;
 mod held;
 mod steps;
-mod unattended;
 mod unexplained;
 mod vhd_attached;
 
-use std::collections::BTreeMap;
-
-use super::{Rule, common};
-use crate::diagnosis::case::{Case, FileHolder};
-use crate::diagnosis::history::calls::Failure;
-use crate::model::{Effect, NodePath, Op};
-use crate::node::layout::{Area, Layer, LayerKind, Place};
-use crate::node::observation::Sharing;
+use super::{Rule, blind_spots, common};
 
 pub const RULES: &[Rule] = &[
     vhd_attached::judge,
     delete_pending::judge,
     held::judge,
-    common::prestop_hook::judge,
+    common::volume_state_lost::judge,
+    common::kubelet_stalled::judge,
     common::runtime_unresponsive::judge,
+    common::api_unreachable::judge,
+    common::pod_worker_busy::judge,
+    common::prestop_hook::judge,
     common::network_teardown::judge,
-    common::finalizer::judge,
+    common::claim_unprepare::judge,
+    common::webhook_rejects::judge,
     common::slow::judge,
-    // What is only so if none of those explains it.
+    // What a call or a log says, where none of those explains it.
+    unexplained::judge,
+    common::csi_error::judge,
+    common::logged_error::judge,
+    // What is left.
     common::grace_period::judge,
     common::runtime_mismatch::judge,
-    unexplained::judge,
-    common::kubelet_stalled::judge,
-    unattended::judge,
+    common::unknown::judge,
+    common::finalizer::judge,
 ];
+
+/// For what belongs to no pod that is still known.
+pub const NODE_RULES: &[Rule] = &[common::api_unreachable::judge_node];
 
 /// A refused call: its kind, its path and its history.
 type Refusal<'a> = (Op, &'a NodePath, &'a Failure);
@@ -47,18 +57,19 @@ fn is_in_the_way(held: &NodePath, (op, path, _): &Refusal) -> bool {
     held == *path || (*op == Op::Rename && held.is_within(path))
 }
 
-/// What an obstacle in this place does.
-fn effect_in(case: &Case, place: &Place) -> Effect {
+/// A finding about an obstacle in one of the pod's places. More of them block than on Linux.
+fn obstacle(case: &Case, cause: Cause, place: &Place, summary: String, next: NextStep) -> Finding {
     let is_leak = match place.area {
         Area::Layer(_) => is_containerds(place),
         Area::Logs => case.directory().is_none(),
         _ => false,
     };
-    if is_leak {
+    let effect = if is_leak {
         Effect::Leaks
     } else {
         Effect::Blocks
-    }
+    };
+    super::obstacle(case, cause, place, summary, next).effect(effect)
 }
 
 fn is_containerds(place: &Place) -> bool {

@@ -1,8 +1,7 @@
 //! How to make a Windows process let go.
 
 use crate::diagnosis::case::{Case, kubectl};
-use crate::model::{Command, Holder, NextStep, NodePath, Pid};
-
+use crate::model::{Command, Holder, Name, NextStep, NodePath, Pid};
 /// Closes a handle from outside, with Sysinternals Handle.
 pub fn close_handle(holder: &Holder) -> Option<Command> {
     let (pid, handle) = holder.pid.zip(holder.handle)?;
@@ -15,7 +14,7 @@ pub fn close_handle(holder: &Holder) -> Option<Command> {
 
 /// Where only one of several processes may be in the way, none should be ended on a guess.
 pub fn tell_apart(path: &NodePath) -> NextStep {
-    NextStep::new(
+    NextStep::reads(
         "see with Sysinternals Handle which handle lacks the D in its share mode, and make its process close it",
         Command::powershell("handle.exe -accepteula | Select-String -SimpleMatch").path(path),
     )
@@ -27,17 +26,39 @@ pub fn release(case: &Case, holder: &Holder) -> NextStep {
     let service = holder.unit.as_ref();
     let pid = holder.pid.unwrap_or(Pid::SYSTEM);
     if holder.released {
-        let advice = "it has let go, so the next attempt will succeed; to make kubelet retry now";
-        NextStep::new(advice, case.restart_kubelet())
+        case.await_retry()
     } else if pid == Pid::SYSTEM {
         let advice = "a driver has it open, such as a virus scanner's or the SMB server; to list the file system filters";
-        NextStep::new(advice, Command::powershell("fltmc.exe filters"))
+        NextStep::reads(advice, Command::powershell("fltmc.exe filters"))
+    } else if holder.comm.as_ref().is_none_or(is_system_process) {
+        let advice =
+            "the node may depend on this process, so do not end it; to see which services it runs";
+        NextStep::reads(
+            advice,
+            Command::powershell("tasklist.exe /svc /fi").arg(format!("PID eq {pid}")),
+        )
     } else if let Some(delete) = other_pod.and_then(|pod| kubectl(pod, "delete")) {
-        NextStep::new("make it close the file, or delete its pod", delete)
+        NextStep::destroys("make it close the file, or delete its pod", delete)
     } else if let Some(service) = service {
         let restart = Command::powershell("Restart-Service -Force").arg(service);
-        NextStep::new("make it close the file, or restart its service", restart)
+        NextStep::destroys("make it close the file, or restart its service", restart)
     } else {
-        NextStep::new("make it close the file, or end the process", case.kill(pid))
+        NextStep::destroys("make it close the file, or end the process", case.kill(pid))
     }
+}
+
+/// Ending one of these stops Windows, or services that have nothing to do with the pod.
+fn is_system_process(comm: &Name) -> bool {
+    const PROGRAMS: [&str; 9] = [
+        "csrss",
+        "lsass",
+        "services",
+        "smss",
+        "svchost",
+        "vmcompute",
+        "vmwp",
+        "wininit",
+        "winlogon",
+    ];
+    PROGRAMS.contains(&comm.as_str().to_ascii_lowercase().trim_end_matches(".exe"))
 }

@@ -1,13 +1,13 @@
 //! A removal is refused, and nothing that podhold can see has the path open.
 
-use super::{Refusal, effect_in, refusals};
+use super::{Refusal, blind_spots, obstacle, refusals};
 use crate::diagnosis::case::Case;
-use crate::model::{Cause, Command, Debounce, Errno, Finding, NextStep, Op};
+use crate::model::{Cause, Command, Culprit, CulpritKind, Debounce, Errno, Finding, NextStep, Op};
 use crate::node::layout::{Area, SCRATCH_DISK};
 
 pub fn judge(case: &Case, earlier: &[Finding]) -> Vec<Finding> {
-    let unexplained = refusals(case).filter(|(_, path, failure)| {
-        let is_explained = |finding: &Finding| finding.explains_busy(path, &failure.place);
+    let unexplained = refusals(case).filter(|(_, _, failure)| {
+        let is_explained = |finding: &Finding| finding.explains_busy(&failure.place);
         // Go tries a directory before it empties it, so this only adds to a known cause.
         ![Errno::DIRECTORY_NOT_EMPTY, Errno::DELETE_PENDING].contains(&failure.error)
             && failure.explanation.is_none()
@@ -23,39 +23,37 @@ fn finding(case: &Case, (op, path, failure): Refusal) -> Finding {
     let label = case.label(&place.area);
     let is_busy = op == Op::Rename
         || [Errno::SHARING_VIOLATION, Errno::USER_MAPPED_FILE].contains(&failure.error);
-    let (cause, reason) = match is_busy {
-        true => (
+    let (cause, reason) = if is_busy {
+        (
             Cause::BusyUnexplained,
             "it is in use, and no holder was found",
-        ),
-        false => (
+        )
+    } else {
+        (
             Cause::Undeletable,
             "it is read-only, mapped or protected by its ACL",
-        ),
+        )
     };
     let fix = match place.area {
-        _ if !is_busy => NextStep::new(
+        _ if !is_busy => NextStep::reads(
             "see its attributes and its ACL",
             Command::powershell("Get-Item -Force -LiteralPath")
                 .path(path)
                 .words("| Format-List Attributes, {$_.GetAccessControl().AccessToString}"),
         ),
-        Area::Layer(_) => NextStep::new(
+        Area::Layer(_) => NextStep::reads(
             "the usual reason is a scratch disk that is still attached; to see whether it is",
             Command::powershell("Get-DiskImage -ImagePath").path(&place.top.join(SCRATCH_DISK)),
         ),
-        _ => NextStep::new(
+        _ => NextStep::reads(
             "scan the node's handles as an administrator, and trace the next attempt",
             Command::powershell("podhold why --wait 130s").arg(case.uid.as_str()),
         ),
     };
-    let gaps = case.node.inspection.gaps.iter();
-    let blind = gaps.filter(|gap| is_busy && gap.may_hide_holders());
     let summary = format!("{label} cannot be removed: {reason}");
-    Finding::new(cause, place.area.phase(), summary, fix)
+    let finding = obstacle(case, cause, place, summary, fix)
         .at(path)
         .about(&place.top)
-        .effect(effect_in(case, place))
         .traced(Some(failure.as_call(op, case.now())))
         // Go clears a read-only attribute and tries again at once.
         .debounce(if is_busy {
@@ -64,5 +62,7 @@ fn finding(case: &Case, (op, path, failure): Refusal) -> Finding {
             Debounce::Brief
         })
         .evidence([format!("called by {}", failure.caller)])
-        .evidence(blind.map(|gap| format!("not seen: {gap}")))
+        .evidence(blind_spots(case).filter(|_| is_busy));
+    let culprit = (!is_busy).then(|| Culprit::at(CulpritKind::File, path));
+    Finding { culprit, ..finding }
 }

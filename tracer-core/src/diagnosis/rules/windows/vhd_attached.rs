@@ -1,8 +1,10 @@
 //! A container is gone, and the kernel still has its scratch disk attached.
 
-use super::{effect_in, is_containerds, is_in_the_way, refusals};
+use super::{is_containerds, is_in_the_way, obstacle, refusals};
 use crate::diagnosis::case::Case;
-use crate::model::{Cause, Command, Debounce, Finding, Holder, NextStep, text};
+use crate::model::{
+    Cause, Command, Culprit, CulpritKind, Debounce, Finding, Holder, NextStep, text,
+};
 use crate::node::layout::{Area, Place};
 use crate::node::observation::AttachedDisk;
 
@@ -30,9 +32,10 @@ fn finding(case: &Case, mut holder: Holder, place: &Place, disk: &AttachedDisk) 
     holder.container = id.and_then(|id| case.node.registry.container_name(id).cloned());
     let container = id.map(|id| format!("container {} is not running", id.short()));
     let age = disk.since.zip(holder.since).map(|(since, time)| {
-        let what = match disk.is_traced {
-            true => "attached",
-            false => "the attach was not traced; the disk was created",
+        let what = if disk.is_traced {
+            "attached"
+        } else {
+            "the attach was not traced; the disk was created"
         };
         format!(
             "{what} {} ago, at {time:.0}",
@@ -42,14 +45,14 @@ fn finding(case: &Case, mut holder: Holder, place: &Place, disk: &AttachedDisk) 
     let warning = is_containerds(place).then(|| {
         "the pod can go, but containerd cannot remove this snapshot, and its disk space stays in use".to_owned()
     });
-    let fix = NextStep::new(
+    let fix = NextStep::destroys(
         "detach it, and the runtime's next attempt removes the layer",
         Command::powershell("Dismount-DiskImage -ImagePath").path(&disk.path),
     );
     let refusal = refusals(case).find(|refusal| is_in_the_way(&disk.path, refusal));
-    Finding::new(Cause::VhdAttached, place.area.phase(), summary, fix)
+    obstacle(case, Cause::VhdAttached, place, summary, fix)
         .at(&disk.path)
-        .effect(effect_in(case, place))
+        .blames(Culprit::at(CulpritKind::File, &disk.path))
         // A disk is attached a little before its container starts, and a little after it exits.
         .debounce(Debounce::Transient)
         .traced(refusal.map(|(op, _, failure)| failure.as_call(op, case.now())))

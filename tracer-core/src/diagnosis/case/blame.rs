@@ -3,16 +3,17 @@
 //! Blame goes by mount identity and propagation, as in the kernel's
 //! `propagate_mount_busy`. A device or a path's text only ever finds harmless holders.
 
+use crate::diagnosis::history::calls::Open;
 use std::collections::BTreeMap;
-use std::time::Duration;
 
-use crate::diagnosis::case::{Case, PodMount};
-use crate::diagnosis::history::calls::{Failure, Open};
-use crate::model::{Cause, Finding, Holder, HolderKind, Name, NodePath, Pid, Via};
+use super::Case;
+use crate::diagnosis::history::calls::Failure;
+use crate::diagnosis::thresholds::SHORT_LIVED;
+use crate::model::{Cause, Fd, Finding, Holder, HolderKind, Name, NodePath, Pid, Via};
 use crate::node::layout::{Area, Place};
 use crate::node::mount::{Mount, MountTable};
-use crate::node::observation::{Actor, HeldMount, Hold, HoldOwner, Process};
-
+use crate::node::observation::{Actor, DeviceUser, HeldMount, Hold, HoldOwner, Process};
+use crate::node::state::PodMount;
 fn copy_via(is_shielded: bool) -> Via {
     if is_shielded {
         Via::ShieldedCopy
@@ -73,11 +74,7 @@ impl Case<'_> {
         tidy(holders.filter(|holder| holder.blocking).collect())
     }
 
-    /// Everything that holds any of the pod's paths.
-    pub fn all_holders(&self) -> Vec<Holder> {
-        if self.is_windows() {
-            return self.windows_holders();
-        }
+    pub(super) fn linux_holders(&self) -> Vec<Holder> {
         let mut holders = BTreeMap::new();
         for pod_mount in self.scanned_mounts() {
             for (at, via) in self.holds_on(pod_mount.mount) {
@@ -120,8 +117,49 @@ impl Case<'_> {
             holders
                 .into_values()
                 .chain(nested.map(|nested| mount_as_holder(nested.mount, Via::Mount)))
+                .chain(
+                    self.own_mounts()
+                        .flat_map(|own| self.device_users(|user| user.device == own.mount.device)),
+                )
                 .collect(),
         )
+    }
+
+    /// Those who have a block device open, or sit on top of it. They do not keep it from being
+    /// unmounted, but from being detached.
+    pub fn device_users(&self, is_wanted: impl Fn(&DeviceUser) -> bool) -> Vec<Holder> {
+        let users = self
+            .node
+            .inspection
+            .device_users
+            .iter()
+            .filter(|user| is_wanted(user));
+        let as_holder = |user: &DeviceUser| {
+            let mut holder = Holder::new(HolderKind::Fd, user.path.clone(), Via::Device);
+            match &user.owner {
+                HoldOwner::Kernel(device) => holder.device = Some(Name::new(device)),
+                HoldOwner::Process { pid, comm, fd } => {
+                    self.identify_owner(&mut holder, *pid, comm, *fd)
+                }
+            }
+            holder
+        };
+        users.map(as_holder).collect()
+    }
+
+    fn identify_owner(&self, holder: &mut Holder, pid: Pid, comm: &Name, fd: Option<Fd>) {
+        let cgroup = self
+            .same_process(pid, comm)
+            .and_then(|process| process.actor.cgroup.clone());
+        self.identify(
+            holder,
+            &Actor {
+                pid,
+                comm: comm.clone(),
+                cgroup,
+            },
+        );
+        holder.fd = fd;
     }
 
     fn mount_holder(&self, at: usize, via: Via, pod_mount: &PodMount) -> Holder {
@@ -130,7 +168,8 @@ impl Case<'_> {
         let is_released_by_teardown = match &hold.owner {
             // umount(8) opens what it is about to unmount.
             HoldOwner::Process { pid, comm, .. } => {
-                self.is_own_process(*pid) || (comm.as_str() == "umount" && self.is_newborn(*pid))
+                self.is_own_process(*pid)
+                    || (comm.as_str() == "umount" && self.is_short_lived(*pid))
             }
             // kubelet keeps a loop device on a block volume, so that it cannot be swapped.
             HoldOwner::Kernel(_) => {
@@ -163,11 +202,11 @@ impl Case<'_> {
     }
 
     /// Whether the process has only just started, as a helper of kubelet's would have.
-    fn is_newborn(&self, pid: Pid) -> bool {
+    pub fn is_short_lived(&self, pid: Pid) -> bool {
         let age = self
             .process(pid)
             .map(|found| self.now().since(found.started));
-        pid != Pid::HIDDEN && age.is_none_or(|age| age < Duration::from_secs(2))
+        pid != Pid::HIDDEN && age.is_none_or(|age| age < SHORT_LIVED)
     }
 
     fn holder(&self, hold: &Hold, path: NodePath, via: Via) -> Holder {
@@ -179,18 +218,7 @@ impl Case<'_> {
             }
             HoldOwner::Kernel(_) => {}
             HoldOwner::Process { pid, comm, fd } => {
-                let cgroup = self
-                    .same_process(*pid, comm)
-                    .and_then(|process| process.actor.cgroup.clone());
-                self.identify(
-                    &mut holder,
-                    &Actor {
-                        pid: *pid,
-                        comm: comm.clone(),
-                        cgroup,
-                    },
-                );
-                holder.fd = *fd;
+                self.identify_owner(&mut holder, *pid, comm, *fd);
                 holder.since = self
                     .traced_open(&holder)
                     .map(|open| self.node.survey.clock.wall_time(open.at));
@@ -282,12 +310,14 @@ impl Case<'_> {
 }
 
 impl Finding {
-    /// Whether it accounts for a call on `path` failing as busy.
-    pub(crate) fn explains_busy(&self, path: &NodePath, place: &Place) -> bool {
+    /// Whether it accounts for a call in this place failing as busy.
+    pub(crate) fn explains_busy(&self, place: &Place) -> bool {
         self.path.as_ref().is_some_and(|own| match self.cause {
-            Cause::Held if !own.is_windows() => own == path,
             Cause::Held | Cause::VhdAttached | Cause::DeletePending => own.is_within(&place.top),
-            Cause::NestedMount | Cause::HungFilesystem => own.is_within(&place.top),
+            Cause::NestedMount
+            | Cause::HungFilesystem
+            | Cause::SecondMount
+            | Cause::CoveredMount => own.is_within(&place.top),
             _ => false,
         })
     }

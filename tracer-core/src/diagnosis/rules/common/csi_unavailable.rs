@@ -1,0 +1,40 @@
+//! A volume's CSI driver is gone, so nothing can unpublish the volume.
+
+use crate::diagnosis::case::Case;
+use crate::model::{Cause, Command, Culprit, CulpritKind, Debounce, Finding, Gate, NextStep};
+use crate::node::observation::LoggedError;
+
+pub fn judge(case: &Case, _: &[Finding]) -> Vec<Finding> {
+    let findings = case.csi_volumes().filter_map(|(area, path, csi)| {
+        let reason = case.node.inspection.missing_drivers.get(&csi.driver)?;
+        let error = area
+            .volume_name()
+            .and_then(|volume| case.volume_error(volume));
+        let summary = format!(
+            "{area} cannot be released: its driver {} is not running on this node",
+            csi.driver
+        );
+        let finding = Finding::new(Cause::CsiUnavailable, Gate::Volumes, summary, bring_back())
+            .at(&path)
+            .blames(Culprit::named(CulpritKind::CsiDriver, &csi.driver))
+            .debounce(Debounce::Transient)
+            .quotes(error.map(LoggedError::quote))
+            .evidence([reason.clone()])
+            .warning(Some(BY_HAND.to_owned()));
+        Some(Finding {
+            resource: Some(case.csi_resource(area.volume_name(), csi)),
+            ..finding
+        })
+    });
+    findings.collect()
+}
+
+pub const BY_HAND: &str =
+    "unmounting it by hand skips the driver's clean-up, and can leave the disk attached";
+
+pub fn bring_back() -> NextStep {
+    NextStep::reads(
+        "bring the driver's pod back to this node; its DaemonSet is among these",
+        Command::new("kubectl get daemonsets -A"),
+    )
+}

@@ -1,0 +1,80 @@
+//! kubelet or the runtime keeps logging an error that nothing on the node explains.
+
+use super::{is_explained_up_to, is_volume_explained};
+use std::collections::BTreeSet;
+
+use crate::diagnosis::case::Case;
+use crate::diagnosis::logged;
+use crate::model::{CulpritKind, Debounce, Effect, Finding, Gate, LogWriter};
+use crate::node::observation::{FailureKind, LoggedError, Operation};
+
+pub fn judge(case: &Case, earlier: &[Finding]) -> Vec<Finding> {
+    let Some(gate) = case.gate else {
+        return Vec::new();
+    };
+    let mut errors: Vec<&LoggedError> = case
+        .errors
+        .iter()
+        .copied()
+        .filter(|error| names_a_cause(case, error) && !is_explained(case, gate, error, earlier))
+        .collect();
+    // One failed request is logged at several layers, and the innermost says most.
+    errors.sort_by_key(|error| std::cmp::Reverse((error.writer == LogWriter::Kubelet, error.last)));
+    let mut seen = BTreeSet::new();
+    errors.retain(|error| seen.insert(case.volume_of(&error.subject)));
+    errors
+        .into_iter()
+        .map(|error| finding(case, gate, error))
+        .collect()
+}
+
+fn names_a_cause(case: &Case, error: &LoggedError) -> bool {
+    let is_of_runtime = matches!(
+        error.operation,
+        Operation::StopContainer | Operation::StopSandbox
+    );
+    match error.kind {
+        FailureKind::Timeout => false,
+        // Whether the runtime can be reached now is known first hand.
+        FailureKind::Unreachable if is_of_runtime => false,
+        _ => error.operation != Operation::AwaitUnmounts && !case.has_obstacle_gone(error),
+    }
+}
+
+fn is_explained(case: &Case, gate: Gate, error: &LoggedError, earlier: &[Finding]) -> bool {
+    let own_gate = error.operation.gate();
+    match (own_gate, &case.volume_of(&error.subject)) {
+        (Gate::Volumes, Some(volume)) => {
+            let is_csi = case
+                .csi_volumes()
+                .any(|(area, ..)| area.volume_name() == Some(volume));
+            is_csi || !case.has_volume(volume) || is_volume_explained(case, volume, earlier)
+        }
+        _ if own_gate <= Gate::Sandbox => {
+            gate > Gate::Sandbox || is_explained_up_to(Gate::Sandbox, earlier)
+        }
+        _ => own_gate != gate || !earlier.is_empty(),
+    }
+}
+
+fn finding(case: &Case, gate: Gate, error: &LoggedError) -> Finding {
+    let finding = logged::finding(error, case.kubelet_log());
+    let effect = if gate == Gate::Cleanup {
+        Effect::Leaks
+    } else {
+        case.effect_of_error(error)
+    };
+    let culprit = match finding.culprit.clone() {
+        Some(culprit) if culprit.kind == CulpritKind::Runtime => Some(case.runtime_culprit()),
+        culprit => culprit,
+    };
+    let debounce = if case.persists(error) {
+        Debounce::Brief
+    } else {
+        Debounce::Waiting
+    };
+    Finding {
+        culprit,
+        ..finding.effect(effect).debounce(debounce)
+    }
+}

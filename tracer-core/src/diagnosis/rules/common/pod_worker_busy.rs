@@ -1,0 +1,171 @@
+//! The pod's start is still under way. kubelet has one worker for each pod, which turns to the
+//! deletion only when that has run its course.
+
+use super::is_explained_up_to;
+
+use crate::diagnosis::case::Case;
+use crate::diagnosis::thresholds::ERROR_PERSISTS;
+use crate::model::{
+    Basis, Cause, Culprit, CulpritKind, Debounce, Effect, Finding, Gate, NextStep, text,
+};
+use crate::node::observation::{ApiContainer, Hook, Operation, Process};
+
+pub fn judge(case: &Case, earlier: &[Finding]) -> Vec<Finding> {
+    if case.requested().is_none()
+        || case.has_outcome()
+        || is_explained_up_to(Gate::Containers, earlier)
+    {
+        return Vec::new();
+    }
+    Vec::from_iter(
+        post_start(case)
+            .or_else(|| mount(case))
+            .or_else(|| image_pull(case)),
+    )
+}
+
+/// What is seen to outlive the grace period blocks.
+fn busy(case: &Case, with: &str, culprit: Culprit, next: NextStep) -> Finding {
+    let summary =
+        format!("kubelet has not begun to stop the pod: its worker is still busy with {with}");
+    let has_outlived = case
+        .deadline()
+        .is_some_and(|deadline| case.has_lasted(deadline, ERROR_PERSISTS));
+    Finding::new(Cause::PodWorkerBusy, Gate::PodWorker, summary, next)
+        .effect(if has_outlived {
+            Effect::Blocks
+        } else {
+            Effect::Delays
+        })
+        .debounce(Debounce::Idle)
+        .blames(culprit)
+}
+
+/// kubelet runs the hook as part of the container's start, with no timeout ([source]).
+///
+/// [source]: https://github.com/kubeedge/kubeedge/blob/16cd8548eedb81af293b94f27844144c080eaa89/vendor/k8s.io/kubernetes/pkg/kubelet/kuberuntime/kuberuntime_container.go#L309
+fn post_start(case: &Case) -> Option<Finding> {
+    let awaited = case.pod.timeline.awaited();
+    let firsts = case.first_processes().into_iter();
+    firsts
+        .filter(|first| !first.is_dying && !awaited.contains_key(&first.actor.pid))
+        .find_map(|first| {
+            let (_, spec) = case.spec_of(first)?;
+            let with = format!("the postStart hook of container \"{}\"", spec.name);
+            let Hook::Exec(command) = spec.post_start.as_ref()? else {
+                let next = NextStep::reads(
+                    "wait for the hook, or make what it calls answer; the pod's spec has it",
+                    case.describe_pod(),
+                );
+                let evidence =
+                    "the container runs, but kubelet has not reported it as started".to_owned();
+                return (!spec.has_started).then(|| {
+                    busy(case, &with, case.container_culprit(first), next).evidence([evidence])
+                });
+            };
+            // A script's arguments are its interpreter's, so it is known by being the first to enter.
+            let is_hook = |process: &&Process| case.runs(process, command) || !spec.has_started;
+            let process = case
+                .exec_processes(first)
+                .filter(is_hook)
+                .min_by_key(|process| process.started)?;
+            let next = NextStep::destroys(
+                "end the hook, upon which kubelet stops the container",
+                case.kill(process.actor.pid),
+            );
+            let evidence = format!(
+                "the hook's process, {}, has run for {}",
+                process.actor,
+                text::age(case.now().since(process.started))
+            );
+            Some(busy(case, &with, case.process_culprit(process), next).evidence([evidence]))
+        })
+}
+
+fn mount(case: &Case) -> Option<Finding> {
+    if !case.never_started() {
+        return None;
+    }
+    let mut helpers = case
+        .node
+        .inspection
+        .mount_helpers
+        .iter()
+        .filter(|helper| !helper.is_umount);
+    let by_helper = helpers.find_map(|helper| {
+        let (place, process) = (case.place(&helper.target)?, case.process(helper.pid)?);
+        let next = NextStep::destroys("restore the server that it waits for, or end it, upon which kubelet gives the mount up", case.kill(helper.pid));
+        let evidence = format!("{} has been mounting {} for {}", process.actor, helper.target, text::age(case.now().since(process.started)));
+        Some(busy(case, &format!("the mount of {}", place.area), case.process_culprit(process), next).at(&helper.target).evidence([evidence]))
+    });
+    by_helper.or_else(|| {
+        let pending = case
+            .pending()
+            .find(|pending| pending.operation == Operation::MountVolume)?;
+        let (volume, driver) = (
+            pending
+                .subject
+                .volume
+                .as_ref()
+                .or(pending.subject.volume_label.as_ref())?,
+            pending.subject.driver.as_ref()?,
+        );
+        let culprit = case.driver_culprit(CulpritKind::CsiDriver, driver);
+        let evidence = format!("kubelet has asked {culprit} to mount it, and has logged no result");
+        let next = case.read_log_of(&culprit);
+        let finding = busy(
+            case,
+            &format!("the mount of volume \"{volume}\""),
+            culprit,
+            next,
+        );
+        // kubelet gives up on the call by itself.
+        Some(
+            finding
+                .basis(Basis::Logged)
+                .effect(case.effect_of_silence())
+                .evidence([evidence]),
+        )
+    })
+}
+
+fn image_pull(case: &Case) -> Option<Finding> {
+    let waiting: Vec<&ApiContainer> = case
+        .api?
+        .containers
+        .iter()
+        .filter(|spec| !spec.has_started)
+        .collect();
+    if case.sandbox.is_empty()
+        || !case.workers.is_empty()
+        || case.sandbox.iter().any(|process| process.is_dying)
+    {
+        return None;
+    }
+    let pulls = || {
+        case.node_pending()
+            .filter(|pending| pending.operation == Operation::PullImage)
+            .filter_map(|pending| pending.subject.image.as_ref())
+    };
+    // kubelet adds the tag `latest` where the spec has none.
+    let is_pulled = |spec: &&&ApiContainer| {
+        pulls().any(|image| {
+            image
+                .as_str()
+                .strip_prefix(spec.image.as_str())
+                .is_some_and(|tag| ["", ":latest"].contains(&tag))
+        })
+    };
+    let image = &waiting.iter().find(is_pulled)?.image;
+    let next = NextStep::reads(
+        "make the registry answer or refuse, and kubelet goes on; the pod's events show the pull",
+        case.describe_pod(),
+    );
+    let finding = busy(
+        case,
+        &format!("the pull of the image {image}"),
+        Culprit::named(CulpritKind::Image, image),
+        next,
+    );
+    Some(finding.basis(Basis::Logged).evidence(["the sandbox is up, no container runs, and the runtime has logged the start of the pull but no end".to_owned()]))
+}

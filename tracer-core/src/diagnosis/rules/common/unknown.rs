@@ -1,0 +1,127 @@
+//! No rule applies. The pod is waiting, and is stuck only once it is overdue.
+
+use super::{is_explained_up_to, some_of};
+
+use crate::diagnosis::case::Case;
+use crate::model::{Cause, Debounce, Effect, Finding, Gap, Gate, LogWriter, text};
+use crate::node::layout::Area;
+use crate::node::observation::{FailureKind, Runtime};
+
+pub fn judge(case: &Case, earlier: &[Finding]) -> Vec<Finding> {
+    // The last two gates have rules that always apply.
+    let gate = case
+        .gate
+        .filter(|gate| case.life.is_ending() && *gate <= Gate::ApiServer);
+    let is_explained = |gate: &Gate| {
+        is_explained_up_to(*gate, earlier)
+            || earlier.iter().any(|finding| {
+                finding.blocking || (finding.gate == Some(*gate) && case.life.keeps_object())
+            })
+    };
+    Vec::from_iter(
+        gate.filter(|gate| !is_explained(gate))
+            .map(|gate| finding(case, gate)),
+    )
+}
+
+fn finding(case: &Case, gate: Gate) -> Finding {
+    let owner = case.owner_of(gate);
+    let effect = case.effect_of_silence();
+    let error = case
+        .errors
+        .iter()
+        .filter(|error| error.kind != FailureKind::NotFound)
+        .max_by_key(|error| (error.writer == LogWriter::Kubelet, error.last));
+    let has_failed = error.is_some_and(|error| case.has_obstacle_gone(error))
+        || !case.pod.calls.failures.is_empty();
+    let summary = match effect {
+        Effect::Blocks => format!(
+            "the pod is overdue, and podhold does not know why: it still waits for {}",
+            gate.awaits()
+        ),
+        _ if has_failed => format!(
+            "the pod waits for {}; the last attempt failed, and nothing is in the way now",
+            gate.awaits()
+        ),
+        _ => format!("the pod waits for {}", gate.awaits()),
+    };
+    let overdue_in = case
+        .overdue_at()
+        .map(|at| at.since(case.now()))
+        .filter(|left| !left.is_zero());
+    let unchecked = case
+        .node
+        .gaps()
+        .into_iter()
+        .map(|gap| format!("not checked: {gap}"));
+    Finding::new(Cause::Unknown, gate, summary, case.read_log_of(&owner))
+        .effect(effect)
+        .debounce(if effect == Effect::Blocks { Debounce::Transient } else { Debounce::Waiting })
+        .quotes(error.map(|error| error.quote()))
+        .evidence([format!("this gate is up to {owner}")])
+        .evidence(what_is_left(case, gate))
+        .evidence([format!("ruled out: {}", ruled_out(case, gate, error.is_some()).join("; "))])
+        .evidence(unchecked.filter(|_| effect == Effect::Blocks))
+        .evidence(case.node.is_slow.then(|| "the node is tearing down many pods, or is short of CPU or I/O, so it is slow at everything".to_owned()))
+        .evidence(overdue_in.map(|left| format!("it counts as stuck if nothing moves for {} more", text::age(left))))
+}
+
+fn what_is_left(case: &Case, gate: Gate) -> Option<String> {
+    let left = match gate {
+        _ if case.never_started() && gate <= Gate::Sandbox => {
+            return Some(
+                "the pod never started, and kubelet finishes with its start first".to_owned(),
+            );
+        }
+        Gate::Containers => some_of(case.workers.iter().map(|worker| &worker.actor)),
+        Gate::Tasks => some_of(
+            case.rootfs_mounts()
+                .map(|(id, _)| case.label(&Area::Rootfs(id.clone()))),
+        ),
+        Gate::Claims => some_of(
+            case.prepared_claims()
+                .map(|claim| format!("the claim {}/{}", claim.namespace, claim.name)),
+        ),
+        Gate::Volumes => some_of(case.volumes().iter().map(|left| &left.volume)),
+        _ => String::new(),
+    };
+    (!left.is_empty()).then(|| format!("still there: {left}"))
+}
+
+/// Only what was really checked.
+fn ruled_out(case: &Case, gate: Gate, has_error: bool) -> Vec<&'static str> {
+    let sees_holders = !case.node.inspection.gaps.iter().any(Gap::may_hide_holders);
+    let holders = if sees_holders {
+        "a holder of its paths"
+    } else {
+        "a holder among the processes that podhold can see"
+    };
+    let checks = [
+        (matches!(gate, Gate::Tasks | Gate::Volumes), holders),
+        (gate == Gate::Containers, "a process that cannot be killed"),
+        (
+            gate <= Gate::Sandbox && matches!(case.node.runtime, Runtime::Answered(_)),
+            "a runtime that does not answer",
+        ),
+        (gate == Gate::Sandbox, "a CNI plugin that is still running"),
+        (
+            gate == Gate::Cgroup && case.strays.is_empty(),
+            "a process in its cgroup",
+        ),
+        (gate == Gate::ApiServer, "anything left on the node"),
+        (case.kubelet().is_some(), "a kubelet that is down"),
+        (
+            !has_error && case.has_log(LogWriter::Kubelet),
+            "an error in kubelet's log",
+        ),
+    ];
+    let ruled_out: Vec<_> = checks
+        .into_iter()
+        .filter_map(|(is_checked, what)| is_checked.then_some(what))
+        .collect();
+    if ruled_out.is_empty() {
+        vec!["nothing"]
+    } else {
+        ruled_out
+    }
+}

@@ -1,0 +1,55 @@
+//! A mount on a directory above one of the pod's mounts hides it, so no umount can reach it.
+
+use super::obstacle;
+use crate::diagnosis::case::mount_as_holder;
+use std::collections::BTreeMap;
+
+use crate::diagnosis::case::Case;
+use crate::model::{Cause, Command, Culprit, CulpritKind, Finding, NextStep, Via};
+use crate::node::mount::{Mount, MountId};
+use crate::node::state::PodMount;
+
+pub fn judge(case: &Case, _: &[Finding]) -> Vec<Finding> {
+    let survey = &case.node.survey;
+    let mut covers: BTreeMap<MountId, (&Mount, &PodMount)> = BTreeMap::new();
+    for own in case
+        .own_mounts()
+        .filter(|own| own.place.area.holds_up_deletion())
+    {
+        let reached = survey.mounts.containing(survey.namespace, &own.mount.point);
+        if let Some(cover) = reached.filter(|reached| reached.point != own.mount.point) {
+            covers.entry(cover.id).or_insert((cover, own));
+        }
+    }
+    covers
+        .into_values()
+        .map(|(cover, own)| finding(case, cover, own))
+        .collect()
+}
+
+fn finding(case: &Case, cover: &Mount, PodMount { mount, place, .. }: &PodMount) -> Finding {
+    let summary = format!(
+        "{} cannot be unmounted: another mount covers its path",
+        case.label(&place.area)
+    );
+    // One that covers more than this pod may be what the rest of the node now runs on.
+    let next = if case.place(&cover.point).is_some() {
+        NextStep::destroys(
+            "unmount the one on top",
+            case.on_node(Command::new("umount -c").arg(&cover.point)),
+        )
+    } else {
+        NextStep::reads(
+            "it covers more than this pod, so find out who made it before you remove it",
+            case.on_node(Command::new("findmnt -o +PROPAGATION").arg(&cover.point)),
+        )
+    };
+    obstacle(case, Cause::CoveredMount, place, summary, next)
+        .at(&mount.point)
+        .blames(Culprit::at(CulpritKind::Mount, &cover.point))
+        .holders(vec![mount_as_holder(cover, Via::Mount)])
+        .evidence([format!(
+            "{} is mounted at {}, over the way to {}",
+            cover.fs_type, cover.point, mount.point
+        )])
+}

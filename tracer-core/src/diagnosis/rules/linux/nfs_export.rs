@@ -1,0 +1,41 @@
+//! The kernel's NFS server exports a directory in one of the pod's mounts, and so holds it.
+
+use super::obstacle;
+
+use crate::diagnosis::case::Case;
+use crate::model::{Cause, Command, Culprit, CulpritKind, Finding, NextStep, Op};
+use crate::node::state::PodMount;
+
+pub fn judge(case: &Case, _: &[Finding]) -> Vec<Finding> {
+    let findings = case
+        .node
+        .inspection
+        .nfs_exports
+        .iter()
+        .filter_map(|export| {
+            let mut mounts = case.own_mounts().filter(|own| own.place.area.can_be_busy());
+            let PodMount { mount, place, .. } =
+                mounts.find(|own| export.path.is_within(&own.mount.point))?;
+            let target = [export.client.as_ref(), b":", export.path.as_bytes()].concat();
+            let next = NextStep::reversible(
+                "stop exporting it",
+                case.on_node(Command::new("exportfs -u").arg(target)),
+            );
+            let summary = format!(
+                "{} cannot be unmounted: the node exports it over NFS",
+                case.label(&place.area)
+            );
+            let failure = case.pod.calls.failure(Op::Umount, &mount.point);
+            let finding = obstacle(case, Cause::Held, place, summary, next)
+                .at(&mount.point)
+                .about(format!("export {}:{}", export.client, export.path))
+                .blames(Culprit::at(CulpritKind::File, &export.path))
+                .traced(failure.map(|failure| failure.as_call(Op::Umount, case.now())))
+                .evidence([format!(
+                    "the kernel's NFS server exports {} to {}",
+                    export.path, export.client
+                )]);
+            Some(finding)
+        });
+    findings.collect()
+}

@@ -1,0 +1,235 @@
+//! How to make a holder let go, and who is really behind it.
+
+use std::collections::BTreeSet;
+
+use crate::diagnosis::case::{Case, kubectl, signal};
+use crate::diagnosis::thresholds::REACTION_TIME;
+use crate::model::{
+    Command, Culprit, Finding, Holder, HolderKind, Name, NextStep, NodePath, Pid, PodRef,
+};
+use crate::node::observation::{Process, RunState};
+
+/// Who to blame for a held path, and what to do about it.
+pub struct Release {
+    culprit: Culprit,
+    next: NextStep,
+    evidence: Option<String>,
+    lasting_fix: Option<String>,
+}
+
+impl Release {
+    /// For the first holder that matters. The next scan names whoever is left.
+    pub fn of(case: &Case, point: &NodePath, holders: &[Holder]) -> Self {
+        if let Some(parent) = spawner(case, point, holders) {
+            let evidence = format!(
+                "its holders come and go, and {} keeps starting them; ending one changes nothing",
+                parent.actor
+            );
+            let release = Self::of_process(
+                case,
+                parent.actor.pid,
+                case.process_culprit(parent),
+                "make it keep its children out of this path, or",
+                &[],
+            );
+            return Self {
+                evidence: Some(evidence),
+                ..release
+            };
+        }
+        let holder = &holders[0];
+        let next = match (holder.pid, &holder.device) {
+            _ if holder.released => case.await_retry(),
+            (Some(pid), _) => {
+                return Self::of_process(case, pid, holder.into(), gently(holder.kind), holders);
+            }
+            (None, Some(device)) if holder.kind == HolderKind::Loop => NextStep::destroys(
+                "detach the loop device",
+                Command::new("losetup -d").arg(device),
+            ),
+            (None, Some(device)) => NextStep::reads(
+                "close the device that sits on top of it; to see what uses that",
+                Command::new("lsblk").arg(device),
+            ),
+            (None, None) => NextStep::reversible(
+                "stop swapping to it",
+                case.on_node(Command::new("swapoff").arg(&holder.path)),
+            ),
+        };
+        Self {
+            culprit: holder.into(),
+            next,
+            evidence: None,
+            lasting_fix: None,
+        }
+    }
+
+    fn of_process(
+        case: &Case,
+        pid: Pid,
+        culprit: Culprit,
+        gently: &str,
+        holders: &[Holder],
+    ) -> Self {
+        let other_pod = culprit.pod.as_ref().filter(|pod| pod.uid != *case.uid);
+        let service = case
+            .process(pid)
+            .and_then(|process| case.service_of(process));
+        let mut lasting_fix = None;
+        let next = if pid == Pid::HIDDEN {
+            NextStep::reads(
+                "it is outside podhold's pid namespace; run this on the node itself to get its pid",
+                case.podhold("holders"),
+            )
+        } else if case.is_system_process(pid) {
+            let list =
+                Command::new("ls -l").args([format!("/proc/{pid}/cwd"), format!("/proc/{pid}/fd")]);
+            NextStep::reads(
+                "the node depends on this process, so do not end it; see what it has open",
+                list,
+            )
+        } else if let Some((edit, owner)) = other_pod.and_then(|pod| restarter(case, pod)) {
+            lasting_fix = Some(format!(
+                "keep {owner} out of kubelet's pod directories: exclude them in its configuration, or narrow its hostPath volume"
+            ));
+            NextStep::reads(
+                format!(
+                    "deleting its pod does not help, since {owner} starts another that can open the path again; change what it reads"
+                ),
+                edit,
+            )
+        } else if let Some(delete) = other_pod.and_then(|pod| kubectl(pod, "delete")) {
+            NextStep::destroys(format!("{gently} delete its pod"), delete)
+        } else if let Some(service) = service.filter(|_| culprit.pod.is_none()) {
+            lasting_fix = Some(format!(
+                "keep {service} out of kubelet's pod directories in its configuration, and then start it again"
+            ));
+            let advice = format!(
+                "killing or restarting it does not help, since its service comes back and can open the path again; {gently} stop the service until the pod has gone"
+            );
+            NextStep::destroys(advice, Command::new("systemctl stop").arg(service))
+        } else {
+            end_processes(case, pid, gently, holders)
+        };
+        Self {
+            culprit,
+            next,
+            evidence: None,
+            lasting_fix,
+        }
+    }
+
+    pub fn into_finding(self, finding: impl FnOnce(NextStep) -> Finding) -> Finding {
+        let finding = finding(self.next)
+            .blames(self.culprit)
+            .evidence(self.evidence);
+        Finding {
+            lasting_fix: self.lasting_fix,
+            ..finding
+        }
+    }
+}
+
+fn gently(kind: HolderKind) -> &'static str {
+    match kind {
+        HolderKind::Cwd => "make it leave the directory, or",
+        HolderKind::Socket => "make it close the socket, or",
+        HolderKind::Root | HolderKind::Exe => "it lets go only when it ends, so",
+        HolderKind::InFlightFd => "make it read or close the socket, or",
+        _ => "make it close the file, or",
+    }
+}
+
+/// What would put a deleted pod back on this very node, with the command that shows it.
+fn restarter(case: &Case, pod: &PodRef) -> Option<(Command, String)> {
+    let object = case.node.api.pod(&pod.uid)?;
+    let get = Command::new("kubectl -n")
+        .arg(&object.name.namespace)
+        .words("get -o yaml");
+    if object.mirror_uid.is_some() {
+        return Some((
+            get.words("pod").arg(&object.name.name),
+            format!("the static pod manifest of {pod}"),
+        ));
+    }
+    let daemon_set = object
+        .controller
+        .as_ref()
+        .filter(|owner| owner.kind.as_str() == "DaemonSet")?;
+    Some((
+        get.words("daemonset").arg(&daemon_set.name),
+        format!(
+            "the DaemonSet {}/{}",
+            object.name.namespace, daemon_set.name
+        ),
+    ))
+}
+
+/// Ends this process, and with it the other holders that neither a pod nor a service stands for.
+fn end_processes(case: &Case, pid: Pid, gently: &str, holders: &[Holder]) -> NextStep {
+    let is_plain = |holder: &&Holder| holder.pod.is_none();
+    let others = holders
+        .iter()
+        .filter(is_plain)
+        .filter_map(|holder| case.process(holder.pid?));
+    let others = others.filter(|other| {
+        !case.is_system_process(other.actor.pid) && case.service_of(other).is_none()
+    });
+    let others: BTreeSet<Pid> = others
+        .map(|other| other.actor.pid)
+        .filter(|other| *other != pid)
+        .collect();
+    let action = if others.is_empty() {
+        "end the process"
+    } else {
+        "end the processes"
+    };
+    // SIGTERM does nothing to a stopped process, nor to an interactive shell.
+    let ignores_term = case.process(pid).is_some_and(|process| {
+        process.state == RunState::Stopped
+            || (process.handles_sigterm && is_shell(&process.actor.comm))
+    });
+    let kill = signal(if ignores_term { "kill -KILL" } else { "kill" }, pid);
+    NextStep::destroys(
+        format!("{gently} {action}"),
+        kill.args(others.iter().map(Pid::to_string)),
+    )
+}
+
+fn is_shell(comm: &Name) -> bool {
+    ["sh", "bash", "zsh", "dash", "ash", "fish"].contains(&comm.as_str())
+}
+
+/// The process that keeps replacing a path's holders: all of them are young, and an earlier scan
+/// found one that had the same ancestor and has gone.
+fn spawner<'a>(case: &Case<'a>, point: &NodePath, holders: &[Holder]) -> Option<&'a Process> {
+    let pids: Vec<Pid> = holders
+        .iter()
+        .map(|holder| holder.pid)
+        .collect::<Option<_>>()?;
+    let is_recent = |pid: &Pid| {
+        case.process(*pid)
+            .is_none_or(|process| case.now().since(process.started) < REACTION_TIME)
+    };
+    if !pids.iter().all(is_recent) {
+        return None;
+    }
+    let gone = || {
+        let earlier = case
+            .pod
+            .past_holders
+            .iter()
+            .filter(|past| past.point == *point && !pids.contains(&past.pid));
+        earlier.filter(|past| {
+            case.process(past.pid)
+                .is_none_or(|process| !process.is_alive())
+        })
+    };
+    let ancestors = pids.iter().flat_map(|pid| case.ancestors(*pid));
+    let mut shared =
+        ancestors.filter(|ancestor| gone().any(|past| past.ancestors.contains(ancestor)));
+    shared
+        .next()
+        .filter(|pid| !case.is_system_process(*pid))
+        .and_then(|pid| case.process(pid))
+}

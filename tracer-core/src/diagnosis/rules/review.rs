@@ -1,0 +1,52 @@
+//! What holds for the findings of every rule: the order of the gates, and which steps are safe.
+
+use crate::diagnosis::case::Case;
+use crate::model::{Basis, Effect, Finding, Gate, NextStep, Risk};
+
+/// Only the first gate that is not passed is blamed. An obstacle at a later one will block next,
+/// unless a call is already known to fail on it.
+pub fn place_among_gates(case: &Case, finding: Finding) -> Option<Finding> {
+    let is_ahead =
+        case.gate.is_some() && finding.gate > case.gate && finding.basis == Basis::Inferred;
+    // A volume that cannot leave the node keeps another pod from starting.
+    let is_about_staging = finding.gate == Some(Gate::Cleanup) && finding.resource.is_some();
+    match finding.effect {
+        Effect::Delays if is_ahead => None,
+        Effect::Blocks if is_ahead => Some(finding.effect(Effect::BlocksNext)),
+        // A finished pod's object goes at once when it is deleted, whatever is left.
+        Effect::Blocks if case.life.keeps_object() && !is_about_staging => {
+            Some(finding.effect(Effect::Leaks))
+        }
+        _ => Some(finding),
+    }
+}
+
+/// A step that destroys needs a pod that is being torn down, and is not merely waiting.
+pub fn withhold_unsafe_steps(case: &Case, findings: Vec<Finding>) -> Vec<Finding> {
+    let is_stuck = findings.iter().any(|finding| finding.blocking);
+    let is_waiting = !is_stuck && findings.iter().any(Finding::is_in_the_way);
+    let review = |finding: Finding| {
+        let reason = match finding.effect {
+            _ if finding
+                .step
+                .as_ref()
+                .is_none_or(|step| step.risk != Risk::Destroys) =>
+            {
+                return finding;
+            }
+            _ if !case.life.is_ending() => "the pod is not known to be deleted",
+            Effect::Blocks => return finding,
+            Effect::Leaks if !is_waiting => return finding,
+            Effect::BlocksNext if is_stuck => "the pod has not reached this gate",
+            _ => "the pod is only waiting",
+        };
+        let command = if finding.holders.is_empty() {
+            "why"
+        } else {
+            "holders"
+        };
+        let advice = format!("change nothing yet, since {reason}; to check again");
+        finding.then(NextStep::reads(advice, case.podhold(command)))
+    };
+    findings.into_iter().map(review).collect()
+}
