@@ -85,8 +85,6 @@ open_enum! {
         Delays,
         /// The pod goes, and something stays behind on the node.
         Leaks,
-        /// It lies at a gate that the pod has not reached, and will block there if it stays.
-        BlocksNext,
     }
 }
 

@@ -49,8 +49,6 @@ open_enum! {
         LazyMount,
         /// Teardown itself ends it: the pod's own process, or kubelet's lock on a block volume.
         Teardown,
-        /// It has the volume's block device open.
-        Device,
         /// Windows: it has the file open, and does not let others delete it.
         Handle,
         /// Windows: it lets others delete the file.

@@ -6,8 +6,8 @@ use std::path::PathBuf;
 
 use anyhow::Context;
 use tracer_core::id::Name;
+use tracer_core::model::text;
 use tracer_core::observation::Call;
-use tracer_core::text;
 use tracer_etw::etl::Capture;
 use tracer_etw::replay::{self, Options, Summary};
 

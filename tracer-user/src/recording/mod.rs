@@ -50,7 +50,7 @@ impl Reader {
     /// `origin` is what messages call the recording.
     pub fn new(origin: Name, bytes: impl Read + Send + 'static) -> Result<Self, Error> {
         Ok(Self {
-            lines: Lines::new(encoding::decode(&origin, bytes)?),
+            lines: Lines::new(decode(&origin, bytes)?),
             origin,
             cut_off: None,
             has_failed: false,

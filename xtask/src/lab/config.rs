@@ -10,7 +10,8 @@ use anyhow::Result;
 use serde_json::{Value, json};
 
 use super::layout::{
-    CNI_PLUGINS, IMAGE, KUBECONFIG, KUBELET_KUBECONFIG, KUBERNETES_PROGRAMS, LOGS, STATE, STATIC_PODS,
+    CNI_PLUGINS, IMAGE, KUBECONFIG, KUBELET_KUBECONFIG, KUBERNETES_PROGRAMS, LOGS, STATE,
+    STATIC_PODS,
 };
 use super::tools::Tools;
 use crate::command::Run;
@@ -48,8 +49,8 @@ pub fn write(state: &Path, tools: &Tools) -> Result<()> {
         format!("{token},admin,admin,system:masters\n"),
     )?;
     for file in [KUBECONFIG, KUBELET_KUBECONFIG] {
- fs::write(outside(file), kubeconfig(&token).to_string())?;
-}
+        fs::write(outside(file), kubeconfig(&token).to_string())?;
+    }
     fs::write(
         outside(SERVICE_ACCOUNT_KEY),
         Command::new("openssl").args(["genrsa", "2048"]).read()?,

@@ -6,7 +6,8 @@ use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use podhold_tests::{Actor, Json, Propagation, actor_binary};
+use podhold_tests::actor::Propagation;
+use podhold_tests::{Actor, Json, actor_binary};
 use serde_json::{Value, json};
 
 use crate::stage::{Api, Kubelet, Node, PodObject, make_file};

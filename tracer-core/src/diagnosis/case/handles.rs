@@ -1,7 +1,7 @@
 //! Who holds a pod's paths on Windows, where an open handle itself blocks a removal.
 
 use super::{Case, container_of};
-use crate::model::{ContainerId, Holder, HolderKind, Name, NodePath, Pid, Via};
+use crate::model::{ContainerId, Holder, HolderKind, Name, Pid, Via};
 use crate::node::layout::{Area, Place};
 use crate::node::observation::{
     AttachedDisk, ContainerState, OpenFile, Sharing, Usage, WindowsPlan, is_node_agent,

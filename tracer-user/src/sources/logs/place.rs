@@ -90,7 +90,7 @@ impl Finder {
     #[cfg(target_os = "linux")]
     fn discover(&self, writer: LogWriter) -> Result<Place, tracer_ebpf::Unavailable> {
         use tracer_ebpf::{LogLocation, TrustedFile};
-        let host = &self.node.places;
+        let host = &self.node.host;
         Ok(
             match if writer == LogWriter::Kubelet {
                 host.kubelet_log()?
