@@ -8,6 +8,8 @@ mod engine;
 pub mod model;
 pub mod node;
 pub mod stats;
+#[cfg(test)]
+mod tests;
 pub mod wording;
 
 pub use self::compat::*;

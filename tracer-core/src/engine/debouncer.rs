@@ -162,7 +162,7 @@ impl Debouncer {
         in_order(confirmed.map(|entry| entry.latest.clone()).collect())
     }
 
-    /// Takes a finding as last_reported, so that the next scan either repeats or clears it.
+    /// Takes a finding as reported, so that the next scan either repeats or clears it.
     pub fn restore(&mut self, finding: Finding, at: Moment) {
         let last_reported = Finding {
             revision: u64::MAX,

@@ -10,6 +10,7 @@ use crate::model::{Moment, Nanoseconds};
 use crate::node::cgroup::CgroupOwner;
 use crate::node::layout::{self, Area, Place};
 use crate::node::observation::{Actor, ApiEvent, ApiPod, Call, Observation};
+use crate::node::runtimes;
 
 impl Engine {
     pub fn observe(&mut self, observation: Observation) {
@@ -40,6 +41,8 @@ impl Engine {
                 }),
                 None => {}
             },
+            // Somebody else's kill says nothing of what the runtime may do.
+            Observation::KillDenied { sender, .. } if !runtimes::sends_signals(&sender.comm) => {}
             Observation::KillDenied { at, target, sender } => {
                 self.on_denied_kill(at, target, sender)
             }

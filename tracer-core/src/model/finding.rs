@@ -279,6 +279,10 @@ impl Finding {
         } else if let Some(culprit) = self.unnamed_culprit() {
             headline += &format!("; the culprit is {culprit}");
         }
+        // A holder is the reason for the error, and says more.
+        if let Some(quote) = self.logged.as_ref().filter(|_| owners.is_empty()) {
+            headline += &format!("; the log says: {}", quote.message);
+        }
         headline
     }
 

@@ -194,6 +194,16 @@ pub fn is_shim(comm: &Name) -> bool {
         .any(|kind| comm.as_str().starts_with(kind.shim))
 }
 
+/// Whether a process of this name sends a container's signals for any runtime.
+pub fn sends_signals(comm: &Name) -> bool {
+    const OCI_RUNTIMES: [&str; 4] = ["runc", "crun", "youki", "runsc"];
+    is_shim(comm)
+        || OCI_RUNTIMES
+            .iter()
+            .any(|name| comm.as_str().starts_with(name))
+        || RUNTIMES.iter().any(|kind| kind.process == comm.as_str())
+}
+
 /// Whether this is a sandbox's network namespace that would have gone with CNI DEL.
 pub fn is_cni_netns(path: &NodePath) -> bool {
     let mut prefixes = RUNTIMES.iter().filter_map(|kind| kind.netns_prefix);

@@ -6,7 +6,7 @@
 //! [`SyncTerminatedPod`]: https://github.com/kubeedge/kubeedge/blob/16cd8548eedb81af293b94f27844144c080eaa89/vendor/k8s.io/kubernetes/pkg/kubelet/kubelet.go#L2059
 
 use super::{Case, Life};
-use crate::model::{Culprit, CulpritKind, Effect, Finding, Gate, GateStatus, LogWriter};
+use crate::model::{Cause, Culprit, CulpritKind, Effect, Finding, Gate, GateStatus, LogWriter};
 use crate::node::observation::{ContainerState, CsiVolume, Runtime};
 
 impl Case<'_> {
@@ -124,10 +124,19 @@ impl Case<'_> {
             .filter_map(|finding| finding.gate)
             .chain(self.gate)
             .min()?;
+        // Nobody else can act while one of these does not.
+        let absent = findings.iter().find(|finding| {
+            let is_agent = matches!(
+                finding.cause,
+                Cause::KubeletStalled | Cause::RuntimeUnresponsive
+            );
+            is_agent && finding.is_in_the_way()
+        });
+        let absent = absent.and_then(|finding| finding.culprit.clone());
         let wall_time = |moment| self.node.survey.clock.wall_time(moment);
         Some(GateStatus {
             name,
-            owner: self.owner_of(name),
+            owner: absent.unwrap_or_else(|| self.owner_of(name)),
             since: self.gate_since().map(wall_time),
             next_attempt_at: self
                 .next_attempt()

@@ -4,7 +4,7 @@ use jiff::Timestamp;
 
 use super::Case;
 use crate::diagnosis::thresholds::{ERROR_IS_RECENT, ERROR_PERSISTS, OVERDUE, TIMESTAMP_SLACK};
-use crate::model::{Effect, Gate, LogQuote, LogWriter, Moment, Name};
+use crate::model::{Effect, Gate, LogQuote, LogWriter, Moment, Name, text};
 use crate::node::layout::{Area, Place};
 use crate::node::observation::{
     FailureKind, LogSubject, LoggedError, Operation, PendingOperation, StagedVolume,
@@ -193,6 +193,17 @@ impl<'a> Case<'a> {
     pub fn persists(&self, error: &LoggedError) -> bool {
         let has_lasted = |first| self.now().since(self.moment_of(first)) >= ERROR_PERSISTS;
         error.count > 1 && error.first.is_some_and(has_lasted)
+    }
+
+    /// The evidence for a finding that rests on a logged error alone.
+    pub fn describe_run(&self, error: &LoggedError) -> String {
+        let age = error
+            .first
+            .map(|first| text::age(self.now().since(self.moment_of(first))));
+        match age.filter(|_| error.count > 1) {
+            Some(age) => format!("every attempt of the last {age} has failed"),
+            None => "one attempt has failed, and the next may succeed".to_owned(),
+        }
     }
 
     /// An error that repeats blocks at once. A timeout is only silence.

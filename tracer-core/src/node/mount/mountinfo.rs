@@ -40,11 +40,7 @@ fn parse_line(line: &[u8], namespace: NamespaceId) -> Option<Mount> {
     let mut fields = line.split(|byte| *byte == b' ');
     let id = MountId(number(fields.next()?)?);
     let parent = MountId(number(fields.next()?)?);
-    let mut device = fields.next()?.split(|byte| *byte == b':').map(number);
-    let device = Device {
-        major: device.next()??,
-        minor: device.next()??,
-    };
+    let device = Device::parse(str::from_utf8(fields.next()?).ok()?)?;
     let root = fields.next()?;
     let root = NodePath::new(unescape(root.strip_suffix(b"//deleted").unwrap_or(root)));
     let point = NodePath::new(unescape(fields.next()?));

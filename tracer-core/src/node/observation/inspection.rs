@@ -80,6 +80,7 @@ pub struct Inspection {
     pub threads: Vec<Thread>,
     pub arguments: BTreeMap<Pid, Vec<Name>>,
     pub freezes: Vec<Freeze>,
+    #[serde(with = "by_device")]
     pub fuse: BTreeMap<Device, FuseState>,
     pub waiting_calls: Vec<WaitingCall>,
     pub cni_deletions: Vec<CniDeletion>,
@@ -97,6 +98,32 @@ pub struct Inspection {
     pub windows: WindowsInspection,
     #[serde(with = "crate::model::gap_variants")]
     pub gaps: Vec<Gap>,
+}
+
+/// A JSON key has to be a string, so a device is written as `major:minor`.
+mod by_device {
+    use serde::{Deserializer, Serializer, de::Error};
+
+    use super::{BTreeMap, Deserialize, Device, FuseState};
+
+    type States = BTreeMap<Device, FuseState>;
+
+    pub fn serialize<S: Serializer>(states: &States, to: S) -> Result<S::Ok, S::Error> {
+        to.collect_map(
+            states
+                .iter()
+                .map(|(device, state)| (device.to_string(), state)),
+        )
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(from: D) -> Result<States, D::Error> {
+        let parse = |(key, state): (String, FuseState)| Some((Device::parse(&key)?, state));
+        let states: Option<States> = BTreeMap::deserialize(from)?
+            .into_iter()
+            .map(parse)
+            .collect();
+        states.ok_or_else(|| D::Error::custom("a device is not major:minor"))
+    }
 }
 
 /// One reference to a mount.

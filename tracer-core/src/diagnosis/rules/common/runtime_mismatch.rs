@@ -68,3 +68,24 @@ fn finding(case: &Case, listed: &RuntimeContainer) -> Finding {
         .debounce(Debounce::Transient)
         .evidence([evidence])
 }
+
+#[cfg(test)]
+mod tests {
+    use crate::tests::*;
+
+    #[test]
+    fn a_container_without_a_process_is_listed_as_running() {
+        let why = Scenario::at(Gate::Tasks, 200).why();
+        assert_snapshot!(
+            why.is_stuck(Cause::RuntimeMismatch)
+                .blames(CulpritKind::Runtime, "containerd")
+        );
+    }
+
+    #[test]
+    fn the_runtime_gets_time_to_notice_an_exit() {
+        Scenario::at(Gate::Tasks, 40)
+            .why()
+            .is_waiting(Cause::Unknown);
+    }
+}

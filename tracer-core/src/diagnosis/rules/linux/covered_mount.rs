@@ -53,3 +53,36 @@ fn finding(case: &Case, cover: &Mount, PodMount { mount, place, .. }: &PodMount)
             cover.fs_type, cover.point, mount.point
         )])
 }
+
+#[cfg(test)]
+mod tests {
+    use crate::tests::*;
+
+    fn covered(point: &NodePath) -> Scenario {
+        Scenario::at(Gate::Volumes, 20).mount(point, "tmpfs", "cover")
+    }
+
+    #[test]
+    fn a_mount_hides_the_volume() {
+        let cover = pod_path("volumes");
+        let why = covered(&cover).why();
+        assert_snapshot!(
+            why.is_stuck(Cause::CoveredMount)
+                .blames(CulpritKind::Mount, cover)
+        );
+    }
+
+    #[test]
+    fn one_over_every_pod_is_not_unmounted_on_a_guess() {
+        let why = covered(&NodePath::new("/var/lib/kubelet")).why();
+        why.is_stuck(Cause::CoveredMount)
+            .advises(Risk::Reads, "findmnt");
+    }
+
+    #[test]
+    fn a_mount_elsewhere_hides_nothing() {
+        covered(&NodePath::new("/var/lib/other"))
+            .why()
+            .is_waiting(Cause::Unknown);
+    }
+}

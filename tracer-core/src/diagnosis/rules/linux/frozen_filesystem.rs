@@ -2,7 +2,10 @@
 //! waits, and cannot be killed meanwhile.
 
 use crate::diagnosis::case::{Case, Life, container_of};
-use crate::model::{Cause, Command, Debounce, Effect, Finding, Gate, NextStep};
+use crate::model::{
+    Cause, Command, Culprit, CulpritKind, Debounce, Effect, Finding, Gate, NextStep,
+};
+use crate::node::layout::Area;
 use crate::node::mount::Device;
 use crate::node::observation::KernelWait;
 
@@ -58,11 +61,23 @@ fn by_call(case: &Case) -> Option<Finding> {
 }
 
 fn finding(case: &Case, gate: Gate, waiter: &str, device: Option<Device>) -> Finding {
-    let culprit = device.and_then(|device| case.filesystem_culprit(device));
+    let volume = case
+        .own_mounts()
+        .find(|own| Some(own.mount.device) == device && matches!(own.place.area, Area::Volume(_)));
+    let culprit = match volume {
+        Some(own) => Some(Culprit::at(CulpritKind::Filesystem, &own.mount.point)),
+        None => device.and_then(|device| case.filesystem_culprit(device)),
+    };
     let point = culprit.as_ref().and_then(|culprit| culprit.path.clone());
     let (what, next) = match &point {
         Some(point) => (
-            format!("the file system at {point}"),
+            format!(
+                "the file system {}",
+                volume.map_or(format!("at {point}"), |own| format!(
+                    "of {}",
+                    own.place.area
+                ))
+            ),
             NextStep::reversible(
                 "thaw it, once you know that no snapshot of it is being taken",
                 case.on_node(Command::new("fsfreeze --unfreeze").arg(point)),
@@ -91,5 +106,32 @@ fn finding(case: &Case, gate: Gate, waiter: &str, device: Option<Device>) -> Fin
         culprit,
         path: point,
         ..finding
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::tests::*;
+
+    fn frozen(waited: u64) -> Scenario {
+        let node = Scenario::at(Gate::Containers, waited).csi_volume();
+        node.survives_kill(WORKER, KernelWait::FrozenFilesystem, Some(&csi_mount()))
+    }
+
+    #[test]
+    fn a_container_waits_for_a_frozen_volume() {
+        let why = frozen(40).why();
+        assert_snapshot!(
+            why.is_stuck(Cause::FrozenFilesystem)
+                .blames(CulpritKind::Filesystem, csi_mount())
+        );
+    }
+
+    #[test]
+    fn a_snapshot_may_end_within_the_grace_period() {
+        let node = frozen(5).with(|it| it.inspection.threads[0].is_dying = false);
+        node.change_process(WORKER, |it| it.is_dying = false)
+            .why()
+            .is_waiting(Cause::FrozenFilesystem);
     }
 }

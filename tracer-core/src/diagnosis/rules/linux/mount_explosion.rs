@@ -40,3 +40,27 @@ pub fn judge(case: &Case, _: &[Finding]) -> Vec<Finding> {
     });
     findings.collect()
 }
+
+#[cfg(test)]
+mod tests {
+    use crate::tests::*;
+
+    fn repeated(times: usize) -> Scenario {
+        let again = |node: Scenario, _| node.mount(&empty_dir().join("host"), "ext4", "/dev/vda1");
+        (0..times).fold(Scenario::at(Gate::Volumes, 20), again)
+    }
+
+    #[test]
+    fn the_same_directory_is_mounted_again_and_again() {
+        let why = repeated(15).why();
+        why.finds(&[
+            (Cause::NestedMount, Effect::Blocks),
+            (Cause::MountExplosion, Effect::Blocks),
+        ]);
+    }
+
+    #[test]
+    fn two_are_a_mistake_and_no_explosion() {
+        repeated(2).why().is_stuck(Cause::NestedMount);
+    }
+}

@@ -173,3 +173,59 @@ fn slow_call(case: &Case) -> Option<Finding> {
         ..finding
     })
 }
+
+#[cfg(test)]
+mod tests {
+    use crate::tests::*;
+
+    fn full(waited: u64) -> Scenario {
+        Scenario::at(Gate::Sandbox, waited).with(|it| it.survey.disks[0].free_bytes = Some(0))
+    }
+
+    #[test]
+    fn the_disk_is_read_only() {
+        let why = Scenario::at(Gate::Tasks, 20)
+            .with(|it| it.survey.disks[0].is_read_only = true)
+            .why();
+        assert_snapshot!(
+            why.is_stuck(Cause::NodeDisk)
+                .blames(CulpritKind::Filesystem, "/")
+        );
+    }
+
+    #[test]
+    fn a_full_disk_is_a_cause_only_where_something_fails() {
+        full(2).why().is_waiting(Cause::Unknown);
+        let node = full(20).logs(
+            Operation::StopSandbox,
+            FailureKind::NoSpace,
+            "no space left on device",
+        );
+        assert_snapshot!(
+            node.why()
+                .is_stuck(Cause::NodeDisk)
+                .blames(CulpritKind::Filesystem, "/")
+        );
+    }
+
+    #[test]
+    fn a_rootfs_umount_waits_for_write_back() {
+        let rootfs = NodePath::new("/run/containerd/task/app/rootfs");
+        let node = Scenario::at(Gate::Tasks, 40).mount(&rootfs, "overlay", "overlay");
+        let node =
+            node.change_mount(|it| it.upper_dir = Some(NodePath::new("/var/lib/containerd/7/fs")));
+        let node = node.with(|it| {
+            it.listed()[1]
+                .container
+                .paths
+                .push((ContainerPath::Rootfs, rootfs.clone()));
+            let app = it.listed()[1].container.clone();
+            it.survey.containers.push(app);
+        });
+        let why = node.waits(RUNTIME, &rootfs, KernelWait::Writeback).why();
+        assert_snapshot!(
+            why.is_waiting(Cause::NodeDisk)
+                .blames(CulpritKind::Filesystem, "/")
+        );
+    }
+}

@@ -233,3 +233,64 @@ fn spawner<'a>(case: &Case<'a>, point: &NodePath, holders: &[Holder]) -> Option<
         .filter(|pid| !case.is_system_process(*pid))
         .and_then(|pid| case.process(pid))
 }
+
+#[cfg(test)]
+mod tests {
+    use crate::tests::*;
+
+    const HOLDER: Pid = Pid(812);
+
+    fn holding(holder: impl FnOnce(Scenario) -> Scenario) -> Answer {
+        holder(Scenario::at(Gate::Volumes, 20))
+            .holds(HOLDER, &empty_dir())
+            .why()
+            .is_stuck(Cause::Held)
+    }
+
+    #[test]
+    fn a_daemon_sets_pod_would_come_back() {
+        let why = holding(|node| node.in_pod(HOLDER, "fluent-bit", "DaemonSet"));
+        assert_snapshot!(why.advises(
+            Risk::Reads,
+            "kubectl -n kube-system get -o yaml daemonset fluent-bit"
+        ));
+    }
+
+    #[test]
+    fn another_pod_is_deleted() {
+        let why = holding(|node| node.in_pod(HOLDER, "debugger", "Job"));
+        why.advises(
+            Risk::Destroys,
+            "kubectl -n kube-system delete pod debugger-x7k2p",
+        );
+    }
+
+    #[test]
+    fn a_service_would_come_back() {
+        let why = holding(|node| node.service(HOLDER, "clamd"));
+        assert!(why.first().lasting_fix.is_some());
+        assert_snapshot!(why);
+    }
+
+    #[test]
+    fn a_process_that_the_node_depends_on_is_never_ended() {
+        for comm in ["systemd-udevd", "containerd-shim", "sshd"] {
+            holding(|node| node.process(HOLDER, comm)).advises(Risk::Reads, "ls -l");
+        }
+    }
+
+    #[test]
+    fn holders_that_come_and_go_lead_to_their_parent() {
+        let with_child = |pid, age| {
+            let node = Scenario::at(Gate::Volumes, 20)
+                .process(Pid(800), "scanner")
+                .process(pid, "sha256sum");
+            node.change_process(pid, |it| (it.parent, it.started) = (Pid(800), ago(age)))
+                .holds(pid, &empty_dir())
+        };
+        let mut engine = with_child(Pid(901), 1).start(crate::Mode::Once, ago(1));
+        with_child(Pid(902), 0).scan(&mut engine, ago(0));
+        let why = Answer::checked(engine.verdicts()).is_stuck(Cause::Held);
+        assert_snapshot!(why.blames(CulpritKind::Process, "scanner"));
+    }
+}

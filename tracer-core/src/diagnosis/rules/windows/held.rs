@@ -5,8 +5,7 @@ use super::{blockers_by_area, is_in_the_way, obstacle, refusals};
 use crate::diagnosis::case::{Case, FileHolder};
 use crate::model::{Cause, Debounce, Effect, Finding, NextStep, Via};
 use crate::node::layout::Area;
-use crate::node::observation::Sharing;
-use crate::node::observation::is_node_agent;
+use crate::node::observation::{Sharing, Usage, is_node_agent};
 
 pub fn judge(case: &Case, _: &[Finding]) -> Vec<Finding> {
     let areas = blockers_by_area(case, |held| held.holder.via != Via::DeletedFile);
@@ -74,6 +73,7 @@ fn finding(case: &Case, holders: &[FileHolder]) -> Finding {
         })
         .traced(refusal.map(|(op, _, failure)| failure.as_call(op, case.now())))
         .holders(holders.iter().map(|held| held.holder.clone()).collect())
+        .evidence([why_it_blocks(first).to_owned()])
         .evidence(known_leak)
         .evidence(doubt.map(str::to_owned));
     if finding.blocking && holder.released {
@@ -83,10 +83,55 @@ fn finding(case: &Case, holders: &[FileHolder]) -> Finding {
     }
 }
 
+fn why_it_blocks(held: &FileHolder) -> &'static str {
+    match (held.holder.via, held.file.usage) {
+        (Via::RenamedDirectory, _) => "Windows renames no directory in which something is open",
+        (_, Usage::Handle(_)) => {
+            "Windows deletes no file while a handle that denies deletion is open"
+        }
+        (_, Usage::Program | Usage::Library) => {
+            "Windows deletes no program or library that is loaded"
+        }
+    }
+}
+
 /// kubelet locks each directory of a subPath while it starts a container.
 fn is_subpath_leak(held: &FileHolder) -> bool {
     let comm = held.file.user.comm.as_str().to_ascii_lowercase();
     comm.trim_end_matches(".exe") == "kubelet"
         && matches!(held.place.area, Area::Volume(_))
         && !held.holder.released
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::tests::*;
+
+    fn open_in(comm: &str, sharing: Sharing) -> Answer {
+        Scenario::windows_at(Gate::Volumes, 20)
+            .process(Pid(812), comm)
+            .has_handle(Pid(812), sharing)
+            .why()
+    }
+
+    #[test]
+    fn a_handle_denies_deletion() {
+        let why = open_in("backup.exe", Sharing::DeniesDelete);
+        assert_snapshot!(
+            why.is_stuck(Cause::Held)
+                .blames(CulpritKind::Process, "backup.exe")
+        );
+    }
+
+    #[test]
+    fn one_that_shares_deletion_is_no_fault() {
+        open_in("backup.exe", Sharing::AllowsDelete).is_waiting(Cause::Unknown);
+    }
+
+    #[test]
+    fn a_system_process_is_never_ended() {
+        open_in("lsass.exe", Sharing::DeniesDelete)
+            .is_stuck(Cause::Held)
+            .advises(Risk::Reads, "tasklist.exe");
+    }
 }

@@ -1,0 +1,20 @@
+//! A node in memory, for tests of the rules that need no root.
+//!
+//! A test begins with a pod at a gate, stages a fault, and asks [`Scenario::why`].
+
+mod answer;
+mod engine;
+mod faults;
+mod scenario;
+
+pub use insta::assert_snapshot;
+
+pub use self::answer::Answer;
+pub use self::scenario::{
+    APP, DRIVER, DRIVER_PID, KUBELET, NODE_DISK, RUNTIME, Scenario, WORKER, ago, csi_mount,
+    empty_dir, pod_path, seconds, staging, uid, wall_ago,
+};
+pub use crate::model::{
+    Basis, Cause, CulpritKind, Effect, Errno, Gate, Name, NodePath, Op, Pid, Risk, State,
+};
+pub use crate::node::observation::*;
