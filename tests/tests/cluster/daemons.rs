@@ -1,107 +1,99 @@
-//! Pods that are stuck because a part of the node is.
-
-use std::fs::{self, Permissions};
-use std::os::unix::fs::PermissionsExt;
-use std::path::{Path, PathBuf};
+//! Pods that are stuck because kubelet, the runtime or a shim is.
 
 use podhold_tests::Json;
 use rustix::process::Signal;
 use serde_json::json;
-use xtask::lab::layout::CNI_PLUGINS;
+use tracer_core::diagnosis::thresholds::{REACTION_TIME, RESTART_TIME};
+use tracer_core::model::{Cause, CulpritKind, Gate, Risk};
 use xtask::lab::{Action, PodSpec, Service};
 
-use crate::stage::{Deletion, Pod, View, node, on_own_node};
+use crate::stage::expected::{Finding, blocks, named, process};
+use crate::stage::{Pod, Trial, View, node, on_own_node};
 
-/// Deletes one of two pods while `service` is down.
-fn assert_outage_is_blamed(service: Service, cause: &str) {
-    let pod = Pod::start(
-        PodSpec::named("deleted")
-            .memory_volume("cache")
-            .grace_seconds(1),
-    );
-    let bystander = Pod::start(PodSpec::named("bystander"));
+fn start(name: &str) -> Pod {
+    Pod::start(PodSpec::named(name).memory_volume("cache").grace_seconds(1))
+}
+
+/// Deletes one of two pods while `service` is down. The lab has no systemd, so it starts the
+/// service by its own means.
+fn assert_outage_is_blamed(fault: &str, service: Service, finding: Finding) {
+    let mut trial = Trial::seen_from(&[View::Admin]);
+    let (pod, bystander) = (start("deleted"), start("bystander"));
     node::control(service, Action::Stop);
+    pod.delete();
+    node::outlast(RESTART_TIME + REACTION_TIME);
 
-    let mut deletion = Deletion::seen_through_api(&pod);
-    deletion.is_stuck_on(json!({"cause": cause}));
-    for view in View::BOTH {
+    trial.ask(fault, &pod, finding.step(Risk::Reversible));
+    for view in [View::Admin, View::Node] {
         view.why(&bystander)
             .assert_matches(json!({"state": "running"}));
     }
 
     node::control(service, Action::Start);
-    deletion.finishes();
+    trial.sees_go(&pod);
 }
 
 #[test]
 fn kubelet_is_down() {
-    on_own_node(|| assert_outage_is_blamed(Service::Kubelet, "kubelet_stalled"));
+    on_own_node(|| {
+        let down = blocks(
+            Cause::KubeletStalled,
+            Gate::PodWorker,
+            named(CulpritKind::Kubelet, "kubelet"),
+        )
+        .with(json!({"next_step": "systemctl restart kubelet"}));
+        assert_outage_is_blamed("kubelet is down", Service::Kubelet, down);
+    });
 }
 
 #[test]
 fn containerd_is_down() {
-    on_own_node(|| assert_outage_is_blamed(Service::Containerd, "runtime_unresponsive"));
+    on_own_node(|| {
+        let runtime = named(CulpritKind::Runtime, "containerd");
+        let down = blocks(Cause::RuntimeUnresponsive, Gate::Containers, runtime)
+            .with(json!({"next_step": "systemctl restart containerd"}));
+        assert_outage_is_blamed("containerd is down", Service::Containerd, down);
+    });
+}
+
+#[test]
+fn kubelet_is_stopped() {
+    on_own_node(|| {
+        let mut trial = Trial::seen_through_api();
+        let pod = start("deleted");
+        let kubelet = node::pid_of(Service::Kubelet);
+        node::signal(kubelet, Signal::STOP);
+        pod.delete();
+        node::outlast(REACTION_TIME);
+
+        let culprit = json!({"kind": CulpritKind::Kubelet, "pid": kubelet});
+        let stopped = blocks(Cause::KubeletStalled, Gate::PodWorker, culprit);
+        trial.ask(
+            "kubelet is stopped by a signal",
+            &pod,
+            stopped.step(Risk::Reversible),
+        );
+        trial.step_frees(&pod);
+    });
 }
 
 #[test]
 fn the_shim_is_stopped() {
     on_own_node(|| {
-        let pod = Pod::start(PodSpec::named("shimless").grace_seconds(1));
+        let mut trial = Trial::seen_on_node();
+        let pod = start("shimless");
         let shim = pod.shim_pid();
         node::signal(shim, Signal::STOP);
+        pod.delete();
+        pod.await_stop_request();
+        node::outlast(REACTION_TIME);
 
-        let mut deletion = Deletion::seen_through_api(&pod);
-        for finding in deletion.is_stuck_on(json!({"cause": "runtime_unresponsive"})) {
-            assert!(
-                finding["next_step"].text().contains(&shim.to_string()),
-                "{finding:#}"
-            );
-        }
-
-        node::signal(shim, Signal::CONT);
-        deletion.finishes();
+        let stopped = blocks(Cause::RuntimeUnresponsive, Gate::Containers, process(shim));
+        trial.ask(
+            "The pod's shim is stopped by a signal",
+            &pod,
+            stopped.step(Risk::Reversible),
+        );
+        trial.step_frees(&pod);
     });
-}
-
-/// Makes the bridge plugin run `misbehaviour` on DEL, for as long as the returned file exists.
-fn break_cni_del(misbehaviour: &str) -> PathBuf {
-    let plugin = Path::new(CNI_PLUGINS).join("bridge");
-    let real = fs::read_link(&plugin).unwrap();
-    let switch = node::make_file(node::host_dir("cni").join("broken"));
-    let script = format!(
-        "#!/bin/sh\nwhile [ $CNI_COMMAND = DEL ] && [ -e {} ]; do {misbehaviour}; done\nexec {}\n",
-        switch.display(),
-        real.display()
-    );
-    fs::remove_file(&plugin).unwrap();
-    fs::write(&plugin, script).unwrap();
-    fs::set_permissions(&plugin, Permissions::from_mode(0o755)).unwrap();
-    switch
-}
-
-fn assert_network_teardown_is_blamed(misbehaviour: &str) {
-    let pod = Pod::start(
-        PodSpec::named("networked")
-            .memory_volume("cache")
-            .grace_seconds(1),
-    );
-    let switch = break_cni_del(misbehaviour);
-
-    let mut deletion = Deletion::seen_on_node(&pod);
-    deletion.is_stuck_on(json!({"cause": "network_teardown", "phase": "sandbox"}));
-
-    fs::remove_file(switch).unwrap();
-    deletion.finishes();
-}
-
-#[test]
-fn cni_del_fails() {
-    on_own_node(|| {
-        assert_network_teardown_is_blamed(r#"echo '{"code": 11, "msg": "no agent"}'; exit 1"#);
-    });
-}
-
-#[test]
-fn cni_del_hangs() {
-    on_own_node(|| assert_network_teardown_is_blamed("sleep 1"));
 }

@@ -1,15 +1,21 @@
 //! Pods that are stuck because a process holds one of their mounts.
 
+use std::fs;
 use std::path::{Path, PathBuf};
+use std::process::Command;
 
-use podhold_tests::{Actor, Json, eventually, run};
+use podhold_tests::{Actor, Json, Running, eventually, run};
+use rustix::process::Signal;
 use serde_json::{Value, json};
+use tracer_core::diagnosis::thresholds::LIVE_DEBOUNCE;
+use tracer_core::model::{Cause, CulpritKind, Gate, Risk, State};
 use xtask::lab::layout::NODE_NAME;
 use xtask::lab::{PodSpec, Service};
 
-use crate::healthy::assert_whole;
-use crate::stage::node::{self, make_file};
-use crate::stage::{Deletion, Pod, View, on_own_node, on_shared_node, podhold};
+use crate::alone::assert_whole;
+use crate::stage::expected::{Expected, Finding, blocks, findings_in, process};
+use crate::stage::node::{self, kubectl, make_file};
+use crate::stage::{Pod, Trial, View, on_own_node, on_shared_node, podhold};
 
 /// A process of the node that keeps a new file in `dir` open.
 pub fn hold(dir: &Path) -> Actor {
@@ -18,69 +24,73 @@ pub fn hold(dir: &Path) -> Actor {
     holder
 }
 
+fn held(gate: Gate, mount: &Path, culprit: Value) -> Finding {
+    blocks(Cause::Held, gate, culprit)
+        .with(json!({"path": mount}))
+        .step(Risk::Destroys)
+}
+
 #[track_caller]
-fn assert_blames_only(findings: &[Value], pid: i32) {
-    for finding in findings {
+fn assert_only_holder_is(reports: &[Value], pid: i32) {
+    for finding in reports.iter().flat_map(findings_in) {
         finding["holders"]
             .only(json!({"blocking": true}))
             .assert_matches(json!({"pid": pid}));
     }
 }
 
+fn start_with_log_file(name: &str) -> (Pod, PathBuf) {
+    let pod = Pod::start(PodSpec::named(name).memory_volume("cache"));
+    let file = make_file(pod.empty_dir("cache").join("app.log"));
+    (pod, file)
+}
+
 /// A pod that keeps `file` open through its own copy of kubelet's mounts, as log shippers do.
-fn start_log_shipper(file: &Path) -> Pod {
-    let pods = Path::new(node::KUBELET_ROOT).join("pods");
+fn log_shipper(file: &Path) -> PodSpec {
     let script = format!(
         "exec 3< {}; trap 'exit 0' TERM; sleep infinity 3<&- & wait",
         file.display()
     );
-    let mount = json!([{"name": "pods", "mountPath": pods, "mountPropagation": "HostToContainer"}]);
-    let shipper = Pod::start(
-        PodSpec::named("shipper")
-            .volume("pods", json!({"hostPath": {"path": pods}}))
-            .container("volumeMounts", mount)
-            .running(&script),
-    );
-    let descriptor = PathBuf::from(format!("/proc/{}/fd/3", shipper.pid()));
+    let pods = format!("{}/pods", node::KUBELET_ROOT);
+    PodSpec::named("shipper")
+        .host_path("pods", &pods, "HostToContainer")
+        .running(&script)
+}
+
+/// Waits until the shipper has the file open, and returns it as a culprit.
+fn await_shipping(shipper: &Pod) -> Value {
+    shipper.await_condition("condition=Ready");
+    let pid = shipper.pid();
     eventually("the shipper to open the file", || {
-        descriptor.read_link().ok()
+        fs::read_link(format!("/proc/{pid}/fd/3")).ok()
     });
-    shipper
+    json!({"kind": CulpritKind::Process, "pid": pid, "pod": shipper.identity()})
 }
 
 #[test]
 fn another_pod_holds_a_memory_volume() {
     on_own_node(|| {
-        let pod = Pod::start(PodSpec::named("web-0").memory_volume("cache"));
+        let mut trial = Trial::seen_on_node();
+        let (pod, file) = start_with_log_file("web-0");
         let volume = pod.empty_dir("cache");
-        let shipper = start_log_shipper(&make_file(volume.join("app.log")));
+        let shipper = Pod::create(log_shipper(&file));
+        let culprit = await_shipping(&shipper);
         let pid = shipper.pid();
-        let holder = json!({"kind": "fd", "fd": 3, "pid": pid, "pod": shipper.identity(), "container": "app"});
-        let held = json!({"cause": "held", "blocking": true, "path": volume, "holders": [holder]});
         let mut watch = View::Node.watch(&["--calls"]);
-
         pod.delete();
-        node::await_log(
-            Service::Kubelet,
-            &[&pod.uid, "UnmountVolume.TearDown failed"],
-        );
+        pod.await_volume_errors();
 
-        let text = run(&mut podhold(&["why"])).exits(1);
-        eprintln!("{text}");
-        text.says("default/web-0")
+        let holder = json!({"kind": "fd", "fd": 3, "pid": pid, "pod": shipper.identity(), "container": "app"});
+        let finding = held(Gate::Volumes, &volume, culprit).with(json!({"holders": [holder]}));
+        assert_only_holder_is(&trial.ask("Another pod holds a volume", &pod, finding), pid);
+        run(&mut podhold(&["why"]))
+            .exits(1)
+            .says("default/web-0")
             .says("\"cache\"")
             .says("default/shipper")
             .says(&format!("pid {pid}"));
-        let listed = run(&mut podhold(&["why", "-o", "json"])).exits(1).json();
-        let verdict = listed["pods"].only(json!({}));
-        verdict.assert_matches(pod.identity());
-        verdict.assert_matches(json!({"state": "stuck", "phase": "volumes", "findings": [held]}));
-        assert_blames_only(
-            &[verdict["findings"].only(json!({"cause": "held"})).clone()],
-            pid,
-        );
 
-        let traced = pod.record("finding", held);
+        let traced = pod.record("finding", json!({"cause": "held", "holders": [holder]}));
         let retried = watch.wait_until("with three attempts", |record| {
             record.matches(&traced) && record["call"]["attempts"].as_u64() >= Some(3)
         });
@@ -88,8 +98,7 @@ fn another_pod_holds_a_memory_volume() {
             json!({"basis": "observed", "call": {"op": "umount", "error": "EBUSY"}}),
         );
 
-        shipper.delete();
-        pod.await_gone();
+        trial.step_frees(&pod);
         assert_whole(&watch.wait_for(pod.record("teardown", json!({"name": "web-0"}))));
         let records = watch.interrupt().records;
         let unmounts = |error| {
@@ -100,50 +109,131 @@ fn another_pod_holds_a_memory_volume() {
         };
         assert!(unmounts(json!("EBUSY")).len() >= 3);
         assert_eq!(unmounts(Value::Null).len(), 1);
-        records.assert_matches(json!([
-            pod.record("finding", json!({"cause": "held", "cleared": true}))
-        ]));
+        let cleared = pod.record("finding", json!({"cause": "held", "cleared": true}));
+        records.assert_matches(json!([cleared]));
+    });
+}
+
+#[test]
+fn a_daemon_set_holds_a_memory_volume() {
+    on_own_node(|| {
+        let mut trial = Trial::seen_through_api();
+        let (pod, file) = start_with_log_file("web-0");
+        let labels = json!({"app": "shipper"});
+        let template =
+            json!({"metadata": {"labels": labels}, "spec": log_shipper(&file).manifest()["spec"]});
+        node::create(&json!({
+            "apiVersion": "apps/v1", "kind": "DaemonSet", "metadata": {"name": "shipper"},
+            "spec": {"selector": {"matchLabels": labels}, "template": template},
+        }));
+        let shipper = node::poll("the DaemonSet's pod", || {
+            let pods = kubectl(&["get", "pods", "--selector=app=shipper", "--output=json"]);
+            Some(Pod::of(pods.parse::<Value>().unwrap()["items"].get(0)?))
+        });
+        let culprit = await_shipping(&shipper);
+        pod.delete();
+        pod.await_volume_errors();
+
+        let comes_back = held(Gate::Volumes, &pod.empty_dir("cache"), culprit)
+            .step(Risk::Reads)
+            .saying("does not help");
+        for report in trial.ask("A DaemonSet's pod holds a volume", &pod, comes_back) {
+            let fix = findings_in(&report)[0].field("lasting_fix").text();
+            assert!(fix.contains("DaemonSet default/shipper"), "{fix}");
+        }
+
+        kubectl(&["delete", "daemonset", "shipper"]);
+        trial.sees_go(&pod);
+    });
+}
+
+/// As systemd runs it: a child of process 1, in a cgroup that has its unit's name.
+#[test]
+fn a_service_holds_a_memory_volume() {
+    on_shared_node(|| {
+        const UNIT: &str = "antivirus.service";
+        let mut trial = Trial::seen_on_node();
+        let (pod, file) = start_with_log_file("scanned-by-service");
+        let script = format!("exec sleep 9006 < {} > /dev/null 2>&1", file.display());
+        node::execute(&[&"setsid", &"--fork", &"sh", &"-c", &script]);
+        let pid = node::await_process(&["sleep", "9006"]);
+        let is_systemds =
+            |root: &PathBuf| root.ends_with("systemd") || root.join("cgroup.controllers").exists();
+        for root in node::cgroup_hierarchies().into_iter().filter(is_systemds) {
+            let cgroup = node::make_dir(root.join("system.slice").join(UNIT));
+            fs::write(cgroup.join("cgroup.procs"), pid.to_string()).unwrap();
+        }
+        pod.delete();
+        pod.await_volume_errors();
+
+        let culprit = json!({"kind": CulpritKind::Process, "pid": pid, "unit": UNIT});
+        let comes_back = held(Gate::Volumes, &pod.empty_dir("cache"), culprit)
+            .with(json!({"next_step": format!("systemctl stop {UNIT}")}))
+            .saying("lasting_fix");
+        trial.ask("A systemd service holds a volume", &pod, comes_back);
+
+        node::signal(pid, Signal::TERM);
+        trial.sees_go(&pod);
+    });
+}
+
+/// Its children overlap, so that the mount is always busy and none of them matters.
+#[test]
+fn holders_come_and_go() {
+    on_shared_node(|| {
+        let mut trial = Trial::seen_on_node();
+        let (pod, file) = start_with_log_file("scanned");
+        let script = format!(
+            "while :; do sleep 0.4 < {} & sleep 0.1; done",
+            file.display()
+        );
+        let _scanner = Running::start(Command::new("sh").args(["-c", &script]));
+        let scanner = node::await_process(&["sh", "-c", &script]);
+        pod.delete();
+        pod.await_volume_errors();
+
+        let finding = held(Gate::Volumes, &pod.empty_dir("cache"), process(scanner));
+        trial.ask(
+            "A scanner's short-lived children hold a volume",
+            &pod,
+            finding.saying("come and go"),
+        );
+        trial.step_frees(&pod);
     });
 }
 
 #[test]
 fn a_process_holds_the_rootfs() {
     on_shared_node(|| {
+        let mut trial = Trial::seen_on_node();
         let pod = Pod::start(PodSpec::named("held-rootfs"));
         let rootfs = pod.bundle().join("rootfs");
         let holder = hold(&rootfs);
+        pod.delete();
+        node::await_log(Service::Containerd, &[rootfs.to_str().unwrap(), "busy"]);
+        node::outlast(LIVE_DEBOUNCE);
 
-        let mut deletion = Deletion::seen_through_api(&pod);
-        let findings =
-            deletion.is_stuck_on(json!({"cause": "held", "phase": "rootfs", "path": rootfs}));
-        assert_blames_only(&findings, holder.pid());
-        let without_api = View::Node.why(&pod);
-        assert_blames_only(
-            &[without_api["findings"]
-                .only(json!({"path": rootfs}))
-                .clone()],
-            holder.pid(),
-        );
-
-        drop(holder);
-        deletion.finishes();
+        let finding = held(Gate::Tasks, &rootfs, process(holder.pid()));
+        let reports = trial.ask("A process holds a container's rootfs", &pod, finding);
+        assert_only_holder_is(&reports, holder.pid());
+        trial.step_frees(&pod);
     });
 }
 
 /// Deletes a pod whose bind mount `mount` is held. Every process on the node uses the same disk,
 /// and a bystander uses the very same directory through `source`.
-fn assert_only_the_mounts_holder_is_blamed(pod: &Pod, mount: &Path, source: &Path) {
+fn assert_only_the_mounts_holder_is_blamed(fault: &str, pod: &Pod, mount: &Path, source: &Path) {
+    let mut trial = Trial::seen_on_node();
     let _bystander = hold(source);
     let mut holder = Actor::named("holder");
     holder.chdir(mount);
+    pod.delete();
+    node::await_repeated(Service::Kubelet, &[&pod.uid, "unmount failed"]);
 
-    let mut deletion = Deletion::seen_on_node(pod);
-    let held =
-        json!({"cause": "held", "phase": "volumes", "path": mount, "holders": [{"kind": "cwd"}]});
-    assert_blames_only(&deletion.is_stuck_on(held), holder.pid());
-
-    drop(holder);
-    deletion.finishes();
+    let finding = held(Gate::Volumes, mount, process(holder.pid()))
+        .with(json!({"holders": [{"kind": "cwd"}]}));
+    assert_only_holder_is(&trial.ask(fault, pod, finding), holder.pid());
+    trial.step_frees(pod);
 }
 
 #[test]
@@ -156,7 +246,8 @@ fn a_process_holds_a_sub_path() {
                 .mount(part),
         );
         let mount = pod.dir().join("volume-subpaths/data/app/1");
-        assert_only_the_mounts_holder_is_blamed(&pod, &mount, &pod.empty_dir("data").join("part"));
+        let source = pod.empty_dir("data").join("part");
+        assert_only_the_mounts_holder_is_blamed("A process holds a subPath", &pod, &mount, &source);
     });
 }
 
@@ -164,51 +255,43 @@ fn a_process_holds_a_sub_path() {
 fn a_process_holds_a_local_volume() {
     on_shared_node(|| {
         let source = node::host_dir("local");
-        create_bound_local_volume("local", &source);
+        let this_node =
+            json!({"key": "kubernetes.io/hostname", "operator": "In", "values": [NODE_NAME]});
+        let affinity =
+            json!({"required": {"nodeSelectorTerms": [{"matchExpressions": [this_node]}]}});
+        node::create_bound_volume(
+            "local",
+            json!({"local": {"path": source}, "nodeAffinity": affinity}),
+        );
         let claim = json!({"persistentVolumeClaim": {"claimName": "local"}});
         let pod = Pod::start(PodSpec::named("held-local-volume").volume("data", claim));
+        let mount = pod.volume("local-volume", "local");
         assert_only_the_mounts_holder_is_blamed(
+            "A process holds a local volume",
             &pod,
-            &pod.volume("local-volume", "local"),
+            &mount,
             &source,
         );
     });
 }
 
-fn create_bound_local_volume(name: &str, source: &Path) {
-    let this_node =
-        json!({"key": "kubernetes.io/hostname", "operator": "In", "values": [NODE_NAME]});
-    let (size, modes) = (json!({"storage": "1Mi"}), json!(["ReadWriteOnce"]));
-    let volume = json!({
-        "accessModes": modes,
-        "capacity": size,
-        "local": {"path": source},
-        "nodeAffinity": {"required": {"nodeSelectorTerms": [{"matchExpressions": [this_node]}]}},
-    });
-    let claim = json!({"accessModes": modes, "resources": {"requests": size}, "volumeName": name});
-    for (kind, spec) in [
-        ("PersistentVolume", volume),
-        ("PersistentVolumeClaim", claim),
-    ] {
-        node::create(
-            &json!({"apiVersion": "v1", "kind": kind, "metadata": {"name": name}, "spec": spec}),
-        );
-    }
-    node::await_object(&format!("pvc/{name}"), "jsonpath={.status.phase}=Bound");
-}
-
 #[test]
 fn a_running_pod_is_told_what_would_block_it() {
     on_shared_node(|| {
+        let mut trial = Trial::seen_on_node();
         let pod = Pod::start(PodSpec::named("would-block").memory_volume("cache"));
         let holder = hold(&pod.empty_dir("cache"));
+        node::outlast(LIVE_DEBOUNCE);
 
-        for view in View::BOTH {
-            let verdict = view.why(&pod);
-            verdict.assert_matches(json!({"state": "running"}));
-            let finding = verdict["findings"].only(json!({}));
-            finding.assert_matches(json!({"cause": "held", "path": pod.empty_dir("cache")}));
-            assert_blames_only(std::slice::from_ref(finding), holder.pid());
-        }
+        let would = held(
+            Gate::Volumes,
+            &pod.empty_dir("cache"),
+            process(holder.pid()),
+        )
+        .step(Risk::Reads);
+        let fault = "A process holds a volume of a pod that is not deleted";
+        let reports = trial.ask(fault, &pod, Expected::Exactly(State::Running, vec![would]));
+        assert_only_holder_is(&reports, holder.pid());
+        trial.finish();
     });
 }

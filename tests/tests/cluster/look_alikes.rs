@@ -4,7 +4,6 @@ use podhold_tests::{Json, Watch};
 use serde_json::json;
 use xtask::lab::PodSpec;
 
-use crate::healthy::PHASES;
 use crate::stage::{Pod, View, node, on_shared_node};
 
 /// Starts a pod whose container, once the test says so, runs `then`.
@@ -44,7 +43,7 @@ fn assert_teardown_ends_with_the_cgroup(pod: &Pod, watches: [Watch; 2]) {
         teardown.assert_matches(json!({"complete": true}));
         assert!(teardown["phases"]["cgroup"].is_u64(), "{teardown}");
         let phases = teardown["phases"].as_object().unwrap();
-        assert!(!phases.contains_key(PHASES[5]), "{teardown}");
+        assert!(!phases.contains_key("pod_dir"), "{teardown}");
         let records = watch.interrupt().records;
         records.only(pod.record("teardown", json!({})));
         records.assert_none(pod.record("finding", json!({"blocking": true})));
@@ -63,14 +62,6 @@ fn a_running_pod_is_not_stuck() {
         let spec = PodSpec::named("busy").memory_volume("cache").mount(part);
         // Its own use of its volumes is nothing that would block it.
         let pod = Pod::start(spec.running("cd /part && exec sleep infinity > /cache/out"));
-        assert_counts_as_running(&pod);
-    });
-}
-
-#[test]
-fn a_starting_pod_is_not_stuck() {
-    on_shared_node(|| {
-        let pod = Pod::create_unmountable("starting");
         assert_counts_as_running(&pod);
     });
 }
@@ -103,7 +94,7 @@ fn a_liveness_restart_is_no_teardown() {
             .memory_volume("gate")
             .running("exec sleep infinity");
         let pod = Pod::start(spec.grace_seconds(8).container("livenessProbe", probe));
-        let [on_node, with_api] = watch_and_open_gate(&pod);
+        let [with_api, on_node] = watch_and_open_gate(&pod);
 
         pod.await_status("containerStatuses[0].restartCount", "1");
         assert_counts_as_running(&pod);

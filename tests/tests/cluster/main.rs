@@ -2,15 +2,20 @@
 //!
 //! Each test runs as a process of the node, so its paths and pids are the ones that kubelet sees.
 
-mod api_objects;
-mod churn;
+mod alone;
+mod api_server;
+mod claims;
 mod containers;
+mod csi;
 mod daemon;
 mod daemons;
+mod disks;
 mod healthy;
 mod holders;
 mod look_alikes;
 mod names;
+mod network;
 mod never_started;
 mod stage;
+mod unstaging;
 mod volumes;

@@ -1,120 +1,202 @@
-//! Pods whose volumes resist removal although nobody holds them.
+//! Pods whose volumes resist removal although no process holds them.
 
 use std::fs::File;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use podhold_tests::{Actor, Json};
-use rustix::fs::{IFlags, ioctl_getflags, ioctl_setflags};
-use rustix::mount::{UnmountFlags, mount_bind, unmount};
+use rustix::mount::mount_bind;
 use serde_json::json;
+use tracer_core::diagnosis::thresholds::{LIVE_DEBOUNCE, REACTION_TIME};
+use tracer_core::model::{Cause, CulpritKind, Gate, Risk};
 use xtask::lab::PodSpec;
 
-use crate::stage::node::{self, make_dir, make_file};
-use crate::stage::{CsiDriver, Deletion, Mounting, Pod, View, on_shared_node};
+use crate::stage::expected::{Finding, at, blocks};
+use crate::stage::node::{self, KUBELET_ROOT, execute, make_dir, make_file};
+use crate::stage::{Disk, Pod, Trial, View, on_own_node, on_shared_node};
 
 fn start_with_disk_volume(name: &str) -> Pod {
     Pod::start(PodSpec::named(name).disk_volume("data"))
 }
 
+fn start_with_memory_volume(name: &str) -> Pod {
+    Pod::start(PodSpec::named(name).memory_volume("data"))
+}
+
+fn mount_is_in_the_way(cause: Cause, mount: &Path) -> Finding {
+    blocks(cause, Gate::Volumes, at(CulpritKind::Mount, mount)).step(Risk::Destroys)
+}
+
 #[test]
 fn a_host_directory_is_mounted_under_a_disk_volume() {
     on_shared_node(|| {
+        let mut trial = Trial::seen_on_node();
         let pod = start_with_disk_volume("nested");
         let precious = make_file(node::host_dir("nested").join("precious"));
         let nested = make_dir(pod.empty_dir("data").join("host"));
         mount_bind(precious.parent().unwrap(), &nested).unwrap();
+        pod.delete();
+        pod.await_volume_errors();
 
-        let mut deletion = Deletion::seen_on_node(&pod);
-        for finding in deletion.is_stuck_on(json!({"cause": "nested_mount", "phase": "volumes"})) {
-            assert!(
-                finding["next_step"]
-                    .text()
-                    .contains(nested.to_str().unwrap()),
-                "{finding:#}"
-            );
-            assert!(
-                finding.to_string().contains("deletes"),
-                "no warning in {finding:#}"
-            );
-        }
-        // The warning is true.
-        node::await_removal(&precious);
-
-        unmount(&nested, UnmountFlags::DETACH).unwrap();
-        deletion.finishes();
+        let finding = mount_is_in_the_way(Cause::NestedMount, &nested).saying("DATA LOSS");
+        trial.ask(
+            "A directory of the node is mounted inside an emptyDir",
+            &pod,
+            finding,
+        );
+        assert!(!precious.exists(), "the warning is not true");
+        trial.step_frees(&pod);
     });
 }
 
-fn set_immutable(path: &Path, immutable: bool) {
-    let file = File::open(path).unwrap();
-    let mut flags = ioctl_getflags(&file).unwrap();
-    flags.set(IFlags::IMMUTABLE, immutable);
-    ioctl_setflags(&file, flags).unwrap();
+/// A bind that is not recursive shows the volume's directory without its mount.
+#[test]
+fn a_bind_mount_covers_the_pods_directory() {
+    on_own_node(|| {
+        let mut trial = Trial::seen_on_node();
+        let pod = start_with_memory_volume("covered");
+        mount_bind(pod.dir(), pod.dir()).unwrap();
+        pod.delete();
+        pod.await_volume_errors();
+
+        let covered = mount_is_in_the_way(Cause::CoveredMount, &pod.dir());
+        trial.ask("A bind mount covers the pod's directory", &pod, covered);
+        trial.step_frees(&pod);
+    });
+}
+
+/// The umount works, and the removal of the directory is refused.
+#[test]
+fn kubelets_root_has_a_private_copy() {
+    on_own_node(|| {
+        let mut trial = Trial::seen_on_node();
+        let spec = PodSpec::named("aliased").memory_volume("data");
+        let pod = Pod::start(spec.spec("automountServiceAccountToken", false.into()));
+        let alias = make_dir("/run/alias".into());
+        execute(&[
+            &"mount",
+            &"--rbind",
+            &"--make-rprivate",
+            &KUBELET_ROOT,
+            &alias,
+        ]);
+        pod.delete();
+        pod.await_volume_errors();
+
+        let copy = alias.join(pod.empty_dir("data").strip_prefix(KUBELET_ROOT).unwrap());
+        let second = mount_is_in_the_way(Cause::SecondMount, &copy).saying("lasting_fix");
+        trial.ask(
+            "A volume is also a mount point under a second path",
+            &pod,
+            second,
+        );
+        trial.step_frees(&pod);
+    });
+}
+
+#[test]
+fn a_loop_device_is_backed_by_a_file_in_a_memory_volume() {
+    on_shared_node(|| {
+        let mut trial = Trial::seen_on_node();
+        let pod = start_with_memory_volume("looped");
+        let image = pod.empty_dir("data").join("image");
+        File::create(&image).unwrap().set_len(1 << 20).unwrap();
+        let disk = Disk::attach(&image);
+        pod.delete();
+        pod.await_volume_errors();
+
+        let held = blocks(
+            Cause::Held,
+            Gate::Volumes,
+            at(CulpritKind::Device, &disk.device),
+        );
+        trial.ask(
+            "A loop device holds a file in a volume",
+            &pod,
+            held.step(Risk::Destroys),
+        );
+        trial.step_frees(&pod);
+    });
 }
 
 #[test]
 fn a_file_is_immutable() {
     on_shared_node(|| {
+        let mut trial = Trial::seen_on_node();
         let pod = start_with_disk_volume("immutable");
         let file = make_file(pod.empty_dir("data").join("sealed"));
-        set_immutable(&file, true);
+        execute(&[&"chattr", &"+i", &file]);
+        pod.delete();
+        pod.await_volume_errors();
 
-        let mut deletion = Deletion::seen_on_node(&pod);
-        for finding in deletion.is_stuck_on(json!({"cause": "undeletable", "path": file})) {
-            assert!(
-                finding["next_step"].text().contains("chattr -i"),
-                "{finding:#}"
-            );
-        }
-
-        set_immutable(&file, false);
-        deletion.finishes();
+        let sealed = blocks(
+            Cause::Undeletable,
+            Gate::Volumes,
+            at(CulpritKind::File, &file),
+        );
+        trial.ask(
+            "A file in an emptyDir is immutable",
+            &pod,
+            sealed.step(Risk::Reversible),
+        );
+        trial.step_frees(&pod);
     });
 }
 
+/// A pod with a FUSE mount inside its emptyDir, and that mount's server.
+fn start_with_fuse_mount(name: &str) -> (Pod, PathBuf, Actor) {
+    let pod = start_with_disk_volume(name);
+    let remote = make_dir(pod.empty_dir("data").join("remote"));
+    let mut server = Actor::named("fuse-server");
+    server.serve_fuse(&remote);
+    (pod, remote, server)
+}
+
+/// The mount would be in the way even if its server were well.
+fn server_is_in_the_way(cause: Cause, mount: &Path) -> Vec<Finding> {
+    let server = blocks(cause, Gate::Volumes, at(CulpritKind::FileServer, mount));
+    vec![
+        server.step(Risk::Destroys),
+        mount_is_in_the_way(Cause::NestedMount, mount),
+    ]
+}
+
 #[test]
-fn a_fuse_server_hangs_and_then_dies() {
+fn a_fuse_server_hangs() {
     on_shared_node(|| {
-        let pod = start_with_disk_volume("fused");
-        let remote = make_dir(pod.empty_dir("data").join("remote"));
-        let mut server = Actor::named("fuse-server");
-        server.serve_fuse(&remote);
+        let mut trial = Trial::seen_on_node();
+        let (pod, remote, mut server) = start_with_fuse_mount("fuse-hung");
         server.stop_answering_fuse();
+        pod.delete();
+        pod.await_status("phase", "Succeeded");
+        server.wait_for_hung_fuse_caller();
+        node::outlast(REACTION_TIME + LIVE_DEBOUNCE);
 
-        let mut deletion = Deletion::seen_on_node(&pod).tolerating("nested_mount");
-        deletion.is_stuck_on(json!({"cause": "hung_filesystem", "path": remote}));
-
-        drop(server);
-        deletion.is_stuck_on(json!({"cause": "broken_mount", "path": remote}));
-
-        unmount(&remote, UnmountFlags::DETACH).unwrap();
-        deletion.finishes();
+        let hung = server_is_in_the_way(Cause::HungFilesystem, &remote);
+        trial.ask(
+            "The server of a FUSE mount inside an emptyDir hangs",
+            &pod,
+            hung,
+        );
+        trial.step_frees(&pod);
     });
 }
 
 #[test]
-fn the_csi_driver_is_gone() {
+fn a_fuse_server_has_died() {
     on_shared_node(|| {
-        const DRIVER: &str = "tmpfs.csi.example.com";
-        let driver = CsiDriver::install(DRIVER, Mounting::Works);
-        let pod = Pod::start(PodSpec::named("driverless").volume("data", driver.volume()));
-        View::Node
-            .why(&pod)
-            .assert_matches(json!({"state": "running", "findings": []}));
-        drop(driver);
+        let mut trial = Trial::seen_on_node();
+        let (pod, remote, server) = start_with_fuse_mount("fuse-dead");
+        drop(server);
+        pod.delete();
+        pod.await_volume_errors();
 
-        let mut deletion = Deletion::seen_on_node(&pod);
-        for finding in deletion.is_stuck_on(json!({"cause": "csi_unavailable", "phase": "volumes"}))
-        {
-            assert!(finding["summary"].text().contains(DRIVER), "{finding:#}");
-            assert!(
-                !finding["next_step"].to_string().contains("umount"),
-                "{finding:#}"
-            );
-        }
-
-        let _driver = CsiDriver::start(DRIVER, Mounting::Works);
-        deletion.finishes();
+        let broken = server_is_in_the_way(Cause::BrokenMount, &remote);
+        trial.ask(
+            "The server of a FUSE mount inside an emptyDir has died",
+            &pod,
+            broken,
+        );
+        trial.step_frees(&pod);
     });
 }
 

@@ -41,6 +41,7 @@ pub fn remove(state: &Path) -> Result<()> {
             .unwrap_or_default();
         let detached = loop_devices::detach(state, &mountinfo);
         if let Some(init) = init {
+            loop_devices::thaw(&init.root(), &mountinfo);
             init.kill()?;
         }
         cgroups.remove()?;

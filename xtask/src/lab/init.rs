@@ -3,7 +3,7 @@
 use std::fs;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::process::CommandExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::{panic, thread};
 
@@ -115,6 +115,11 @@ impl Init {
     pub fn mountinfo(&self) -> Result<String> {
         let table = fs::read(format!("/proc/{}/mountinfo", self.pid.as_raw_nonzero()))?;
         Ok(String::from_utf8_lossy(&table).into_owned())
+    }
+
+    /// The way to the lab's root directory from outside.
+    pub fn root(&self) -> PathBuf {
+        format!("/proc/{}/root", self.pid.as_raw_nonzero()).into()
     }
 
     pub fn kill(&self) -> Result<()> {

@@ -10,6 +10,8 @@ use anyhow::Result;
 use super::host;
 use crate::command::Run;
 
+const LOOP_MAJOR: &str = "7:";
+
 /// Detaches the loop devices whose file is in the directory `state`, or on a file system that
 /// only the lab with the mount table `mountinfo` has. One in use goes with its last user.
 pub fn detach(state: &Path, mountinfo: &str) -> Result<()> {
@@ -39,6 +41,22 @@ pub fn detach(state: &Path, mountinfo: &str) -> Result<()> {
         }
     }
     Ok(())
+}
+
+/// Thaws the lab's own disks, since a process that waits for a frozen one cannot be killed.
+/// `root` leads to the lab's root directory.
+pub fn thaw(root: &Path, mountinfo: &str) {
+    let disks = mounts(mountinfo)
+        .filter(|(device, point)| device.starts_with(LOOP_MAJOR) && host::is_private(point));
+    for (_, point) in disks {
+        let point = root.join(point.strip_prefix("/").unwrap_or(point));
+        // It fails on one that is not frozen.
+        Command::new("fsfreeze")
+            .arg("--unfreeze")
+            .arg(point)
+            .read()
+            .ok();
+    }
 }
 
 /// Each mount's device number and mount point.

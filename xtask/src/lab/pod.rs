@@ -45,6 +45,13 @@ impl PodSpec {
         self.volume(name, json!({"emptyDir": {}}))
     }
 
+    /// Adds a directory of the node, at the same path and with this `mountPropagation`.
+    pub fn host_path(mut self, name: &str, path: &str, propagation: &str) -> Self {
+        let volume = json!({"name": name, "hostPath": {"path": path}});
+        push(&mut self.0["spec"]["volumes"], volume);
+        self.mount(json!({"name": name, "mountPath": path, "mountPropagation": propagation}))
+    }
+
     /// Adds to the container's `volumeMounts`.
     pub fn mount(mut self, mount: Value) -> Self {
         push(&mut self.0["spec"]["containers"][0]["volumeMounts"], mount);

@@ -58,7 +58,7 @@ impl Service {
         command
             .args(["90", "sh", "-c", script, "sh"])
             .args(arguments.split_whitespace())
-            .env("PID_FILE", format!("{STATE}/{}.pid", self.program()))
+            .env("PID_FILE", self.pid_file())
             .env("LOG", self.log());
         command
     }
@@ -66,6 +66,11 @@ impl Service {
     /// The path of its log inside a lab.
     pub fn log(self) -> String {
         format!("{LOGS}/{}.log", self.program())
+    }
+
+    /// The path of the file with its pid inside a lab.
+    pub fn pid_file(self) -> String {
+        format!("{STATE}/{}.pid", self.program())
     }
 
     fn program(self) -> &'static str {

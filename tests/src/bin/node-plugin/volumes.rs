@@ -61,7 +61,23 @@ pub fn unpublish(request: &UnmountRequest) -> io::Result<()> {
 pub fn unstage(request: &UnmountRequest) -> io::Result<()> {
     unmount_if_mounted(&request.path)?;
     // Like the unmapping of a network disk, this fails while the device is in use.
+    let device = device(&request.volume_id);
     let mut exclusive = File::options();
-    exclusive.read(true).custom_flags(libc::O_EXCL);
-    exclusive.open(device(&request.volume_id)).map(drop)
+    exclusive
+        .read(true)
+        .custom_flags(libc::O_EXCL)
+        .open(&device)?;
+    if is_open(&device)? {
+        let busy = format!("unmap {}: device or resource busy", device.display());
+        return Err(io::Error::other(busy));
+    }
+    Ok(())
+}
+
+/// A loop device does not count its users, so this looks at the node's processes.
+fn is_open(device: &Path) -> io::Result<bool> {
+    let processes = fs::read_dir("/proc")?.flatten();
+    let tables = processes.filter_map(|process| fs::read_dir(process.path().join("fd")).ok());
+    let mut descriptors = tables.flatten().flatten();
+    Ok(descriptors.any(|fd| fd.path().read_link().is_ok_and(|target| target == device)))
 }

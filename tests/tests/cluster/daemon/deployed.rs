@@ -1,10 +1,10 @@
 //! The image and the chart, with real Helm and a real Prometheus.
 
-use std::io;
-use std::net::{Ipv4Addr, Shutdown, TcpListener, TcpStream};
+use std::fs;
+use std::net::{Ipv4Addr, TcpListener};
 use std::path::Path;
 use std::process::Command;
-use std::{fs, thread};
+use std::sync::atomic::AtomicBool;
 
 use podhold_tests::{
     Collector, Json, PROTOCOLS, Running, curl, eventually, fetch, podhold_binary, run, span_tree,
@@ -34,22 +34,10 @@ fn promtool() -> Command {
 
 /// The lab has no kube-proxy, so this stands in for it on the API server's Service.
 fn route_to_api_server() {
+    static IS_CUT: AtomicBool = AtomicBool::new(false);
     run(Command::new("ip").args(["address", "add", "10.96.0.1/32", "dev", "lo"])).exits(0);
     let listener = TcpListener::bind("10.96.0.1:443").unwrap();
-    let pump = |from: &TcpStream, to: &TcpStream| {
-        let (mut from, mut to) = (from.try_clone().unwrap(), to.try_clone().unwrap());
-        thread::spawn(move || {
-            let _ = io::copy(&mut from, &mut to);
-            let _ = to.shutdown(Shutdown::Both);
-        });
-    };
-    thread::spawn(move || {
-        for client in listener.incoming().map_while(Result::ok) {
-            let server = TcpStream::connect("127.0.0.1:6443").unwrap();
-            pump(&client, &server);
-            pump(&server, &client);
-        }
-    });
+    node::relay_to_api_server(listener, &IS_CUT);
 }
 
 fn import_image(scratch: &Path) {
@@ -78,7 +66,7 @@ fn install(collector: Ipv4Addr, protocol: &str) -> Value {
         &values,
         "podhold",
     ]);
-    let pod = eventually("the DaemonSet's pod", || {
+    let pod = node::poll("the DaemonSet's pod", || {
         let pods = kubectl(&["get", "pods", "--namespace=podhold", "--output=json"]);
         let pods: Value = pods.parse().unwrap();
         let env = json!({"spec": {"containers": [{"env": [{"value": protocol}]}]}});
@@ -90,7 +78,7 @@ fn install(collector: Ipv4Addr, protocol: &str) -> Value {
         "apiVersion": "v1", "kind": "Binding", "target": {"kind": "Node", "name": NODE_NAME},
         "metadata": {"namespace": "podhold", "name": name},
     }));
-    eventually("the daemon to be ready", || {
+    node::poll("the daemon to be ready", || {
         let pod = kubectl(&["get", "pod", name, "--namespace=podhold", "--output=json"]);
         let pod: Value = pod.parse().unwrap();
         let status = &pod["status"]["containerStatuses"][0];
@@ -118,7 +106,7 @@ fn start_prometheus(scratch: &Path, target: &str) -> Running {
 /// Waits until the query has a result.
 #[track_caller]
 fn await_series(query: &str) {
-    eventually(query, || {
+    node::poll(query, || {
         let mut request = curl();
         request.args(["--data-urlencode", &format!("query={query}")]);
         let answer = fetch(request.arg(format!("http://{PROMETHEUS}/api/v1/query")));

@@ -7,10 +7,10 @@ mod restarts;
 use std::env;
 use std::process::Command;
 
-use podhold_tests::{Actor, Outcome, eventually, plugin_binary, run};
+use podhold_tests::{Actor, Outcome, plugin_binary, run};
 
 use crate::stage::Pod;
-use crate::stage::node::{kubectl, make_file};
+use crate::stage::node::{kubectl, make_file, poll};
 
 /// Through kubectl, which finds the plugin on `PATH`.
 #[track_caller]
@@ -34,7 +34,7 @@ fn hold_and_delete(pod: &Pod) -> Actor {
 #[track_caller]
 fn await_event(pod: &Pod, holder: &Actor) -> String {
     let named = format!("held by log-shipper (pid {})", holder.pid());
-    eventually(&named, || {
+    poll(&named, || {
         let description = kubectl(&["describe", "pod", &pod.name]);
         description
             .lines()

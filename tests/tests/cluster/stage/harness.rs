@@ -5,15 +5,20 @@ use std::sync::{Arc, Mutex, PoisonError, RwLock, Weak};
 use std::{env, thread};
 
 use podhold_tests::skip;
+use tracer_core::diagnosis::thresholds::DRAIN_SIZE;
 use xtask::lab::Lab;
 
 /// Set for the copy of the test program that runs on the node.
 const ON_NODE: &str = "PODHOLD_TEST_ON_NODE";
+/// Longer than kubelet's timeouts and its longest back-off, which some tests sit out.
+const PATIENCE_SECONDS: &str = "200";
+/// With more teardowns at once, podhold would take them for a drain and wait for longer.
+const TESTS_PER_NODE: usize = DRAIN_SIZE - 1;
 
 /// Tests share the machine by holding this for reading.
 static MACHINE: RwLock<()> = RwLock::new(());
-/// It lives for as long as some test uses it, since a static is never dropped.
-static SHARED_LAB: Mutex<Weak<Lab>> = Mutex::new(Weak::new());
+/// Each lives for as long as some test uses it, since a static is never dropped.
+static SHARED_LABS: Mutex<Vec<Weak<Lab>>> = Mutex::new(Vec::new());
 
 #[derive(Clone, Copy)]
 enum Tenancy {
@@ -22,7 +27,8 @@ enum Tenancy {
     IdleMachine,
 }
 
-/// For a test that disturbs only its own pods. Their names must be unique among such tests.
+/// For a test that disturbs only its own pods, tears down one at a time, and leaves none stuck.
+/// The names of its objects must be unique among such tests.
 pub fn on_shared_node(test: impl FnOnce()) {
     run(Tenancy::SharedNode, test);
 }
@@ -48,7 +54,7 @@ fn run(tenancy: Tenancy, test: impl FnOnce()) {
     match tenancy {
         Tenancy::SharedNode => {
             let _turn = MACHINE.read();
-            rerun_in(&shared_lab());
+            rerun_in(&Tenant::move_in().0);
         }
         Tenancy::OwnNode => {
             let _turn = MACHINE.read();
@@ -65,21 +71,51 @@ fn start_lab() -> Lab {
     Lab::start().unwrap_or_else(|error| panic!("{error:#}"))
 }
 
-fn shared_lab() -> Arc<Lab> {
-    let mut shared = SHARED_LAB.lock().unwrap_or_else(PoisonError::into_inner);
-    let lab = shared.upgrade().unwrap_or_else(|| Arc::new(start_lab()));
-    *shared = Arc::downgrade(&lab);
-    lab
+/// One test's place on a shared node.
+struct Tenant(Arc<Lab>);
+
+impl Tenant {
+    fn move_in() -> Self {
+        let mut labs = SHARED_LABS.lock().unwrap_or_else(PoisonError::into_inner);
+        let with_room = labs
+            .iter()
+            .filter(|lab| lab.strong_count() < TESTS_PER_NODE)
+            .find_map(Weak::upgrade);
+        Self(with_room.unwrap_or_else(|| {
+            let lab = Arc::new(start_lab());
+            labs.push(Arc::downgrade(&lab));
+            lab
+        }))
+    }
+}
+
+impl Drop for Tenant {
+    /// A test that fails leaves its pod stuck, so that node takes no further tests.
+    fn drop(&mut self) {
+        if thread::panicking() {
+            let mut labs = SHARED_LABS.lock().unwrap_or_else(PoisonError::into_inner);
+            labs.retain(|lab| lab.as_ptr() != Arc::as_ptr(&self.0));
+        }
+    }
+}
+
+/// As `cargo test` lists it.
+pub fn test_name() -> String {
+    let thread = thread::current();
+    thread
+        .name()
+        .expect("a test's thread has its name")
+        .to_owned()
 }
 
 fn rerun_in(lab: &Lab) {
-    let thread = thread::current();
-    let test = thread.name().expect("a test's thread has its name");
+    let test = test_name();
     let settings =
         env::vars().filter(|(name, _)| name == "CI" || name.starts_with("PODHOLD_TEST_"));
     let mut command = Command::new(env::current_exe().unwrap());
     command
-        .args(["--exact", test, "--nocapture"])
+        .args(["--exact", &test, "--nocapture"])
+        .env("PODHOLD_TEST_PATIENCE", PATIENCE_SECONDS)
         .envs(settings)
         .env(xtask::paths::CACHE_VARIABLE, xtask::paths::cache().unwrap())
         .env(ON_NODE, "1");

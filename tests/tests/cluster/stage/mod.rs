@@ -1,14 +1,20 @@
 //! Staging situations on the node, and asking podhold about them.
 
-mod csi;
-mod deletion;
+pub mod cni;
+mod disk;
+mod driver;
+pub mod expected;
 mod harness;
 pub mod node;
 mod pod;
 mod podhold;
+mod step;
+mod table;
+mod trial;
 
-pub use csi::{CsiDriver, Mounting};
-pub use deletion::Deletion;
+pub use disk::Disk;
+pub use driver::{Driver, PersistentVolume};
 pub use harness::{on_idle_machine, on_own_node, on_shared_node};
 pub use pod::Pod;
 pub use podhold::{View, podhold};
+pub use trial::Trial;

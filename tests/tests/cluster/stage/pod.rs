@@ -5,6 +5,8 @@ use std::path::{Path, PathBuf};
 
 use podhold_tests::Json;
 use serde_json::{Value, json};
+use tracer_core::diagnosis::thresholds::REACTION_TIME;
+use xtask::lab::layout::{NODE_NAME, STATIC_PODS};
 use xtask::lab::{PodSpec, Service};
 
 use super::node::{self, KUBELET_ROOT, kubectl};
@@ -20,7 +22,11 @@ pub struct Pod {
 impl Pod {
     #[track_caller]
     pub fn create(spec: PodSpec) -> Self {
-        let metadata = &node::create(spec.manifest())["metadata"];
+        Self::of(&node::create(spec.manifest()))
+    }
+
+    pub fn of(object: &Value) -> Self {
+        let metadata = &object["metadata"];
         Self {
             name: metadata["name"].text().to_owned(),
             uid: metadata["uid"].text().to_owned(),
@@ -45,6 +51,30 @@ impl Pod {
         pod
     }
 
+    /// Starts a static pod, and returns it with its manifest.
+    #[track_caller]
+    pub fn start_static(spec: PodSpec) -> (Self, PathBuf) {
+        let name = spec.manifest()["metadata"]["name"].text();
+        let manifest = Path::new(STATIC_PODS).join(format!("{name}.json"));
+        // kubelet passes over a hidden file, so it never reads half a manifest.
+        let draft = manifest.with_file_name(format!(".{name}.json"));
+        fs::write(&draft, spec.manifest().to_string()).unwrap();
+        fs::rename(draft, &manifest).unwrap();
+
+        let mut pod = Self {
+            name: format!("{name}-{NODE_NAME}"),
+            uid: String::new(),
+        };
+        pod.await_condition("create");
+        pod.await_condition("condition=Ready");
+        let metadata = &pod.object()["metadata"];
+        pod.uid = metadata["annotations"]["kubernetes.io/config.hash"]
+            .text()
+            .to_owned();
+        assert_ne!(metadata["uid"].text(), pod.uid);
+        (pod, manifest)
+    }
+
     /// Sends the delete request, and does not wait.
     pub fn delete(&self) {
         kubectl(&["delete", "pod", &self.name, "--wait=false"]);
@@ -59,6 +89,39 @@ impl Pod {
     #[track_caller]
     pub fn await_status(&self, path: &str, value: &str) {
         self.await_condition(&format!("jsonpath={{.status.{path}}}={value}"));
+    }
+
+    /// Waits until kubelet has begun to stop a container.
+    #[track_caller]
+    pub fn await_stop_request(&self) {
+        node::await_log(Service::Kubelet, &[&self.uid, "Killing container"]);
+    }
+
+    /// Waits until the runtime has sent SIGKILL, and it has had time to work.
+    #[track_caller]
+    pub fn await_futile_sigkill(&self) {
+        node::await_log(
+            Service::Containerd,
+            &["Kill container", &self.container_id()],
+        );
+        node::outlast(REACTION_TIME);
+    }
+
+    /// Waits until kubelet keeps failing to tear down one of the volumes.
+    #[track_caller]
+    pub fn await_volume_errors(&self) {
+        node::await_repeated(
+            Service::Kubelet,
+            &[&self.uid, "UnmountVolume.TearDown failed"],
+        );
+    }
+
+    /// Waits until nothing of the pod is left for the node to do.
+    #[track_caller]
+    pub fn await_cgroup_removal(&self) {
+        node::poll("the pod's cgroup to go", || {
+            self.cgroups().is_empty().then_some(())
+        });
     }
 
     /// Waits until both the API object and the directory have gone.
@@ -112,19 +175,30 @@ impl Pod {
         dirs.filter(|dir| dir.exists()).collect()
     }
 
-    /// containerd's directory for the running container.
-    pub fn bundle(&self) -> PathBuf {
+    fn container_id(&self) -> String {
         let object = self.object();
         let id = object["status"]["containerStatuses"][0]["containerID"].text();
-        Path::new(TASKS).join(id.trim_start_matches("containerd://"))
+        id.trim_start_matches("containerd://").to_owned()
+    }
+
+    /// containerd's directory for the running container.
+    pub fn bundle(&self) -> PathBuf {
+        Path::new(TASKS).join(self.container_id())
     }
 
     /// The container's first process.
     pub fn pid(&self) -> i32 {
-        fs::read_to_string(self.bundle().join("init.pid"))
+        first_process(&self.bundle())
+    }
+
+    pub fn sandbox_pid(&self) -> i32 {
+        let config: Value = fs::read_to_string(self.bundle().join("config.json"))
             .unwrap()
             .parse()
-            .unwrap()
+            .unwrap();
+        first_process(
+            &Path::new(TASKS).join(config["annotations"]["io.kubernetes.cri.sandbox-id"].text()),
+        )
     }
 
     pub fn shim_pid(&self) -> i32 {
@@ -132,4 +206,11 @@ impl Pod {
         let parent = status.lines().find_map(|line| line.strip_prefix("PPid:"));
         parent.unwrap().trim().parse().unwrap()
     }
+}
+
+fn first_process(bundle: &Path) -> i32 {
+    fs::read_to_string(bundle.join("init.pid"))
+        .unwrap()
+        .parse()
+        .unwrap()
 }

@@ -1,17 +1,12 @@
 //! Running podhold on the node, where it finds everything by itself.
 
 use std::process::Command;
-use std::thread;
-use std::time::{Duration, Instant};
 
-use podhold_tests::{Json, Outcome, Watch, patience, podhold_binary, run};
+use podhold_tests::{Json, Watch, podhold_binary, run};
 use serde_json::{Value, json};
 use xtask::lab::layout::KUBECONFIG;
 
 use super::Pod;
-
-/// Each `why` loads the probes, which would starve kubelet if done back to back.
-const PAUSE_BETWEEN_VERDICTS: Duration = Duration::from_secs(1);
 
 /// podhold with exactly these arguments.
 pub fn podhold(arguments: &[&str]) -> Command {
@@ -20,22 +15,27 @@ pub fn podhold(arguments: &[&str]) -> Command {
     command
 }
 
-/// What podhold gets to look at.
+/// What podhold gets to look at from a cold start.
 #[derive(Clone, Copy, Debug)]
 pub enum View {
+    /// The node and its logs.
     Node,
-    /// The node and the API server.
+    /// Also the API server, through kubelet's kubeconfig. This is podhold without options.
     Api,
+    /// Also the API server, through an administrator's kubeconfig.
+    Admin,
 }
 
 impl View {
-    pub const BOTH: [Self; 2] = [Self::Node, Self::Api];
+    pub const BOTH: [Self; 2] = [Self::Api, Self::Node];
 
-    fn command(self, arguments: &[&str]) -> Command {
+    pub fn command(self, arguments: &[&str]) -> Command {
         let mut command = podhold(arguments);
-        if matches!(self, Self::Api) {
-            command.args(["--kubeconfig", KUBECONFIG]);
-        }
+        command.arg("--no-daemon").args::<&[&str], _>(match self {
+            Self::Node => &["--no-kubelet-kubeconfig"],
+            Self::Api => &[],
+            Self::Admin => &["--kubeconfig", KUBECONFIG],
+        });
         command
     }
 
@@ -43,11 +43,6 @@ impl View {
     #[track_caller]
     pub fn watch(self, arguments: &[&str]) -> Watch {
         Watch::start(self.command(&["watch", "-o", "json"]).args(arguments))
-    }
-
-    #[track_caller]
-    pub fn why_as_text(self, pod: &Pod) -> Outcome {
-        run(&mut self.command(&["why", &pod.uid]))
     }
 
     /// The pod's entry in a cold `why`, whose exit status must say whether something blocks.
@@ -58,31 +53,5 @@ impl View {
         let blockers = verdict["findings"].all(json!({"blocking": true}));
         outcome.exits((verdict["state"].text() != "running" && !blockers.is_empty()).into());
         verdict
-    }
-
-    /// Asks `why` until the verdict is `wanted`, for a pod that is still getting to where it stops.
-    #[track_caller]
-    pub fn await_verdict(self, pod: &Pod, what: &str, wanted: impl Fn(&Value) -> bool) -> Value {
-        let deadline = Instant::now() + patience();
-        loop {
-            let verdict = self.why(pod);
-            if wanted(&verdict) {
-                return verdict;
-            }
-            assert!(
-                Instant::now() < deadline,
-                "in the {self:?} view, expected {what}\nin {verdict:#}\n{}",
-                self.why_as_text(pod)
-            );
-            thread::sleep(PAUSE_BETWEEN_VERDICTS);
-        }
-    }
-
-    /// [`View::await_verdict`] for a pattern.
-    #[track_caller]
-    pub fn await_match(self, pod: &Pod, pattern: Value) -> Value {
-        self.await_verdict(pod, &pattern.to_string(), |verdict| {
-            verdict.matches(&pattern)
-        })
     }
 }

@@ -1,0 +1,160 @@
+//! Pods that wait for a disk that is read-only, full, slow or frozen.
+
+use std::fs::{self, File};
+use std::io::{self, ErrorKind, Read};
+use std::path::Path;
+use std::process::Command;
+
+use podhold_tests::Running;
+use serde_json::json;
+use tracer_core::diagnosis::thresholds::{LIVE_DEBOUNCE, REACTION_TIME};
+use tracer_core::model::{Cause, CulpritKind, Gate, Risk};
+use xtask::lab::{Action, PodSpec, Service};
+
+use crate::stage::expected::{Finding, at, blocks, delays};
+use crate::stage::node::{self, execute};
+use crate::stage::{Disk, Pod, Trial, on_own_node};
+
+const NODE_DISK: &str = "/var/lib";
+
+/// Moves kubelet and containerd to a small disk of their own, and starts a pod there.
+fn start_on_small_disk() -> (Trial, Pod) {
+    let disk = Disk::create("node");
+    node::control(Service::Kubelet, Action::Stop);
+    node::control(Service::Containerd, Action::Stop);
+    disk.replace(Path::new(NODE_DISK), &["kubelet", "containerd"]);
+    node::control(Service::Containerd, Action::Start);
+    node::await_runtime();
+    node::control(Service::Kubelet, Action::Start);
+    let pod = Pod::start(
+        PodSpec::named("web")
+            .memory_volume("cache")
+            .grace_seconds(1),
+    );
+    (Trial::seen_on_node(), pod)
+}
+
+fn node_disk_is(state: &str) -> Finding {
+    blocks(
+        Cause::NodeDisk,
+        Gate::Tasks,
+        at(CulpritKind::Filesystem, NODE_DISK),
+    )
+    .saying(state)
+}
+
+#[test]
+fn the_nodes_disk_is_read_only() {
+    on_own_node(|| {
+        let (mut trial, pod) = start_on_small_disk();
+        // As ext4 does by itself after an I/O error. Only a new mount undoes it.
+        execute(&[&"mount", &"-o", &"remount,abort", &NODE_DISK]);
+        pod.delete();
+        node::await_repeated(Service::Containerd, &["read-only file system"]);
+        node::outlast(REACTION_TIME);
+
+        trial.ask(
+            "The node's disk has gone read-only",
+            &pod,
+            node_disk_is("read-only"),
+        );
+        trial.finish();
+    });
+}
+
+#[test]
+fn the_nodes_disk_is_full() {
+    on_own_node(|| {
+        let (mut trial, pod) = start_on_small_disk();
+        // ext4 gives some space back once the first writes have reached the disk.
+        let ballast = Path::new(NODE_DISK).join("ballast");
+        let mut file = File::create(&ballast).unwrap();
+        for _ in 0..3 {
+            let error = io::copy(&mut io::repeat(1), &mut file).unwrap_err();
+            assert_eq!(error.kind(), ErrorKind::StorageFull);
+            rustix::fs::syncfs(&file).unwrap();
+        }
+        drop(file);
+        pod.delete();
+        node::await_repeated(Service::Containerd, &["no space left on device"]);
+        node::outlast(REACTION_TIME);
+
+        trial.ask("The node's disk is full", &pod, node_disk_is("full"));
+
+        fs::remove_file(ballast).unwrap();
+        trial.sees_go(&pod);
+    });
+}
+
+/// Unmounting an overlay syncs the whole file system under it, whoever wrote to that.
+#[test]
+fn the_rootfs_waits_for_a_slow_disk() {
+    on_own_node(|| {
+        const LAYERS: &str = "/var/lib/containerd/io.containerd.snapshotter.v1.overlayfs/snapshots";
+        /// More than the slow disk writes in a minute.
+        const BACKLOG_BYTES: u64 = 20 << 20;
+        let (served, switch) = (
+            node::make_file("/run/slow-disk".into()),
+            Path::new("/run/slow"),
+        );
+        let mut server = Command::new(env!("CARGO_BIN_EXE_slow-disk"));
+        server.arg(Disk::image("layers", &["-O", "^has_journal"]));
+        let _server = Running::start(server.arg(&served).arg(switch));
+        node::poll("the slow disk", || {
+            (served.metadata().ok()?.len() > BACKLOG_BYTES).then_some(())
+        });
+        Disk::attach(&served).replace(Path::new(LAYERS), &["."]);
+
+        let mut trial = Trial::seen_on_node();
+        let pod = Pod::start(PodSpec::named("web"));
+        let shim = pod.shim_pid();
+        let mut backlog = File::create(Path::new(LAYERS).join("backlog")).unwrap();
+        rustix::fs::syncfs(&backlog).unwrap();
+        fs::write(switch, "").unwrap();
+        io::copy(&mut io::repeat(1).take(BACKLOG_BYTES), &mut backlog).unwrap();
+        pod.delete();
+        pod.await_stop_request();
+        node::await_uninterruptible(shim);
+        node::outlast(REACTION_TIME + LIVE_DEBOUNCE);
+
+        let slow = delays(
+            Cause::NodeDisk,
+            Gate::Tasks,
+            at(CulpritKind::Filesystem, LAYERS),
+        );
+        trial.ask(
+            "The rootfs is being unmounted from a slow disk",
+            &pod,
+            slow.saying("write-back"),
+        );
+
+        fs::remove_file(switch).unwrap();
+        trial.sees_go(&pod);
+    });
+}
+
+#[test]
+fn a_volume_is_frozen() {
+    on_own_node(|| {
+        let mut trial = Trial::seen_on_node();
+        let data = node::host_dir("snapshotted");
+        Disk::create("snapshotted").mount(&data);
+        let spec = PodSpec::named("writer").volume("data", json!({"hostPath": {"path": data}}));
+        let pod = Pod::start(
+            spec.running("while sleep 0.2; do echo >> /data/log; done")
+                .grace_seconds(1),
+        );
+        execute(&[&"fsfreeze", &"--freeze", &data]);
+        node::await_uninterruptible(pod.pid());
+        pod.delete();
+        pod.await_futile_sigkill();
+
+        let frozen = blocks(
+            Cause::FrozenFilesystem,
+            Gate::Containers,
+            at(CulpritKind::Filesystem, &data),
+        );
+        trial.ask("A volume is frozen", &pod, frozen.step(Risk::Reversible));
+        trial.step_frees(&pod);
+    });
+}

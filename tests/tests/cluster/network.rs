@@ -1,0 +1,103 @@
+//! Pods whose CNI DEL fails or hangs.
+
+use std::fs;
+
+use serde_json::json;
+use tracer_core::diagnosis::thresholds::{LIVE_DEBOUNCE, OVERDUE};
+use tracer_core::model::{Basis, Cause, CulpritKind, Gate, Risk};
+use xtask::lab::{PodSpec, Service};
+
+use crate::stage::expected::{at, blocks, delays, named};
+use crate::stage::{Pod, Trial, cni, node, on_own_node};
+
+/// Its volume stays mounted meanwhile, which is no fault.
+fn start() -> Pod {
+    Pod::start(
+        PodSpec::named("networked")
+            .memory_volume("cache")
+            .grace_seconds(1),
+    )
+}
+
+fn delete_until_it_fails(pod: &Pod) {
+    pod.delete();
+    node::await_repeated(
+        Service::Kubelet,
+        &[&pod.uid, "Error syncing pod", "destroy network"],
+    );
+}
+
+#[test]
+fn the_plugin_fails() {
+    on_own_node(|| {
+        const MESSAGE: &str = "the agent has no such endpoint";
+        let mut trial = Trial::seen_on_node();
+        let pod = start();
+        let switch = cni::sabotage("DEL", &cni::failure(MESSAGE));
+        delete_until_it_fails(&pod);
+
+        let fails = blocks(
+            Cause::NetworkTeardown,
+            Gate::Sandbox,
+            named(CulpritKind::CniPlugin, cni::PLUGIN),
+        )
+        .with(json!({"basis": Basis::Logged}))
+        .saying(MESSAGE);
+        trial.ask("A CNI plugin fails DEL", &pod, fails);
+
+        fs::remove_file(switch).unwrap();
+        trial.sees_go(&pod);
+    });
+}
+
+#[test]
+fn the_address_store_is_read_only() {
+    on_own_node(|| {
+        const STORE: &str = "/var/lib/cni/networks";
+        let mut trial = Trial::seen_on_node();
+        let pod = start();
+        node::execute(&[&"mount", &"--bind", &"--read-only", &STORE, &STORE]);
+        delete_until_it_fails(&pod);
+
+        let fails = blocks(
+            Cause::NetworkTeardown,
+            Gate::Sandbox,
+            at(CulpritKind::Mount, STORE),
+        );
+        let fault = "A read-only mount covers the CNI plugin's addresses";
+        trial.ask(fault, &pod, fails.saying("read-only file system"));
+
+        node::execute(&[&"umount", &STORE]);
+        trial.sees_go(&pod);
+    });
+}
+
+#[test]
+fn the_plugin_hangs() {
+    on_own_node(|| {
+        let mut trial = Trial::seen_on_node();
+        let pod = start();
+        let switch = cni::sabotage("DEL", "exec sleep 9005");
+        pod.delete();
+        node::await_process(&["sleep", "9005"]);
+        node::outlast(LIVE_DEBOUNCE);
+
+        // The runtime ends the plugin when kubelet's call times out, and the next call has another.
+        let plugin = || json!({"kind": CulpritKind::CniPlugin, "pid": node::await_process(&["sleep", "9005"])});
+        let waits = delays(Cause::NetworkTeardown, Gate::Sandbox, plugin());
+        trial.ask(
+            "A CNI plugin has not returned for a few seconds",
+            &pod,
+            waits,
+        );
+
+        node::outlast(OVERDUE);
+        let hangs = blocks(Cause::NetworkTeardown, Gate::Sandbox, plugin()).step(Risk::Destroys);
+        node::outlast(LIVE_DEBOUNCE);
+        trial.ask("A CNI plugin hangs beyond kubelet's timeout", &pod, hangs);
+
+        // The advice is to restore what the plugin waits for, and then to run the step.
+        fs::remove_file(switch).unwrap();
+        trial.step_frees(&pod);
+    });
+}
