@@ -2,7 +2,7 @@
 
 use crate::model::{
     Cause, Command, Culprit, CulpritKind, Debounce, Effect, Finding, LogWriter, Name, NextStep,
-    ResourceRef,
+    ResourceRef, text,
 };
 use crate::node::observation::FailureKind::*;
 use crate::node::observation::Operation::*;
@@ -12,7 +12,10 @@ use crate::node::observation::{LogSubject, LoggedError};
 pub(crate) fn finding(error: &LoggedError, log_command: Command) -> Finding {
     let subject = &error.subject;
     let (cause, culprit) = blame(error);
-    let summary = format!("{}: {}", what_failed(error), error.message);
+    let summary = match gist(error.message.as_str()) {
+        "" => what_failed(error),
+        gist => format!("{}: {}", what_failed(error), text::printable(gist)),
+    };
     let effect = if error.operation == PruneContainer {
         Effect::Leaks
     } else {
@@ -31,12 +34,44 @@ pub(crate) fn finding(error: &LoggedError, log_command: Command) -> Finding {
     )
     .quotes(Some(error.quote()))
     .about(identity.unwrap_or_default())
+    .evidence([evidence(error)])
     .effect(effect)
     .debounce(Debounce::None)
     .warning(warning(error));
     (finding.culprit, finding.path, finding.resource) =
         (culprit, subject.path.clone(), resource(subject));
     finding
+}
+
+/// The last clauses of the message, which say what went wrong. The finding quotes all of it.
+fn gist(message: &str) -> &str {
+    const LONGEST: usize = 100;
+    let clauses = message
+        .match_indices(": ")
+        .map(|(at, _)| &message[at + 2..]);
+    let mut ends = std::iter::once(message).chain(clauses);
+    ends.find(|end| end.len() <= LONGEST).unwrap_or_default()
+}
+
+fn evidence(error: &LoggedError) -> String {
+    let attempts = text::count(error.count, "failed attempt");
+    let since = error
+        .first
+        .map_or(String::new(), |first| format!(" since {first:.0}"));
+    format!("the log has {attempts}{since}, and no success after that")
+}
+
+/// Whether the failing path is on a file system of the volume's own, and not on the node's disk.
+fn is_on_own_filesystem(error: &LoggedError) -> bool {
+    const ON_NODE: [&str; 5] = [
+        "empty-dir",
+        "secret",
+        "configmap",
+        "projected",
+        "downward-api",
+    ];
+    let plugin = error.subject.volume_plugin.as_ref();
+    is_volume_operation(error) && plugin.is_some_and(|plugin| !ON_NODE.contains(&plugin.as_str()))
 }
 
 fn is_volume_operation(error: &LoggedError) -> bool {
@@ -75,6 +110,9 @@ fn blame(error: &LoggedError) -> (Cause, Option<Culprit>) {
             Cause::ClaimUnprepare,
             named(CulpritKind::DraDriver, &subject.driver),
         ),
+        (_, Io) if is_on_own_filesystem(error) && subject.path.is_some() => {
+            (Cause::BrokenMount, at(CulpritKind::Mount))
+        }
         (_, ReadOnly | NoSpace | Io) if is_on_node_disk => {
             (Cause::NodeDisk, at(CulpritKind::Filesystem))
         }
@@ -92,9 +130,19 @@ fn blame(error: &LoggedError) -> (Cause, Option<Culprit>) {
         (_, _) if error.message.as_str().contains("failed to detach VHD") => {
             (Cause::VhdAttached, None)
         }
+        (UnstageVolume, Busy) if subject.other_mount.is_some() => {
+            let other = subject.other_mount.as_ref();
+            (
+                Cause::SecondMount,
+                other.map(|path| Culprit::at(CulpritKind::Mount, path)),
+            )
+        }
         (_, Busy) => (Cause::BusyUnexplained, None),
         (_, Disconnected) => (Cause::BrokenMount, at(CulpritKind::Mount)),
-        (_, _) if csi_driver.is_some() => (Cause::CsiError, csi_driver),
+        // kubelet's own errors with a CSI volume are not the driver's.
+        (_, kind) if csi_driver.is_some() && (error.is_answer || kind == Timeout) => {
+            (Cause::CsiError, csi_driver)
+        }
         (StopContainer | StopSandbox, Denied) => (Cause::Unkillable, None),
         (StopContainer, _) if error.message.as_str().contains("uninterruptible sleep") => {
             (Cause::Unkillable, None)
@@ -102,6 +150,9 @@ fn blame(error: &LoggedError) -> (Cause, Option<Culprit>) {
         (_, Timeout) => (Cause::Unknown, None),
         (StopContainer | StopSandbox, _) => (Cause::RuntimeError, runtime()),
         (_, Denied | NotEmpty) => (Cause::Undeletable, at(CulpritKind::File)),
+        (RemoveOrphan, _) if error.message.as_str().starts_with("failed to rmdir") => {
+            (Cause::Undeletable, at(CulpritKind::File))
+        }
         (_, _) if is_runtimes => (Cause::RuntimeError, runtime()),
         (_, _) => (Cause::VolumeError, None),
     }
@@ -205,8 +256,11 @@ fn what_failed(error: &LoggedError) -> String {
 
 fn next_step(error: &LoggedError, log_command: Command) -> NextStep {
     if error.kind == Webhook {
-        let command = Command::new("kubectl get validatingwebhookconfigurations,mutatingwebhookconfigurations -o")
-            .arg("custom-columns=NAME:.metadata.name,WEBHOOKS:.webhooks[*].name,SERVICES:.webhooks[*].clientConfig.service.name");
+        const LIST: &str =
+            "kubectl get validatingwebhookconfigurations,mutatingwebhookconfigurations -o";
+        const COLUMNS: &str = "custom-columns=NAME:.metadata.name,WEBHOOKS:.webhooks[*].name,\
+                               SERVICES:.webhooks[*].clientConfig.service.name";
+        let command = Command::new(LIST).arg(COLUMNS);
         return NextStep::reads(
             "find the configuration that has this webhook, and the service behind it",
             command,
@@ -222,10 +276,12 @@ fn next_step(error: &LoggedError, log_command: Command) -> NextStep {
 fn warning(error: &LoggedError) -> Option<String> {
     let warning = match (error.operation, error.kind) {
         (LoadVolumeState, _) => {
-            "Do not restart kubelet while the volume is mounted: it would forget the volume, and the disk would be detached under its mount."
+            "Do not restart kubelet while the volume is mounted: it would forget the volume, \
+             and the disk would be detached under its mount."
         }
         (RemoveOrphan, NotEmpty) => {
-            "What is in that directory may be the only copy of what the pod wrote. Look before you remove it."
+            "What is in that directory may be the only copy of what the pod wrote. \
+             Look before you remove it."
         }
         (_, ReadOnly) if error.subject.driver.is_none() => {
             "Do not restart the runtime or kubelet: on a read-only disk it does not start again."

@@ -1,7 +1,10 @@
 //! Findings from what kubelet and the runtime logged, and the verdict that logs alone support.
 
 mod failure;
+mod kernel;
 mod offline;
+mod standstill;
+mod story;
 #[cfg(test)]
 mod tests;
 

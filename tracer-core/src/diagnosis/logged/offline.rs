@@ -1,29 +1,16 @@
 //! The verdict that logs support without the node.
 
 use std::collections::BTreeMap;
-use std::time::Duration;
 
-use jiff::Timestamp;
-
-use super::failure::{self, finding};
+use super::kernel;
+use super::standstill::{gaps, gate_status};
+use super::story::{Story, findings, is_of_teardown, node_findings, until_end};
 use crate::model::record::SCHEMA;
 use crate::model::{
-    Basis, Candidate, Cause, Command, Culprit, CulpritKind, Effect, Finding, Gap, Gate, GateStatus,
-    LogWriter, Name, Nanoseconds, NextStep, PodRef, PodUid, Reason, Report, SelectError, State,
-    Status, Verdict, select, text,
+    Candidate, Gap, LogWriter, Nanoseconds, PodRef, PodUid, Reason, Report, SelectError, State,
+    Status, Verdict, select,
 };
-use crate::node::observation::{
-    FailureKind, LogDigest, LogSubject, LoggedError, LoggedPod, Operation, PendingOperation,
-};
-
-const LOGGED_CALL_OVERDUE: Duration = Duration::from_secs(150);
-
-/// What the logs say of one pod, or of none in particular.
-#[derive(Default)]
-struct Story<'a> {
-    errors: Vec<&'a LoggedError>,
-    pending: Vec<&'a PendingOperation>,
-}
+use crate::node::observation::{FailureKind, LogDigest, LoggedPod, Operation, PendingOperation};
 
 /// On the selected pod, or else on each that the logs leave in a teardown.
 pub fn verdicts(
@@ -89,7 +76,16 @@ pub fn verdicts(
         });
         ownerless.pending.clear();
     }
-    let node_findings = node_findings(digest, &ownerless);
+    let mut node_findings = node_findings(digest, &ownerless);
+    if selected.is_none() {
+        let found = pods
+            .iter()
+            .flat_map(|pod| &pod.findings)
+            .chain(&node_findings);
+        let causes: Vec<_> = found.map(|finding| finding.cause).collect();
+        node_findings
+            .extend(kernel::findings(digest).filter(|finding| !causes.contains(&finding.cause)));
+    }
     let mut gaps = digest.gaps.clone();
     gaps.push(Gap::Unread {
         what: "the node and the API server, so holders, finalizers and whatever is not logged",
@@ -138,24 +134,13 @@ fn select_pod(digest: &LogDigest, selector: &str) -> Result<PodUid, SelectError>
     select(selector, &candidates)
 }
 
-fn end_of(digest: &LogDigest) -> Option<Timestamp> {
-    digest
-        .coverage
-        .values()
-        .filter_map(|coverage| coverage.last)
-        .max()
-}
-
-fn until_end(digest: &LogDigest, since: Option<Timestamp>) -> Option<Duration> {
-    end_of(digest)?.duration_since(since?).try_into().ok()
-}
-
-/// kubelet updates every pod's status, so only a deleted pod's failed update is a teardown's.
-fn is_of_teardown(error: &LoggedError, is_deleted: bool) -> bool {
-    is_deleted || !(error.is_for_restart || error.operation == Operation::UpdateStatus)
-}
-
-fn verdict(digest: &LogDigest, uid: &PodUid, pod: &LoggedPod, mut story: Story<'_>) -> Verdict {
+fn verdict<'a>(
+    digest: &LogDigest,
+    uid: &PodUid,
+    pod: &'a LoggedPod,
+    mut story: Story<'a>,
+) -> Verdict {
+    story.wait = pod.wait.as_ref().filter(|_| !pod.has_gone);
     if pod.has_gone {
         story.errors.retain(|error| {
             error
@@ -176,17 +161,15 @@ fn verdict(digest: &LogDigest, uid: &PodUid, pod: &LoggedPod, mut story: Story<'
             || (!has_volume_error && story.pending.is_empty())
     });
     let is_torn_down = pod.is_deleted
+        || story.wait.is_some()
         || !story.pending.is_empty()
-        || story
-            .errors
-            .iter()
-            .any(|error| is_of_teardown(error, false));
+        || story.errors.iter().any(|error| is_of_teardown(error));
     if !is_torn_down {
         story
             .errors
             .retain(|error| error.is_for_restart || error.kind == FailureKind::Webhook);
     }
-    let mut findings = findings(digest, &story, Some(uid));
+    let mut findings = findings(digest, &story, uid);
     let first = findings
         .iter()
         .find(|finding| finding.blocking)
@@ -221,10 +204,9 @@ fn verdict(digest: &LogDigest, uid: &PodUid, pod: &LoggedPod, mut story: Story<'
     };
     if state == State::Running {
         for finding in &mut findings {
-            finding.evidence.push(
-                "No line shows a deletion: kubelet met this while the pod was meant to run."
-                    .to_owned(),
-            );
+            finding
+                .evidence
+                .push("no line shows a deletion, so the pod may be meant to run".to_owned());
         }
     }
     let status = Status {
@@ -239,219 +221,4 @@ fn verdict(digest: &LogDigest, uid: &PodUid, pod: &LoggedPod, mut story: Story<'
         gaps,
     };
     Verdict { status, findings }
-}
-
-/// In the order of their gates, so that the first is to blame.
-fn findings(digest: &LogDigest, story: &Story<'_>, uid: Option<&PodUid>) -> Vec<Finding> {
-    let on_node = || Command::new("podhold why").args(uid.map(PodUid::as_str));
-    let ask_node = || NextStep::reads("on the node, see what is in the way now", on_node());
-    // Without the pod, a wait for its sandbox only repeats the wait for its containers.
-    let has_stop_failed = story
-        .errors
-        .iter()
-        .any(|error| error.operation == Operation::StopContainer);
-    let errors = story.errors.iter().filter(|error| {
-        !(has_stop_failed
-            && error.operation == Operation::StopSandbox
-            && matches!(error.kind, FailureKind::Timeout | FailureKind::Unreachable))
-    });
-    let of_error = |error: &&LoggedError| {
-        let finding = finding(error, on_node());
-        if error.kind == FailureKind::Webhook {
-            finding
-        } else {
-            finding.then(ask_node())
-        }
-    };
-    let mut findings: Vec<_> = errors.map(of_error).collect();
-    let has_failed = |subject: &LogSubject| {
-        story.errors.iter().any(|error| {
-            error.subject.volume_label == subject.volume_label
-                && error.subject.volume_handle == subject.volume_handle
-        })
-    };
-    let unanswered = story
-        .pending
-        .iter()
-        .filter(|pending| !has_failed(&pending.subject));
-    findings.extend(unanswered.map(|pending| unanswered_call(digest, pending, ask_node())));
-    findings.sort_by_key(|finding| {
-        (
-            finding.gate,
-            !finding.blocking,
-            finding.cause == Cause::Unknown,
-        )
-    });
-    findings
-}
-
-fn node_findings(digest: &LogDigest, story: &Story<'_>) -> Vec<Finding> {
-    let mut findings = Vec::new();
-    let has_stop_failed = story
-        .errors
-        .iter()
-        .any(|error| error.operation == Operation::StopContainer);
-    for error in story
-        .errors
-        .iter()
-        .filter(|error| is_of_teardown(error, false) || error.kind == FailureKind::Webhook)
-    {
-        if has_stop_failed
-            && error.operation == Operation::StopSandbox
-            && error.kind == FailureKind::Timeout
-        {
-            continue;
-        }
-        let alone = Story {
-            errors: vec![error],
-            pending: Vec::new(),
-        };
-        let named = error.subject.pod.as_ref().map(|pod| {
-            format!(
-                "The pod is {}/{}. No line gives its UID.",
-                pod.namespace, pod.name
-            )
-        });
-        findings.extend(
-            self::findings(digest, &alone, None)
-                .into_iter()
-                .map(|finding| finding.evidence(named.clone())),
-        );
-    }
-    let is_new = |pending: &&&PendingOperation| {
-        !story
-            .errors
-            .iter()
-            .any(|error| error.subject.volume_label == pending.subject.volume_label)
-    };
-    let unanswered = Story {
-        errors: Vec::new(),
-        pending: story.pending.iter().filter(is_new).copied().collect(),
-    };
-    findings.extend(self::findings(digest, &unanswered, None));
-    findings
-}
-
-/// It is waiting until the log has gone on for longer than kubelet waits for anything.
-fn unanswered_call(digest: &LogDigest, pending: &PendingOperation, next: NextStep) -> Finding {
-    let subject = &pending.subject;
-    let verb = if pending.operation == Operation::UnstageVolume {
-        "unstage"
-    } else {
-        "unmount"
-    };
-    let silence = until_end(digest, pending.started).unwrap_or_default();
-    let summary = format!(
-        "kubelet began to {verb} {}, and logged no result in the {} that the log goes on",
-        failure::volume(subject),
-        text::age(silence)
-    );
-    let is_nfs = subject
-        .volume_plugin
-        .iter()
-        .chain(&subject.driver)
-        .any(|name| name.as_str().contains("nfs"));
-    let silent_server = digest
-        .kernel
-        .iter()
-        .find_map(|line| {
-            line.as_str()
-                .strip_prefix("nfs: server ")?
-                .split(' ')
-                .next()
-        })
-        .filter(|_| is_nfs);
-    let is_overdue = silence > LOGGED_CALL_OVERDUE;
-    let cause = if silent_server.is_some() {
-        Cause::HungFilesystem
-    } else {
-        Cause::Unknown
-    };
-    let mut finding = Finding::new(cause, pending.operation.gate(), summary, next)
-        .basis(Basis::Logged)
-        .effect(if is_overdue || silent_server.is_some() {
-            Effect::Blocks
-        } else {
-            Effect::Delays
-        });
-    finding.culprit = silent_server.map(|server| Culprit::named(CulpritKind::FileServer, server));
-    finding.resource = failure::resource(subject);
-    finding
-}
-
-fn gate_status(finding: &Finding, story: &Story<'_>) -> Option<GateStatus> {
-    let name = finding.gate?;
-    let errors = || {
-        story
-            .errors
-            .iter()
-            .filter(|error| error.operation.gate() == name)
-    };
-    let started = story
-        .pending
-        .iter()
-        .filter(|pending| pending.operation.gate() == name)
-        .filter_map(|pending| pending.started);
-    let driver: Option<&Name> = errors().find_map(|error| error.subject.driver.as_ref());
-    let owner = match (name, driver) {
-        (Gate::Sandbox, Some(plugin)) => Culprit::named(CulpritKind::CniPlugin, plugin),
-        (Gate::Containers | Gate::Tasks | Gate::Sandbox, _) => {
-            Culprit::named(CulpritKind::Runtime, "the container runtime")
-        }
-        (Gate::Claims, Some(driver)) => Culprit::named(CulpritKind::DraDriver, driver),
-        (Gate::Volumes, Some(driver)) if finding.cause != Cause::VolumeStateLost => {
-            Culprit::named(CulpritKind::CsiDriver, driver)
-        }
-        (Gate::ApiServer, _) => Culprit::api_server(),
-        _ => Culprit::kubelet(),
-    };
-    Some(GateStatus {
-        name,
-        owner,
-        since: errors()
-            .filter_map(|error| error.first)
-            .chain(started)
-            .min(),
-        next_attempt_at: errors().filter_map(|error| error.retry_at).max(),
-    })
-}
-
-/// What only the node, or another log, could tell.
-fn gaps(digest: &LogDigest, findings: &[Finding], state: State) -> Vec<Gap> {
-    let of_node = |what| Gap::Unread {
-        what,
-        reason: "only the node can tell".to_owned(),
-    };
-    let Some(first) = findings.first() else {
-        let unexplained = of_node("what it waits for, such as its grace period or a finalizer");
-        return (state == State::TearingDown)
-            .then_some(unexplained)
-            .into_iter()
-            .collect();
-    };
-    let mut gaps = match (first.cause, first.gate) {
-        (Cause::BusyUnexplained | Cause::VhdAttached, _) => vec![of_node("who holds it")],
-        (Cause::CgroupBusy, _) => vec![of_node("which processes are left in the cgroup")],
-        (Cause::Unkillable, _) => vec![of_node("what protects or blocks the process")],
-        (Cause::CsiError | Cause::CsiUnavailable | Cause::ClaimUnprepare, _) => {
-            vec![of_node("whether the driver runs, and in which pod")]
-        }
-        (Cause::Unknown, Some(Gate::Volumes | Gate::Cleanup)) => {
-            vec![of_node("which call hangs, and on what")]
-        }
-        (Cause::Unknown, _) => vec![of_node(
-            "whether a process is frozen or blocked in the kernel, or the shim has stopped",
-        )],
-        _ => Vec::new(),
-    };
-    if first.cause == Cause::Unknown
-        && first.gate <= Some(Gate::Sandbox)
-        && !digest.coverage.contains_key(&LogWriter::Runtime)
-    {
-        gaps.push(Gap::Unread {
-            what: "the runtime's log, which alone names a busy rootfs",
-            reason: "it was not given".to_owned(),
-        });
-    }
-    gaps
 }

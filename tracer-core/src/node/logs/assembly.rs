@@ -4,9 +4,9 @@ use super::record::{Header, Line, Record};
 
 const LONGEST_MESSAGE: usize = 256 << 10;
 /// How the further lines of a failed `umount` begin. Other bare lines may be somebody's prose.
-const UMOUNT_LINES: [&str; 4] = ["Unmounting arguments:", "Output:", "umount:", "umount.nfs"];
+pub const UMOUNT_LINES: [&str; 4] = ["Unmounting arguments:", "Output:", "umount:", "umount.nfs"];
 /// The event log's message column begins further right than anybody indents a quotation.
-const COLUMN_INDENT: usize = 10;
+pub const COLUMN_INDENT: usize = 10;
 
 /// kubelet's latest message, which the next line may continue.
 #[derive(Debug, Default)]

@@ -10,7 +10,7 @@ use super::standing::Standing;
 use super::{reason, scan};
 use crate::model::{Gap, Gate, Name, PodUid, mask_credentials};
 use crate::node::observation::{
-    FailureKind, LogCoverage, LogDigest, LogSubject, LoggedError, LoggedPod, Operation,
+    FailureKind, LogCoverage, LogDigest, LogSubject, LoggedError, LoggedPod, LoggedWait, Operation,
     PendingOperation,
 };
 
@@ -93,9 +93,6 @@ impl Standing<'_> {
                 .map(|(name, _)| Name::new(scan::head(name, 253)));
         }
         let restarting = self.ledger.pod(about).and_then(|pod| pod.restarting);
-        let is_near = |at: When| {
-            (at.instant(self.calendar) - run.last.instant(self.calendar)).abs() <= SECOND
-        };
         LoggedError {
             writer: run.last.writer,
             operation,
@@ -109,7 +106,7 @@ impl Standing<'_> {
                 .retry_at
                 .and_then(|at| Timestamp::from_microsecond(at).ok()),
             is_answer: run.error.contains("rpc error: code = "),
-            is_for_restart: restarting.is_some_and(is_near),
+            is_for_restart: restarting.is_some_and(|at| at.is_near(run.last, self.calendar)),
         }
     }
 
@@ -129,8 +126,8 @@ impl Standing<'_> {
         };
         let (plugin, id) = volume
             .unique
-            .strip_prefix("kubernetes.io/")
-            .and_then(|rest| rest.split_once('/'))
+            .split_once('/')
+            .and_then(|(_vendor, rest)| rest.split_once('/'))
             .unwrap_or(("", ""));
         if let Some((driver, handle)) = id.split_once('^').filter(|_| plugin == "csi") {
             subject.driver = Some(Name::new(driver));
@@ -195,6 +192,13 @@ impl Standing<'_> {
             name: pod.name.clone(),
             is_deleted: pod.deletion_heard.is_some(),
             passed,
+            wait: self.wait(pod).map(|wait| LoggedWait {
+                gate: wait.gate,
+                message: Name::new(wait.words),
+                count: wait.count,
+                first: self.time(wait.first),
+                last: self.time(wait.last),
+            }),
             has_gone: gone.is_some(),
             gone_at: gone.and_then(|at| self.time(at)),
         }
@@ -216,7 +220,11 @@ fn drop_echoes(errors: &mut Vec<LoggedError>) {
     let mut by_container = BTreeSet::new();
     let mut by_pod: HashMap<u8, BTreeSet<i64>> = HashMap::new();
     let mut unremoved = (BTreeSet::new(), BTreeSet::new());
+    let mut with_volume = BTreeSet::new();
     for error in errors.iter() {
+        if error.subject.volume_label.is_some() && error.operation.gate() == Gate::Volumes {
+            with_volume.insert(error.subject.uid.clone());
+        }
         match (&error.subject.uid, &error.subject.container) {
             (Some(uid), Some(_)) => drop(by_container.insert((error.operation, uid.clone()))),
             (Some(_), None) => by_pod
@@ -250,6 +258,12 @@ fn drop_echoes(errors: &mut Vec<LoggedError>) {
             || container
                 .as_ref()
                 .is_some_and(|id| unremoved.1.contains(id));
-        !(is_echo || (is_bare_wait && is_explained))
+        // A ticket quotes the end of an error in its text, and then the whole line.
+        let is_excerpt = matches!(
+            error.operation,
+            Operation::UnmountVolume | Operation::LoadVolumeState
+        ) && error.subject.volume_label.is_none()
+            && (with_volume.contains(uid) || (uid.is_none() && !with_volume.is_empty()));
+        !(is_echo || is_excerpt || (is_bare_wait && is_explained))
     });
 }

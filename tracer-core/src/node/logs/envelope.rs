@@ -11,10 +11,20 @@ use super::{json, scan};
 /// Prefixes are shorter than this, even with a long host name and a file name from grep.
 const LONGEST_PREFIX: usize = 320;
 
+/// A log shipper may wrap the journal's JSON in its own.
+const MOST_WRAPPERS: usize = 2;
+
 pub fn open(line: &str) -> Line<'_> {
+    open_within(line, 0)
+}
+
+fn open_within(line: &str, wrappers: usize) -> Line<'_> {
     let line = line.trim_end_matches(|end: char| {
         end.is_ascii_whitespace() || matches!(end, '`' | '\0' | '\x1a')
     });
+    if let Some(Cow::Owned(text)) = journal_field(line).filter(|_| wrappers == 0) {
+        return unwrap(&text, None, 1);
+    }
     let bytes = line.as_bytes();
     for at in 0..bytes.len().min(LONGEST_PREFIX) {
         let found = match bytes[at..] {
@@ -25,8 +35,10 @@ pub fn open(line: &str) -> Line<'_> {
             }
             [b'{', b'"', ..] | [b'{', b' ', b'"', ..] => match json::open(&line[at..]) {
                 Some(json::Opened::Message(line)) => Some(line),
-                Some(json::Opened::Wrapped { text, time }) => return unwrap(&text, time),
-                None => break,
+                Some(json::Opened::Wrapped { text, time }) if wrappers < MOST_WRAPPERS => {
+                    return unwrap(&text, time, wrappers + 1);
+                }
+                _ => break,
             },
             _ => None,
         };
@@ -39,8 +51,8 @@ pub fn open(line: &str) -> Line<'_> {
 }
 
 /// A line that the journal or Docker has stored in JSON.
-fn unwrap(text: &str, time: Option<ZonedTime>) -> Line<'static> {
-    let Line { mut header, text } = open(text);
+fn unwrap(text: &str, time: Option<ZonedTime>, wrappers: usize) -> Line<'static> {
+    let Line { mut header, text } = open_within(text, wrappers);
     header.time = header.time.or(time);
     Line {
         header,
@@ -75,7 +87,7 @@ fn klog<'a>(prefix: &str, line: &'a str) -> Option<Line<'a>> {
         is_in_column: is_event_log_row(prefix),
         ..Header::default()
     };
-    // The line is itself a quoted string, as in `journalctl -o json-pretty`.
+    // The line is itself a quoted string, as in a log shipper's export.
     let text = if prefix.ends_with('"') && scan::is_escaped(text) {
         scan::unescape(text.trim_end_matches(',').strip_suffix('"').unwrap_or(text))
     } else {
@@ -148,9 +160,9 @@ fn fingerprint(sender: &str) -> u64 {
 
 /// Splits `<date> 15:48:02 host k3s[888]: text` into `host k3s[888]` and the text.
 fn split_syslog(line: &str) -> Option<(&str, &str)> {
-    let mut colons = memchr::memchr_iter(b':', scan::head(line, 100).as_bytes());
-    let (_, rest) =
-        colons.find_map(|colon| calendar::time_of_day(line.get(colon.checked_sub(2)?..)?))?;
+    let rest = after_time_of_day(scan::head(line, 100))
+        .or_else(|| after_seconds(line))
+        .map(|at| &line[at..])?;
     let (_zone, rest) = scan::head(rest, LONGEST_PREFIX)
         .split_once(' ')
         .map(|(zone, _)| rest.split_at(zone.len() + 1))?;
@@ -159,8 +171,37 @@ fn split_syslog(line: &str) -> Option<(&str, &str)> {
         scan::head(rest, LONGEST_PREFIX).as_bytes(),
     )?);
     let text = &text[1..];
-    let is_sender = sender.bytes().filter(|byte| *byte == b' ').count() <= 1;
+    let is_sender = sender.bytes().filter(|byte| *byte == b' ').count() <= 2;
     is_sender.then(|| (sender, text.strip_prefix(' ').unwrap_or(text)))
+}
+
+/// Where the first `15:48:02` ends, with any fraction.
+pub fn after_time_of_day(text: &str) -> Option<usize> {
+    let mut colons = memchr::memchr_iter(b':', text.as_bytes());
+    let (_, rest) =
+        colons.find_map(|colon| calendar::time_of_day(text.get(colon.checked_sub(2)?..)?))?;
+    Some(text.len() - rest.len())
+}
+
+/// Where the `[  812.123456]` or `1700000000.123456` ends with which the line begins.
+pub fn after_seconds(line: &str) -> Option<usize> {
+    let is_digit = |character: char| character.is_ascii_digit();
+    let number = line.strip_prefix('[').map_or(line, str::trim_ascii_start);
+    let fraction = number
+        .strip_prefix(is_digit)?
+        .trim_start_matches(is_digit)
+        .strip_prefix('.')?;
+    let rest = fraction.trim_start_matches(is_digit);
+    (fraction.len() - rest.len() == 6).then_some(line.len() - rest.len())
+}
+
+/// The message in one line of `journalctl -o verbose`, `export` or `json-pretty`.
+fn journal_field(line: &str) -> Option<Cow<'_, str>> {
+    let field = line.trim_ascii_start();
+    match field.strip_prefix("\"MESSAGE\" : ") {
+        Some(value) => Some(scan::unescape(scan::string(value)?.0)),
+        None => field.strip_prefix("MESSAGE=").map(Cow::from),
+    }
 }
 
 fn without_quotation(mut line: &str) -> &str {
@@ -174,6 +215,9 @@ fn without_quotation(mut line: &str) -> &str {
 
 fn bare(line: &str) -> Line<'_> {
     let (mut header, line) = (Header::default(), without_quotation(line));
+    if let Some(text) = journal_field(line) {
+        return Line { header, text };
+    }
     let mut text = line;
     if let Some((sender, rest)) = split_syslog(line) {
         (header.sender, text) = (fingerprint(sender), rest);

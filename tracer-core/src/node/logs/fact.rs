@@ -78,6 +78,22 @@ pub fn uid(text: &str) -> Option<PodUid> {
         .and_then(PodUid::parse)
 }
 
+/// The pod in `<root>/pods/<uid>/volumes/...`, on Linux or Windows, and the rest of the text.
+pub fn pod_in_path(text: &str) -> Option<(Option<PodUid>, &str)> {
+    let rest = scan::after(text, "/pods/").or_else(|| scan::after(text, "\\pods\\"))?;
+    let (directory, rest) = rest.trim_start_matches('\\').split_once(['/', '\\'])?;
+    let rest = rest.trim_start_matches('\\');
+    // People replace a UID with a word.
+    rest.starts_with("volume")
+        .then(|| (uid(directory).filter(is_generated), rest))
+}
+
+/// Whether it is a UUID, or a static pod's hash. Any other UID in a log is just text.
+pub fn is_generated(uid: &PodUid) -> bool {
+    let digits = uid.as_str().bytes().filter(u8::is_ascii_hexdigit).count();
+    digits == 32 && (uid.is_uuid() || uid.as_str().len() == 32)
+}
+
 /// Reads an id that is bare, has its runtime's scheme, or is the `ID` of a struct.
 pub fn container(text: &str) -> Option<ContainerId> {
     let text = if text.starts_with('{') {
@@ -145,6 +161,8 @@ pub enum Fact<'a> {
     CreatedIn(&'a str),
     /// The pod is beyond this gate.
     Passed(Gate),
+    /// kubelet says in these words that the pod is still at this gate.
+    Waiting(Gate, &'static str),
     DeletionHeard,
     /// kubelet stops the pod's containers or sandbox in order to start them again.
     Restarting,

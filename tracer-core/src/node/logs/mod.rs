@@ -1,5 +1,6 @@
 //! Reads kubelet's and the runtime's logs as a stream, in linear time and bounded memory.
 //!
+//! What a [`ticket`] did to a line is undone.
 //! A line loses its [`envelope`] and is joined to its message ([`assembly`]). The [`guard`] keeps
 //! out what a pod has forged. [`kubelet`], [`runtime`] and [`pasted`] turn a message into facts,
 //! which the [`ledger`] folds. A digest has what is still [`standing`], with its [`reason`].
@@ -32,7 +33,10 @@ mod record;
 mod runtime;
 mod scan;
 mod standing;
+#[cfg(test)]
+pub(crate) mod tests;
+mod ticket;
 mod volumes;
 
-pub use self::fact::is_object_name;
+pub use self::fact::{is_generated, is_object_name};
 pub use self::parser::LogParser;

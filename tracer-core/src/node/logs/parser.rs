@@ -8,14 +8,13 @@ use super::fact::{About, Fact};
 use super::guard::Guard;
 use super::ledger::{Ledger, When};
 use super::pasted::{self, Description};
-use super::record::{Format, Header, Record};
+use super::record::{Format, Header, LONGEST_LINE, Record};
 use super::standing::Standing;
+use super::ticket::{self, WrappedLine};
 use super::{envelope, kubelet, runtime};
 use crate::model::LogWriter;
 use crate::node::observation::LogDigest;
 
-/// The rest of a longer line is skipped. The longest that matter quote a pod's whole status.
-const LONGEST_LINE: usize = 256 << 10;
 /// No line that says anything is shorter, except the end of one of klog's blocks.
 const SHORTEST_LINE: usize = 7;
 
@@ -24,6 +23,9 @@ const SHORTEST_LINE: usize = 7;
 struct Stream {
     /// The start of a line whose end has not come yet.
     partial: Vec<u8>,
+    /// Set by the first line end. It is a bare carriage return in a file that an old Mac saved.
+    line_end: Option<u8>,
+    wrapped: WrappedLine,
     assembly: Assembly,
     guard: Guard,
 }
@@ -122,12 +124,18 @@ impl LogParser {
         let keep = |partial: &mut Vec<u8>, more: &[u8]| {
             partial.extend_from_slice(&more[..more.len().min(LONGEST_LINE - partial.len())])
         };
-        // A bare carriage return ends a line in a file that somebody saved, but not for klog.
-        let is_mac = self.writer.is_none()
-            && memchr::memchr(b'\n', bytes).is_none()
-            && self.reading.position == 0;
+        let line_end = &mut self.streams[index].line_end;
+        if line_end.is_none() {
+            // A carriage return at the very end may be the first half of CRLF.
+            let has_return = memchr::memchr(b'\r', bytes).is_some_and(|at| at + 1 < bytes.len());
+            if self.writer.is_some() || memchr::memchr(b'\n', bytes).is_some() {
+                *line_end = Some(b'\n');
+            } else if has_return {
+                *line_end = Some(b'\r');
+            }
+        }
         let mut start = 0;
-        for end in memchr::memchr_iter(if is_mac { b'\r' } else { b'\n' }, bytes) {
+        for end in memchr::memchr_iter(line_end.unwrap_or(b'\n'), bytes) {
             if partial.is_empty() {
                 self.line(&bytes[start..end.min(start + LONGEST_LINE)], None);
             } else {
@@ -157,6 +165,8 @@ impl LogParser {
         let partial = std::mem::take(&mut self.streams[index].partial);
         self.line(&partial, None);
         let (stream, reading) = (&mut self.streams[index], &mut self.reading);
+        stream.pass_wrapped_line(reading);
+        stream.line_end = None;
         stream.pass_message(reading);
         stream.assembly.close();
         stream.guard.finish(&mut |record| reading.read(record));
@@ -168,41 +178,18 @@ impl LogParser {
             &mut self.streams[usize::from(self.writer == Some(LogWriter::Runtime))],
             &mut self.reading,
         );
-        if bytes.len() < SHORTEST_LINE && stream.assembly.block().is_none() {
+        if bytes.is_empty() && stream.wrapped.is_empty() {
             return;
         }
         let text =
             str::from_utf8(bytes).map_or_else(|_| String::from_utf8_lossy(bytes), Into::into);
         let text = envelope::without_colours(&text);
-        if let Some(rest) = stream
-            .assembly
-            .block()
-            .and_then(|header| envelope::block_line(&text, header.sender))
-        {
-            return stream.assembly.continue_block(&rest);
+        if self.writer.is_some() {
+            stream.line(&text, time, self.writer, reading);
+        } else if stream.assembly.block().is_some() || !stream.wrapped.continues(&text) {
+            stream.pass_wrapped_line(reading);
+            stream.wrapped.begin(&text);
         }
-        let mut line = envelope::open(&text);
-        line.header.time = line.header.time.or(time);
-        match (line.header.format, self.writer) {
-            (Format::Klog, None | Some(LogWriter::Kubelet)) => {
-                stream.pass_message(reading);
-                stream.assembly.begin(&line);
-            }
-            (Format::Bare, _) if stream.assembly.continues(&line) => {}
-            (Format::Bare, None) if !pasted::may_matter(&line.text) => {}
-            (Format::Logrus, None | Some(LogWriter::Runtime)) | (Format::Bare, None) => {
-                stream.pass_message(reading);
-                let record = Record {
-                    header: line.header,
-                    text: line.text.to_string(),
-                };
-                stream
-                    .guard
-                    .admit(&record, &mut |record| reading.read(record));
-            }
-            _ => {}
-        }
-        stream.guard.saw(&line.text);
     }
 
     /// Whether any line was one of kubelet's or a runtime's.
@@ -223,6 +210,7 @@ impl LogParser {
     /// What stands now. More can be fed afterwards.
     pub fn digest(&mut self) -> LogDigest {
         for stream in &mut self.streams {
+            stream.pass_wrapped_line(&mut self.reading);
             stream.pass_message(&mut self.reading);
         }
         let held = self.streams[0].guard.credible(self.writer.is_some());
@@ -237,6 +225,52 @@ impl LogParser {
 }
 
 impl Stream {
+    fn pass_wrapped_line(&mut self, reading: &mut Reading) {
+        let line = self.wrapped.take();
+        self.line(&ticket::as_logged(&line), None, None, reading);
+        self.wrapped.reuse(line);
+    }
+
+    fn line(
+        &mut self,
+        text: &str,
+        time: Option<ZonedTime>,
+        writer: Option<LogWriter>,
+        reading: &mut Reading,
+    ) {
+        if text.len() < SHORTEST_LINE && self.assembly.block().is_none() {
+            return;
+        }
+        if let Some(rest) = self
+            .assembly
+            .block()
+            .and_then(|header| envelope::block_line(text, header.sender))
+        {
+            return self.assembly.continue_block(&rest);
+        }
+        let mut line = envelope::open(text);
+        line.header.time = line.header.time.or(time);
+        match (line.header.format, writer) {
+            (Format::Klog, None | Some(LogWriter::Kubelet)) => {
+                self.pass_message(reading);
+                self.assembly.begin(&line);
+            }
+            (Format::Bare, _) if self.assembly.continues(&line) => {}
+            (Format::Bare, None) if !pasted::may_matter(&line.text) => {}
+            (Format::Logrus, None | Some(LogWriter::Runtime)) | (Format::Bare, None) => {
+                self.pass_message(reading);
+                let record = Record {
+                    header: line.header,
+                    text: line.text.to_string(),
+                };
+                self.guard
+                    .admit(&record, &mut |record| reading.read(record));
+            }
+            _ => {}
+        }
+        self.guard.saw(&line.text);
+    }
+
     fn pass_message(&mut self, reading: &mut Reading) {
         if let Some(record) = self.assembly.take() {
             self.guard.admit(record, &mut |record| reading.read(record));
@@ -280,7 +314,7 @@ impl Reading {
         match header.format {
             Format::Klog => kubelet::read(text, sink),
             Format::Logrus => runtime::read(text, sink),
-            Format::Bare => self.description.read(text, sink),
+            Format::Bare => self.description.read(text, header.sender != 0, sink),
         }
         if let Some((time, retry_at)) = header.wall_time.zip(retry_at) {
             self.calendar.learn_from_retry(time, retry_at);

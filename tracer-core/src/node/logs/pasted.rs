@@ -7,7 +7,7 @@ use aho_corasick::{AhoCorasick, MatchKind};
 
 use super::fact::{self, About, Fact, Failure, Sink};
 use super::scan::{self, after, word, word_after};
-use super::{kubelet, pod_errors, runtime, volumes};
+use super::{kubelet, pod_errors, reason, runtime, volumes};
 use crate::node::observation::Operation;
 
 #[derive(Clone, Copy)]
@@ -20,9 +20,12 @@ enum Part {
     Rootfs,
     DockerRemoval,
     Kernel,
+    Netns,
+    /// A failed call, which counts if its path is in a pod's volume.
+    VolumeCall,
 }
 
-const PARTS: [(&str, Part); 20] = [
+const PARTS: &[(&str, Part)] = &[
     ("UnmountVolume.", Part::VolumeMessage),
     ("UnmountVolume started", Part::VolumeMessage),
     ("UnmapVolume.", Part::VolumeMessage),
@@ -36,6 +39,15 @@ const PARTS: [(&str, Part); 20] = [
     ("failed to \\\"Kill", Part::KillResults),
     ("failed to destroy network for ", Part::Network),
     ("failed to remove network namespace for ", Part::Network),
+    (pod_errors::NETNS_NOT_REMOVED, Part::Netns),
+    ("umount: ", Part::VolumeCall),
+    ("unlinkat /", Part::VolumeCall),
+    ("remove /", Part::VolumeCall),
+    ("remove c:", Part::VolumeCall),
+    ("rename /", Part::VolumeCall),
+    ("lstat /", Part::VolumeCall),
+    ("failed to open volume data file", Part::VolumeCall),
+    ("failed to parse volume data file", Part::VolumeCall),
     ("failed rootfs umount", Part::Rootfs),
     ("failed to remove root filesystem", Part::DockerRemoval),
     ("nable to remove filesystem for ", Part::DockerRemoval),
@@ -78,7 +90,8 @@ pub struct Description {
 }
 
 impl Description {
-    pub fn read(&mut self, line: &str, sink: Sink<'_>) {
+    /// `has_sender` says that the line is whole, and some program's in the system's log.
+    pub fn read(&mut self, line: &str, has_sender: bool, sink: Sink<'_>) {
         let line = line.trim();
         if let Some(name) = line.strip_prefix("Name:") {
             // Volumes have a name too, but no namespace follows it.
@@ -97,17 +110,21 @@ impl Description {
                 sink(&self.about, Fact::DeletionHeard);
             }
         } else {
-            self.read_parts(line, sink);
+            self.read_parts(line, has_sender, sink);
         }
     }
 
-    fn read_parts(&self, line: &str, sink: Sink<'_>) {
+    fn read_parts(&self, line: &str, has_sender: bool, sink: Sink<'_>) {
         for found in STARTS.find_iter(line).take(MOST_TRIES) {
             let part = PARTS
                 .get(found.pattern().as_usize())
                 .map_or(Part::KubeletMessage, |(_, part)| *part);
             let mut is_read = false;
             let (before, text) = line.split_at(found.start());
+            // systemd unmounts too, and a failed start quotes the clean-up that followed it.
+            if (has_sender && matches!(part, Part::VolumeCall)) || is_of_start(before) {
+                return;
+            }
             self.read_part(part, before, text, &mut |about, fact| {
                 is_read = true;
                 sink(about, fact);
@@ -141,17 +158,11 @@ impl Description {
         match part {
             Part::Network => {
                 let containerd = || word_after(&text, " for sandbox \"").map(About::container);
-                // A failed start quotes the clean-up that followed it.
-                if !before.contains("FailedCreatePodSandBox") {
-                    fail(
-                        Operation::StopSandbox,
-                        after(&text, " for pod sandbox ")
-                            .and_then(runtime::cri_o_sandbox)
-                            .or_else(containerd),
-                        false,
-                    );
-                }
+                let sandbox = after(&text, " for pod sandbox ").and_then(runtime::cri_o_sandbox);
+                fail(Operation::StopSandbox, sandbox.or_else(containerd), false);
             }
+            Part::Netns => fail(Operation::StopSandbox, Some(self.about.clone()), false),
+            Part::VolumeCall => volume_call(&text, sink),
             Part::Rootfs => fail(
                 Operation::RemoveContainer,
                 runtime::rootfs_owner(&text),
@@ -234,13 +245,38 @@ impl Description {
     }
 }
 
+fn is_of_start(before: &str) -> bool {
+    scan::contains_any(
+        before,
+        &["FailedCreatePodSandBox", "FailedMount", " MountVolume."],
+    )
+}
+
+/// The end of a volume's error, without the operation.
+fn volume_call(text: &str, sink: Sink<'_>) {
+    let text = text
+        .trim_end_matches(['"', '\n', ' '])
+        .trim_end_matches("\\n");
+    let has_failed = reason::ends_with_errno(text) || text.contains("volume data file");
+    if let Some((uid, _)) = fact::pod_in_path(text).filter(|_| has_failed) {
+        let about = About {
+            uid,
+            ..About::default()
+        };
+        sink(
+            &about,
+            Fact::Failed(Operation::UnmountVolume, Failure::of(text)),
+        );
+    }
+}
+
 fn kubelet_message(text: &str, sink: Sink<'_>) {
     let structured = format!("\"{text}");
     let is_structured =
         scan::string(&structured).is_some_and(|(_, rest)| scan::fields(rest).next().is_some());
     // A sentence of prose has neither fields nor a quoted name before its colon.
     let names = text.split(": ").next().unwrap_or_default();
-    if is_structured || names.contains('"') {
+    if is_structured || names.contains(['"', '[']) {
         kubelet::read(if is_structured { &structured } else { text }, sink);
     }
 }
@@ -251,6 +287,12 @@ fn kernel(text: &str, sink: Sink<'_>) {
             (word(rest), rest.ends_with(" OK"))
         }
         Some(_) => return,
+        // A program may well be denied other signals, and AppArmor confines others than containers.
+        None if text.starts_with("apparmor")
+            && !(text.contains("signal=kill") && text.contains("runc")) =>
+        {
+            return;
+        }
         None => (scan::head(text, 8), false),
     };
     sink(

@@ -5,6 +5,8 @@ use super::scan::{self, after, word};
 use crate::model::PodUid;
 use crate::node::observation::Operation;
 
+pub const NETNS_NOT_REMOVED: &str = "check network namespace closed: remove netns";
+
 pub fn read(error: &str, about: &About, sink: Sink<'_>) {
     let error = error.trim_start();
     let error = error.strip_prefix("error killing pod: ").unwrap_or(error);
@@ -17,7 +19,20 @@ pub fn read(error: &str, about: &About, sink: Sink<'_>) {
         "failed to delete cgroup paths",
         "failed to kill all the processes",
     ]) {
-        Operation::RemoveCgroup
+        let uid = about
+            .uid
+            .clone()
+            .or_else(|| cgroup_owner(scan::head(error, 200)));
+        let about = About {
+            uid,
+            ..about.clone()
+        };
+        return sink(
+            &about,
+            Fact::Failed(Operation::RemoveCgroup, Failure::of(error)),
+        );
+    } else if starts(&["rpc error: "]) && scan::head(error, 200).contains(NETNS_NOT_REMOVED) {
+        Operation::StopSandbox
     } else if starts(&["detected running containers after"]) {
         Operation::StopContainer
     } else if starts(&[
@@ -42,16 +57,25 @@ fn read_results(mut list: &str, about: &About, sink: Sink<'_>) {
             return;
         };
         let (mut error, mut next) = scan::string(quoted).unwrap_or((quoted, ""));
-        // Somebody took the backslashes out, so the string ends with the list.
+        // Somebody took the backslashes out, so the string ends where the next result begins.
         if !next.is_empty() && !next.starts_with([',', ']']) {
-            (error, next) = (quoted.trim_matches(['"', ']']), "");
+            (error, next) =
+                quoted.split_at(scan::find(quoted, ", failed to \"").unwrap_or(quoted.len()));
+            error = error.trim_matches(['"', ']']);
         }
         let error = scan::unescape(error);
         match word(rest) {
-            "KillContainer" => sink(
-                about,
-                Fact::Failed(Operation::StopContainer, Failure::of(&error)),
-            ),
+            "KillContainer" => {
+                let id = scan::word_after(scan::head(&error, 200), " container \"");
+                let about = About {
+                    container: id.filter(|id| id.len() == 64).and_then(fact::container),
+                    ..about.pod_only()
+                };
+                sink(
+                    &about,
+                    Fact::Failed(Operation::StopContainer, Failure::of(&error)),
+                );
+            }
             "KillPodSandbox" => {
                 let about = About {
                     uid: about.uid.clone().or_else(|| fact::uid(target)),

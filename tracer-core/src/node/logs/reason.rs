@@ -1,7 +1,7 @@
 //! Reads an error's chain: why the operation failed, who says so, and in which words.
 
 use super::fact;
-use super::scan::{self, after, contains_any, word, word_after};
+use super::scan::{self, after, contains_any, word_after};
 use crate::model::{Name, NodePath, mask_credentials};
 use crate::node::observation::FailureKind::{self, *};
 use crate::node::observation::{LogSubject, Operation};
@@ -84,7 +84,7 @@ pub fn narrow(operation: Operation, error: &str, is_legacy: bool) -> Operation {
                 &[
                     "NewUnmounter failed",
                     "NewUnmapper failed",
-                    "load volume data file",
+                    "volume data file",
                 ],
             ) =>
         {
@@ -109,6 +109,7 @@ pub fn explain(operation: Operation, error: &str, subject: &mut LogSubject) -> (
     let error = mask_credentials(&error);
     let message = innermost(operation, &error);
     subject.path = path(operation, &message).or_else(|| path(operation, &error));
+    subject.other_mount = other_mount(&error, subject.path.as_ref());
     let name = |name: Option<&str>| {
         name.map(|name| Name::new(scan::head(name.trim_end_matches(':'), 253)))
     };
@@ -158,6 +159,7 @@ fn without_escapes(error: &str) -> String {
 fn kind(operation: Operation, error: &str) -> FailureKind {
     let code = word_after(error, "rpc error: code = ");
     let has_waited = matches!(code, Some("DeadlineExceeded" | "Canceled"))
+        || error.starts_with("stop signal")
         || contains_any(
             scan::tail(error, 100),
             &[
@@ -166,6 +168,7 @@ fn kind(operation: Operation, error: &str) -> FailureKind {
                 "stop timeout",
                 "operation timeout",
                 "timed out waiting",
+                "timeout waiting for",
                 "Client.Timeout",
                 "pleg was last seen",
             ],
@@ -245,7 +248,13 @@ fn innermost(operation: Operation, error: &str) -> String {
         rest = inner;
     }
     let rest = &rest[..scan::find(rest, "(In some cases useful info").unwrap_or(rest.len())];
-    rest.split_whitespace().collect::<Vec<_>>().join(" ")
+    let words = rest.split_whitespace().collect::<Vec<_>>().join(" ");
+    // containerd ends an error that has no gRPC code with the name of that code.
+    words
+        .strip_suffix(": unknown")
+        .unwrap_or(&words)
+        .trim_end()
+        .to_owned()
 }
 
 fn shortened(message: &str) -> String {
@@ -271,21 +280,37 @@ fn path(operation: Operation, error: &str) -> Option<NodePath> {
     ) {
         return None;
     }
+    // Each controller has a copy of the cgroup, and the list of them is often cut short.
+    if operation == Operation::RemoveCgroup {
+        let path = &error[scan::find(error, "/sys/fs/cgroup/")?..];
+        return path.split([' ', ']', ':']).next().map(NodePath::new);
+    }
     // Of a rename, the first path is the one that exists; of references, the one that is referred to.
     let first_of_two = after(error, "rename ")
-        .or_else(|| after(error, "the device mount path "))
+        .or_else(|| after(error, "he device mount path "))
         .map(|rest| rest.split(' ').next().unwrap_or(rest));
-    let words = first_of_two
+    let mut words = first_of_two
         .unwrap_or(error)
-        .rsplit([' ', '"', '\'', '[', ']', '\n', '=', ',']);
-    words
-        .map(|word| word.trim_end_matches([':', '.', ')']))
-        .find_map(|path| match path.as_bytes() {
-            [b'/', b'a'..=b'z' | b'A'..=b'Z', ..] => Some(NodePath::new(path)),
-            [drive, b':', b'\\', ..] if drive.is_ascii_alphabetic() => {
-                Some(NodePath::windows(path))
-            }
-            // `map[pids:/sys/fs/cgroup/...]`
-            _ => after(path, ":/sys/").map(|rest| NodePath::new("/sys").join(word(rest))),
-        })
+        .rsplit([' ', '"', '\'', '\n', '=', ',']);
+    words.find_map(absolute_path)
+}
+
+fn absolute_path(word: &str) -> Option<NodePath> {
+    let path = word
+        .trim_start_matches(['[', '('])
+        .trim_end_matches([':', '.', ')', ']']);
+    match path.as_bytes() {
+        [b'/', b'a'..=b'z' | b'A'..=b'Z', ..] => Some(NodePath::new(path)),
+        [drive, b':', b'\\', ..] if drive.is_ascii_alphabetic() => Some(NodePath::windows(path)),
+        _ => None,
+    }
+}
+
+/// The first in `is still mounted by other references [<path> <path>]` that is not the volume's own.
+fn other_mount(error: &str, own: Option<&NodePath>) -> Option<NodePath> {
+    let references = after(error, "is still mounted by other references ")?;
+    references
+        .split(' ')
+        .filter_map(absolute_path)
+        .find(|path| Some(path) != own)
 }

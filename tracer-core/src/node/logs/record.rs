@@ -4,6 +4,9 @@ use std::borrow::Cow;
 
 use super::calendar::{WallTime, ZonedTime};
 
+/// The rest of a longer line is skipped. The longest that matter quote a pod's whole status.
+pub const LONGEST_LINE: usize = 256 << 10;
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Format {
     /// kubelet's: a message, which since 1.21 is mostly quoted and followed by fields.

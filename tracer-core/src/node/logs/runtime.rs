@@ -4,6 +4,7 @@
 //! and dockerd.
 
 use super::fact::{self, About, Fact, Failure, Sink};
+use super::pod_errors::NETNS_NOT_REMOVED;
 use super::scan::{self, after, contains_any, word, word_after};
 use crate::node::observation::Operation::{self, *};
 
@@ -31,6 +32,7 @@ const MESSAGES: &[(&str, Meaning)] = &[
     ("StopPodSandbox for ", Call(StopSandbox)),
     ("RemoveContainer for ", Call(PruneContainer)),
     ("RemovePodSandbox for ", Call(PruneContainer)),
+    ("PodSandboxStatus for ", Custom(sandbox_status_failed)),
     ("RunPodSandbox for ", Custom(sandbox_created)),
     ("CreateContainer within sandbox ", Custom(container_created)),
     ("PullImage ", Custom(pull)),
@@ -59,6 +61,7 @@ const MESSAGES: &[(&str, Meaning)] = &[
     ),
     // CRI-O
     ("Stopping container: ", Says(Fact::Started(StopContainer))),
+    ("Stopping container ", Custom(stop_signal_ignored)),
     ("Stopped container ", Custom(stopped_container)),
     ("Stopping pod sandbox: ", Says(Fact::Started(StopSandbox))),
     ("Stopped pod sandbox: ", Says(Fact::Succeeded(StopSandbox))),
@@ -247,6 +250,27 @@ fn described(text: &str) -> About {
 
 fn stopped_container(message: &Message<'_>, sink: Sink<'_>) {
     sink(&described(message.rest), Fact::Succeeded(StopContainer));
+}
+
+/// That is the end of a grace period, unless it comes again and again.
+fn stop_signal_ignored(message: &Message<'_>, sink: Sink<'_>) {
+    if let Some(error) =
+        after(message.rest, " with ").filter(|rest| rest.starts_with("stop signal"))
+    {
+        fail(
+            StopContainer,
+            &About::container(message.rest),
+            Some(error),
+            sink,
+        );
+    }
+}
+
+fn sandbox_status_failed(message: &Message<'_>, sink: Sink<'_>) {
+    let error = message
+        .error
+        .filter(|error| error.contains(NETNS_NOT_REMOVED));
+    fail(StopSandbox, &About::container(message.rest), error, sink);
 }
 
 fn process_blocked(message: &Message<'_>, sink: Sink<'_>) {

@@ -9,6 +9,12 @@ pub fn find(text: &str, needle: &str) -> Option<usize> {
     memmem::find(text.as_bytes(), needle.as_bytes())
 }
 
+/// Like [`find`], for a needle whose first byte is rare. It needs no preparation.
+pub fn find_byte_then(text: &str, first: u8, rest: &str) -> Option<usize> {
+    let bytes = text.as_bytes();
+    memchr::memchr_iter(first, bytes).find(|at| bytes[at + 1..].starts_with(rest.as_bytes()))
+}
+
 pub fn after<'a>(text: &'a str, needle: &str) -> Option<&'a str> {
     Some(&text[find(text, needle)? + needle.len()..])
 }
@@ -30,6 +36,12 @@ pub fn word(text: &str) -> &str {
     let text = text.trim_start_matches([' ', '\\', '"']);
     let is_end = |byte| matches!(byte, b' ' | b'\\' | b'"' | b',' | b'}' | b']' | b'\n');
     &text[..text.bytes().position(is_end).unwrap_or(text.len())]
+}
+
+/// The name with which the text begins, quoted at any depth.
+pub fn quoted(text: &str) -> &str {
+    let text = text.trim_start_matches([' ', '\\', '"']);
+    &text[..memchr2(b'"', b'\\', text.as_bytes()).unwrap_or(text.len())]
 }
 
 pub fn word_after<'a>(text: &'a str, needle: &str) -> Option<&'a str> {

@@ -2,7 +2,7 @@
 
 use super::calendar::Calendar;
 use super::fact::About;
-use super::ledger::{Attempts, Failures, Ledger, SECOND, When};
+use super::ledger::{Attempts, Failures, Ledger, Pod, SECOND, Wait, When};
 use crate::model::{Gate, LogWriter};
 use crate::node::observation::Operation::{self, *};
 
@@ -18,6 +18,12 @@ fn longest_pause(operation: Operation, error: &str) -> i64 {
             ReachRuntime => 15,
             // The Lease and the status are sent every ten seconds, and housekeeping runs every two.
             ReachApiServer | UpdateStatus | DeletePod | RemoveOrphan => 60,
+            // kubelet's longest back-off is 2m2s, and its garbage collector runs every minute.
+            UnmountVolume | UnstageVolume | UnprepareClaims | RemoveCgroup
+                if !error.contains("eadline") =>
+            {
+                300
+            }
             // containerd backs off to five minutes, and a stop takes a grace period and two timeouts.
             _ => 1800,
         }
@@ -42,7 +48,12 @@ impl Standing<'_> {
     pub fn failures<'b>(&self, attempts: &'b Attempts, about: &About) -> Option<&'b Failures> {
         let run = attempts.failures.as_deref()?;
         let is_over = self.is_later(attempts.succeeded, run.last)
-            || self.is_overtaken(attempts.operation, about, run.last)
+            || (self.is_overtaken(attempts.operation, about, run.last)
+                && !self.may_recur(attempts, about, run))
+            || (about.uid.is_none()
+                && attempts
+                    .echoed
+                    .is_some_and(|at| at.is_near(run.last, self.calendar)))
             || self.has_lapsed(attempts, run);
         (!is_over).then_some(run)
     }
@@ -53,6 +64,43 @@ impl Standing<'_> {
             && self.is_later(self.ledger.kubelet_started, started);
         (!has_died_with_kubelet && !self.is_overtaken(attempts.operation, about, started))
             .then_some(started)
+    }
+
+    /// kubelet repeats a wait at least every ten seconds.
+    pub fn wait<'b>(&self, pod: &'b Pod) -> Option<&'b Wait> {
+        let wait = pod.wait.as_deref()?;
+        let has_passed = pod
+            .passed
+            .is_some_and(|(gate, at)| gate >= wait.gate && self.is_later(Some(at), wait.last));
+        let is_over = has_passed
+            || pod.removed.is_some()
+            || self.goes_on(wait.last, 60 * SECOND, MESSAGES_IN_A_WHOLE_LOG);
+        (!is_over).then_some(wait)
+    }
+
+    /// Housekeeping says "Cleaned up" in each round in which only a subPath stays, just before its error.
+    fn may_recur(&self, attempts: &Attempts, about: &About, run: &Failures) -> bool {
+        let cleaned = || Some(self.ledger.pod(about)?.passed?.1);
+        attempts.operation == RemoveOrphan
+            && run.error.contains("subpath")
+            && cleaned().is_some_and(|at| !self.goes_on(at, SECOND, 0))
+    }
+
+    /// Whether the log is known for that long after a line, with at least that many messages.
+    fn goes_on(&self, line: When, time: i64, messages: u64) -> bool {
+        let due = line.instant(self.calendar).saturating_add(time);
+        let end = self
+            .ledger
+            .extents
+            .get(&line.writer)
+            .and_then(|extent| extent.last);
+        let is_beyond = |end: When| {
+            end.instant(self.calendar) > due && end.position.abs_diff(line.position) >= messages
+        };
+        line.is_dated
+            && self
+                .now
+                .map_or_else(|| end.is_some_and(is_beyond), |now| now > due)
     }
 
     fn is_later(&self, fact: Option<When>, than: When) -> bool {
@@ -104,26 +152,17 @@ impl Standing<'_> {
     }
 
     fn has_lapsed(&self, attempts: &Attempts, run: &Failures) -> bool {
-        let due = run
-            .last
-            .instant(self.calendar)
-            .saturating_add(longest_pause(attempts.operation, &run.error));
-        if !run.last.is_dated || attempts.unanswered(self.calendar).is_some() {
-            return false;
-        }
-        if let Some(now) = self.now {
-            return now > due;
-        }
-        let Some(end) = self
-            .ledger
-            .extents
-            .get(&run.last.writer)
-            .and_then(|extent| extent.last)
-        else {
-            return false;
-        };
         let is_of_node = matches!(attempts.operation, ReachApiServer | ReachRuntime);
-        let is_whole = end.position.abs_diff(run.last.position) >= MESSAGES_IN_A_WHOLE_LOG;
-        end.instant(self.calendar) > due && (is_of_node || is_whole)
+        let messages = if is_of_node {
+            0
+        } else {
+            MESSAGES_IN_A_WHOLE_LOG
+        };
+        attempts.unanswered(self.calendar).is_none()
+            && self.goes_on(
+                run.last,
+                longest_pause(attempts.operation, &run.error),
+                messages,
+            )
     }
 }

@@ -4,7 +4,7 @@
 
 use super::calendar::ZonedTime;
 use super::fact::{self, About, Fact, Failure, Sink, VolumeId};
-use super::scan::{self, after, word};
+use super::scan::{self, after};
 use crate::model::Gate;
 use crate::node::observation::Operation;
 
@@ -66,7 +66,10 @@ pub fn message(text: &str, is_structured: bool, sink: Sink<'_>) {
             &rest[..end],
             rest[end..].split_once(": ").map(|(_, error)| error),
         ),
-        None => (rest, None),
+        None => match scan::find(rest, "\": ") {
+            Some(end) => (&rest[..end], Some(&rest[end + 3..])),
+            None => (rest, None),
+        },
     };
     if !names.starts_with(['"', '\\']) {
         return;
@@ -82,12 +85,19 @@ pub fn message(text: &str, is_structured: bool, sink: Sink<'_>) {
     };
     if operation == Operation::UnstageVolume {
         about.uid = None;
+    } else if about.uid.is_none() {
+        about.uid = error.and_then(fact::pod_in_path).and_then(|(uid, _)| uid);
     }
     if action.ends_with(" started") {
         sink(&about, Fact::Started(operation));
         // Older kubelets unmount while the sandbox is still being stopped.
-        if operation == Operation::UnmountVolume && is_structured {
-            sink(&about, Fact::Passed(Gate::Claims));
+        if operation == Operation::UnmountVolume {
+            let gate = if is_structured {
+                Gate::Claims
+            } else {
+                Gate::Containers
+            };
+            sink(&about, Fact::Passed(gate));
         }
     } else if action.ends_with(" succeeded") {
         if operation != Operation::MountVolume
@@ -132,8 +142,9 @@ fn operation(action: &str, names: &str) -> Option<Operation> {
 }
 
 fn read_names(names: &str) -> About {
-    let first = word(names);
-    let (unique, label) = match scan::word_after(names, "(UniqueName: ") {
+    // vSphere's names have spaces in them.
+    let first = scan::quoted(names);
+    let (unique, label) = match after(names, "(UniqueName: ").map(scan::quoted) {
         Some(unique) => (unique, first),
         // A success gives the unique name first.
         None => (

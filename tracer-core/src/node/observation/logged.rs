@@ -37,9 +37,20 @@ pub struct LoggedPod {
     pub is_deleted: bool,
     /// The furthest gate that the logs show it to be beyond.
     pub passed: Option<Gate>,
+    pub wait: Option<LoggedWait>,
     /// kubelet has heard that its object has gone.
     pub has_gone: bool,
     pub gone_at: Option<Timestamp>,
+}
+
+/// From verbosity 3 on, kubelet keeps saying what a deleted pod waits for, though not why.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct LoggedWait {
+    pub gate: Gate,
+    pub message: Name,
+    pub count: u32,
+    pub first: Option<Timestamp>,
+    pub last: Option<Timestamp>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -157,6 +168,8 @@ pub struct LogSubject {
     pub webhook: Option<Name>,
     pub image: Option<Name>,
     pub path: Option<NodePath>,
+    /// Another mount of the staged volume, for which kubelet does not unstage it.
+    pub other_mount: Option<NodePath>,
 }
 
 /// One operation on one subject that has failed, once or again and again.

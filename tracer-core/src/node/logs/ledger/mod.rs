@@ -1,78 +1,24 @@
 //! Folds facts into what still stands. Facts are compared by their times, so their order hardly
 //! matters, and every table is bounded.
 
-use std::collections::{BTreeMap, HashMap};
+mod attempts;
+mod limits;
+mod when;
+
+use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::hash::{BuildHasher, Hash, RandomState};
 
-use super::calendar::{Calendar, Stamp};
-use super::fact::{self, About, Fact, Failure};
+pub use self::attempts::{Attempts, Failures};
+pub use self::when::{SECOND, When};
+use super::calendar::Calendar;
+use super::fact::{self, About, Fact};
 use super::{reason, scan};
 use crate::model::{ContainerId, Gate, LogWriter, Name, PodName, PodUid};
 use crate::node::observation::Operation;
 
-pub const SECOND: i64 = 1_000_000;
-/// kubelet logs one failed attempt in up to five lines, one right after the other.
-const SAME_ATTEMPT: i64 = SECOND / 20;
-/// The reconciler logs "started" after it has started an operation, which may have ended by then.
-/// This is less than its shortest back-off.
-const LATE_START: i64 = SECOND * 2 / 5;
-/// A full table is cut to half of its size.
-const MOST_OPERATIONS: usize = 8192;
-const MOST_PODS: usize = 16_384;
-const MOST_CONTAINERS: usize = 32_768;
 const MOST_KERNEL_COMPLAINTS: usize = 4;
-const LONGEST_ERROR: usize = 2048;
-
-/// When a fact was logged.
-#[derive(Clone, Copy, Debug)]
-pub struct When {
-    /// That of the last line that had a time, if this one has none.
-    pub stamp: Option<Stamp>,
-    pub is_dated: bool,
-    /// How many messages were read before.
-    pub position: u64,
-    pub writer: LogWriter,
-}
-
-impl When {
-    pub fn instant(self, calendar: &Calendar) -> i64 {
-        self.stamp.map_or(0, |stamp| calendar.instant(stamp))
-    }
-
-    pub fn order(self, calendar: &Calendar) -> (i64, u64) {
-        (self.instant(calendar), self.position)
-    }
-
-    /// Keeps the later of the two.
-    fn update(self, slot: &mut Option<Self>, calendar: &Calendar) {
-        if slot.is_none_or(|old| old.order(calendar) <= self.order(calendar)) {
-            *slot = Some(self);
-        }
-    }
-}
-
-/// A run of failures. Its error is only read when a digest is made.
-#[derive(Clone, Debug)]
-pub struct Failures {
-    pub error: String,
-    pub count: u32,
-    pub first: When,
-    pub last: When,
-    pub retry_at: Option<i64>,
-    pub is_legacy: bool,
-}
-
-/// One operation on one subject.
-#[derive(Clone, Debug)]
-pub struct Attempts {
-    pub operation: Operation,
-    pub about: About,
-    pub started: Option<When>,
-    pub returned: Option<When>,
-    pub succeeded: Option<When>,
-    pub failures: Option<Box<Failures>>,
-    position: u64,
-}
+/// kubelet stops one pod's containers at once, and few pods have more.
+const MOST_UNCLAIMED: usize = 32;
 
 #[derive(Clone, Debug, Default)]
 pub struct Pod {
@@ -84,7 +30,18 @@ pub struct Pod {
     pub removed: Option<When>,
     /// The furthest gate that it is beyond, and when that was last said.
     pub passed: Option<(Gate, When)>,
+    pub wait: Option<Box<Wait>>,
     position: u64,
+}
+
+/// kubelet keeps saying that the pod is at one gate.
+#[derive(Clone, Debug)]
+pub struct Wait {
+    pub gate: Gate,
+    pub words: &'static str,
+    pub count: u32,
+    pub first: When,
+    pub last: When,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -120,6 +77,8 @@ pub struct Ledger {
     pub names: HashMap<u64, Pod>,
     volumes: HashMap<u64, Volume>,
     owners: HashMap<u64, Owner>,
+    /// The keys of the latest failed stops that named no pod.
+    unclaimed: VecDeque<u64>,
     pub extents: BTreeMap<LogWriter, Extent>,
     pub kubelet_started: Option<When>,
     pub kernel: BTreeMap<Name, Name>,
@@ -236,9 +195,28 @@ impl Ledger {
                     calendar,
                 );
             }
-            Fact::Failed(operation, failure) => self
-                .attempts_mut(operation, about, when)
-                .fail(failure, when, calendar),
+            Fact::Failed(operation, failure) => {
+                self.attempts_mut(operation, about, when)
+                    .fail(failure, when, calendar);
+                if matches!(operation, Operation::StopContainer | Operation::StopSandbox) {
+                    self.note_echoes(operation, about, when, calendar);
+                }
+            }
+            Fact::Waiting(gate, words) => self.change_pod(about, when, |pod| match &mut pod.wait {
+                Some(wait) if wait.gate == gate => {
+                    wait.count = wait.count.saturating_add(1);
+                    wait.last = std::cmp::max_by_key(wait.last, when, |at| at.order(calendar));
+                }
+                wait => {
+                    *wait = Some(Box::new(Wait {
+                        gate,
+                        words,
+                        count: 1,
+                        first: when,
+                        last: when,
+                    }))
+                }
+            }),
             Fact::CreatedIn(sandbox) => {
                 let owner = self.joined(&About {
                     container: fact::container(sandbox),
@@ -275,6 +253,31 @@ impl Ledger {
             }
             Fact::KubeletStarted => when.update(&mut self.kubelet_started, calendar),
             Fact::Kernel { subject, complaint } => self.note_kernel(subject, complaint),
+        }
+    }
+
+    /// kubelet logs a failed stop by the container's id, and at once again by the pod. Only the
+    /// second can be seen to end, so it stands for the first.
+    fn note_echoes(
+        &mut self,
+        operation: Operation,
+        about: &About,
+        when: When,
+        calendar: &Calendar,
+    ) {
+        if about.uid.is_none() {
+            self.unclaimed.truncate(MOST_UNCLAIMED - 1);
+            self.unclaimed
+                .push_front(self.operation_key(operation, about));
+        } else if about.container.is_none() {
+            let operations = &mut self.operations;
+            self.unclaimed.retain(|key| match operations.get_mut(key) {
+                Some(attempts) if attempts.operation == operation => {
+                    when.update(&mut attempts.echoed, calendar);
+                    false
+                }
+                other => other.is_some(),
+            });
         }
     }
 
@@ -362,6 +365,7 @@ impl Ledger {
                 returned: None,
                 succeeded: None,
                 failures: None,
+                echoed: None,
                 position: 0,
             });
         attempts.position = when.position;
@@ -379,149 +383,4 @@ impl Ledger {
                 .insert(subject, Name::new(scan::head(complaint, 300)));
         }
     }
-
-    pub fn is_full(&self) -> bool {
-        let most_pods = self
-            .pods
-            .len()
-            .max(self.names.len())
-            .max(self.volumes.len());
-        self.operations.len() > MOST_OPERATIONS
-            || most_pods > MOST_PODS
-            || self.owners.len() > MOST_CONTAINERS
-    }
-
-    /// Makes room. What is still open goes last, and takes its pod's names along.
-    pub fn shrink(&mut self, is_open: impl Fn(&Self, &Attempts) -> bool) {
-        let open: Vec<_> = self
-            .operations
-            .iter()
-            .filter(|(_, attempts)| is_open(self, attempts))
-            .map(|(key, attempts)| (*key, self.joined(&attempts.about)))
-            .collect();
-        let mut operations = std::mem::take(&mut self.operations);
-        let mut kept = HashMap::with_capacity(MOST_OPERATIONS + 1);
-        for (key, about) in open {
-            if let Some(pod) = about.uid.as_ref().and_then(|uid| self.pods.get_mut(uid)) {
-                pod.position = pod
-                    .position
-                    .max(operations[&key].position)
-                    .saturating_add(MOST_PODS as u64);
-            }
-            kept.extend(
-                operations
-                    .remove(&key)
-                    .map(|attempts| (key, Attempts { about, ..attempts })),
-            );
-        }
-        // What has overtaken these may be forgotten next, so only their successes stay.
-        for attempts in operations.values_mut() {
-            (attempts.failures, attempts.started) = (None, None);
-        }
-        let failed = |table: &HashMap<u64, Attempts>| {
-            table
-                .values()
-                .filter(|attempts| attempts.failures.is_some())
-                .count()
-        };
-        let before = failed(&kept);
-        // Failures outlast operations that have only been started.
-        keep_latest(&mut kept, MOST_OPERATIONS / 4, |attempts| {
-            attempts.position | (u64::from(attempts.failures.is_some()) << 63)
-        });
-        self.overflow += (before - failed(&kept)) as u64;
-        keep_latest(&mut operations, MOST_OPERATIONS / 8, |attempts| {
-            attempts.position
-        });
-        kept.extend(operations);
-        self.operations = kept;
-        if self
-            .pods
-            .len()
-            .max(self.names.len())
-            .max(self.volumes.len())
-            > MOST_PODS
-        {
-            keep_latest(&mut self.pods, MOST_PODS / 2, |pod| pod.position);
-            keep_latest(&mut self.names, MOST_PODS / 2, |pod| pod.position);
-            keep_latest(&mut self.volumes, MOST_PODS / 2, |volume| volume.position);
-        }
-        if self.owners.len() > MOST_CONTAINERS {
-            keep_latest(&mut self.owners, MOST_CONTAINERS / 2, |owner| {
-                owner.position
-            });
-        }
-    }
-}
-
-fn keep_latest<Key, Value>(
-    table: &mut HashMap<Key, Value>,
-    count: usize,
-    position: impl Fn(&Value) -> u64,
-) {
-    if table.len() > count {
-        let mut positions: Vec<u64> = table.values().map(&position).collect();
-        let (_, &mut cut, _) = positions.select_nth_unstable(table.len() - count - 1);
-        table.retain(|_, value| position(value) > cut);
-    }
-}
-
-impl Attempts {
-    fn fail(&mut self, failure: Failure<'_>, when: When, calendar: &Calendar) {
-        when.update(&mut self.returned, calendar);
-        let now = when.order(calendar);
-        let succeeded = self.succeeded.map(|at| at.order(calendar));
-        if succeeded > Some(now) {
-            return;
-        }
-        let run = self
-            .failures
-            .take()
-            .filter(|run| succeeded < Some(run.last.order(calendar)));
-        let is_new = run.is_none();
-        let run = self.failures.insert(run.unwrap_or_else(|| {
-            Box::new(Failures {
-                error: String::new(),
-                count: 0,
-                first: when,
-                last: when,
-                retry_at: None,
-                is_legacy: false,
-            })
-        }));
-        let (first, last) = (run.first.instant(calendar), run.last.instant(calendar));
-        // Between the two, it is the other writer's account of an attempt that was counted.
-        if is_new || !when.is_dated || now.0 > last + SAME_ATTEMPT || now.0 < first - SECOND {
-            run.count = run.count.saturating_add(failure.attempts);
-        }
-        if now.0 < first {
-            run.first = when;
-        }
-        if now.0 >= last {
-            (run.last, run.retry_at, run.is_legacy) = (when, failure.retry_at, failure.is_legacy);
-            keep_ends(failure.error, &mut run.error);
-        }
-    }
-
-    /// When it was started, if no result has been logged since.
-    pub fn unanswered(&self, calendar: &Calendar) -> Option<When> {
-        let started = self.started?;
-        let is_after = |result: Option<When>, margin| {
-            result.is_some_and(|at| at.order(calendar) >= (started.instant(calendar) - margin, 0))
-        };
-        // An operation that has succeeded is not started again so soon, however slow the node.
-        (!is_after(self.returned, LATE_START) && !is_after(self.succeeded, 10 * SECOND))
-            .then_some(started)
-    }
-}
-
-/// Cuts between words, so that no part of a password is parted from the key that marks it.
-fn keep_ends(error: &str, kept: &mut String) {
-    kept.clear();
-    if error.len() <= LONGEST_ERROR {
-        return kept.push_str(error);
-    }
-    let end = scan::tail(error, LONGEST_ERROR / 2);
-    let end = end.splitn(3, ' ').nth(2).unwrap_or_default();
-    kept.extend([scan::head(error, LONGEST_ERROR / 2), " … ", end]);
 }
