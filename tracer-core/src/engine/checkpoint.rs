@@ -11,10 +11,9 @@ use crate::diagnosis::history::timeline::Timeline;
 use crate::diagnosis::thresholds::START_TIME_SLACK;
 use crate::model::record::{Body, Loss};
 use crate::model::{
-    Cause, Effect, Errno, Finding, Gate, LossSite, Name, NextStep, NodePath, Op, Pid, PodName,
-    PodUid, intern,
+    Cause, Clock, Command, Effect, Errno, Finding, Gate, LossSite, Moment, Name, Nanoseconds,
+    NextStep, NodePath, Op, Phase, Pid, PodName, PodUid, Reason, Span, intern,
 };
-use crate::model::{Clock, Command, Moment, Nanoseconds, Phase, Reason, Span};
 use crate::node::mount::NamespaceId;
 use crate::node::observation::Actor;
 

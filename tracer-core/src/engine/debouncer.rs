@@ -3,6 +3,8 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use sha2::{Digest, Sha256};
+
 use crate::diagnosis::Mode;
 use crate::diagnosis::thresholds::{
     ATTEMPTS_ALWAYS_REPORTED, BRIEF_DEBOUNCE, COLD_DEBOUNCE, LIVE_DEBOUNCE, REPEAT_INTERVAL,
@@ -10,7 +12,6 @@ use crate::diagnosis::thresholds::{
 };
 use crate::model::record::FindingRecord;
 use crate::model::{Cause, Debounce, Effect, Finding, Moment, NodePath, PodUid};
-use sha2::{Digest, Sha256};
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 struct Key(Cause, String, Option<NodePath>);

@@ -5,8 +5,7 @@ use std::collections::BTreeSet;
 use super::Engine;
 use super::debouncer::in_order;
 use crate::diagnosis::case::{Case, Life};
-use crate::model::{Debounce, Finding, PodUid};
-use crate::model::{Moment, Report, SelectError, State, Verdict};
+use crate::model::{Debounce, Finding, Moment, PodUid, Report, SelectError, State, Verdict};
 
 /// Which pods a client wants a verdict on.
 #[derive(Clone, Copy, Debug)]

@@ -5,14 +5,13 @@ use std::collections::BTreeSet;
 use super::teardown::Ending;
 use super::tracked_pod::TrackedPod;
 use super::{Engine, Urgency};
-use crate::diagnosis::Mode;
 use crate::diagnosis::case::{Case, Life};
 use crate::diagnosis::history::PastHolder;
 use crate::diagnosis::history::calls::Explanation;
-use crate::diagnosis::rules;
 use crate::diagnosis::thresholds::{
     DRAIN_SIZE, MAX_CLOSED_PODS, MAX_PAST_HOLDERS, OVERDUE, POD_MEMORY, STARVED_PRESSURE,
 };
+use crate::diagnosis::{Mode, rules};
 use crate::model::record::Body;
 use crate::model::{Cause, Finding, Gap, Gate, Moment, NodePath, Op, Phase, PodUid, RunOn};
 use crate::node::observation::{ClusterQuestions, Inspection, Plan, Pressure, Survey};

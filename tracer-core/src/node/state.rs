@@ -1,8 +1,8 @@
 //! The latest state of the whole node, indexed by pod.
 
-use super::registry::PodRegistry;
 use std::collections::{BTreeMap, HashMap};
 
+use super::registry::PodRegistry;
 use crate::model::{Gap, Moment, NodePath, Pid, PodUid};
 use crate::node::layout::{Area, Place, Roots};
 use crate::node::mount::{Device, Mount, MountId};
@@ -11,6 +11,7 @@ use crate::node::observation::{
     Runtime, Survey,
 };
 use crate::node::os::Os;
+
 /// Indexes into an inspection's holds.
 #[derive(Default)]
 pub struct HoldIndex {

@@ -33,6 +33,9 @@ async fn scan(
     let (scope, path) = resolve(&session.engine, target, canonical)?;
     platform::leave_working_directory();
     session.engine.set_scope(scope);
+    if let Some(device) = path.clone().filter(is_device) {
+        session.engine.ask_about_device(device);
+    }
     session.scan().await;
     Ok((session.engine.holdings(path.as_ref()), session.engine.now()))
 }
@@ -64,9 +67,10 @@ fn resolve(
     let is_pod_path = is_pod_path(engine, &path);
     if is_plainly_a_path(target) {
         ensure!(
-            is_pod_path,
-            "{path} belongs to no pod on this node. Give a path under {}, a pod's logs or \
-             a container's rootfs; `podhold holders` alone lists every pod",
+            is_pod_path || is_device(&path),
+            "{path} belongs to no pod on this node. Give a path under {}, a pod's logs, a \
+             container's rootfs, a volume's staging path or a block device; `podhold holders` \
+             alone lists every pod",
             engine.roots().kubelet.join("pods")
         );
         return Ok((scope(None), Some(path)));
@@ -77,6 +81,10 @@ fn resolve(
         Err(_) if is_pod_path => Ok((scope(None), Some(path))),
         Err(error) => Err(error.into()),
     }
+}
+
+fn is_device(path: &NodePath) -> bool {
+    path.is_within(&NodePath::new("/dev")) && path.depth() > 1
 }
 
 fn is_plainly_a_path(target: &OsStr) -> bool {

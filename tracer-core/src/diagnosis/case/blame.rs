@@ -3,17 +3,17 @@
 //! Blame goes by mount identity and propagation, as in the kernel's
 //! `propagate_mount_busy`. A device or a path's text only ever finds harmless holders.
 
-use crate::diagnosis::history::calls::Open;
 use std::collections::BTreeMap;
 
 use super::Case;
-use crate::diagnosis::history::calls::Failure;
+use crate::diagnosis::history::calls::{Failure, Open};
 use crate::diagnosis::thresholds::SHORT_LIVED;
 use crate::model::{Cause, Fd, Finding, Holder, HolderKind, Name, NodePath, Pid, Via};
 use crate::node::layout::{Area, Place};
 use crate::node::mount::{Mount, MountTable};
 use crate::node::observation::{Actor, DeviceUser, HeldMount, Hold, HoldOwner, Process};
 use crate::node::state::PodMount;
+
 fn copy_via(is_shielded: bool) -> Via {
     if is_shielded {
         Via::ShieldedCopy

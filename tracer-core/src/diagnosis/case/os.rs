@@ -1,9 +1,7 @@
 //! What the common rules say and advise differently on each operating system.
 
-use crate::model::finalizer_removal;
-
 use super::Case;
-use crate::model::{Command, Holder, Name, NodePath, Pid};
+use crate::model::{Command, Holder, Name, NodePath, Pid, finalizer_removal};
 use crate::node::observation::{Kubelet, Plan};
 use crate::node::os::Os;
 

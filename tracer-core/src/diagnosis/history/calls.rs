@@ -1,7 +1,6 @@
 //! The traced calls that a diagnosis can use. All of it is bounded.
 
-use std::collections::BTreeMap;
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
 use crate::diagnosis::thresholds::{
@@ -13,6 +12,7 @@ use crate::model::{
 use crate::node::layout::{Area, Place};
 use crate::node::mount::{MountId, NamespaceId};
 use crate::node::observation::{Actor, Call};
+
 /// A call that keeps failing in a way that a healthy teardown's calls never do.
 #[derive(Debug)]
 pub struct Failure {

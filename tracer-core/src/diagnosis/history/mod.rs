@@ -3,8 +3,7 @@
 pub mod calls;
 pub mod timeline;
 
-use std::collections::BTreeMap;
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 
 use self::calls::CallHistory;
 use self::timeline::Timeline;

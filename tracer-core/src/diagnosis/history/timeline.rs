@@ -5,17 +5,17 @@
 //! events are noted at once but only count as a teardown in hindsight, and are
 //! dropped when a container starts or when nothing follows them.
 
-use crate::model::record::StartMarker;
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
 
 use crate::diagnosis::thresholds::{API_LAG, REMOVAL_GAP, STEP_GAP};
+use crate::model::record::StartMarker;
 use crate::model::{Errno, Moment, Name, Obstacle, Op, Phase, Pid, Span, VolumeType};
 use crate::node::layout::{Area, Place};
 use crate::node::observation::{Call, Signal};
 use crate::node::os::Os;
-use serde::{Deserialize, Serialize};
 
 /// How strongly the traced calls say that this is a teardown.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

@@ -4,7 +4,6 @@
 
 use super::csi_unavailable::BY_HAND;
 use super::is_volume_explained;
-
 use crate::diagnosis::case::Case;
 use crate::diagnosis::thresholds::{CALL_TIMEOUT, ERROR_PERSISTS, OVERDUE};
 use crate::model::{Basis, Cause, CulpritKind, Debounce, Effect, Finding, Gate, text};

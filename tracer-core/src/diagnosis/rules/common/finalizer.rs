@@ -1,7 +1,6 @@
 //! A finalizer keeps the object.
 
 use super::some_of;
-
 use crate::diagnosis::case::Case;
 use crate::diagnosis::thresholds::ERROR_PERSISTS;
 use crate::model::{

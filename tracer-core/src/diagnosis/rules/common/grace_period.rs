@@ -1,7 +1,6 @@
 //! A container was asked to stop and has not, and its grace period still runs.
 
 use super::{is_explained_up_to, some_of};
-
 use crate::diagnosis::case::{Case, Life, container_of};
 use crate::model::{
     Basis, Cause, Command, Debounce, Effect, Finding, Gate, Nanoseconds, NextStep, text,

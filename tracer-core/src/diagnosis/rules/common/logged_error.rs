@@ -1,8 +1,8 @@
 //! kubelet or the runtime keeps logging an error that nothing on the node explains.
 
-use super::{is_explained_up_to, is_volume_explained};
 use std::collections::BTreeSet;
 
+use super::{is_explained_up_to, is_volume_explained};
 use crate::diagnosis::case::Case;
 use crate::diagnosis::logged;
 use crate::model::{CulpritKind, Debounce, Effect, Finding, Gate, LogWriter};

@@ -3,7 +3,6 @@
 //! [source]: https://github.com/containerd/containerd/blob/301026e58c619e63d09c0ec411012e54c0124b03/internal/cri/server/sandbox_stop.go#L117
 
 use super::{is_explained_up_to, some_of};
-
 use crate::diagnosis::case::Case;
 use crate::diagnosis::logged;
 use crate::diagnosis::thresholds::{ERROR_PERSISTS, OVERDUE};

@@ -2,7 +2,6 @@
 //! deletion only when that has run its course.
 
 use super::is_explained_up_to;
-
 use crate::diagnosis::case::Case;
 use crate::diagnosis::thresholds::ERROR_PERSISTS;
 use crate::model::{

@@ -1,7 +1,6 @@
 //! A preStop hook still runs, so its container has not been asked to stop yet.
 
 use super::is_explained_up_to;
-
 use crate::diagnosis::case::{Case, container_of};
 use crate::diagnosis::thresholds::START_TIME_SLACK;
 use crate::model::{Cause, Culprit, Debounce, Effect, Finding, Gate, Nanoseconds, NextStep, text};

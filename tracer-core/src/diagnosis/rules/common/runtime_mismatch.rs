@@ -1,7 +1,6 @@
 //! The runtime goes on reporting a container as running whose process is gone.
 
 use super::is_explained_up_to;
-
 use crate::diagnosis::case::Case;
 use crate::diagnosis::thresholds::OVERDUE;
 use crate::model::{Cause, Command, Debounce, Finding, Gate, NextStep};

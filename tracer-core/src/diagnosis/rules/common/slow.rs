@@ -6,6 +6,7 @@ use crate::diagnosis::thresholds::{LONG_REMOVAL, MANY_FILES, SOME_FILES};
 use crate::model::{
     Basis, Cause, Culprit, CulpritKind, Debounce, Effect, Finding, Gate, NextStep, text,
 };
+
 pub fn judge(case: &Case, _: &[Finding]) -> Vec<Finding> {
     let Some(run) = case
         .pod

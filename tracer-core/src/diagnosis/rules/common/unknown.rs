@@ -1,7 +1,6 @@
 //! No rule applies. The pod is waiting, and is stuck only once it is overdue.
 
 use super::{is_explained_up_to, some_of};
-
 use crate::diagnosis::case::Case;
 use crate::model::{Cause, Debounce, Effect, Finding, Gap, Gate, LogWriter, text};
 use crate::node::layout::Area;

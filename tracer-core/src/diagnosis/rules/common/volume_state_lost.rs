@@ -4,7 +4,6 @@
 //! [source]: https://github.com/kubeedge/kubeedge/blob/16cd8548eedb81af293b94f27844144c080eaa89/vendor/k8s.io/kubernetes/pkg/volume/csi/csi_plugin.go#L437
 
 use super::obstacle;
-
 use crate::diagnosis::case::Case;
 use crate::model::{Cause, Command, Culprit, CulpritKind, Finding, NextStep};
 use crate::node::mount::Mount;

@@ -2,7 +2,6 @@
 
 use super::hung_filesystem::server_culprit;
 use super::obstacle;
-
 use crate::diagnosis::case::Case;
 use crate::model::{Cause, Command, CulpritKind, Finding, NextStep};
 use crate::node::observation::{FailureKind, FuseState};

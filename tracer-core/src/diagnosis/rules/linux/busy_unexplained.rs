@@ -1,7 +1,6 @@
 //! A call fails as busy, and nothing that podhold can see is the reason.
 
 use super::{blind_spots, is_volume_explained, obstacle};
-
 use crate::diagnosis::case::Case;
 use crate::diagnosis::history::calls::Failure;
 use crate::model::{Cause, Debounce, Effect, Errno, Finding, Name, NextStep, NodePath, Op};

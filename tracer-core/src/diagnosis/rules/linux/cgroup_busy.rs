@@ -1,7 +1,6 @@
 //! Processes that belong to no container keep the pod's cgroup from being removed.
 
 use super::some_of;
-
 use crate::diagnosis::case::Case;
 use crate::diagnosis::thresholds::REACTION_TIME;
 use crate::model::{Cause, Command, Debounce, Finding, Gate, NextStep, Op, text};

@@ -1,10 +1,9 @@
 //! A mount on a directory above one of the pod's mounts hides it, so no umount can reach it.
 
-use super::obstacle;
-use crate::diagnosis::case::mount_as_holder;
 use std::collections::BTreeMap;
 
-use crate::diagnosis::case::Case;
+use super::obstacle;
+use crate::diagnosis::case::{Case, mount_as_holder};
 use crate::model::{Cause, Command, Culprit, CulpritKind, Finding, NextStep, Via};
 use crate::node::mount::{Mount, MountId};
 use crate::node::state::PodMount;

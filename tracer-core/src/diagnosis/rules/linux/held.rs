@@ -1,9 +1,9 @@
 //! A process or kernel object holds a mount.
 
-use super::obstacle;
-use super::release::Release;
 use std::collections::BTreeMap;
 
+use super::obstacle;
+use super::release::Release;
 use crate::diagnosis::case::Case;
 use crate::model::{Cause, Debounce, Effect, Errno, Finding, Holder, NodePath, Op};
 use crate::node::layout::{Area, Place};

@@ -1,7 +1,6 @@
 //! A call into one of the pod's mounts does not return.
 
 use super::obstacle;
-
 use crate::diagnosis::case::Case;
 use crate::diagnosis::thresholds::REACTION_TIME;
 use crate::model::{

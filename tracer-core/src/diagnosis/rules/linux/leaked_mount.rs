@@ -3,11 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::obstacle;
-use crate::diagnosis::case::Case;
-use crate::diagnosis::case::mount_as_holder;
+use crate::diagnosis::case::{Case, mount_as_holder};
 use crate::model::{Cause, Command, Effect, Finding, Holder, NextStep, NodePath, Phase, Via};
 use crate::node::mount::{Device, Mount};
 use crate::node::observation::Process;
+
 pub fn judge(case: &Case, _: &[Finding]) -> Vec<Finding> {
     let table = &case.node.inspection.mounts;
     let findings = devices(case).into_iter().filter_map(|(device, path)| {

@@ -3,8 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::{obstacle, some_of};
-use crate::diagnosis::case::Case;
-use crate::diagnosis::case::mount_as_holder;
+use crate::diagnosis::case::{Case, mount_as_holder};
 use crate::model::{
     Cause, Command, Culprit, CulpritKind, Errno, Finding, Holder, NextStep, NodePath, Op, Via, text,
 };

@@ -1,7 +1,6 @@
 //! The kernel's NFS server exports a directory in one of the pod's mounts, and so holds it.
 
 use super::obstacle;
-
 use crate::diagnosis::case::Case;
 use crate::model::{Cause, Command, Culprit, CulpritKind, Finding, NextStep, Op};
 use crate::node::state::PodMount;

@@ -1,9 +1,7 @@
 //! A disk under kubelet or the runtime is read-only, full or slow.
 
 use super::obstacle;
-use crate::diagnosis::case::is_full;
-
-use crate::diagnosis::case::Case;
+use crate::diagnosis::case::{Case, is_full};
 use crate::diagnosis::thresholds::REACTION_TIME;
 use crate::model::{
     Cause, Command, Culprit, CulpritKind, Debounce, Effect, Errno, Finding, Gate, NextStep,

@@ -2,7 +2,6 @@
 //! without an attempt to unmount it.
 
 use super::{is_volume_explained, obstacle};
-
 use crate::diagnosis::case::Case;
 use crate::diagnosis::thresholds::{MAX_BACK_OFF, OVERDUE};
 use crate::model::{

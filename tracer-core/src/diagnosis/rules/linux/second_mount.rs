@@ -2,11 +2,10 @@
 //! kubelet's root. The umount does not reach that copy, and the kernel refuses to remove a
 //! directory that is a mount point anywhere in the caller's namespace.
 
-use super::{obstacle, some_of};
-use crate::diagnosis::case::mount_as_holder;
 use std::collections::BTreeMap;
 
-use crate::diagnosis::case::Case;
+use super::{obstacle, some_of};
+use crate::diagnosis::case::{Case, mount_as_holder};
 use crate::model::{Cause, Command, Culprit, CulpritKind, Finding, NextStep, NodePath, Op, Via};
 use crate::node::layout::Place;
 use crate::node::mount::Mount;

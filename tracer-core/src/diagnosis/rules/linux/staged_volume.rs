@@ -4,9 +4,7 @@ use super::common::csi_error::DriverCall;
 use super::common::csi_unavailable::bring_back;
 use super::release::Release;
 use super::{blind_spots, held, obstacle, some_of};
-use crate::diagnosis::case::mount_as_holder;
-
-use crate::diagnosis::case::Case;
+use crate::diagnosis::case::{Case, mount_as_holder};
 use crate::model::{
     Cause, Command, Culprit, CulpritKind, Debounce, Effect, Finding, Gate, LogWriter, NextStep, Op,
     Phase, ResourceRef, Via,

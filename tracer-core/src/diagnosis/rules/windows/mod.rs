@@ -7,6 +7,7 @@ use crate::diagnosis::history::calls::Failure;
 use crate::model::{Cause, Effect, Finding, NextStep, NodePath, Op};
 use crate::node::layout::{Area, Layer, LayerKind, Place};
 use crate::node::observation::Sharing;
+
 mod delete_pending;
 mod held;
 mod steps;

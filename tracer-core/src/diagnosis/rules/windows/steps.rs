@@ -2,6 +2,7 @@
 
 use crate::diagnosis::case::{Case, kubectl};
 use crate::model::{Command, Holder, Name, NextStep, NodePath, Pid};
+
 /// Closes a handle from outside, with Sysinternals Handle.
 pub fn close_handle(holder: &Holder) -> Option<Command> {
     let (pid, handle) = holder.pid.zip(holder.handle)?;
