@@ -261,25 +261,11 @@ impl Engine {
         if self.mode == Mode::Live {
             findings.retain(|finding| case.life.is_affected_by(finding));
         }
-        let holders = findings
+        let held = findings
             .iter()
-            .filter(|finding| finding.cause == Cause::Held)
-            .flat_map(|finding| {
-                let pids = finding
-                    .holders
-                    .iter()
-                    .filter_map(|holder| holder.pid)
-                    .take(MAX_PAST_HOLDERS);
-                pids.filter_map(|pid| {
-                    Some(PastHolder {
-                        point: finding.path.clone()?,
-                        pid,
-                        ancestors: case.ancestors(pid),
-                    })
-                })
-            });
-        let holders = holders
-            .filter(|holder| !holder.ancestors.is_empty())
+            .filter(|finding| finding.cause == Cause::Held);
+        let holders = held
+            .flat_map(|finding| past_holders(case, finding))
             .collect();
         let failed_umounts = case
             .pod
@@ -322,6 +308,22 @@ impl Engine {
             self.record(at, Some(uid), Body::Finding(Box::new(record)));
         }
     }
+}
+
+fn past_holders<'a>(case: &'a Case, finding: &'a Finding) -> impl Iterator<Item = PastHolder> {
+    finding
+        .holders
+        .iter()
+        .take(MAX_PAST_HOLDERS)
+        .filter_map(|holder| {
+            let pid = holder.pid?;
+            Some(PastHolder {
+                point: finding.path.clone()?,
+                pid,
+                comm: holder.comm.clone(),
+                ancestors: case.ancestors(pid),
+            })
+        })
 }
 
 struct Judgement {

@@ -131,7 +131,8 @@ impl<'a> Case<'a> {
     }
 
     pub fn process(&self, pid: Pid) -> Option<&'a Process> {
-        self.node.survey.processes.get(&pid)
+        let surveyed = self.node.survey.processes.get(&pid);
+        surveyed.or_else(|| self.node.inspection.late_processes.get(&pid))
     }
 
     /// What a path is to this pod, if it is this pod's.

@@ -69,7 +69,8 @@ impl Case<'_> {
                 && !self.node.is_published(&staged.path)
         };
         if survey.staged_volumes.iter().any(is_at_risk) || self.has_failed_disk() {
-            let advice = "do not restart kubelet while a volume that no pod accounts for is still staged, or a disk has failed; read what it has logged";
+            let advice = "do not restart kubelet while a volume that no pod accounts for is still \
+                          staged, or a disk has failed; read what it has logged";
             return NextStep::reads(advice, self.kubelet_log());
         }
         NextStep::destroys(
@@ -121,6 +122,14 @@ impl Case<'_> {
         match self.runtime_service() {
             Some(service) => self.search_log(LogWriter::Runtime, &service, None),
             None => self.kubelet_log(),
+        }
+    }
+
+    pub fn log_of(&self, writer: LogWriter) -> Command {
+        if writer == LogWriter::Kubelet {
+            self.kubelet_log()
+        } else {
+            self.runtime_log()
         }
     }
 

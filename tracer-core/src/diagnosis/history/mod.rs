@@ -37,7 +37,8 @@ pub struct GateSighting {
 pub struct PastHolder {
     pub point: NodePath,
     pub pid: Pid,
-    /// Its parent first.
+    pub comm: Option<Name>,
+    /// Its parent first. None is known of one that exited as it was found.
     pub ancestors: Vec<Pid>,
 }
 

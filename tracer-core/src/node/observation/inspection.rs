@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use super::survey::RunState;
+use super::survey::{Process, RunState};
 use super::windows::{WindowsInspection, WindowsPlan};
 use crate::model::{ContainerId, Fd, Gap, HolderKind, Moment, Name, NodePath, Op, Pid, PodUid};
 use crate::node::mount::{Device, MountId, MountTable, PeerGroup};
@@ -74,6 +74,8 @@ pub struct Inspection {
     /// The mounts of every namespace, if the plan wants them.
     pub mounts: MountTable,
     pub holds: Vec<Hold>,
+    /// The holders that started after the survey, and their ancestors that did.
+    pub late_processes: BTreeMap<Pid, Process>,
     pub locked_files: Vec<LockedFile>,
     /// The first entries of each directory in the plan.
     pub listings: BTreeMap<NodePath, Vec<Name>>,

@@ -12,7 +12,7 @@ use super::{devices, proc_holds};
 use crate::host::fs::NodeFs;
 use crate::host::mounts::NodeMounts;
 use crate::host::procfs::Task;
-use crate::host::survey::Processes;
+use crate::host::survey::{Processes, read_late};
 
 /// The kernel gives the first pid namespace a fixed inode number.
 const FIRST_PID_NAMESPACE: u32 = 0xefff_fffc;
@@ -101,6 +101,12 @@ pub fn read(
             (false, false)
         }
     };
+    // At once, since a holder that is this young may not stay.
+    let holders = inspection.holds.iter().filter_map(|hold| match hold.owner {
+        HoldOwner::Process { pid, .. } => Some(pid),
+        HoldOwner::Kernel(_) => None,
+    });
+    inspection.late_processes = read_late(holders, processes);
     let wanted = wanted(&inspection.mounts);
     if !has_mappings {
         proc_holds::mappings(processes, &wanted, failures, inspection);

@@ -12,7 +12,7 @@ use tracer_core::node::observation::Survey;
 
 pub use self::bundles::Bundles;
 pub use self::cgroups::subtree as cgroup_subtree;
-pub use self::processes::{ProcessSummary, Processes};
+pub use self::processes::{ProcessSummary, Processes, read_late};
 use crate::host::clock::clock;
 use crate::host::discovery::LinuxHost;
 use crate::host::mounts::{MOUNTS, NodeMounts};

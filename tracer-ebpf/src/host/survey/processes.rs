@@ -45,6 +45,23 @@ pub fn read(failures: &ReadFailures) -> BTreeMap<Pid, Process> {
     }))
 }
 
+/// Those of these processes and their ancestors that the survey came too early for.
+pub fn read_late(pids: impl Iterator<Item = Pid>, surveyed: &Processes) -> BTreeMap<Pid, Process> {
+    let mut late = BTreeMap::new();
+    for mut pid in pids {
+        // One that cannot be read is still named, by its hold.
+        while !surveyed.contains_key(&pid)
+            && !late.contains_key(&pid)
+            && let Some(process) = read_one(pid, &ReadFailures::default())
+        {
+            let parent = process.parent;
+            late.insert(pid, process);
+            pid = parent;
+        }
+    }
+    late
+}
+
 fn read_one(pid: Pid, failures: &ReadFailures) -> Option<Process> {
     let mut task = Task::process(pid);
     let stat = failures

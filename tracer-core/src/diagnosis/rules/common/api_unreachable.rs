@@ -82,7 +82,8 @@ fn finding(case: &Case, gate: Gate, summary: &str) -> Option<Finding> {
         return None;
     }
     let next = NextStep::reads(
-        "restore the node's way to the API server (network, proxy or certificate), and kubelet does the rest; its log has the error",
+        "restore the node's way to the API server (network, proxy or certificate), and \
+         kubelet does the rest; its log has the error",
         case.kubelet_log_tail(),
     );
     let finding = Finding::new(Cause::ApiUnreachable, gate, summary.to_owned(), next)

@@ -37,7 +37,8 @@ fn finding(case: &Case, is_reached: bool) -> Option<Finding> {
     let kubectl = Command::new("kubectl -n").arg(&pod.name.namespace);
     let next = NextStep::destroys(
         format!(
-            "see why the controller of {first} has not removed it; only if that controller is gone for good, remove it"
+            "see why the controller of {first} has not removed it; only if that controller is \
+             gone for good, remove it"
         ),
         (case.terms().remove_finalizer)(kubectl, &pod.name.name, first),
     );

@@ -58,7 +58,7 @@ fn is_explained(case: &Case, gate: Gate, error: &LoggedError, earlier: &[Finding
 }
 
 fn finding(case: &Case, gate: Gate, error: &LoggedError) -> Finding {
-    let finding = logged::finding(error, case.kubelet_log());
+    let finding = logged::finding(error, case.log_of(error.writer));
     let effect = if gate == Gate::Cleanup {
         Effect::Leaks
     } else {

@@ -74,7 +74,8 @@ fn hangs(case: &Case, call: &CniDeletion) -> Finding {
         text::age(case.now().since(call.started))
     );
     let next = NextStep::destroys(
-        "restore what the plugin waits for, usually its agent on this node, then end it so that kubelet tries again",
+        "restore what the plugin waits for, usually its agent on this node, then end it so \
+         that kubelet tries again",
         case.kill(call.pid),
     );
     let found = if case.has_waited(OVERDUE) {
@@ -89,7 +90,7 @@ fn hangs(case: &Case, call: &CniDeletion) -> Finding {
 }
 
 fn fails(case: &Case, error: &LoggedError) -> Finding {
-    let by_log = logged::finding(error, case.runtime_log());
+    let by_log = logged::finding(error, case.log_of(error.writer));
     let mount = error
         .subject
         .path
@@ -106,7 +107,7 @@ fn fails(case: &Case, error: &LoggedError) -> Finding {
         Debounce::Waiting
     });
     let Some(mount) = mount else {
-        return finding;
+        return without_configuration(case, error, finding);
     };
     let state = if mount.is_read_only { "read-only " } else { "" };
     let next = NextStep::reads(
@@ -120,6 +121,31 @@ fn fails(case: &Case, error: &LoggedError) -> Finding {
             "a {state}{} is mounted at {}",
             mount.fs_type, mount.point
         )])
+}
+
+/// containerd gives this error while its CNI configuration directory has no valid file ([source]).
+///
+/// [source]: https://github.com/containerd/containerd/blob/301026e58c619e63d09c0ec411012e54c0124b03/vendor/github.com/containerd/go-cni/errors.go#L24
+fn without_configuration(case: &Case, error: &LoggedError, finding: Finding) -> Finding {
+    if !error
+        .message
+        .as_str()
+        .contains("cni plugin not initialized")
+    {
+        return finding;
+    }
+    let next = NextStep::reads(
+        "bring back the CNI's pod on this node, which writes that file; its DaemonSet is \
+         among these",
+        Command::new("kubectl get daemonsets -A"),
+    );
+    let network = case.networks().next();
+    let culprit = network.map(|network| Culprit::named(CulpritKind::CniPlugin, &network.name));
+    let evidence = "the runtime has no CNI configuration file, usually kept in /etc/cni/net.d";
+    Finding {
+        culprit,
+        ..finding.then(next).evidence([evidence.to_owned()])
+    }
 }
 
 /// The mount that keeps the plugin from writing or removing a path.

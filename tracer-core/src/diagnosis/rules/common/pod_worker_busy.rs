@@ -18,7 +18,8 @@ pub fn judge(case: &Case, earlier: &[Finding]) -> Vec<Finding> {
     }
     Vec::from_iter(
         post_start(case)
-            .or_else(|| mount(case))
+            .or_else(|| mount_helper(case))
+            .or_else(|| csi_mount(case))
             .or_else(|| image_pull(case)),
     )
 }
@@ -81,51 +82,50 @@ fn post_start(case: &Case) -> Option<Finding> {
         })
 }
 
-fn mount(case: &Case) -> Option<Finding> {
-    if !case.never_started() {
-        return None;
-    }
-    let mut helpers = case
-        .node
-        .inspection
-        .mount_helpers
-        .iter()
-        .filter(|helper| !helper.is_umount);
-    let by_helper = helpers.find_map(|helper| {
-        let (place, process) = (case.place(&helper.target)?, case.process(helper.pid)?);
-        let next = NextStep::destroys("restore the server that it waits for, or end it, upon which kubelet gives the mount up", case.kill(helper.pid));
-        let evidence = format!("{} has been mounting {} for {}", process.actor, helper.target, text::age(case.now().since(process.started)));
-        Some(busy(case, &format!("the mount of {}", place.area), case.process_culprit(process), next).at(&helper.target).evidence([evidence]))
-    });
-    by_helper.or_else(|| {
-        let pending = case
-            .pending()
-            .find(|pending| pending.operation == Operation::MountVolume)?;
-        let (volume, driver) = (
-            pending
-                .subject
-                .volume
-                .as_ref()
-                .or(pending.subject.volume_label.as_ref())?,
-            pending.subject.driver.as_ref()?,
-        );
-        let culprit = case.driver_culprit(CulpritKind::CsiDriver, driver);
-        let evidence = format!("kubelet has asked {culprit} to mount it, and has logged no result");
-        let next = case.read_log_of(&culprit);
-        let finding = busy(
-            case,
-            &format!("the mount of volume \"{volume}\""),
-            culprit,
-            next,
-        );
-        // kubelet gives up on the call by itself.
-        Some(
-            finding
-                .basis(Basis::Logged)
-                .effect(case.effect_of_silence())
-                .evidence([evidence]),
-        )
-    })
+fn mount_helper(case: &Case) -> Option<Finding> {
+    let helpers = case.node.inspection.mount_helpers.iter();
+    let mut mounting = helpers.filter(|helper| !helper.is_umount && case.never_started());
+    let (target, place, process) = mounting.find_map(|helper| {
+        Some((
+            &helper.target,
+            case.place(&helper.target)?,
+            case.process(helper.pid)?,
+        ))
+    })?;
+    let next = NextStep::destroys(
+        "restore the server that it waits for, or end it, upon which kubelet gives the mount up",
+        case.kill(process.actor.pid),
+    );
+    let age = text::age(case.now().since(process.started));
+    let evidence = format!("{} has been mounting {target} for {age}", process.actor);
+    let with = format!("the mount of {}", place.area);
+    let finding = busy(case, &with, case.process_culprit(process), next);
+    Some(finding.at(target).evidence([evidence]))
+}
+
+fn csi_mount(case: &Case) -> Option<Finding> {
+    let mut pending = case.pending().filter(|_| case.never_started());
+    let subject = &pending
+        .find(|pending| pending.operation == Operation::MountVolume)?
+        .subject;
+    let volume = subject.volume.as_ref().or(subject.volume_label.as_ref())?;
+    let culprit = case.driver_culprit(CulpritKind::CsiDriver, subject.driver.as_ref()?);
+    let evidence = format!("kubelet has asked {culprit} to mount it, and has logged no result");
+    let next = case.read_log_of(&culprit);
+    let finding = busy(
+        case,
+        &format!("the mount of volume \"{volume}\""),
+        culprit,
+        next,
+    );
+    // kubelet gives up on the call by itself.
+    let effect = case.effect_of_silence();
+    Some(
+        finding
+            .basis(Basis::Logged)
+            .effect(effect)
+            .evidence([evidence]),
+    )
 }
 
 fn image_pull(case: &Case) -> Option<Finding> {
@@ -166,7 +166,9 @@ fn image_pull(case: &Case) -> Option<Finding> {
         Culprit::named(CulpritKind::Image, image),
         next,
     );
-    Some(finding.basis(Basis::Logged).evidence(["the sandbox is up, no container runs, and the runtime has logged the start of the pull but no end".to_owned()]))
+    let evidence = "the sandbox is up, no container runs, and the runtime has logged the start of \
+                    the pull but no end";
+    Some(finding.basis(Basis::Logged).evidence([evidence.to_owned()]))
 }
 
 #[cfg(test)]

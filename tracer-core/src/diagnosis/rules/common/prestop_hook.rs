@@ -41,18 +41,32 @@ fn running<'a>(case: &Case<'a>, first: &'a Process, hook: &Hook) -> Option<(Stri
     let requested = case.requested();
     let evidence = match hook {
         Hook::Exec(command) => {
-            let is_since_deletion = |process: &Process| requested.is_some_and(|at| process.started + START_TIME_SLACK >= at);
-            let process = case.exec_processes(first).find(|process| case.runs(process, command) || is_since_deletion(process))?;
+            let is_since_deletion = |process: &Process| {
+                requested.is_some_and(|at| process.started + START_TIME_SLACK >= at)
+            };
+            let process = case
+                .exec_processes(first)
+                .find(|process| case.runs(process, command) || is_since_deletion(process))?;
             // A hook's arguments can hold secrets.
-            let evidence = format!("{} has run for {}; the hook's program is {}", process.actor, text::age(case.now().since(process.started)), command.first()?);
+            let evidence = format!(
+                "{} has run for {}; the hook's program is {}",
+                process.actor,
+                text::age(case.now().since(process.started)),
+                command.first()?
+            );
             return Some((evidence, case.process_culprit(process)));
         }
         Hook::Sleep(duration) => {
-            let left = Some((requested? + *duration).since(case.now())).filter(|left| !left.is_zero())?;
+            let left =
+                Some((requested? + *duration).since(case.now())).filter(|left| !left.is_zero())?;
             format!("it sleeps for {} more", text::age(left))
         }
         Hook::Http if requested.is_none() => return None,
-        Hook::Http if case.pod.began_untraced => "it is an HTTP call, which cannot be told from the shutdown after it without having traced the signal".to_owned(),
+        Hook::Http if case.pod.began_untraced => {
+            "it is an HTTP call, which cannot be told from the shutdown after it without having \
+         traced the signal"
+                .to_owned()
+        }
         Hook::Http => "it is an HTTP call, and no signal has followed it".to_owned(),
     };
     Some((evidence, case.container_culprit(first)))

@@ -55,14 +55,30 @@ fn finding(case: &Case, gate: Gate) -> Finding {
         .map(|gap| format!("not checked: {gap}"));
     Finding::new(Cause::Unknown, gate, summary, case.read_log_of(&owner))
         .effect(effect)
-        .debounce(if effect == Effect::Blocks { Debounce::Transient } else { Debounce::Waiting })
+        .debounce(if effect == Effect::Blocks {
+            Debounce::Transient
+        } else {
+            Debounce::Waiting
+        })
         .quotes(error.map(|error| error.quote()))
         .evidence([format!("this gate is up to {owner}")])
         .evidence(what_is_left(case, gate))
-        .evidence([format!("ruled out: {}", ruled_out(case, gate, error.is_some()).join("; "))])
+        .evidence([format!(
+            "ruled out: {}",
+            ruled_out(case, gate, error.is_some()).join("; ")
+        )])
         .evidence(unchecked.filter(|_| effect == Effect::Blocks))
-        .evidence(case.node.is_slow.then(|| "the node is tearing down many pods, or is short of CPU or I/O, so it is slow at everything".to_owned()))
-        .evidence(overdue_in.map(|left| format!("it counts as stuck if nothing moves for {} more", text::age(left))))
+        .evidence(case.node.is_slow.then(|| {
+            "the node is tearing down many pods, or is short of CPU or I/O, so it is slow at \
+         everything"
+                .to_owned()
+        }))
+        .evidence(overdue_in.map(|left| {
+            format!(
+                "it counts as stuck if nothing moves for {} more",
+                text::age(left)
+            )
+        }))
 }
 
 fn what_is_left(case: &Case, gate: Gate) -> Option<String> {

@@ -35,7 +35,8 @@ fn finding(case: &Case, volume: &VolumeDirectory) -> Option<Finding> {
     let staged = staging_of(case, mount, error);
     let next = match staged.and_then(|staged| staged.path.parent()) {
         Some(directory) => NextStep::reversible(
-            "restore it from the copy beside the volume's staging mount, and kubelet has the driver release the volume",
+            "restore it from the copy beside the volume's staging mount, and kubelet has the \
+             driver release the volume",
             case.on_node(
                 Command::new("cp")
                     .arg(directory.join(STATE_FILE))
@@ -44,7 +45,8 @@ fn finding(case: &Case, volume: &VolumeDirectory) -> Option<Finding> {
         ),
         None if mount.is_none() => case.make_kubelet_forget(),
         None => NextStep::reads(
-            "write the file again, as JSON with the volume's driverName and volumeHandle; its PersistentVolume has both",
+            "write the file again, as JSON with the volume's driverName and volumeHandle; its \
+             PersistentVolume has both",
             Command::new("kubectl get -o yaml persistentvolume").arg(&volume.volume.name),
         ),
     };
@@ -56,8 +58,14 @@ fn finding(case: &Case, volume: &VolumeDirectory) -> Option<Finding> {
         .at(&file)
         .blames(Culprit::at(CulpritKind::File, &file))
         .quotes(error.map(LoggedError::quote))
-        .evidence([format!("{file} is {fault}, so kubelet does not know which driver to call")])
-        .warning((mount.is_some() || staged.is_some()).then(|| "do not restart kubelet: it would forget the volume, and the disk would be detached under its mount".to_owned()));
+        .evidence([format!(
+            "{file} is {fault}, so kubelet does not know which driver to call"
+        )])
+        .warning((mount.is_some() || staged.is_some()).then(|| {
+            "do not restart kubelet: it would forget the volume, and the disk would be detached \
+         under its mount"
+                .to_owned()
+        }));
     let resource = staged
         .and_then(|staged| staged.csi.as_ref())
         .map(|csi| case.csi_resource(Some(&volume.volume.name), csi));

@@ -77,9 +77,11 @@ fn finding(gate: Gate, name: &Name, request: &str, known: Option<&BrokenWebhook>
             )
         }
         None => NextStep::reads(
-            "repair the webhook, or have its owner exempt this request; its configuration is among these",
+            "repair the webhook, or have its owner exempt this request; its configuration is \
+             among these",
             Command::new(
-                "kubectl get validatingwebhookconfigurations,mutatingwebhookconfigurations -o 'custom-columns=KIND:.kind,NAME:.metadata.name,WEBHOOKS:.webhooks[*].name'",
+                "kubectl get validatingwebhookconfigurations,mutatingwebhookconfigurations -o \
+                 'custom-columns=KIND:.kind,NAME:.metadata.name,WEBHOOKS:.webhooks[*].name'",
             ),
         ),
     };

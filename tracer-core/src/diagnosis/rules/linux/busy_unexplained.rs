@@ -113,7 +113,8 @@ fn logged(case: &Case, PodMount { mount, place, .. }: &PodMount) -> Option<Findi
     )
     .at(&mount.point)
     .effect(Effect::Delays)
-    .debounce(Debounce::Waiting)
+    // A second scan may catch a holder that comes and goes.
+    .debounce(Debounce::Transient)
     .evidence(["if its holder has let go, the next attempt succeeds".to_owned()])
     .evidence(blind_spots(case));
     Some(finding)

@@ -108,7 +108,8 @@ fn finding(case: &Case, path: &NodePath, leaks: &[&Mount]) -> Option<Finding> {
         .arg(&first.point);
     let next = if area.is_csi() && case.is_mounted(path) {
         NextStep::reads(
-            "restart what has the copy, and give its mount HostToContainer propagation; to see the copy",
+            "restart what has the copy, and give its mount HostToContainer propagation; to \
+             see the copy",
             Command::new("findmnt -N")
                 .arg(process.actor.pid.to_string())
                 .words("-S")

@@ -13,9 +13,14 @@ pub fn judge(case: &Case, _: &[Finding]) -> Vec<Finding> {
     let findings = groups.filter_map(|(top, intruders)| {
         let mut repeats = HashMap::new();
         for intruder in &intruders {
-            *repeats.entry((intruder.mount.device, &intruder.mount.root)).or_insert(0) += 1;
+            *repeats
+                .entry((intruder.mount.device, &intruder.mount.root))
+                .or_insert(0) += 1;
         }
-        let most = repeats.into_values().max().filter(|most| *most >= EXPLOSION_REPEATS)?;
+        let most = repeats
+            .into_values()
+            .max()
+            .filter(|most| *most >= EXPLOSION_REPEATS)?;
         let area = &intruders[0].place.area;
         let summary = format!(
             "mounts multiply on {}: it has {} that teardown does not expect",
@@ -23,18 +28,35 @@ pub fn judge(case: &Case, _: &[Finding]) -> Vec<Finding> {
             text::count(intruders.len(), "mount"),
         );
         let fix = NextStep::reads(
-            "find the volume with mountPropagation: Bidirectional that contains another of the pod's mounts, and stop its restarts",
+            "find the volume with mountPropagation: Bidirectional that contains another of \
+             the pod's mounts, and stop its restarts",
             case.describe_pod(),
         );
         let total = case.node.survey.mounts.iter().count();
-        let mut finding = obstacle(case, Cause::MountExplosion, intruders[0].place, summary, fix).blames(Culprit::at(CulpritKind::Mount, &intruders[0].mount.point))
-            .at(top)
-
-            .evidence([
-                format!("{most} of them are the same directory; kubelet's namespace has {total} mounts in all"),
-                format!("to list them: {}", String::from(case.on_node(Command::new("findmnt -R").arg(&intruders[0].mount.point)))),
-            ])
-            .warning(Some("at fs.mount-max (100,000 by default) no container can start on this node".to_owned()));
+        let mut finding = obstacle(
+            case,
+            Cause::MountExplosion,
+            intruders[0].place,
+            summary,
+            fix,
+        )
+        .blames(Culprit::at(CulpritKind::Mount, &intruders[0].mount.point))
+        .at(top)
+        .evidence([
+            format!(
+                "{most} of them are the same directory; kubelet's namespace has {total} \
+                 mounts in all"
+            ),
+            format!(
+                "to list them: {}",
+                String::from(
+                    case.on_node(Command::new("findmnt -R").arg(&intruders[0].mount.point))
+                )
+            ),
+        ])
+        .warning(Some(
+            "at fs.mount-max (100,000 by default) no container can start on this node".to_owned(),
+        ));
         finding.revision = intruders.len().ilog2().into();
         Some(finding)
     });

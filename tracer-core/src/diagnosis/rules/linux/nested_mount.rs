@@ -91,7 +91,9 @@ fn finding(case: &Case, intruders: &[&PodMount]) -> Finding {
     let is_deleted = host.is_none()
         && matches!(&place.area, Area::Volume(volume) if volume.kind.is_deleted_as_tree());
     let warning = (is_deleted && !first.is_read_only).then(|| {
-        "DATA LOSS: kubelet descends into this mount and deletes the files in it, at every attempt".to_owned()
+        "DATA LOSS: kubelet descends into this mount and deletes the files in it, at every \
+         attempt"
+            .to_owned()
     });
 
     let history = &case.pod.calls;
@@ -144,7 +146,8 @@ fn fix(case: &Case, intruders: &[&PodMount], is_on_top: bool) -> NextStep {
     if is_on_top && intruders[0].place.area.is_csi() {
         let findmnt = case.on_node(Command::new("findmnt").arg(&intruders[0].mount.point));
         return NextStep::reads(
-            "the CSI driver takes one mount off at each attempt, and has to release the last itself; to see them",
+            "the CSI driver takes one mount off at each attempt, and has to release the last \
+             itself; to see them",
             findmnt,
         );
     }

@@ -73,7 +73,8 @@ fn read_only(case: &Case) -> Option<Finding> {
         .or_else(of_pod)?;
     let next = NextStep::reads(
         format!(
-            "see whether the kernel gave up on it after an error; if so, reboot the node, and have {} checked with fsck or replaced",
+            "see whether the kernel gave up on it after an error; if so, reboot the node, and \
+             have {} checked with fsck or replaced",
             mount.source
         ),
         Command::new("dmesg --level=err,crit,alert"),
@@ -136,8 +137,11 @@ fn slow_call(case: &Case) -> Option<Finding> {
     });
     let (call, place) = slow.find_map(|call| Some((call, case.place(&call.path)?)))?;
     let survey = &case.node.survey;
-    let is_its_layer = |directory: &&NodePath| {
-        case.place(directory).is_some_and(|layer| matches!((&layer.area, &place.area), (Area::Layer(a), Area::Rootfs(b)) if a == b))
+    let is_its_layer = |directory: &&NodePath| match &place.area {
+        Area::Rootfs(id) => case
+            .place(directory)
+            .is_some_and(|it| it.area == Area::Layer(id.clone())),
+        _ => false,
     };
     let directories = case.node.registry.plain_directories(case.uid);
     let backing = directories.iter().find(is_its_layer).unwrap_or(&call.path);
@@ -153,7 +157,8 @@ fn slow_call(case: &Case) -> Option<Finding> {
         case.label(&place.area)
     );
     let next = NextStep::reads(
-        "wait, since this ends by itself once the disk has caught up; to see how much is left to write",
+        "wait, since this ends by itself once the disk has caught up; to see how much is left \
+         to write",
         Command::new("grep -E '^(Dirty|Writeback):' /proc/meminfo"),
     );
     let caller = case

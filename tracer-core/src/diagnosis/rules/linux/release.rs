@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use crate::diagnosis::case::{Case, kubectl, signal};
+use crate::diagnosis::history::PastHolder;
 use crate::diagnosis::thresholds::REACTION_TIME;
 use crate::model::{
     Command, Culprit, Finding, Holder, HolderKind, Name, NextStep, NodePath, Pid, PodRef,
@@ -90,11 +91,13 @@ impl Release {
             )
         } else if let Some((edit, owner)) = other_pod.and_then(|pod| restarter(case, pod)) {
             lasting_fix = Some(format!(
-                "keep {owner} out of kubelet's pod directories: exclude them in its configuration, or narrow its hostPath volume"
+                "keep {owner} out of kubelet's pod directories: exclude them in its \
+                 configuration, or narrow its hostPath volume"
             ));
             NextStep::reads(
                 format!(
-                    "deleting its pod does not help, since {owner} starts another that can open the path again; change what it reads"
+                    "deleting its pod does not help, since {owner} starts another that can \
+                     open the path again; change what it reads"
                 ),
                 edit,
             )
@@ -102,10 +105,12 @@ impl Release {
             NextStep::destroys(format!("{gently} delete its pod"), delete)
         } else if let Some(service) = service.filter(|_| culprit.pod.is_none()) {
             lasting_fix = Some(format!(
-                "keep {service} out of kubelet's pod directories in its configuration, and then start it again"
+                "keep {service} out of kubelet's pod directories in its configuration, and \
+                 then start it again"
             ));
             let advice = format!(
-                "killing or restarting it does not help, since its service comes back and can open the path again; {gently} stop the service until the pod has gone"
+                "killing or restarting it does not help, since its service comes back and can \
+                 open the path again; {gently} stop the service until the pod has gone"
             );
             NextStep::destroys(advice, Command::new("systemctl stop").arg(service))
         } else {
@@ -203,35 +208,49 @@ fn is_shell(comm: &Name) -> bool {
 /// The process that keeps replacing a path's holders: all of them are young, and an earlier scan
 /// found one that had the same ancestor and has gone.
 fn spawner<'a>(case: &Case<'a>, point: &NodePath, holders: &[Holder]) -> Option<&'a Process> {
-    let pids: Vec<Pid> = holders
+    if !holders
         .iter()
-        .map(|holder| holder.pid)
-        .collect::<Option<_>>()?;
-    let is_recent = |pid: &Pid| {
-        case.process(*pid)
-            .is_none_or(|process| case.now().since(process.started) < REACTION_TIME)
-    };
-    if !pids.iter().all(is_recent) {
+        .all(|holder| holder.pid.is_some_and(|pid| is_young(case, pid)))
+    {
         return None;
     }
-    let gone = || {
-        let earlier = case
-            .pod
-            .past_holders
-            .iter()
-            .filter(|past| past.point == *point && !pids.contains(&past.pid));
-        earlier.filter(|past| {
-            case.process(past.pid)
+    let has_gone = |past: &&PastHolder| {
+        holders.iter().all(|holder| holder.pid != Some(past.pid))
+            && case
+                .process(past.pid)
                 .is_none_or(|process| !process.is_alive())
-        })
     };
-    let ancestors = pids.iter().flat_map(|pid| case.ancestors(*pid));
-    let mut shared =
-        ancestors.filter(|ancestor| gone().any(|past| past.ancestors.contains(ancestor)));
-    shared
-        .next()
-        .filter(|pid| !case.is_system_process(*pid))
-        .and_then(|pid| case.process(pid))
+    let earlier = case
+        .pod
+        .past_holders
+        .iter()
+        .filter(|past| past.point == *point);
+    let gone: Vec<&PastHolder> = earlier.filter(has_gone).collect();
+    let pairs = holders
+        .iter()
+        .flat_map(|holder| gone.iter().map(move |past| (holder, *past)));
+    let mut ancestors = pairs.filter_map(|(holder, past)| common_ancestor(case, holder, past));
+    let parent = ancestors.find_map(|pid| case.process(pid))?;
+    (!case.is_system_process(parent.actor.pid)).then_some(parent)
+}
+
+fn is_young(case: &Case, pid: Pid) -> bool {
+    case.process(pid)
+        .is_none_or(|process| case.now().since(process.started) < REACTION_TIME)
+}
+
+fn common_ancestor(case: &Case, holder: &Holder, past: &PastHolder) -> Option<Pid> {
+    let ancestors = case.ancestors(holder.pid?);
+    match (ancestors.first(), past.ancestors.first()) {
+        (Some(_), Some(_)) => ancestors
+            .into_iter()
+            .find(|pid| past.ancestors.contains(pid)),
+        // One of them exited before its parent could be read, so the program has to be the same.
+        (own, other) => own
+            .or(other)
+            .copied()
+            .filter(|pid| holder.comm == past.comm && !is_young(case, *pid)),
+    }
 }
 
 #[cfg(test)]
@@ -279,18 +298,33 @@ mod tests {
         }
     }
 
+    fn with_child(parent: Pid, pid: Pid, age: u64) -> Scenario {
+        let node = Scenario::at(Gate::Volumes, 20)
+            .process(Pid(800), "scanner")
+            .process(Pid(810), "cron");
+        let node = node.process(pid, "sha256sum").holds(pid, &empty_dir());
+        node.change_process(pid, |it| (it.parent, it.started) = (parent, ago(age)))
+    }
+
+    fn after_an_earlier_child(now: Scenario) -> Answer {
+        let mut engine = with_child(Pid(800), Pid(901), 1).start(crate::Mode::Once, ago(1));
+        now.scan(&mut engine, ago(0));
+        Answer::checked(engine.verdicts()).is_stuck(Cause::Held)
+    }
+
     #[test]
     fn holders_that_come_and_go_lead_to_their_parent() {
-        let with_child = |pid, age| {
-            let node = Scenario::at(Gate::Volumes, 20)
-                .process(Pid(800), "scanner")
-                .process(pid, "sha256sum");
-            node.change_process(pid, |it| (it.parent, it.started) = (Pid(800), ago(age)))
-                .holds(pid, &empty_dir())
-        };
-        let mut engine = with_child(Pid(901), 1).start(crate::Mode::Once, ago(1));
-        with_child(Pid(902), 0).scan(&mut engine, ago(0));
-        let why = Answer::checked(engine.verdicts()).is_stuck(Cause::Held);
-        assert_snapshot!(why.blames(CulpritKind::Process, "scanner"));
+        let now = with_child(Pid(800), Pid(902), 0);
+        assert_snapshot!(
+            after_an_earlier_child(now.clone()).blames(CulpritKind::Process, "scanner")
+        );
+        let has_exited = now.with(|it| _ = it.survey.processes.remove(&Pid(902)));
+        after_an_earlier_child(has_exited).blames(CulpritKind::Process, "scanner");
+    }
+
+    #[test]
+    fn two_holders_with_different_parents_do_not() {
+        after_an_earlier_child(with_child(Pid(810), Pid(902), 0))
+            .blames(CulpritKind::Process, "sha256sum");
     }
 }

@@ -49,14 +49,24 @@ fn finding(case: &Case, place: &Place, path: &NodePath, copies: &[&Mount]) -> Fi
         case.on_node(Command::new("umount -c").args(points())),
     );
     let failure = case.pod.calls.failure(Op::Unlink, path);
+    let evidence = format!(
+        "the same directory has a mount on it at {}, which no umount of kubelet's propagates to",
+        some_of(points())
+    );
+    let holders = copies.iter().map(|copy| mount_as_holder(copy, Via::Mount));
     let finding = obstacle(case, Cause::SecondMount, place, summary, next)
         .at(path)
         .blames(Culprit::at(CulpritKind::Mount, &copies[0].point))
         .traced(failure.map(|failure| failure.as_call(Op::Unlink, case.now())))
-        .holders(copies.iter().map(|copy| mount_as_holder(copy, Via::Mount)).collect())
-        .evidence([format!("the same directory has a mount on it at {}, which no umount of kubelet's propagates to", some_of(points()))]);
-    let parent = case.node.survey.mounts.parent(copies[0]);
-    let lasting_fix = parent.map(|parent| format!("remove the bind mount at {}, or make it again as a slave, so that it follows kubelet's umounts", parent.point));
+        .holders(holders.collect())
+        .evidence([evidence]);
+    let lasting_fix = case.node.survey.mounts.parent(copies[0]).map(|parent| {
+        format!(
+            "remove the bind mount at {}, or make it again as a slave, so that it follows \
+             kubelet's umounts",
+            parent.point
+        )
+    });
     Finding {
         lasting_fix,
         ..finding

@@ -115,16 +115,39 @@ fn leftover_files(case: &Case) -> Vec<Finding> {
         let point = place.mount_point()?;
         let mut files: Vec<NodePath> = listing(&point).map(|name| point.join(name)).collect();
         if directory.volume.kind == VolumeType::Csi {
-            let strangers = listing(&place.top).filter(|name| !matches!(name.as_str(), "mount" | STATE_FILE));
+            let strangers =
+                listing(&place.top).filter(|name| !matches!(name.as_str(), "mount" | STATE_FILE));
             files.extend(strangers.map(|name| place.top.join(name)));
         }
-        files.retain(|file| !case.mounts.iter().any(|nested| nested.mount.point.is_within(file)));
+        files.retain(|file| {
+            !case
+                .mounts
+                .iter()
+                .any(|nested| nested.mount.point.is_within(file))
+        });
         let parent = files.first()?.parent()?;
-        let names = some_of(files.iter().map(|file| NodePath::new(file.file_name()).to_string().split_off(1)));
-        let aside = case.node.registry.roots.kubelet.join(format!("rescued-{}-", case.uid)).as_bytes().to_vec();
+        let names = some_of(
+            files
+                .iter()
+                .map(|file| NodePath::new(file.file_name()).to_string().split_off(1)),
+        );
+        let aside = case
+            .node
+            .registry
+            .roots
+            .kubelet
+            .join(format!("rescued-{}-", case.uid))
+            .as_bytes()
+            .to_vec();
         let aside = [&aside, place.top.file_name()].concat();
-        let fix = NextStep::reversible("they were written while the volume was not mounted and may be the only copy, so move them aside",
-            case.on_node(Command::new("mv -T").arg(if parent == point { &point } else { &files[0] }).arg(aside)),
+        let fix = NextStep::reversible(
+            "they were written while the volume was not mounted and may be the only copy, so move \
+         them aside",
+            case.on_node(
+                Command::new("mv -T")
+                    .arg(if parent == point { &point } else { &files[0] })
+                    .arg(aside),
+            ),
         );
         let reason = format!("it is not mounted, but files are left in its directory ({names})");
         let rule = format!("kubelet removes {parent} only when it is empty");

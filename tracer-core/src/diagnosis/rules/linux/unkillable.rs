@@ -209,7 +209,8 @@ fn waits_in_kernel(case: &Case, process: &Process, thread: &Thread) -> Finding {
             .map(|(device, _)| device.minor),
     );
     let abort = (thread.waits_for == Some(KernelWait::FuseServer) && !connections.is_empty()).then(|| {
-        format!("FUSE connections with requests waiting: {connections}; ending the server, or a write to /sys/fs/fuse/connections/N/abort, frees it")
+        format!("FUSE connections with requests waiting: {connections}; ending the server, or a write \
+         to /sys/fs/fuse/connections/N/abort, frees it")
     });
     Finding {
         culprit: culprit.or(finding.culprit.clone()),

@@ -43,11 +43,14 @@ fn finding(case: &Case, place: &Place, path: &NodePath, fix: NextStep) -> Findin
     obstacle(case, Cause::DeletePending, place, summary, fix)
         .at(path)
         .about(&place.top)
-
         // Every deletion is pending until its own handle closes.
         .debounce(Debounce::Transient)
         .traced(refusal.map(|(op, _, failure)| failure.as_call(op, case.now())))
-        .evidence(["its name stays until the last handle closes, and programs report that as \"access denied\"".to_owned()])
+        .evidence([
+            "its name stays until the last handle closes, and programs report that as \"access \
+         denied\""
+                .to_owned(),
+        ])
 }
 
 #[cfg(test)]

@@ -23,7 +23,8 @@ fn finding(case: &Case, holders: &[FileHolder]) -> Finding {
         let summary = format!("{label} cannot be removed: kubelet itself has a handle open in it");
         let fix = match close_handle(holder) {
             Some(close) => NextStep::destroys(
-                "restart kubelet, which leaves running containers alone, or close the handle with Sysinternals Handle",
+                "restart kubelet, which leaves running containers alone, or close the handle \
+                 with Sysinternals Handle",
                 close,
             ),
             None => NextStep::destroys(
@@ -46,12 +47,15 @@ fn finding(case: &Case, holders: &[FileHolder]) -> Finding {
         (format!("{label} cannot be removed"), release(case, holder))
     };
     let known_leak = is_leak.then(|| {
-        "this matches a known kubelet leak: with two or more subPath mounts it leaves a handle open on a subPath directory".to_owned()
+        "this matches a known kubelet leak: with two or more subPath mounts it leaves a \
+         handle open on a subPath directory"
+            .to_owned()
     });
     let doubt = match first.file.sharing {
         _ if holder.via != Via::Handle => None,
         Sharing::MayDenyDelete => Some(
-            "several handles are open on the file; Windows says that one of them denies deletion, but not which",
+            "several handles are open on the file; Windows says that one of them denies \
+             deletion, but not which",
         ),
         Sharing::Unknown if refusal.is_none() => {
             Some("its share mode is not known: a handle that shares deletion would not block")

@@ -16,7 +16,8 @@ pub fn close_handle(holder: &Holder) -> Option<Command> {
 /// Where only one of several processes may be in the way, none should be ended on a guess.
 pub fn tell_apart(path: &NodePath) -> NextStep {
     NextStep::reads(
-        "see with Sysinternals Handle which handle lacks the D in its share mode, and make its process close it",
+        "see with Sysinternals Handle which handle lacks the D in its share mode, and make \
+         its process close it",
         Command::powershell("handle.exe -accepteula | Select-String -SimpleMatch").path(path),
     )
 }
@@ -29,7 +30,8 @@ pub fn release(case: &Case, holder: &Holder) -> NextStep {
     if holder.released {
         case.await_retry()
     } else if pid == Pid::SYSTEM {
-        let advice = "a driver has it open, such as a virus scanner's or the SMB server; to list the file system filters";
+        let advice = "a driver has it open, such as a virus scanner's or the SMB server; to list \
+                      the file system filters";
         NextStep::reads(advice, Command::powershell("fltmc.exe filters"))
     } else if holder.comm.as_ref().is_none_or(is_system_process) {
         let advice =

@@ -43,7 +43,9 @@ fn finding(case: &Case, mut holder: Holder, place: &Place, disk: &AttachedDisk) 
         )
     });
     let warning = is_containerds(place).then(|| {
-        "the pod can go, but containerd cannot remove this snapshot, and its disk space stays in use".to_owned()
+        "the pod can go, but containerd cannot remove this snapshot, and its disk space stays \
+         in use"
+            .to_owned()
     });
     let fix = NextStep::destroys(
         "detach it, and the runtime's next attempt removes the layer",
