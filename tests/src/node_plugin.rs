@@ -29,8 +29,9 @@ impl Files {
         &self.0
     }
 
-    pub fn socket(&self) -> PathBuf {
-        self.0.join("plugin.sock")
+    /// `api` is `csi` or `dra`. Kubernetes' sidecars and its helper library use these names.
+    pub fn socket(&self, api: &str) -> PathBuf {
+        self.0.join(format!("{api}.sock"))
     }
 
     /// A [`Behaviour`], in JSON.

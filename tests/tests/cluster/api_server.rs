@@ -163,7 +163,8 @@ fn assert_rejected_delete_is_blamed(fault: &str, name: &str, client: Value) {
             .grace_seconds(600),
     );
     pod.delete();
-    let webhook = Webhook::install(&pod, ["DELETE", "pods"], client, &["delete"]);
+    // A second DELETE reaches a webhook only if it shortens the grace period.
+    let webhook = Webhook::install(&pod, ["DELETE", "pods"], client, &["delete", "--now"]);
     node::make_file(pod.empty_dir("gate").join("open"));
     node::await_repeated(Service::Kubelet, &["Failed to delete", &webhook.name]);
 

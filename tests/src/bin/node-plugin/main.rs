@@ -34,6 +34,7 @@ struct Plugin {
     name: String,
     kind: &'static str,
     version: &'static str,
+    socket: PathBuf,
     files: Files,
 }
 
@@ -49,20 +50,21 @@ async fn main() -> Result<()> {
         name: name.clone(),
         kind,
         version,
+        socket: Files::of(name).socket(&arguments[0]),
         files: Files::of(name),
     }));
     // kubelet sends this path, percent-encoded, as the HTTP authority. Our HTTP library accepts a
     // percent sign there only before an `@`.
-    let registration = format!("/var/lib/kubelet/plugins_registry/{name}@reg.sock");
+    let registration = format!("/var/lib/kubelet/plugins_registry/{name}@-reg.sock");
     let mut terminate = signal(SignalKind::terminate())?;
     tokio::select! {
         biased;
-        served = plugin.serve(plugin.files.socket()) => served?,
+        served = plugin.serve(plugin.socket.clone()) => served?,
         served = plugin.serve(registration.clone().into()) => served?,
         _ = terminate.recv() => {}
     }
     fs::remove_file(registration)?;
-    Ok(fs::remove_file(plugin.files.socket())?)
+    Ok(fs::remove_file(&plugin.socket)?)
 }
 
 impl Plugin {
@@ -137,7 +139,7 @@ impl Plugin {
         PluginInfo {
             kind: self.kind.to_owned(),
             name: self.name.clone(),
-            endpoint: self.files.socket().display().to_string(),
+            endpoint: self.socket.display().to_string(),
             supported_versions: vec![self.version.to_owned()],
         }
     }
