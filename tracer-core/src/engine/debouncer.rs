@@ -84,6 +84,8 @@ pub fn in_order(mut findings: Vec<Finding>) -> Vec<Finding> {
             finding.effect == Effect::Leaks,
             finding.effect,
             finding.gate,
+            // Any other cause in the same place says more.
+            finding.cause == Cause::NestedMount,
             finding.cause,
         )
     });

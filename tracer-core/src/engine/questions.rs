@@ -55,7 +55,8 @@ impl Engine {
         let verdicts = cases.map(|case| {
             let findings = match case.life {
                 Life::Running if matches!(wanted, Wanted::One(_)) => self.would_block(&case),
-                _ => (self.pods[case.uid].debouncer)
+                _ => self.pods[case.uid]
+                    .debouncer
                     .confirmed_on_request(case.now(), case.pod.timeline.progress),
             };
             let mut status = self.status(&case, &findings);
@@ -90,7 +91,10 @@ impl Engine {
     /// Whether a finding of this pod, or of any, needs another scan before it is confirmed.
     pub fn is_in_doubt(&self, uid: Option<&PodUid>) -> bool {
         let now = self.last_survey();
-        let mut pods = (self.pods.iter()).filter(|(own, _)| uid.is_none_or(|uid| uid == *own));
+        let mut pods = self
+            .pods
+            .iter()
+            .filter(|(own, _)| uid.is_none_or(|uid| uid == *own));
         pods.any(|(_, pod)| {
             let confirmed = pod
                 .debouncer

@@ -66,7 +66,10 @@ impl Engine {
         self.forget_oldest_closed();
         // A holder's pod is named too, even if it has no directory under this root.
         let (pods, survey) = (&self.pods, &self.node.survey);
-        let others: BTreeSet<&PodUid> = (survey.logs.iter().map(|logs| &logs.uid))
+        let others: BTreeSet<&PodUid> = survey
+            .logs
+            .iter()
+            .map(|logs| &logs.uid)
             .chain(survey.containers.iter().map(|container| &container.uid))
             .chain(survey.cgroups.keys())
             .collect();
@@ -92,10 +95,11 @@ impl Engine {
     /// The pods that are on the node, or were a moment ago.
     pub(super) fn cases(&self) -> impl Iterator<Item = Case<'_>> {
         let present: BTreeSet<&PodUid> = self.node.present_pods().collect();
-        let pods = self
-            .pods
-            .iter()
-            .filter(move |(uid, pod)| !uid.is_of_node() && (pod.is_local || present.contains(uid)));
+        let pods = self.pods.iter().filter(move |(uid, pod)| {
+            // One that has gone unseen still has findings to clear.
+            let is_of_note = pod.is_local || present.contains(uid) || pod.debouncer.count() > 0;
+            is_of_note && !uid.is_of_node()
+        });
         pods.map(|(uid, pod)| Case::new(&self.node, uid, &pod.history, self.mode))
     }
 
@@ -167,9 +171,7 @@ impl Engine {
         self.node.set_inspection(inspection);
         let scan = self.node.survey.clock.moment;
         self.review_restored(scan);
-        self.node.is_slow = self.is_node_slow();
-        let cases = self.cases().chain(self.node_case());
-        let judgements: Vec<Judgement> = cases.map(|case| self.judge(&case)).collect();
+        let judgements = self.judge_all();
         for judgement in judgements {
             self.apply(judgement, now);
         }
@@ -183,21 +185,44 @@ impl Engine {
         self.has_scanned = true;
     }
 
+    /// A pod that is stuck even by a slow node's limits is no sign that the node is slow.
+    fn judge_all(&mut self) -> Vec<Judgement> {
+        let judge = |engine: &Self| {
+            let cases = engine.cases().chain(engine.node_case());
+            Vec::from_iter(cases.map(|case| engine.judge(&case)))
+        };
+        self.node.is_slow = self.is_node_slow(&BTreeSet::new());
+        let mut judgements = judge(self);
+        let stuck = judgements
+            .iter()
+            .filter(|it| it.findings.iter().any(|finding| finding.blocking));
+        if self.node.is_slow && !self.is_node_slow(&stuck.map(|it| &it.uid).collect()) {
+            self.node.is_slow = false;
+            judgements = judge(self);
+        }
+        judgements
+    }
+
     /// In a drain, pods wait for each other as long as any moves, or while the node is starved.
-    fn is_node_slow(&self) -> bool {
-        let under_way: Vec<Case> = self
+    fn is_node_slow(&self, stuck: &BTreeSet<&PodUid>) -> bool {
+        let is_under_way = |case: &Case| {
+            case.life.is_ending() && case.gate.is_some_and(|gate| gate < Gate::Cleanup)
+        };
+        let queued = self
             .cases()
-            .filter(|case| {
-                case.life.is_ending() && case.gate.is_some_and(|gate| gate < Gate::Cleanup)
-            })
-            .collect();
+            .filter(|case| is_under_way(case) && !stuck.contains(case.uid));
+        let queued = Vec::from_iter(queued);
         let Pressure { cpu, io } = self.node.survey.pressure;
         let is_starved = cpu.max(io) >= Some(STARVED_PRESSURE);
-        let has_moved = |case: &Case| {
-            case.gate_since()
-                .is_some_and(|since| case.now().since(since) < OVERDUE)
-        };
-        under_way.len() >= DRAIN_SIZE && (is_starved || under_way.iter().any(has_moved))
+        let now = self.node.survey.clock.moment;
+        let is_recent = |at: Option<Moment>| at.is_some_and(|at| now.since(at) < OVERDUE);
+        // The last pods of a drain have waited for those that have just gone.
+        let gone = self
+            .pods
+            .values()
+            .filter(|pod| is_starved && is_recent(pod.closed));
+        queued.len() + gone.count() >= DRAIN_SIZE
+            && (is_starved || queued.iter().any(|case| is_recent(case.gate_since())))
     }
 
     fn apply(&mut self, judgement: Judgement, now: Moment) {

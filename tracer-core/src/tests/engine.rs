@@ -150,3 +150,30 @@ fn no_gate_of_a_healthy_teardown_is_stuck() {
         }
     }
 }
+
+#[test]
+fn pods_that_are_stuck_do_not_make_a_node_slow() {
+    let mut node = drain(300)
+        .with(|it| it.survey.pressure.cpu = Some(90))
+        .process(HOLDER, "backup");
+    for other in Vec::from_iter(
+        node.survey
+            .directories
+            .keys()
+            .filter(|it| **it != uid())
+            .cloned(),
+    ) {
+        let volume = node
+            .roots
+            .pod(&other)
+            .join("volumes/kubernetes.io~secret/tls");
+        node = node.mount(&volume, "tmpfs", "tmpfs").holds(HOLDER, &volume);
+    }
+    assert!(
+        node.why()
+            .0
+            .pods
+            .iter()
+            .all(|pod| pod.status.state == State::Stuck)
+    );
+}

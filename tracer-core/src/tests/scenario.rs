@@ -347,6 +347,7 @@ impl Scenario {
             thread_count: 1,
             is_dying: false,
             handles_sigterm: false,
+            tracer: None,
             unit: None,
             namespace: Some(HOST),
         };

@@ -78,12 +78,15 @@ fn awaited(status: &Status) -> Option<String> {
 pub fn write_gate(
     f: &mut Formatter<'_>,
     gate: &GateStatus,
+    status: &Status,
     is_in_grace_period: bool,
     now: Timestamp,
 ) -> fmt::Result {
     let mut line = format!("{}, at the gate {}", gate.owner, gate.name);
     if let Some(since) = gate.since {
-        line += &format!(" for {}", text::age(between(since, now)));
+        // `elapsed` is as of the scan, which was a moment before `now`.
+        let limit = status.elapsed.map_or(Duration::MAX, |elapsed| elapsed.0);
+        line += &format!(" for {}", text::age(between(since, now).min(limit)));
     }
     let next = if is_in_grace_period {
         "SIGKILL"

@@ -87,7 +87,7 @@ fn write_head(
     writeln!(f)?;
     let is_in_grace_period = findings.iter().any(|finding| finding.grace_left.is_some());
     match &status.gate {
-        Some(gate) => write_gate(f, gate, is_in_grace_period, now),
+        Some(gate) => write_gate(f, gate, status, is_in_grace_period, now),
         None => Ok(()),
     }
 }
@@ -180,5 +180,7 @@ fn write_own_processes(f: &mut Formatter<'_>, owners: &[Vec<&Holder>]) -> fmt::R
         ))
     };
     let names: Vec<String> = owners.iter().filter_map(name).collect();
-    (names.chunks(4)).try_for_each(|names| row(f, "", PLAIN, names.join(", ")))
+    names
+        .chunks(4)
+        .try_for_each(|names| row(f, "", PLAIN, names.join(", ")))
 }

@@ -95,6 +95,12 @@ impl Task {
         self.read_whole("cgroup").map(Cgroups)
     }
 
+    /// Who has attached to it with ptrace.
+    pub fn tracer(&self) -> Option<Pid> {
+        let tracer = field(&self.read_whole("status").ok()?, "TracerPid")?;
+        (tracer != 0).then_some(Pid(tracer))
+    }
+
     /// The kernel function that it sleeps in.
     pub fn waits_in(&self) -> Option<Name> {
         let function = self.read_whole("wchan").ok()?;

@@ -316,6 +316,7 @@ impl Finding {
             Cause::Held | Cause::VhdAttached | Cause::DeletePending => own.is_within(&place.top),
             Cause::NestedMount
             | Cause::HungFilesystem
+            | Cause::BrokenMount
             | Cause::SecondMount
             | Cause::CoveredMount => own.is_within(&place.top),
             _ => false,

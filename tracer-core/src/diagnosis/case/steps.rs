@@ -147,7 +147,9 @@ impl Case<'_> {
                         .words("--all-containers --tail=50"),
                 )
             }
-            (CulpritKind::Runtime | CulpritKind::CniPlugin | CulpritKind::Container, _) => {
+            (CulpritKind::Runtime | CulpritKind::CniPlugin | CulpritKind::Container, _)
+                if self.runtime_service().is_some() =>
+            {
                 NextStep::reads("read the runtime's log", self.runtime_log())
             }
             _ if self.gate == Some(Gate::ApiServer) => {

@@ -127,7 +127,9 @@ impl Timeline {
             announced: _,
             pinned_start: _,
         } = self;
-        let spans = (rootfs.iter_mut().chain(sandbox))
+        let spans = rootfs
+            .iter_mut()
+            .chain(sandbox)
             .chain(volumes.values_mut().map(|times| &mut times.span));
         [
             requested,
@@ -196,8 +198,11 @@ impl Timeline {
         }
         // kubelet sends one stop signal for each attempt, to all main containers at once.
         let earlier = self.awaited.get(&signal.target.pid);
-        let is_new_attempt = earlier.is_some_and(|earlier| at.since(*earlier) > STEP_GAP)
-            || (self.is_stop_doubtful && self.stop.is_some_and(|stop| at.since(stop) > STEP_GAP))
+        let is_late = |first: &Moment| at.since(*first) > STEP_GAP;
+        let was_survived =
+            (earlier.is_some() && signal.is_term) || self.stop.as_ref().is_some_and(is_late);
+        let is_new_attempt = earlier.is_some_and(is_late)
+            || (self.is_stop_doubtful && was_survived)
             || self.stop.is_some_and(|stop| signal.target_started > stop);
         if is_new_attempt && !signal.is_kill && self.requested.is_none() {
             *self = Self::default();

@@ -215,6 +215,9 @@ pub struct Process {
     /// SIGKILL is pending, or the process is part-way through its exit.
     pub is_dying: bool,
     pub handles_sigterm: bool,
+    /// Who traces it with ptrace. Read only of one that is stopped or a zombie.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tracer: Option<Pid>,
     pub unit: Option<Name>,
     pub namespace: Option<NamespaceId>,
 }

@@ -79,6 +79,7 @@ fn read_one(pid: Pid, failures: &ReadFailures) -> Option<Process> {
     let cgroups = failures
         .check(PROCESSES, &task, task.cgroups())
         .unwrap_or_default();
+    let may_be_held = matches!(stat.state, RunState::Stopped | RunState::Zombie);
     Some(Process {
         parent: stat.parent,
         started: moment_of_ticks(stat.start_ticks),
@@ -86,6 +87,7 @@ fn read_one(pid: Pid, failures: &ReadFailures) -> Option<Process> {
         thread_count: stat.thread_count,
         is_dying: stat.is_dying(),
         handles_sigterm: stat.handles_sigterm(),
+        tracer: may_be_held.then(|| task.tracer()).flatten(),
         unit: cgroups.unit(),
         namespace: task.mount_namespace(),
         actor: Actor {

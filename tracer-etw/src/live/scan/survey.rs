@@ -112,6 +112,7 @@ fn processes(
         is_dying: false,
         // Windows does not say who handles a shutdown event.
         handles_sigterm: true,
+        tracer: None,
         unit: service_of(process),
         namespace: None,
     };

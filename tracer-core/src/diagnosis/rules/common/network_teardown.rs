@@ -117,8 +117,9 @@ fn fails(case: &Case, error: &LoggedError) -> Finding {
     finding
         .blames(Culprit::at(CulpritKind::Mount, &mount.point))
         .then(next)
+        .effect(Effect::Blocks)
         .evidence([format!(
-            "a {state}{} is mounted at {}",
+            "{} is mounted {state}at {}",
             mount.fs_type, mount.point
         )])
 }

@@ -32,9 +32,14 @@ pub fn judge(case: &Case, earlier: &[Finding]) -> Vec<Finding> {
                 .runtime_kind()
                 .is_none_or(|kind| kind.has_pause_process)
     };
+    // A zombie has yet to be reaped, so the runtime cannot know of its exit.
+    let exists = |listed: &RuntimeContainer| listed.pid.and_then(|pid| case.process(pid)).is_some();
     let running = case.runtime_containers(ContainerState::Running);
     let ghosts = running.filter(|listed| {
-        can_tell(listed) && should_have_process(listed) && !case.has_process(listed)
+        can_tell(listed)
+            && should_have_process(listed)
+            && !case.has_process(listed)
+            && !exists(listed)
     });
     ghosts.map(|listed| finding(case, listed)).collect()
 }

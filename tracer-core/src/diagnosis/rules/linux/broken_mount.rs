@@ -107,6 +107,15 @@ mod tests {
     }
 
     #[test]
+    fn a_dead_mount_under_a_volume_is_one_finding() {
+        let node =
+            fuse(FuseState::Aborted).change_mount(|it| it.point = empty_dir().join("bucket"));
+        node.why()
+            .is_stuck(Cause::BrokenMount)
+            .advises(Risk::Destroys, "umount -c");
+    }
+
+    #[test]
     fn a_server_that_runs_is_no_fault() {
         fuse(FuseState::Connected { waiting: 0 })
             .why()

@@ -4,6 +4,7 @@ mod broken_mount;
 mod busy_unexplained;
 mod cgroup_busy;
 mod covered_mount;
+mod debugger;
 mod frozen_filesystem;
 mod held;
 mod hung_filesystem;
@@ -29,12 +30,13 @@ pub const RULES: &[Rule] = &[
     held::judge,
     nfs_export::judge,
     mount_explosion::judge,
-    nested_mount::judge,
-    second_mount::judge,
     hung_filesystem::judge,
     broken_mount::judge,
+    nested_mount::judge,
+    second_mount::judge,
     common::volume_state_lost::judge,
     undeletable::judge,
+    debugger::judge,
     unkillable::judge,
     cgroup_busy::judge,
     leaked_mount::judge,

@@ -75,10 +75,10 @@ mod tests {
     #[test]
     fn the_same_directory_is_mounted_again_and_again() {
         let why = repeated(15).why();
-        why.finds(&[
-            (Cause::NestedMount, Effect::Blocks),
+        assert_snapshot!(why.finds(&[
             (Cause::MountExplosion, Effect::Blocks),
-        ]);
+            (Cause::NestedMount, Effect::Blocks)
+        ]));
     }
 
     #[test]

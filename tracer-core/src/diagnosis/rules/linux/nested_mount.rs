@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 use super::{obstacle, some_of};
 use crate::diagnosis::case::{Case, mount_as_holder};
 use crate::model::{
-    Cause, Command, Culprit, CulpritKind, Errno, Finding, Holder, NextStep, NodePath, Op, Via, text,
+    Cause, Command, Culprit, CulpritKind, Effect, Errno, Finding, Holder, NextStep, NodePath, Op,
+    Via, text,
 };
 use crate::node::layout::Area;
 use crate::node::state::PodMount;
@@ -15,18 +16,22 @@ const MAX_LISTED: usize = 16;
 const MAX_DESCRIBED: usize = 3;
 
 pub fn judge(case: &Case, earlier: &[Finding]) -> Vec<Finding> {
-    let is_cover = |intruder: &PodMount| {
-        earlier.iter().any(|finding| {
-            finding.cause == Cause::CoveredMount
-                && finding
-                    .holders
-                    .iter()
-                    .any(|cover| cover.path == intruder.mount.point)
+    // A plain umount is no step for a mount whose server hangs, and kubelet deletes nothing in it.
+    let is_explained = |PodMount { mount, .. }: &PodMount| {
+        earlier.iter().any(|finding| match finding.cause {
+            Cause::CoveredMount => finding
+                .holders
+                .iter()
+                .any(|cover| cover.path == mount.point),
+            Cause::HungFilesystem | Cause::BrokenMount => {
+                finding.effect != Effect::Delays && finding.path.as_ref() == Some(&mount.point)
+            }
+            _ => false,
         })
     };
     let groups = intruders(case)
         .into_values()
-        .filter(|group| !group.iter().all(|intruder| is_cover(intruder)));
+        .filter(|group| !group.iter().all(|intruder| is_explained(intruder)));
     groups.map(|intruders| finding(case, &intruders)).collect()
 }
 

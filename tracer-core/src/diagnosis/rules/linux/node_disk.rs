@@ -126,6 +126,13 @@ fn full(case: &Case) -> Option<Finding> {
     Some(finding)
 }
 
+/// A mount leaves the table before its umount syncs. But the runtime keeps all writable layers
+/// side by side, so the sandbox's will do.
+fn writable_layer<'a>(case: &Case<'a>) -> Option<&'a NodePath> {
+    case.own_mounts()
+        .find_map(|own| own.mount.upper_dir.as_ref())
+}
+
 /// Unmounting an overlay syncs the whole file system under it, which ends by itself.
 fn slow_call(case: &Case) -> Option<Finding> {
     let calls = case.node.inspection.waiting_calls.iter();
@@ -137,15 +144,11 @@ fn slow_call(case: &Case) -> Option<Finding> {
     });
     let (call, place) = slow.find_map(|call| Some((call, case.place(&call.path)?)))?;
     let survey = &case.node.survey;
-    let is_its_layer = |directory: &&NodePath| match &place.area {
-        Area::Rootfs(id) => case
-            .place(directory)
-            .is_some_and(|it| it.area == Area::Layer(id.clone())),
-        _ => false,
+    let backing = match place.area {
+        Area::Rootfs(_) => writable_layer(case),
+        _ => Some(&call.path),
     };
-    let directories = case.node.registry.plain_directories(case.uid);
-    let backing = directories.iter().find(is_its_layer).unwrap_or(&call.path);
-    let mount = survey.mounts.containing(survey.namespace, backing);
+    let mount = backing.and_then(|path| survey.mounts.containing(survey.namespace, path));
 
     let action = if call.op == Some(Op::Umount) {
         "unmounted"
@@ -213,18 +216,19 @@ mod tests {
 
     #[test]
     fn a_rootfs_umount_waits_for_write_back() {
-        let rootfs = NodePath::new("/run/containerd/task/app/rootfs");
-        let node = Scenario::at(Gate::Tasks, 40).mount(&rootfs, "overlay", "overlay");
-        let node =
-            node.change_mount(|it| it.upper_dir = Some(NodePath::new("/var/lib/containerd/7/fs")));
-        let node = node.with(|it| {
-            it.listed()[1]
-                .container
-                .paths
-                .push((ContainerPath::Rootfs, rootfs.clone()));
-            let app = it.listed()[1].container.clone();
-            it.survey.containers.push(app);
-        });
+        let [sandbox, rootfs] = ["pause", "app"].map(|name| NodePath::new("/run/tasks").join(name));
+        let mut node = Scenario::at(Gate::Tasks, 40)
+            .mount(&NodePath::new("/run"), "tmpfs", "tmpfs")
+            .mount(&sandbox, "overlay", "overlay")
+            .change_mount(|it| it.upper_dir = Some(NodePath::new("/var/lib/containerd/7/fs")));
+        for (index, path) in [sandbox, rootfs.clone()].into_iter().enumerate() {
+            let paths = vec![(ContainerPath::Rootfs, path)];
+            let container = Container {
+                paths,
+                ..node.listed()[index].container.clone()
+            };
+            node.survey.containers.push(container);
+        }
         let why = node.waits(RUNTIME, &rootfs, KernelWait::Writeback).why();
         assert_snapshot!(
             why.is_waiting(Cause::NodeDisk)

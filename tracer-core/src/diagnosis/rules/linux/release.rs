@@ -201,6 +201,23 @@ fn end_processes(case: &Case, pid: Pid, gently: &str, holders: &[Holder]) -> Nex
     )
 }
 
+/// The step for a process that a dying one waits for, as its parent or its tracer.
+pub fn wake_or_end(case: &Case, process: &Process, task: &str) -> NextStep {
+    let pid = process.actor.pid;
+    if process.state == RunState::Stopped {
+        let advice = format!("let it continue, so that it can {task}");
+        NextStep::reversible(advice, signal("kill -CONT", pid))
+    } else if case.is_system_process(pid) {
+        let stack = Command::new("cat").arg(format!("/proc/{pid}/stack"));
+        NextStep::reads(
+            "the node depends on it, so do not end it; see what it waits for",
+            stack,
+        )
+    } else {
+        NextStep::destroys(format!("make it {task}, or end it"), signal("kill", pid))
+    }
+}
+
 fn is_shell(comm: &Name) -> bool {
     ["sh", "bash", "zsh", "dash", "ash", "fish"].contains(&comm.as_str())
 }

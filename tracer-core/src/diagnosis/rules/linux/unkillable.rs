@@ -1,8 +1,9 @@
 //! A process survives SIGKILL.
 
 use super::hung_filesystem::server_culprit;
+use super::release::wake_or_end;
 use super::some_of;
-use crate::diagnosis::case::{Case, container_of, signal};
+use crate::diagnosis::case::{Case, container_of};
 use crate::diagnosis::thresholds::REACTION_TIME;
 use crate::model::{
     Basis, Cause, Command, Culprit, CulpritKind, Debounce, Effect, Finding, Gate, NextStep,
@@ -16,7 +17,7 @@ pub fn judge(case: &Case, earlier: &[Finding]) -> Vec<Finding> {
     let members: Vec<&Process> = case.members().collect();
     let is_explained = earlier
         .iter()
-        .any(|finding| finding.cause == Cause::FrozenFilesystem);
+        .any(|finding| matches!(finding.cause, Cause::FrozenFilesystem | Cause::Unkillable));
     let survivor =
         frozen(case, &members).or_else(|| asleep(case, &members).filter(|_| !is_explained));
     survivor.into_iter().chain(denied(case, &members)).collect()
@@ -231,35 +232,20 @@ fn unreaped(case: &Case, init: &Process) -> Option<Finding> {
     let mut zombies = left
         .filter_map(|pid| case.process(*pid))
         .filter(|process| process.state == RunState::Zombie);
-    let (zombie, parent) =
-        zombies.find_map(|zombie| Some((zombie, case.process(zombie.parent)?)))?;
-    let pid = parent.actor.pid;
-    let (effect, next) = if parent.state == RunState::Stopped {
-        (
-            Effect::Blocks,
-            NextStep::reversible(
-                "let the parent continue, so that it reaps its child",
-                signal("kill -CONT", pid),
-            ),
-        )
-    } else if case.is_system_process(pid) {
-        let stack = Command::new("cat").arg(format!("/proc/{pid}/stack"));
-        (
-            effect_of_waiting(case),
-            NextStep::reads(
-                "the node depends on the parent, so do not end it; see what it waits for",
-                stack,
-            ),
-        )
+    // One whose parent is the first process itself waits for something else, such as a tracer.
+    let (zombie, parent) = zombies.find_map(|zombie| {
+        Some((
+            zombie,
+            case.process(zombie.parent)
+                .filter(|it| it.actor.pid != init.actor.pid)?,
+        ))
+    })?;
+    let effect = if parent.state == RunState::Stopped {
+        Effect::Blocks
     } else {
-        (
-            effect_of_waiting(case),
-            NextStep::destroys(
-                "make the parent reap its child, or end the parent, upon which init reaps it",
-                signal("kill", pid),
-            ),
-        )
+        effect_of_waiting(case)
     };
+    let next = wake_or_end(case, parent, "reap its child");
     let reason = format!(
         "cannot finish exiting: {} has not reaped a zombie in its pid namespace",
         parent.actor

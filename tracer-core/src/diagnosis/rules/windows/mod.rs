@@ -86,7 +86,10 @@ fn blockers_by_area<'a>(
     let was_refused = |held: &FileHolder| {
         refusals(case).any(|refusal| {
             is_in_the_way(&held.file.path, &refusal)
-                && (held.file.closed).is_none_or(|closed| closed >= refusal.2.last.start)
+                && held
+                    .file
+                    .closed
+                    .is_none_or(|closed| closed >= refusal.2.last.start)
         })
     };
     let mut areas: BTreeMap<NodePath, Vec<FileHolder>> = BTreeMap::new();
