@@ -2,6 +2,7 @@
 //! report of them.
 
 pub mod cgroup;
+pub mod distributions;
 pub mod layout;
 pub mod logs;
 pub mod mount;

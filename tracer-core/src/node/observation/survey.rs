@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::event::Actor;
 use super::windows::WindowsSurvey;
 use crate::model::{Clock, ContainerId, Gap, Name, NodePath, Pid, PodName, PodUid, Volume};
+use crate::node::distributions::Installation;
 use crate::node::mount::{MountId, MountTable, NamespaceId};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -29,6 +30,9 @@ pub struct Survey {
     pub processes: BTreeMap<Pid, Process>,
     /// The runtime's process: the peer of its CRI socket.
     pub runtime_pid: Option<Pid>,
+    /// That socket, as the node has it.
+    pub runtime_endpoint: Option<NodePath>,
+    pub installation: Installation,
     /// The CSI volumes that are staged on the node, whether or not a pod uses them.
     pub staged_volumes: Vec<StagedVolume>,
     /// The DRA claims that kubelet's checkpoint lists as prepared.

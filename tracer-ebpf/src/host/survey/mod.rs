@@ -75,6 +75,7 @@ fn read_with_mounts(
         cgroups,
         processes,
         runtime_pid,
+        runtime_endpoint: node.runtime_endpoint().map(|endpoint| endpoint.path),
         staged_volumes: layout::read_staged_volumes(reader, roots),
         prepared_claims: layout::read_prepared_claims(reader, roots),
         disks: disks.wait(failures),
