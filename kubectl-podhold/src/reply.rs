@@ -31,7 +31,7 @@ pub fn read(json: &str) -> Result<Answer> {
         });
     }
     for finding in guesses {
-        let look = if finding.next_step.contains("Restart-Service") {
+        let read_log = if finding.next_step.contains("Restart-Service") {
             NextStep::reads(
                 "see how kubelet runs, and look for the error in its log",
                 Command::powershell("Get-Service kubelet"),
@@ -42,7 +42,7 @@ pub fn read(json: &str) -> Result<Answer> {
                 Command::new("journalctl -u kubelet -n 200 --no-pager"),
             )
         };
-        *finding = finding.clone().then(look);
+        *finding = finding.clone().then(read_log);
     }
     report.notes.push(OLD_DAEMON.to_owned());
     Answer::of(&report)

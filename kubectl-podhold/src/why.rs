@@ -18,10 +18,11 @@ const NODES_AT_ONCE: usize = 8;
 
 pub fn run(cli: &Cli, args: &WhyArgs) -> Result<Vec<Result<Answer>>> {
     let kubectl = &Kubectl::new(cli);
-    let selector = args
-        .pod
-        .as_deref()
-        .map(|pod| (pod.strip_prefix("pod/").or(pod.strip_prefix("pods/"))).unwrap_or(pod));
+    let selector = args.pod.as_deref().map(|pod| {
+        pod.strip_prefix("pod/")
+            .or(pod.strip_prefix("pods/"))
+            .unwrap_or(pod)
+    });
     if let Some(node) = &args.node {
         let selector = selector.map(|pod| match &cli.namespace {
             Some(namespace) if !pod.contains('/') => format!("{namespace}/{pod}"),
@@ -39,7 +40,9 @@ pub fn run(cli: &Cli, args: &WhyArgs) -> Result<Vec<Result<Answer>>> {
     };
     let pods = match selector {
         Some(selector) => vec![select(kubectl, scope, selector)?],
-        None => (kubectl.list_pods(scope, &[])?.into_iter())
+        None => kubectl
+            .list_pods(scope, &[])?
+            .into_iter()
             .filter(Pod::is_deleted)
             .collect(),
     };
@@ -135,8 +138,9 @@ fn ask(node: Option<&str>, pods: &[&Pod], kubectl: &Kubectl, cli: &Cli) -> Vec<R
         let explain = |pod: &&Pod| Explanation::of_unscheduled(pod).answer();
         return pods.iter().map(explain).collect();
     };
-    let health =
-        (kubectl.get(Scope::Current, "node", node)).map_or(NodeHealth::Fine, NodeHealth::of);
+    let health = kubectl
+        .get(Scope::Current, "node", node)
+        .map_or(NodeHealth::Fine, NodeHealth::of);
     let daemon = if health.may_answer() {
         Daemon::on(node, kubectl, cli).map_err(|error| format!("{error:#}"))
     } else {
@@ -144,7 +148,9 @@ fn ask(node: Option<&str>, pods: &[&Pod], kubectl: &Kubectl, cli: &Cli) -> Vec<R
     };
     let answer = |pod: &&Pod| {
         let asked = daemon.as_ref().map_err(String::clone).and_then(|daemon| {
-            (daemon.why(Some(pod.uid_on_node()))).map_err(|error| format!("{error:#}"))
+            daemon
+                .why(Some(pod.uid_on_node()))
+                .map_err(|error| format!("{error:#}"))
         });
         asked.or_else(
             |silence| match Explanation::of(pod, node, &health, &silence) {

@@ -83,9 +83,12 @@ impl Daemon {
             process: Running::start(command.stdin(Stdio::null())),
             socket: socket.to_owned(),
         };
-        let is_up = eventually("the daemon", || match daemon.process.has_ended() {
-            true => Some(false),
-            false => (daemon.get(path).status == 200).then_some(true),
+        let is_up = eventually("the daemon", || {
+            if daemon.process.has_ended() {
+                Some(false)
+            } else {
+                (daemon.get(path).status == 200).then_some(true)
+            }
         });
         assert!(is_up, "the daemon has ended\n{}", daemon.process.finish());
         daemon

@@ -61,7 +61,10 @@ impl NodePath {
     fn slice(&self, range: impl RangeBounds<usize> + Clone) -> Self {
         Self {
             key: self.key.slice(range.clone()),
-            spelling: (self.spelling.as_ref()).map(|spelling| Box::new(spelling.slice(range))),
+            spelling: self
+                .spelling
+                .as_ref()
+                .map(|spelling| Box::new(spelling.slice(range))),
         }
     }
 
@@ -80,15 +83,16 @@ impl NodePath {
                 }
             }
         }
-        match is_windows {
-            true => Self {
+        if is_windows {
+            Self {
                 key: fold_case(&joined).into(),
                 spelling: Some(Box::new(joined.into())),
-            },
-            false => Self {
+            }
+        } else {
+            Self {
                 key: joined.into(),
                 spelling: None,
-            },
+            }
         }
     }
 

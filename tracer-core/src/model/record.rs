@@ -236,7 +236,9 @@ impl FindingRecord {
         };
         if fitting(&finding.holders) < all {
             let mut seen = BTreeSet::new();
-            let (first, further) = (finding.holders.into_iter())
+            let (first, further) = finding
+                .holders
+                .into_iter()
                 .partition::<Vec<_>, _>(|holder| seen.insert(holder.pid));
             finding.holders = first;
             finding.holders.extend(further);

@@ -82,9 +82,10 @@ fn quote(bytes: &[u8], line: &mut String) {
         _ => {
             line.push_str("$'");
             for byte in bytes {
-                let _ = match is_bare(byte) {
-                    true => write!(line, "{}", char::from(*byte)),
-                    false => write!(line, "\\{byte:03o}"),
+                let _ = if is_bare(byte) {
+                    write!(line, "{}", char::from(*byte))
+                } else {
+                    write!(line, "\\{byte:03o}")
                 };
             }
             line.push('\'');
@@ -114,9 +115,10 @@ fn quote_for_powershell(word: &str, line: &mut String) {
             _ => quoted.push(character),
         }
     }
-    let _ = match word.contains(text::is_hazard) {
-        true => write!(line, "({quoted}')"),
-        false => write!(line, "{quoted}'"),
+    let _ = if word.contains(text::is_hazard) {
+        write!(line, "({quoted}')")
+    } else {
+        write!(line, "{quoted}'")
     };
 }
 

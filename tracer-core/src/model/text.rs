@@ -88,9 +88,10 @@ pub fn printable_json(json: &str) -> Cow<'_, str> {
     }
     let mut escaped = String::new();
     for character in json.chars() {
-        let _ = match is_unescaped(character) {
-            true => write!(escaped, "\\u{:04x}", u32::from(character)),
-            false => escaped.write_char(character),
+        let _ = if is_unescaped(character) {
+            write!(escaped, "\\u{:04x}", u32::from(character))
+        } else {
+            escaped.write_char(character)
         };
     }
     escaped.into()

@@ -120,12 +120,15 @@ impl Story {
     }
 
     pub(super) fn sort_steps(&mut self) {
-        (self.steps).sort_by_key(|step| (step.phase, step.is_of_volume(), step.started_at));
+        self.steps
+            .sort_by_key(|step| (step.phase, step.is_of_volume(), step.started_at));
     }
 
     /// How long after the teardown's start `time` is.
     pub fn offset(&self, time: Timestamp) -> Duration {
-        (time.duration_since(self.started_at).try_into()).unwrap_or_default()
+        time.duration_since(self.started_at)
+            .try_into()
+            .unwrap_or_default()
     }
 
     /// Each step with its offset. One whose start is not known follows the one before.

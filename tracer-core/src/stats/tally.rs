@@ -96,7 +96,8 @@ impl Tally {
         let total = teardown.duration.0;
         let wait = teardown.phases.get(&Phase::PodDir);
         self.total.add(total);
-        (self.active).add(total.saturating_sub(wait.copied().unwrap_or_default().0));
+        self.active
+            .add(total.saturating_sub(wait.copied().unwrap_or_default().0));
         for (name, duration) in &teardown.phases {
             if let Some(phase) = name.known() {
                 self.phases.entry(phase).or_default().add(duration.0);

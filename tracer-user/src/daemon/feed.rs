@@ -101,9 +101,10 @@ impl State {
     fn note_finding(&mut self, id: &str, is_cleared: bool, line: Line) {
         let Some(uid) = line.pod.clone() else { return };
         let findings = self.findings.entry(uid.clone()).or_default();
-        match is_cleared {
-            true => findings.remove(id),
-            false => findings.insert(id.to_owned(), line),
+        if is_cleared {
+            findings.remove(id)
+        } else {
+            findings.insert(id.to_owned(), line)
         };
         if findings.is_empty() {
             self.findings.remove(&uid);
@@ -118,7 +119,11 @@ impl State {
             && let Some(oldest) = self.lines.pop_front()
         {
             self.size -= oldest.size();
-            if let Some(uid) = (oldest.pod.as_ref()).filter(|uid| self.findings.contains_key(uid)) {
+            if let Some(uid) = oldest
+                .pod
+                .as_ref()
+                .filter(|uid| self.findings.contains_key(uid))
+            {
                 let kept = self.kept.entry(uid.clone()).or_default();
                 if kept.len() < KEPT_PER_POD {
                     kept.push(oldest);
@@ -179,7 +184,7 @@ impl Feed {
         self.state().last_seq = seq;
     }
 
-    /// For when the first look has repeated each finding that still stands.
+    /// For when the first scan has repeated each finding that still stands.
     pub fn forget_findings_up_to(&self, seq: u64) {
         let State { findings, kept, .. } = &mut *self.state();
         findings.retain(|_, of_pod| {

@@ -62,7 +62,8 @@ impl Sinks {
     }
 
     pub fn publish(&mut self, records: &[Record], checkpoints: Vec<Checkpoint>) {
-        let lines: Vec<Line> = (records.iter())
+        let lines: Vec<Line> = records
+            .iter()
             .map(|record| Line::new(record, &mut self.story))
             .collect();
         let saved: Vec<(u64, Bytes)> = lines.iter().map(|it| (it.seq, it.json.clone())).collect();

@@ -45,8 +45,8 @@ pub struct Metrics {
     pub history: HistoryCounters,
     pub events: events::Counters,
     pub spans: otlp::Counters,
-    /// By id: the pod and cause of each finding that stands, and whether it blocks.
-    standing: Mutex<BTreeMap<String, (PodUid, Cause, bool)>>,
+    /// By id: the pod and cause of each open finding, and whether it blocks.
+    open_findings: Mutex<BTreeMap<String, (PodUid, Cause, bool)>>,
 }
 
 #[derive(Clone, Default)]
@@ -83,7 +83,9 @@ impl Metrics {
         let mut all = Catalogue(Registry::with_prefix("podhold"));
         let histograms = || Histograms::new_with_constructor(histogram);
         let build: Family<Label, Gauge> = all.add("build_info", "The version of podhold");
-        (build.get_or_create(&label("version", env!("CARGO_PKG_VERSION")))).set(1);
+        build
+            .get_or_create(&label("version", env!("CARGO_PKG_VERSION")))
+            .set(1);
         let dropped: Family<Label, Counter> = all.add(
             "otlp_dropped_spans",
             "Spans that will never reach the collector",
@@ -138,7 +140,7 @@ impl Metrics {
                 failed_requests: all.add("otlp_failed_requests", "Export requests that failed"),
                 waiting: all.add("otlp_queued_spans", "Spans that wait to be exported"),
             },
-            standing: Mutex::default(),
+            open_findings: Mutex::default(),
             registry: all.0,
         };
         metrics.begin_at_zero();
@@ -171,10 +173,14 @@ impl Metrics {
                     None | Some(VolumeType::Other(_)) => label("volume_type", "other"),
                     Some(kind) => label("volume_type", kind),
                 };
-                (self.volumes.get_or_create(&kind)).observe(phase.duration.0.as_secs_f64());
+                self.volumes
+                    .get_or_create(&kind)
+                    .observe(phase.duration.0.as_secs_f64());
             }
             (Body::Loss(loss), _) if loss.site.is_of_events() => {
-                (self.lost.get_or_create(&label("where", loss.site))).inc_by(loss.count);
+                self.lost
+                    .get_or_create(&label("where", loss.site))
+                    .inc_by(loss.count);
             }
             _ => {}
         }
@@ -186,28 +192,35 @@ impl Metrics {
         if teardown.complete {
             self.duration.observe(teardown.duration.0.as_secs_f64());
             for (phase, took) in &teardown.phases {
-                (self.phases.get_or_create(&label("phase", phase))).observe(took.0.as_secs_f64());
+                self.phases
+                    .get_or_create(&label("phase", phase))
+                    .observe(took.0.as_secs_f64());
             }
         }
     }
 
     fn observe_finding(&self, uid: &PodUid, record: &FindingRecord) {
-        let mut standing = self.standing.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut open_findings = self
+            .open_findings
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner);
         let (id, finding) = (record.id.clone(), &record.finding);
         let (cause, entry) = (
             finding.cause,
             (uid.clone(), finding.cause, finding.blocking),
         );
         if record.cleared {
-            standing.remove(&id);
-        } else if standing.insert(id, entry).is_none() {
+            open_findings.remove(&id);
+        } else if open_findings.insert(id, entry).is_none() {
             self.findings.get_or_create(&label("cause", cause)).inc();
         }
-        let blocked = standing
+        let blocked = open_findings
             .values()
             .filter(|(_, own, blocks)| *blocks && *own == cause);
         let pods: HashSet<&PodUid> = blocked.map(|(uid, ..)| uid).collect();
-        (self.stuck.get_or_create(&label("cause", cause))).set(pods.len() as i64);
+        self.stuck
+            .get_or_create(&label("cause", cause))
+            .set(pods.len() as i64);
     }
 
     pub fn observe_engine(&self, engine: &Engine) {
@@ -218,12 +231,13 @@ impl Metrics {
     /// The content type and the text, in OpenMetrics for a scraper that accepts it.
     pub fn encode(&self, accept: &str) -> (&'static str, String) {
         let mut text = String::new();
-        let (kind, written) = match accept.contains("application/openmetrics-text") {
-            true => (OPEN_METRICS, text::encode(&mut text, &self.registry)),
-            false => (
+        let (kind, written) = if accept.contains("application/openmetrics-text") {
+            (OPEN_METRICS, text::encode(&mut text, &self.registry))
+        } else {
+            (
                 prometheus_text::CONTENT_TYPE,
                 prometheus_text::encode(&mut text, &self.registry),
-            ),
+            )
         };
         written.expect("a string takes any text");
         (kind, text)

@@ -12,10 +12,10 @@ use tracer_core::model::{Effect, LossSite, text};
 use tracer_core::wording;
 use tracer_core::wording::style::{BAD, CAUTION, FAINT, GOOD, PLAIN, STRONG, paint};
 
-/// Remembers what has been said of each standing finding, so that a retry takes one line.
+/// Remembers what has been said of each open finding, so that a retry takes one line.
 #[derive(Default)]
 pub struct Story {
-    told: HashMap<String, Gist>,
+    last_reported: HashMap<String, Gist>,
 }
 
 #[derive(PartialEq)]
@@ -49,7 +49,7 @@ impl Story {
     /// Returns whether its details have yet to be shown.
     fn note(&mut self, found: &FindingRecord) -> bool {
         if found.cleared {
-            self.told.remove(&found.id);
+            self.last_reported.remove(&found.id);
             return false;
         }
         let gist = Gist {
@@ -61,8 +61,8 @@ impl Story {
                 .collect(),
             next_step: found.finding.next_step.clone(),
         };
-        let is_news = self.told.get(&found.id) != Some(&gist);
-        self.told.insert(found.id.clone(), gist);
+        let is_news = self.last_reported.get(&found.id) != Some(&gist);
+        self.last_reported.insert(found.id.clone(), gist);
         is_news
     }
 }

@@ -83,9 +83,12 @@ fn words(text: &str) -> String {
         let inner = word.trim_matches(|c: char| c != '_' && !c.is_alphanumeric());
         word.chars().all(is_plain) && !is_link && !inner.starts_with('_') && !inner.ends_with('_')
     };
-    let words = text.split(' ').map(|word| match is_inert(word) {
-        true => word.to_owned(),
-        false => code(word),
+    let words = text.split(' ').map(|word| {
+        if is_inert(word) {
+            word.to_owned()
+        } else {
+            code(word)
+        }
     });
     words.collect::<Vec<_>>().join(" ")
 }

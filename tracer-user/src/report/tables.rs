@@ -65,7 +65,8 @@ pub fn distributions(run: &Run) -> Vec<(String, &Distribution)> {
     let phases = run.phases.keys().copied().map(Measure::Phase);
     let volume_types = run.volume_types.keys().cloned().map(Measure::VolumeType);
     let measures = [Measure::Active].into_iter().chain(phases);
-    let measures = (measures.chain(volume_types))
+    let measures = measures
+        .chain(volume_types)
         .filter_map(|measure| Some((label(&measure), measure.of(run)?)));
     let all = [("total".into(), &run.total)].into_iter().chain(measures);
     all.filter(|(_, samples)| samples.count() > 0).collect()

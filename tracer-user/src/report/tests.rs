@@ -44,10 +44,13 @@ fn extremes() -> Vec<Value> {
 /// The JSON pointer of every value inside `value`.
 fn places(value: &Value, at: &str) -> Vec<String> {
     let children: Vec<(String, &Value)> = match value {
-        Value::Object(fields) => (fields.iter())
+        Value::Object(fields) => fields
+            .iter()
             .map(|(name, field)| (format!("{at}/{name}"), field))
             .collect(),
-        Value::Array(items) => (items.iter().enumerate())
+        Value::Array(items) => items
+            .iter()
+            .enumerate()
             .map(|(index, item)| (format!("{at}/{index}"), item))
             .collect(),
         _ => Vec::new(),

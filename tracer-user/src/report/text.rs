@@ -50,7 +50,9 @@ pub fn comparison(out: &mut impl Write, contrast: &Contrast) -> fmt::Result {
 }
 
 fn notes(out: &mut impl Write, notes: Vec<String>) -> fmt::Result {
-    (notes.iter()).try_for_each(|note| writeln!(out, "note: {note}"))
+    notes
+        .iter()
+        .try_for_each(|note| writeln!(out, "note: {note}"))
 }
 
 fn table(out: &mut impl Write, title: Option<&str>, table: Table) -> fmt::Result {

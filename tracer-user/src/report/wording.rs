@@ -119,7 +119,9 @@ pub(super) fn interval(change: &Change) -> String {
 }
 
 fn samples(contrast: &Contrast) -> [u64; 2] {
-    (contrast.sides()).map(|(_, report)| report.run.overview.teardowns.complete)
+    contrast
+        .sides()
+        .map(|(_, report)| report.run.overview.teardowns.complete)
 }
 
 pub fn shortage(contrast: &Contrast) -> String {
@@ -241,9 +243,10 @@ pub(super) fn subject(occurrence: &Occurrence) -> String {
 
 /// `blocking, cleared after 4s`.
 pub(super) fn standing(occurrence: &Occurrence) -> String {
-    let effect = match occurrence.finding.blocking {
-        true => "blocking",
-        false => "not blocking",
+    let effect = if occurrence.finding.blocking {
+        "blocking"
+    } else {
+        "not blocking"
     };
     let since = occurrence.first_seen;
     match occurrence.cleared_at {

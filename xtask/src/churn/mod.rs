@@ -41,7 +41,9 @@ pub struct Options {
 
 pub fn run(options: Options) -> Result<()> {
     let podhold = match options.podhold {
-        Some(path) => (path.canonicalize()).with_context(|| format!("no {}", path.display()))?,
+        Some(path) => path
+            .canonicalize()
+            .with_context(|| format!("no {}", path.display()))?,
         None => Programs::build_with(&["--release", "--package", "podhold"])?
             .binary("podhold")?
             .to_owned(),

@@ -60,7 +60,9 @@ impl Observer {
                 "podhold did not see a teardown from its signal to its end: {record}"
             );
             let recorded = record["duration_ns"].as_u64().map(Duration::from_nanos);
-            let seen = (record["pod_uid"].as_str()).and_then(|uid| observed.remove(uid));
+            let seen = record["pod_uid"]
+                .as_str()
+                .and_then(|uid| observed.remove(uid));
             let pair = recorded.zip(seen);
             pairs.push(pair.with_context(|| format!("the observer did not see {record}"))?);
         }

@@ -49,9 +49,10 @@ pub fn prometheus(program: &str) -> Result<PathBuf> {
         apt::update()?;
         unpack("prometheus", dir)?;
         // Newer releases have it in a package of its own.
-        match dir.join("usr/bin/promtool").exists() {
-            true => Ok(()),
-            false => unpack("promtool", dir),
+        if dir.join("usr/bin/promtool").exists() {
+            Ok(())
+        } else {
+            unpack("promtool", dir)
         }
     })?;
     Ok(prefix.join("usr/bin").join(program))

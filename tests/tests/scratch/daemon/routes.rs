@@ -33,7 +33,8 @@ fn a_pod_has_its_verdict_and_its_timeline_also_once_it_has_gone() {
 
     site.free(stuck, &mut stream);
     let timeline = json!([{"cleared": true}, {"volume": "cache"}, {"type": "teardown"}]);
-    (daemon.pod(&uid))
+    daemon
+        .pod(&uid)
         .assert_matches(json!({"state": "done", "findings": [], "timeline": timeline}));
     daemon
         .get("/v1/pods")

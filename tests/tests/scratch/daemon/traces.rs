@@ -56,7 +56,7 @@ fn a_stuck_pod_shows_while_it_is_stuck_and_its_root_follows_a_kill() {
             "volumes > emptyDir volume",
         ];
         let mut found = span_tree(&spans);
-        // A look may fall between the holder's end and the umount.
+        // A scan may fall between the holder's end and the umount.
         found.remove("pod teardown > released: held");
         assert_eq!(Vec::from_iter(found), tree);
 

@@ -166,7 +166,7 @@ fn read_body(head: &Head, line: &str) -> Result<Option<Body>, ParseError> {
     }))
 }
 
-/// Without `started_at`, a record is taken to have been written as it ended.
+/// Without `started_at`, assume that the record was written as its subject ended.
 fn fill_in_start(body: &mut Body, time: Timestamp) {
     let (started_at, duration) = match body {
         Body::Phase(phase) => (&mut phase.started_at, phase.duration),

@@ -50,7 +50,7 @@ impl Random {
                 for (phase, median) in MEDIANS {
                     let time = median * self.spread() * factor(phase, index);
                     let time = Duration::from_secs_f64(time);
-                    (teardown.phases).insert(phase, Nanoseconds(time));
+                    teardown.phases.insert(phase, Nanoseconds(time));
                     teardown.duration.0 += time;
                 }
             }

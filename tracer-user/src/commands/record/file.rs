@@ -24,9 +24,10 @@ enum Sink {
 }
 
 pub fn name(path: &Path) -> Name {
-    match path == Path::new("-") {
-        true => Name::new("standard output"),
-        false => Name::new(path.as_os_str().as_encoded_bytes()),
+    if path == Path::new("-") {
+        Name::new("standard output")
+    } else {
+        Name::new(path.as_os_str().as_encoded_bytes())
     }
 }
 
@@ -57,9 +58,12 @@ impl RecordingFile {
 
     pub fn finish(self) -> Result<()> {
         // A network file system may tell of a full disk only now. A pipe cannot be synced.
-        let sync = |file: File| match file.metadata()?.is_file() {
-            true => file.sync_data(),
-            false => Ok(()),
+        let sync = |file: File| {
+            if file.metadata()?.is_file() {
+                file.sync_data()
+            } else {
+                Ok(())
+            }
         };
         let finished = match self.sink {
             Sink::StandardOutput => Ok(()),

@@ -117,9 +117,10 @@ impl Recorder {
         let mut has_said = false;
         while began.elapsed() < limit && self.tick().await? == Tick::Passed {
             let under_way = self.session.engine.under_way();
-            let awaited = match began.elapsed() < WAIT_FOR_BLOCKED {
-                true => under_way.all,
-                false => under_way.all - under_way.blocked,
+            let awaited = if began.elapsed() < WAIT_FOR_BLOCKED {
+                under_way.all
+            } else {
+                under_way.all - under_way.blocked
             };
             if awaited == 0 && began.elapsed() >= lag {
                 break;

@@ -71,7 +71,8 @@ impl Progress {
                 Body::Teardown(teardown) if !teardown.complete => summary.teardowns.partial += 1,
                 Body::Teardown(_) => summary.teardowns.complete += 1,
                 Body::Finding(found) if found.finding.blocking => {
-                    (self.stuck).extend(record.pod.as_ref().map(|pod| pod.uid.clone()));
+                    self.stuck
+                        .extend(record.pod.as_ref().map(|pod| pod.uid.clone()));
                 }
                 Body::Loss(loss) => summary.lost_events += loss.count,
                 _ => {}

@@ -101,5 +101,7 @@ pub async fn connect_to_daemon(path: &Path) -> io::Result<UnixStream> {
 /// Whether podhold's loopback is the node's. In doubt, it is.
 pub fn shares_network() -> bool {
     let namespace = |process| fs::read_link(format!("/proc/{process}/ns/net")).ok();
-    (namespace("self").zip(namespace("1"))).is_none_or(|(own, of_init)| own == of_init)
+    namespace("self")
+        .zip(namespace("1"))
+        .is_none_or(|(own, of_init)| own == of_init)
 }

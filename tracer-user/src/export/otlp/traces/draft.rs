@@ -101,7 +101,8 @@ impl Draft {
             None => Self::new("volume", period),
         };
         draft.parent = Role::Phase(Phase::Volumes);
-        (draft.attributes)
+        draft
+            .attributes
             .text("k8s.volume.name", volume.volume.as_ref())
             .text("k8s.volume.type", volume.volume_type.as_ref());
         draft
@@ -111,7 +112,8 @@ impl Draft {
         let mut draft = Self::new(format_args!("{} {error}", call.op), period);
         draft.is_of_call = true;
         draft.error = Some(format!("{} of {} failed: {error}", call.op, call.path));
-        (draft.attributes)
+        draft
+            .attributes
             .text("podhold.op", Some(&call.op))
             .text("error.type", Some(error))
             .text("file.path", Some(&call.path))
@@ -138,7 +140,7 @@ impl Draft {
     }
 
     /// The whole time for which a finding stood.
-    pub fn standing(found: &FindingRecord, period: Period, is_cleared: bool) -> Self {
+    pub fn interval(found: &FindingRecord, period: Period, is_cleared: bool) -> Self {
         let mut found = found.clone();
         let finding = &mut found.finding;
         let verb = match finding.effect {
@@ -168,7 +170,7 @@ impl Draft {
         let holders = finding.holders.iter().take(MAX_HOLDERS);
         self.error = finding.blocking.then(|| finding.headline());
         self.holders = holders.clone().map(holder_attributes).collect();
-        (self.attributes)
+        self.attributes
             .text("podhold.cause", Some(&finding.cause))
             .text("podhold.summary", Some(&finding.summary))
             .texts("podhold.holders", holders)
@@ -209,7 +211,7 @@ impl Draft {
     pub fn into_span(mut self, trace: TraceId, role: &Role, pod: &PodRef) -> Span {
         let nanoseconds = |time: Timestamp| time.as_nanosecond().clamp(0, u64::MAX.into()) as u64;
         let start = nanoseconds(self.period.start);
-        (self.attributes)
+        self.attributes
             .text("k8s.pod.uid", Some(&pod.uid))
             .text("k8s.pod.name", pod.name.as_ref())
             .text("k8s.namespace.name", pod.namespace.as_ref())

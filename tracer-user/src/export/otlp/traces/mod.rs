@@ -57,7 +57,10 @@ impl Traces {
             spans = self.close_where(|trace| trace.seen.end <= median);
         }
         let is_another = |trace: &Trace| {
-            (trace.start.zip(record.teardown_started_at)).is_some_and(|(own, new)| own != new)
+            trace
+                .start
+                .zip(record.teardown_started_at)
+                .is_some_and(|(own, new)| own != new)
         };
         let mut trace = match self.open.remove(&key) {
             Some(trace) if is_another(&trace) => {

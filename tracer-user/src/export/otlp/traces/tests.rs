@@ -180,8 +180,10 @@ fn a_teardown_that_outlasts_a_shutdown_has_one_root() {
 #[test]
 fn a_pod_that_is_torn_down_twice_has_two_traces() {
     let spans = spans_of([pinned(0, volume(1)), pinned(50, volume(51))]);
-    let (first, second): (Vec<_>, Vec<_>) =
-        (spans.iter().cloned()).partition(|span| span.trace_id == spans[0].trace_id);
+    let (first, second): (Vec<_>, Vec<_>) = spans
+        .iter()
+        .cloned()
+        .partition(|span| span.trace_id == spans[0].trace_id);
     assert_eq!(tree(&first), tree(&second));
     assert_eq!(tree(&first).len(), 3);
 }

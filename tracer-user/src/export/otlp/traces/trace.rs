@@ -13,11 +13,11 @@ use super::draft::{Draft, Period, Role, TraceId, is_released};
 /// retries, this is more than a day of one busy volume.
 pub const MAX_TROUBLE_SPANS: usize = 1000;
 
-struct Standing {
+struct OpenFinding {
     since: Timestamp,
     latest: FindingRecord,
-    /// As it last was while its holders held, which is what the whole stretch is told by.
-    telling: FindingRecord,
+    /// Its last record before its holders let go, which describes the whole interval.
+    while_held: FindingRecord,
 }
 
 pub struct Trace {
@@ -34,7 +34,7 @@ pub struct Trace {
     drafted: usize,
     phases: BTreeMap<Phase, Period>,
     volumes: Option<Period>,
-    standing: BTreeMap<(String, Option<NodePath>), Standing>,
+    open_findings: BTreeMap<(String, Option<NodePath>), OpenFinding>,
     causes: BTreeSet<Name>,
     /// The first finding that blocked.
     blocker: Option<String>,
@@ -54,7 +54,7 @@ impl Trace {
             drafted: 0,
             phases: BTreeMap::new(),
             volumes: None,
-            standing: BTreeMap::new(),
+            open_findings: BTreeMap::new(),
             causes: BTreeSet::new(),
             blocker: None,
             troubles: 0,
@@ -66,7 +66,7 @@ impl Trace {
     }
 
     pub fn has_findings(&self) -> bool {
-        !self.standing.is_empty()
+        !self.open_findings.is_empty()
     }
 
     /// Takes what any record says of the pod.
@@ -114,31 +114,38 @@ impl Trace {
         let finding = &found.finding;
         let (id, path) = found.identity();
         let key = (id.to_owned(), path.cloned());
-        let earlier = self.standing.remove(&key);
+        let earlier = self.open_findings.remove(&key);
         if found.cleared {
-            if let Some(Standing { since, telling, .. }) = earlier {
+            if let Some(OpenFinding {
+                since, while_held, ..
+            }) = earlier
+            {
                 let period = Period {
                     start: since,
                     end: time,
                 };
-                self.add_trouble(Draft::standing(&telling, period, true));
+                self.add_trouble(Draft::interval(&while_held, period, true));
             }
             return;
         }
-        if !(earlier.as_ref()).is_some_and(|earlier| finding.repeats(&earlier.latest.finding)) {
+        if !earlier
+            .as_ref()
+            .is_some_and(|earlier| finding.repeats(&earlier.latest.finding))
+        {
             self.add_trouble(Draft::sighting(found, time));
         }
         self.causes.insert(Name::new(finding.cause.as_str()));
         if finding.blocking {
             self.blocker.get_or_insert_with(|| finding.headline());
         }
-        let standing = Standing {
+        let open = OpenFinding {
             since: earlier.as_ref().map_or(time, |earlier| earlier.since),
             latest: found.clone(),
-            telling: (earlier.filter(|_| is_released(finding)))
-                .map_or_else(|| found.clone(), |earlier| earlier.telling),
+            while_held: earlier
+                .filter(|_| is_released(finding))
+                .map_or_else(|| found.clone(), |earlier| earlier.while_held),
         };
-        self.standing.insert(key, standing);
+        self.open_findings.insert(key, open);
     }
 
     /// Adds the root of a teardown that has its record.
@@ -166,7 +173,7 @@ impl Trace {
             after = after.max(self.phases[phase].end);
         }
         let mut root = self.root(period, teardown.finished);
-        (root.attributes)
+        root.attributes
             .text("podhold.start_marker", Some(teardown.start_marker))
             .text("podhold.reason", teardown.reason.as_ref())
             .flag("podhold.complete", teardown.complete)
@@ -185,7 +192,7 @@ impl Trace {
         };
         let start = *self.start.get_or_insert(uncovered.start);
         let mut root = self.root(uncovered.union(Period::at(start)), false);
-        (root.attributes)
+        root.attributes
             .flag("podhold.complete", false)
             .flag("podhold.finished", false);
         self.add_root(root);
@@ -198,31 +205,27 @@ impl Trace {
         {
             self.add_whole_phase(Phase::Volumes, Draft::phase(Phase::Volumes, volumes));
         }
-        for (key, standing) in std::mem::take(&mut self.standing) {
-            let (start, end) = (standing.since, period.end.max(standing.since));
-            self.add_trouble(Draft::standing(
-                &standing.telling,
+        for (key, open) in std::mem::take(&mut self.open_findings) {
+            let (start, end) = (open.since, period.end.max(open.since));
+            self.add_trouble(Draft::interval(
+                &open.while_held,
                 Period { start, end },
                 false,
             ));
             if !is_finished {
-                self.standing.insert(
-                    key,
-                    Standing {
-                        since: end,
-                        ..standing
-                    },
-                );
+                self.open_findings
+                    .insert(key, OpenFinding { since: end, ..open });
             }
         }
-        let name = match self.has_root {
-            true => "pod teardown, resumed",
-            false => "pod teardown",
+        let name = if self.has_root {
+            "pod teardown, resumed"
+        } else {
+            "pod teardown"
         };
         let mut root = Draft::new(name, period);
         let left_out = self.troubles.saturating_sub(MAX_TROUBLE_SPANS) as u64;
         root.error = self.blocker.clone();
-        (root.attributes)
+        root.attributes
             .texts("podhold.causes", &self.causes)
             .number(
                 "podhold.spans_left_out",
