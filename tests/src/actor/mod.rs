@@ -125,12 +125,21 @@ impl Actor {
     }
 
     pub fn ignore_sigterm(&mut self) {
-        self.request(&Request::IgnoreSigterm);
+        self.ignore(Signal::TERM);
+    }
+
+    pub fn ignore(&mut self, signal: Signal) {
+        self.request(&Request::IgnoreSignal(signal.as_raw()));
     }
 
     /// Mounts an empty FUSE file system. Dropping the actor leaves a dead mount.
     pub fn serve_fuse(&mut self, mountpoint: &Path) {
         self.request(&Request::ServeFuse(mountpoint.into()));
+    }
+
+    /// From now on, its callers spend nearly all their time waiting for it.
+    pub fn answer_fuse_slowly(&mut self) {
+        self.request(&Request::AnswerFuseSlowly);
     }
 
     /// From now on, whoever touches the FUSE mount hangs for as long as the actor lives.

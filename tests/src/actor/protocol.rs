@@ -24,9 +24,11 @@ pub enum Request {
     },
     /// Serve later requests from a new thread.
     MoveToNewThread(OldThread),
-    IgnoreSigterm,
+    IgnoreSignal(i32),
     /// Mount an empty FUSE file system, and serve it for as long as the actor lives.
     ServeFuse(OsString),
+    /// Take a few milliseconds over each FUSE request.
+    AnswerFuseSlowly,
     /// Go on taking FUSE requests, and answer none.
     StopAnsweringFuse,
     /// Reply once a FUSE request has been taken and left unanswered.

@@ -8,6 +8,7 @@ use std::path::Path;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use rustix::io::Errno;
@@ -26,6 +27,9 @@ const REPLY_HEADER_SIZE: usize = 16;
 /// The kernel refuses to read a request into less.
 const MIN_READ_BUFFER: usize = 8192;
 
+const SLOW_ANSWER: Duration = Duration::from_millis(5);
+
+static IS_SLOW: AtomicBool = AtomicBool::new(false);
 static ANSWERING: AtomicBool = AtomicBool::new(true);
 static LEFT_UNANSWERED: OnceLock<()> = OnceLock::new();
 
@@ -40,6 +44,10 @@ pub fn mount_and_serve(mountpoint: &Path) -> Result<()> {
     // Reading fails once the file system is unmounted.
     thread::spawn(move || while serve_one(&mut device).is_ok() {});
     Ok(())
+}
+
+pub fn slow_down() {
+    IS_SLOW.store(true, Ordering::SeqCst);
 }
 
 /// Requests are still read, since a caller becomes unkillable only once the server has its request.
@@ -63,6 +71,9 @@ fn serve_one(device: &mut File) -> Result<()> {
     if !ANSWERING.load(Ordering::SeqCst) {
         LEFT_UNANSWERED.get_or_init(|| ());
         return Ok(());
+    }
+    if IS_SLOW.load(Ordering::SeqCst) {
+        thread::sleep(SLOW_ANSWER);
     }
     let (error, body) = match answer(opcode) {
         Ok(words) => (0, words.into_iter().flat_map(u32::to_ne_bytes).collect()),

@@ -54,11 +54,12 @@ fn perform(request: &Request) -> Result<i64> {
         Request::SendDescriptor { socket, passenger } => send_descriptor(*socket, *passenger)?,
         // After the reply, so that two threads never talk at once.
         Request::MoveToNewThread(_) => {}
-        Request::IgnoreSigterm => {
+        Request::IgnoreSignal(signal) => {
             // SAFETY: SIG_IGN installs no handler, so no code runs in signal context.
-            unsafe { libc::signal(libc::SIGTERM, libc::SIG_IGN) };
+            unsafe { libc::signal(*signal, libc::SIG_IGN) };
         }
         Request::ServeFuse(mountpoint) => fuse::mount_and_serve(mountpoint.as_ref())?,
+        Request::AnswerFuseSlowly => fuse::slow_down(),
         Request::StopAnsweringFuse => fuse::stop_answering(),
         Request::AwaitHungFuseCaller => fuse::await_hung_caller(),
     }

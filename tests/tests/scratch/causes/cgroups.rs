@@ -4,7 +4,7 @@ use podhold_tests::{Actor, Json};
 use rustix::io::Errno;
 use serde_json::json;
 
-use super::{Case, assert_mentions};
+use super::{Case, assert_mentions, process};
 use crate::stage::{Api, Cri, Hierarchy, Naming, PodCgroup, PodObject};
 
 const SYSTEMD: Naming = Naming::Systemd("cri-containerd");
@@ -42,8 +42,10 @@ fn check_stray_process(hierarchy: Hierarchy, naming: Naming) {
     let _cri = Cri::start(&mut case.node, &[]);
     let _api = Api::start(&mut case.node, [PodObject::completed(&case.pod).overdue()]);
 
-    let finding =
-        case.cold_and_live(json!({"cause": "cgroup_busy", "phase": "cgroup", "blocking": true}));
+    let finding = case.cold_and_live(json!({
+        "cause": "cgroup_busy", "phase": "cgroup", "gate": "cgroup", "blocking": true,
+        "culprit": process(&stray),
+    }));
     assert_mentions(&finding, &stray.pid().to_string());
 }
 
@@ -59,7 +61,10 @@ fn a_failed_removal_needs_no_other_source() {
     case.kubelet.tear_down_volumes(&case.pod).unwrap();
     assert_eq!(case.kubelet.remove(&cgroup.dir), Err(Errno::BUSY));
 
-    let expected = json!({"cause": "cgroup_busy", "basis": "observed", "call": {"error": "EBUSY"}});
+    let expected = json!({
+        "cause": "cgroup_busy", "gate": "cgroup", "culprit": process(&stray),
+        "basis": "observed", "call": {"error": "EBUSY"},
+    });
     assert_mentions(
         &case.await_finding(&mut watch, &expected),
         &stray.pid().to_string(),

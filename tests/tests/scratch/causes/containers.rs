@@ -6,7 +6,7 @@ use rustix::process::Signal;
 use serde_json::json;
 
 use super::fuse::{fuse_server, hang};
-use super::{Case, assert_mentions};
+use super::{Case, assert_mentions, process};
 use crate::stage::{Api, Hierarchy, Naming, PodCgroup, PodObject};
 
 const GRACE_SECONDS: i64 = 600;
@@ -24,7 +24,10 @@ fn a_process_that_ignores_sigterm() {
     api.put(object.deleted(GRACE_SECONDS));
     container.process.signal(Signal::TERM);
 
-    let expected = json!({"cause": "grace_period", "phase": "containers", "effect": "delays"});
+    let expected = json!({
+        "cause": "grace_period", "phase": "containers", "gate": "containers", "effect": "delays",
+        "culprit": {"kind": "container", "pid": container.process.pid()},
+    });
     for finding in [
         case.cold(expected.clone()),
         case.await_finding(&mut watch, &expected),
@@ -54,10 +57,10 @@ fn a_prestop_hook_that_still_runs() {
     let object = PodObject::running(&case.pod).with_prestop_hook(&HOOK);
     let _api = Api::start(&mut case.node, [object.deleted(GRACE_SECONDS)]);
 
-    assert_mentions(
-        &case.cold_and_live(json!({"cause": "prestop_hook", "effect": "delays"})),
-        "drain",
-    );
+    let finding = case.cold_and_live(json!({
+        "cause": "prestop_hook", "gate": "pre_stop", "effect": "delays", "culprit": process(&hook),
+    }));
+    assert_mentions(&finding, "drain");
     let verdict = case.verdict();
     verdict.assert_matches(json!({"state": "tearing_down"}));
     // SIGTERM has not been sent, so nobody ignores it.
@@ -73,8 +76,10 @@ fn a_frozen_pod() {
     cgroup.freeze();
     container.process.signal(Signal::KILL);
 
-    let finding =
-        case.cold_and_live(json!({"cause": "unkillable", "phase": "containers", "blocking": true}));
+    let finding = case.cold_and_live(json!({
+        "cause": "unkillable", "phase": "containers", "gate": "containers", "blocking": true,
+        "culprit": {"kind": "cgroup", "path": cgroup.dir},
+    }));
     assert_mentions(&finding, "frozen");
     case.take_next_step(&finding, &cgroup.dir);
     container.process.wait_for_exit();
@@ -92,7 +97,10 @@ fn a_thread_in_an_uninterruptible_wait() {
     hang(&mut container.process, &mut server, &mountpoint);
     container.process.signal(Signal::KILL);
 
-    let finding = case.cold_and_live(json!({"cause": "unkillable", "blocking": true}));
+    let finding = case.cold_and_live(json!({
+        "cause": "unkillable", "gate": "containers", "blocking": true,
+        "culprit": {"kind": "file_server", "path": mountpoint},
+    }));
     assert_mentions(&finding, &container.process.pid().to_string());
     assert_mentions(&finding, "fuse");
     drop(server);

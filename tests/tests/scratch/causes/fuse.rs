@@ -1,11 +1,13 @@
 //! File systems whose server hangs or has died. podhold would hang too if it touched them.
 
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::thread;
 
 use podhold_tests::actor::Request;
 use podhold_tests::{Actor, Json, syscall};
 use rustix::io::Errno;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::Case;
 use super::csi::assert_no_bare_umount;
@@ -37,12 +39,59 @@ pub(super) fn hang(caller: &mut Actor, server: &mut Actor, mountpoint: &Path) {
     server.wait_for_hung_fuse_caller();
 }
 
+fn server_fault(cause: &str, mountpoint: &Path) -> Value {
+    json!({
+        "cause": cause, "gate": "volumes", "path": mountpoint, "blocking": true,
+        "culprit": {"kind": "file_server", "path": mountpoint},
+    })
+}
+
+fn nested_mount(mountpoint: &Path) -> Value {
+    json!({
+        "cause": "nested_mount", "gate": "volumes",
+        "culprit": {"kind": "mount", "path": mountpoint},
+    })
+}
+
+/// Its callers are nearly always waiting for it, as those of a hung server are.
+#[test]
+fn a_busy_server_is_not_hung() {
+    let case = Case::new();
+    let _driver = start_csi_driver(&case.node);
+    let volume = CsiVolume::unmounted(&case.node, &case.pod);
+    let mut server = fuse_server(&volume.mount);
+    server.answer_fuse_slowly();
+    let mut callers = [(); 4].map(|()| Actor::named("backup"));
+    let is_done = AtomicBool::new(false);
+    let outcome = thread::scope(|scope| {
+        for caller in &mut callers {
+            scope.spawn(|| {
+                while !is_done.load(Ordering::Relaxed) {
+                    let absent = syscall!(SYS_chdir, &volume.mount.join("absent"));
+                    assert_eq!(caller.call(absent), Err(Errno::NOENT));
+                }
+            });
+        }
+        let outcome = case.node.podhold.json(&["why", &case.pod.uid]);
+        is_done.store(true, Ordering::Relaxed);
+        outcome
+    });
+    let answer = outcome.exits(0).json();
+    let findings = &answer["pods"].only(json!({"uid": case.pod.uid}))["findings"];
+    findings
+        .only(json!({}))
+        .assert_matches(json!({"cause": "unknown", "effect": "delays"}));
+
+    hang(&mut callers[0], &mut server, &volume.mount);
+    assert_no_bare_umount(&case.cold(server_fault("hung_filesystem", &volume.mount)));
+    drop(server);
+}
+
 #[test]
 fn a_server_that_answers_is_only_a_nested_mount() {
     let mut case = Case::new();
-    let _fuse = case.nested_fuse();
-    case.cold_and_traced(json!({"cause": "nested_mount"}), Errno::BUSY);
-    case.verdict()["findings"].only(json!({}));
+    let (_server, mountpoint) = case.nested_fuse();
+    case.cold_and_traced(nested_mount(&mountpoint), Errno::BUSY);
 }
 
 #[test]
@@ -50,7 +99,7 @@ fn a_call_that_hung_before_podhold_started() {
     let mut case = Case::new();
     let (mut server, mountpoint) = case.nested_fuse();
     hang(&mut case.kubelet.process, &mut server, &mountpoint);
-    case.cold_and_live(json!({"cause": "hung_filesystem", "blocking": true, "path": mountpoint}));
+    case.cold_and_live(server_fault("hung_filesystem", &mountpoint));
 }
 
 #[test]
@@ -59,10 +108,7 @@ fn a_call_that_hangs_while_podhold_watches() {
     let (mut server, mountpoint) = case.nested_fuse();
     let mut watch = case.node.podhold.watch();
     hang(&mut case.kubelet.process, &mut server, &mountpoint);
-    case.await_finding(
-        &mut watch,
-        &json!({"cause": "hung_filesystem", "path": mountpoint}),
-    );
+    case.await_finding(&mut watch, &server_fault("hung_filesystem", &mountpoint));
     watch.interrupt();
 }
 
@@ -96,10 +142,7 @@ fn a_server_that_has_died() {
     let mut case = Case::new();
     let (server, mountpoint) = case.nested_fuse();
     drop(server);
-    let finding = case.cold_and_traced(
-        json!({"cause": "broken_mount", "path": mountpoint}),
-        Errno::NOTCONN,
-    );
+    let finding = case.cold_and_traced(server_fault("broken_mount", &mountpoint), Errno::NOTCONN);
     case.take_next_step(&finding, &mountpoint);
     case.finish_teardown();
 }
@@ -110,7 +153,7 @@ fn a_csi_volume_whose_server_has_died() {
     let _driver = start_csi_driver(&case.node);
     let volume = CsiVolume::unmounted(&case.node, &case.pod);
     drop(fuse_server(&volume.mount));
-    let finding = case.cold_and_live(json!({"cause": "broken_mount", "path": volume.mount}));
+    let finding = case.cold_and_live(server_fault("broken_mount", &volume.mount));
     assert_no_bare_umount(&finding);
 }
 

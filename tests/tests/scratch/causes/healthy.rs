@@ -95,7 +95,7 @@ fn watch_finds_nothing_wrong_with_healthy_pods() {
     let _container = cgroup.start_container();
     let mut watch = case.node.podhold.watch();
     // The slowest finding to come, so any wrong one has had its time.
-    case.await_finding(&mut watch, &json!({"cause": "not_attempted"}));
+    case.await_finding(&mut watch, &json!({"cause": "unknown", "effect": "delays"}));
     let records = watch.interrupt().records;
     for pod in [running, starting, completed] {
         records.assert_none(json!({"pod_uid": pod.uid}));

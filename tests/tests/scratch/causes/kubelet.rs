@@ -1,15 +1,12 @@
 //! Pods that nothing on the node holds back.
 
-use podhold_tests::actor::Propagation;
-use podhold_tests::{Actor, Json, Running, syscall};
+use podhold_tests::{Json, Running, syscall};
 use rustix::io::Errno;
 use rustix::process::Signal;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::{Case, assert_mentions};
-use crate::stage::{
-    Api, Cri, Kubelet, Node, Pod, PodCgroup, PodObject, RuntimeState, make_dir, random_uid,
-};
+use crate::stage::{Api, Cri, Kubelet, Node, Pod, PodCgroup, PodObject, RuntimeState, random_uid};
 
 impl Case {
     fn kill_kubelet(&mut self) {
@@ -18,13 +15,19 @@ impl Case {
     }
 }
 
+fn kubelet_is_down(gate: &str) -> Value {
+    json!({
+        "cause": "kubelet_stalled", "gate": gate, "blocking": true, "culprit": {"kind": "kubelet"},
+    })
+}
+
 #[test]
 fn a_kubelet_that_is_down() {
     let mut case = Case::new();
     case.pod.secret("token");
-    case.verdict()["findings"].assert_none(json!({"cause": "kubelet_stalled"}));
+    case.assert_waiting("volumes");
     case.kill_kubelet();
-    case.cold_and_live(json!({"cause": "kubelet_stalled", "blocking": true}));
+    case.cold_and_live(kubelet_is_down("volumes"));
 }
 
 #[test]
@@ -34,16 +37,16 @@ fn a_pod_deleted_while_kubelet_is_down() {
     let _container = cgroup.start_container();
     let _api = Api::start(&mut case.node, [PodObject::running(&case.pod).overdue()]);
     case.kill_kubelet();
-    case.cold_and_live(json!({"cause": "kubelet_stalled", "blocking": true}));
     // Nobody has signalled the container, so it is not to blame.
-    case.verdict()["findings"].only(json!({}));
+    case.cold_and_live(kubelet_is_down("containers"));
 }
 
+/// A restart resets every back-off, so kubelet gets its time anew.
 #[test]
-fn a_kubelet_that_does_nothing() {
+fn a_kubelet_that_has_just_started_is_waited_for() {
     let mut case = Case::new();
     let _api = Api::start(&mut case.node, [PodObject::completed(&case.pod).overdue()]);
-    case.cold_and_live(json!({"cause": "kubelet_stalled", "blocking": true}));
+    case.assert_waiting("api_server");
 }
 
 #[test]
@@ -71,9 +74,11 @@ fn only_a_finalizer_remains() {
     let mut case = Case::new();
     let object = PodObject::completed(&case.pod).kept_by_finalizer("example.com/audit");
     let _api = Api::start(&mut case.node, [object]);
-    let finding = case.cold_and_live(json!({"cause": "finalizer", "blocking": true}));
+    let finding = case.cold_and_live(json!({
+        "cause": "finalizer", "gate": "finalizers", "blocking": true,
+        "culprit": {"kind": "finalizer", "name": "example.com/audit"},
+    }));
     assert_mentions(&finding, "example.com/audit");
-    case.verdict()["findings"].only(json!({}));
 }
 
 #[test]
@@ -99,12 +104,15 @@ fn a_pod_deleted_while_its_image_pull_hangs() {
     let cgroup = PodCgroup::new(&case.pod);
     let sandbox = cgroup.start_container();
     let (bundle, _) = RuntimeState::new(&mut case.node).sandbox(&case.pod, &sandbox);
-    let _cri = Cri::start(&mut case.node, &[bundle.task]);
+    let cri = Cri::start_logging(&mut case.node, &[bundle.task]);
     let _api = Api::start(&mut case.node, [PodObject::pending(&case.pod).overdue()]);
-    assert_mentions(
-        &case.cold_and_live(json!({"cause": "kubelet_stalled"})),
-        "pull",
-    );
+    // Only the runtime's log shows a pull.
+    case.assert_waiting("sandbox");
+    cri.log_info(r#"PullImage \"app:latest\""#);
+    case.cold_and_live(json!({
+        "cause": "pod_worker_busy", "gate": "pod_worker", "basis": "logged", "blocking": true,
+        "culprit": {"kind": "image", "name": "app"},
+    }));
     case.verdict()
         .assert_matches(json!({"never_started": true}));
 }
@@ -115,27 +123,5 @@ fn a_kubelet_under_another_name_is_not_down() {
         Kubelet::start_as(node, &["/usr/local/bin/k3s", "agent"])
     });
     case.pod.secret("token");
-    case.verdict()["findings"]
-        .only(json!({}))
-        .assert_matches(json!({"cause": "not_attempted"}));
-}
-
-#[test]
-fn a_kubelet_whose_mounts_are_hidden_in_its_own_namespace() {
-    let mut case = Case::new();
-    let secret = make_dir(case.pod.volume_path("secret", "token"));
-    case.kubelet
-        .process
-        .copy_mount_namespace(Propagation::SharedSlave);
-    case.kubelet.process.mount_tmpfs(&secret);
-
-    let mut holder = Actor::start();
-    holder.join_mount_namespace(&case.kubelet.process);
-    holder.chdir(&secret);
-    case.cold(json!({"cause": "held", "path": secret, "holders": [{"pid": holder.pid()}]}));
-    drop(holder);
-
-    let finding = case.cold_and_live(json!({"cause": "not_attempted", "path": secret}));
-    case.take_next_step(&finding, &secret);
-    assert_eq!(case.kubelet.process.unmount(&secret), Err(Errno::INVAL));
+    case.assert_waiting("volumes");
 }

@@ -7,7 +7,7 @@ use podhold_tests::{Actor, Json, actor_binary};
 use rustix::io::Errno;
 use serde_json::json;
 
-use super::Case;
+use super::{Case, assert_mentions, held_by, with};
 use crate::stage::{
     Api, Confinement, Cri, Hierarchy, Naming, PidNamespace, Pod, PodCgroup, PodObject,
     RuntimeState, make_dir, mounts, random_hex, random_uid,
@@ -17,7 +17,8 @@ impl Case {
     fn check_held_rootfs(&self, rootfs: &Path) {
         let mut holder = Actor::start();
         holder.chdir(rootfs);
-        self.cold(json!({"cause": "held", "phase": "rootfs", "path": rootfs, "holders": [{"pid": holder.pid()}]}));
+        let place = json!({"phase": "rootfs", "gate": "tasks", "path": rootfs});
+        self.cold(with(held_by(&holder), place));
         let mut watch = self.node.podhold.watch();
         mounts::assert_busy(rootfs);
         self.await_finding(
@@ -29,10 +30,7 @@ impl Case {
     fn check_held_volume(&mut self) {
         let mut holder = Actor::start();
         holder.open(self.pod.memory_volume("cache"));
-        self.cold_and_traced(
-            json!({"cause": "held", "holders": [{"pid": holder.pid()}]}),
-            Errno::BUSY,
-        );
+        self.cold_and_traced(held_by(&holder), Errno::BUSY);
     }
 }
 
@@ -102,7 +100,6 @@ fn a_symlinked_root() {
     symlink(&case.node.root, &link).unwrap();
     case.node.podhold.set("--kubelet-root", link);
     case.check_held_volume();
-    case.verdict()["findings"].only(json!({}));
 }
 
 #[test]
@@ -110,7 +107,6 @@ fn a_root_that_is_mounted_twice_gives_each_finding_once() {
     let mut case = Case::new();
     mounts::bind(&case.node.root, case.node.outside("stateful"));
     case.check_held_volume();
-    case.verdict()["findings"].only(json!({}));
 }
 
 #[test]
@@ -144,7 +140,5 @@ fn check_root_is_found(program: &str, arguments: impl Fn(&str) -> Vec<String>) {
     );
     case.node.podhold.confinement = Confinement::Inside(namespace);
     case.node.podhold.unset("--kubelet-root");
-    case.verdict()["findings"]
-        .only(json!({}))
-        .assert_matches(json!({"cause": "not_attempted"}));
+    assert_mentions(&case.assert_waiting("volumes"), "token");
 }

@@ -4,7 +4,7 @@ use podhold_tests::actor::Propagation;
 use podhold_tests::{Actor, Json};
 use serde_json::json;
 
-use super::Case;
+use super::{Case, process};
 use crate::stage::{mount_new_disk, mounts};
 
 #[test]
@@ -15,9 +15,12 @@ fn a_private_copy_that_keeps_a_disk_alive() {
     let mut keeper = Actor::named("node-exporter");
     keeper.copy_mount_namespace(Propagation::Private);
     mounts::unmount(&volume).unwrap();
+    std::fs::remove_dir(&volume).unwrap();
 
-    let expected =
-        json!({"cause": "leaked_mount", "effect": "leaks", "holders": [{"pid": keeper.pid()}]});
+    let expected = json!({
+        "cause": "leaked_mount", "gate": "cleanup", "effect": "leaks", "culprit": process(&keeper),
+        "holders": [{"pid": keeper.pid()}],
+    });
     case.cold_and_live(expected);
     let listed = case.node.podhold.json(&["why"]).exits(0).json();
     listed["pods"].only(json!({"uid": case.pod.uid}));
@@ -35,6 +38,7 @@ fn a_slave_copy_goes_with_its_original() {
     bystander.copy_mount_namespace(Propagation::Slave);
     case.verdict()["findings"].assert_none(json!({"cause": "leaked_mount"}));
     mounts::unmount(&volume).unwrap();
+    std::fs::remove_dir(&volume).unwrap();
     case.verdict().assert_matches(json!({"findings": []}));
 }
 
@@ -50,5 +54,7 @@ fn mounts_that_double_on_each_restart() {
     case.verdict()["findings"].assert_none(json!({"cause": "mount_explosion"}));
     restart();
     assert_eq!(mounts::under(&inner).len(), 7);
-    case.cold_and_live(json!({"cause": "mount_explosion"}));
+    case.cold_and_live(json!({
+        "cause": "mount_explosion", "gate": "volumes", "culprit": {"kind": "mount", "path": inner},
+    }));
 }

@@ -3,6 +3,7 @@
 mod cgroups;
 mod containers;
 mod csi;
+mod forgotten;
 mod fuse;
 mod healthy;
 mod kubelet;
@@ -10,13 +11,15 @@ mod layouts;
 mod leaks;
 mod removal;
 mod runtime;
+mod signals;
 mod sources;
+mod unseen;
 mod volumes;
 
 use std::path::Path;
 use std::process::Command;
 
-use podhold_tests::{Json, Watch, run};
+use podhold_tests::{Actor, Json, Watch, run};
 use rustix::io::Errno;
 use serde_json::{Value, json};
 
@@ -49,22 +52,43 @@ impl Case {
         self.node.podhold.why(&self.pod)
     }
 
-    /// The one finding of a cold `why` that matches `expected`.
+    /// The finding of a cold `why`, which must be its only one and match `expected`.
     #[track_caller]
     fn cold(&self, expected: Value) -> Value {
+        self.cold_among(expected, &[])
+    }
+
+    /// The same, for a verdict that also has one finding for each of `others`.
+    #[track_caller]
+    fn cold_among(&self, expected: Value, others: &[Value]) -> Value {
+        for key in ["cause", "gate", "culprit"] {
+            expected.field(key);
+        }
         let verdict = self.verdict();
         let text = self.node.podhold.text(&["why", &self.pod.uid]);
         println!("{}", text.stdout);
         assert_safe_for_a_terminal(&text);
-        let finding = verdict["findings"].only(expected).clone();
+        let findings = &verdict["findings"];
+        let finding = findings.only(expected).clone();
+        for other in others {
+            findings.only(other.clone());
+        }
+        assert_eq!(findings.items().len(), 1 + others.len(), "{verdict:#}");
         assert_well_formed(&finding);
         if finding["blocking"] == true {
             assert!(
                 verdict["state"] == "stuck" || verdict["state"] == "leftover",
                 "{verdict:#}"
             );
+            assert_eq!(verdict["gate"]["name"], finding["gate"], "{verdict:#}");
         }
         finding
+    }
+
+    /// Checks that the pod only waits at `gate`, and that nobody is blamed for that.
+    #[track_caller]
+    fn assert_waiting(&self, gate: &str) -> Value {
+        self.cold(json!({"cause": "unknown", "gate": gate, "effect": "delays", "culprit": null}))
     }
 
     /// For a cause that shows in present state: `watch` must come to it by itself as well.
@@ -125,8 +149,33 @@ impl Case {
     }
 }
 
+/// A process as a finding's culprit.
+fn process(actor: &Actor) -> Value {
+    json!({"kind": "process", "pid": actor.pid()})
+}
+
+/// What `holder` causes by holding one of the pod's volumes.
+fn held_by(holder: &Actor) -> Value {
+    json!({
+        "cause": "held", "gate": "volumes", "culprit": process(holder),
+        "holders": [{"pid": holder.pid()}],
+    })
+}
+
+/// `pattern`, with the fields of `more` added or replaced.
+fn with(mut pattern: Value, more: Value) -> Value {
+    let fields = pattern.as_object_mut().unwrap();
+    fields.extend(more.as_object().unwrap().clone());
+    pattern
+}
+
 #[track_caller]
 fn assert_well_formed(finding: &Value) {
+    let may_destroy = ["blocks", "leaks"].contains(&finding["effect"].text());
+    assert!(
+        may_destroy || finding["step"]["risk"].text() != "destroys",
+        "{finding:#}"
+    );
     let explained = finding["summary"].is_string() && !finding["evidence"].items().is_empty();
     assert!(explained, "no summary or no evidence: {finding:#}");
     assert_eq!(

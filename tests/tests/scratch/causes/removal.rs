@@ -13,7 +13,7 @@ use rustix::io::Errno;
 use rustix::mount::{MountFlags, mount_remount};
 use serde_json::json;
 
-use super::{Case, ODD_NAME, assert_mentions};
+use super::{Case, ODD_NAME, assert_mentions, with};
 use crate::stage::{Kubelet, Node, make_file, mounts};
 
 #[test]
@@ -33,8 +33,13 @@ fn check_protected_file(flag: IFlags, described_as: &str) {
     if let Err(error) = ioctl_setflags(File::open(file).unwrap(), flag) {
         skip!("this kernel's tmpfs has no file attributes: {error}");
     }
-    let finding = case.cold_and_traced(json!({"cause": "undeletable"}), Errno::PERM);
+    let expected = json!({"cause": "undeletable", "gate": "volumes", "culprit": {"kind": "file"}});
+    let finding = case.cold_and_traced(expected, Errno::PERM);
     assert_mentions(&finding, described_as);
+    assert!(
+        finding["culprit"]["path"].text().contains("FORGED"),
+        "{finding:#}"
+    );
     case.take_next_step(&finding, &volume);
     case.finish_teardown();
 }
@@ -45,11 +50,16 @@ fn a_file_system_that_has_gone_read_only() {
     let volume = case.pod.disk_volume("scratch");
     let root = mounts::bind(&case.node.root, &case.node.root);
     mount_remount(&root, MountFlags::BIND | MountFlags::RDONLY, "").unwrap();
+    let expected = json!({
+        "cause": "node_disk", "gate": "volumes", "blocking": true,
+        "culprit": {"kind": "filesystem", "path": root}, "step": {"risk": "reads"},
+    });
+    case.cold(expected.clone());
     let mut watch = case.node.podhold.watch();
     assert_eq!(case.kubelet.remove_all(&volume), Err(Errno::ROFS));
     let finding = case.await_finding(
         &mut watch,
-        &json!({"cause": "undeletable", "call": {"error": "EROFS"}}),
+        &with(expected, json!({"call": {"error": "EROFS"}})),
     );
     assert_mentions(&finding, "read-only");
 }
@@ -63,7 +73,10 @@ fn very_many_files_are_slow_and_not_stuck() {
     let files = || (0..FILES).map(|number| volume.join(number.to_string()));
     files().for_each(|file| drop(File::create(file).unwrap()));
     let mut watch = case.node.podhold.watch();
-    let slow = json!({"cause": "slow", "effect": "delays", "blocking": false});
+    let slow = json!({
+        "cause": "slow", "gate": "volumes", "effect": "delays", "blocking": false,
+        "culprit": {"kind": "file", "path": volume},
+    });
 
     let diagnosed = AtomicBool::new(false);
     thread::scope(|scope| {

@@ -4,9 +4,9 @@ use std::process::Command;
 
 use podhold_tests::actor::Request;
 use podhold_tests::{Actor, Json, actor_binary, syscall};
-use serde_json::json;
+use serde_json::{Value, json};
 
-use super::{Case, assert_mentions};
+use super::{Case, assert_mentions, held_by, process, with};
 use crate::stage::{Api, Bundle, Container, Cri, PodCgroup, PodObject, RuntimeState, mounts};
 
 /// A pod that should have gone long ago, with its one container and its sandbox still there.
@@ -40,13 +40,22 @@ impl Overdue {
     }
 }
 
+fn runtime_is_unresponsive(culprit: Value) -> Value {
+    json!({
+        "cause": "runtime_unresponsive", "gate": "containers", "blocking": true, "culprit": culprit,
+    })
+}
+
 #[test]
 fn a_container_reported_as_running_whose_process_is_gone() {
     let mut case = Case::new();
     let pod = Overdue::new(&mut case);
     let _cri = pod.report_all_running(&mut case);
     drop(pod.app.process);
-    let finding = case.cold_and_live(json!({"cause": "runtime_mismatch", "blocking": true}));
+    let finding = case.cold_and_live(json!({
+        "cause": "runtime_mismatch", "gate": "tasks", "blocking": true,
+        "culprit": {"kind": "runtime"},
+    }));
     assert_mentions(&finding, &pod.app.id[..12]);
 }
 
@@ -55,7 +64,7 @@ fn a_runtime_that_is_down() {
     let mut case = Case::new();
     let pod = Overdue::new(&mut case);
     drop(pod.report_all_running(&mut case));
-    case.cold_and_live(json!({"cause": "runtime_unresponsive", "blocking": true}));
+    case.cold_and_live(runtime_is_unresponsive(json!({"kind": "runtime"})));
 }
 
 #[test]
@@ -64,7 +73,7 @@ fn a_runtime_that_does_not_answer() {
     let pod = Overdue::new(&mut case);
     let cri = pod.report_all_running(&mut case);
     cri.server.stop();
-    case.cold_and_live(json!({"cause": "runtime_unresponsive", "blocking": true}));
+    case.cold_and_live(runtime_is_unresponsive(json!({"kind": "runtime"})));
 }
 
 #[test]
@@ -83,7 +92,7 @@ fn a_stopped_shim() {
         address,
     ]);
     shim.stop();
-    let finding = case.cold_and_live(json!({"cause": "runtime_unresponsive", "blocking": true}));
+    let finding = case.cold_and_live(runtime_is_unresponsive(process(&shim)));
     assert_mentions(&finding, &format!("kill -CONT {}", shim.pid()));
 }
 
@@ -98,7 +107,8 @@ fn a_held_rootfs() {
     holder.open(rootfs.join("data"));
     drop(pod.app.process);
 
-    let mut expected = json!({"cause": "held", "phase": "rootfs", "path": rootfs, "holders": [{"pid": holder.pid()}]});
+    let place = json!({"phase": "rootfs", "gate": "tasks", "path": rootfs});
+    let mut expected = with(held_by(&holder), place);
     case.cold(expected.clone())["holders"].only(json!({"blocking": true}));
     let mut watch = case.node.podhold.watch();
     mounts::assert_busy(rootfs);
@@ -158,7 +168,10 @@ fn a_cni_del_that_hangs() {
     let mut case = Case::new();
     let _sources = case.stopped_but_for_its_network();
     let plugin = case.start_cni_plugin("DEL");
-    let expected = json!({"cause": "network_teardown", "phase": "sandbox", "blocking": true});
+    let expected = json!({
+        "cause": "network_teardown", "phase": "sandbox", "gate": "sandbox", "blocking": true,
+        "culprit": {"kind": "cni_plugin", "name": "calico", "pid": plugin.pid()},
+    });
     let finding = case.cold_and_live(expected);
     assert_mentions(&finding, "calico");
     assert_mentions(&finding, &plugin.pid().to_string());
@@ -171,7 +184,11 @@ fn a_cni_del_that_fails() {
     let mut plugin = case.start_cni_plugin("DEL");
     plugin.begin(&Request::Call(syscall!(SYS_exit_group, 1)));
     plugin.wait_for_exit();
-    case.cold_and_live(json!({"cause": "network_teardown", "phase": "sandbox", "blocking": true}));
+    // Without a log, nothing says which plugin it was.
+    case.cold_and_live(json!({
+        "cause": "network_teardown", "phase": "sandbox", "gate": "sandbox", "blocking": true,
+        "culprit": null,
+    }));
 }
 
 #[test]

@@ -5,7 +5,7 @@ use std::fs;
 use podhold_tests::{Actor, Json};
 use serde_json::json;
 
-use super::Case;
+use super::{Case, held_by};
 use crate::stage::{Api, Cri, PodCgroup, PodObject, RuntimeState};
 
 impl Case {
@@ -18,7 +18,7 @@ impl Case {
     fn check_gap(&self, source: &str) {
         let mut holder = Actor::start();
         holder.open(self.pod.memory_volume("cache"));
-        self.cold_and_live(json!({"cause": "held"}));
+        self.cold_and_live(held_by(&holder));
         let gaps = self.gaps();
         assert!(gaps.contains(source), "expected {source:?} in {gaps}");
         self.node.podhold.text(&["why", &self.pod.uid]).says(source);
@@ -67,7 +67,8 @@ fn a_runtime_that_never_answers() {
 fn with_every_source_there_is_no_gap() {
     let mut case = Case::new();
     case.pod.secret("token");
-    let cri = Cri::start(&mut case.node, &[]);
+    case.kubelet.log_to_file(&case.node);
+    let cri = Cri::start_logging(&mut case.node, &[]);
     case.node.podhold.set("--runtime-endpoint", &cri.socket);
     let _api = Api::start(&mut case.node, [PodObject::completed(&case.pod).overdue()]);
     case.verdict().assert_matches(json!({"gaps": []}));
@@ -85,7 +86,7 @@ fn each_source_of_a_name_stands_in_for_the_one_before() {
         .assert_matches(json!({"namespace": null, "name": "web-0", "name_guessed": true}));
     fs::remove_file(case.pod.dir.join("etc-hosts")).unwrap();
     case.verdict()
-        .assert_matches(json!({"namespace": null, "name": null, "state": "stuck"}));
+        .assert_matches(json!({"namespace": null, "name": null, "state": "tearing_down"}));
 
     let cgroup = PodCgroup::new(&case.pod);
     let bundle = RuntimeState::new(&mut case.node).container(&case.pod, &cgroup.start_container());
@@ -103,10 +104,12 @@ fn each_source_of_a_name_stands_in_for_the_one_before() {
 #[test]
 fn watch_keeps_a_name_whose_source_has_gone() {
     let mut case = Case::new();
-    case.pod.secret("token");
+    let mut holder = Actor::start();
+    holder.open(case.pod.secret("token"));
     let mut watch = case.node.podhold.watch();
     case.kubelet.remove_all(&case.pod.logs).unwrap();
-    case.await_finding(&mut watch, &json!({"cause": "not_attempted"}));
+    case.await_finding(&mut watch, &held_by(&holder));
+    drop(holder);
     case.finish_teardown();
     let teardown = watch.wait_for(json!({"type": "teardown", "pod_uid": case.pod.uid}));
     teardown.assert_matches(json!({"namespace": "shop", "name": "web-0"}));

@@ -6,19 +6,23 @@ use std::path::Path;
 
 use podhold_tests::{Actor, Json, skip};
 use rustix::io::Errno;
-use serde_json::json;
+use serde_json::{Value, json};
 
-use super::{Case, ODD_NAME, assert_mentions};
+use super::{Case, ODD_NAME, assert_mentions, held_by, with};
 use crate::stage::{
     Api, Confinement, LoopDevice, PidNamespace, PodCgroup, PodObject, SwapFile, make_file,
     mount_new_disk, mounts,
 };
 
+fn nested_mount(mount: Value) -> Value {
+    json!({"cause": "nested_mount", "gate": "volumes", "culprit": with(json!({"kind": "mount"}), mount)})
+}
+
 impl Case {
     fn check_held(&mut self, mount: &Path) {
         let mut holder = Actor::start();
         holder.chdir(mount);
-        let expected = json!({"cause": "held", "phase": "volumes", "path": mount, "holders": [{"pid": holder.pid()}]});
+        let expected = with(held_by(&holder), json!({"phase": "volumes", "path": mount}));
         let finding = self.cold_and_traced(expected, Errno::BUSY);
         finding["holders"].only(json!({"blocking": true}));
         drop(holder);
@@ -57,7 +61,10 @@ fn a_volume_held_by_another_pod_has_that_pod_in_its_next_step() {
     let cgroup = PodCgroup::new(&shipper);
     let mut container = cgroup.start_container();
     container.process.open(case.pod.memory_volume("cache"));
-    let finding = case.cold(json!({"cause": "held"}));
+    let finding = case.cold(held_by(&container.process));
+    finding.assert_matches(json!({
+        "culprit": {"pod": {"uid": shipper.uid}}, "step": {"run_on": "anywhere", "risk": "destroys"},
+    }));
     assert_mentions(&finding, "kubectl -n shop delete pod fluent-bit-x7k2p");
 }
 
@@ -65,7 +72,10 @@ fn a_volume_held_by_another_pod_has_that_pod_in_its_next_step() {
 fn a_volume_held_by_a_loop_device_has_that_device_in_its_next_step() {
     let case = Case::new();
     let device = LoopDevice::attach(&case.pod.memory_volume("cache").join("data"));
-    let finding = case.cold(json!({"cause": "held", "holders": [{"kind": "loop"}]}));
+    let finding = case.cold(json!({
+        "cause": "held", "gate": "volumes", "holders": [{"kind": "loop"}],
+        "culprit": {"kind": "device", "path": device.path},
+    }));
     // Not run: the device's number is the machine's, and may be another's a moment later.
     finding.assert_matches(json!({"next_step": format!("losetup -d {}", device.path.display())}));
 }
@@ -79,7 +89,11 @@ fn a_volume_held_by_swap_is_freed_by_its_next_step() {
         Ok(swap) => swap,
         Err(error) => skip!("this kernel takes no swap file: {error}"),
     };
-    case.take_next_step(&case.cold(json!({"cause": "held"})), &volume);
+    let finding = case.cold(json!({
+        "cause": "held", "gate": "volumes",
+        "culprit": {"kind": "file", "path": volume.join("swap file")},
+    }));
+    case.take_next_step(&finding, &volume);
     case.finish_teardown();
 }
 
@@ -95,19 +109,45 @@ fn a_busy_volume_whose_holder_is_out_of_sight_blames_nobody() {
     let mut watch = case.node.podhold.watch();
     assert_eq!(umount.unmount(&volume), Err(Errno::BUSY));
     let finding = case.await_finding(&mut watch, &json!({"basis": "observed"}));
-    finding.assert_matches(json!({"cause": "busy_unexplained", "blocking": true, "holders": []}));
+    let unexplained = json!({
+        "cause": "busy_unexplained", "gate": "volumes", "culprit": null, "holders": [],
+    });
+    // A passing stat is enough to fail one attempt.
+    finding.assert_matches(with(unexplained.clone(), json!({"effect": "delays"})));
+    assert_eq!(umount.unmount(&volume), Err(Errno::BUSY));
+    case.await_finding(&mut watch, &with(unexplained, json!({"blocking": true})));
 }
 
 #[test]
-fn a_secret_that_nobody_unmounts() {
+fn a_holder_blocks_next_while_the_containers_still_run() {
+    let mut case = Case::new();
+    let cgroup = PodCgroup::new(&case.pod);
+    let _container = cgroup.start_container();
+    let mut holder = Actor::start();
+    holder.open(case.pod.memory_volume("cache"));
+    let _api = Api::start(&mut case.node, [PodObject::running(&case.pod).deleted(600)]);
+    let ahead = json!({"effect": "blocks_next", "step": {"risk": "reads"}});
+    let waiting = json!({"gate": "containers", "effect": "delays"});
+    case.cold_among(with(held_by(&holder), ahead), &[waiting]);
+}
+
+#[test]
+fn a_holder_that_has_let_go_only_delays() {
     let case = Case::new();
-    let secret = case.pod.secret("token");
-    let expected =
-        json!({"cause": "not_attempted", "basis": "inferred", "blocking": true, "path": secret});
-    let finding = case.cold_and_live(expected);
-    assert_mentions(&finding, "122");
-    case.take_next_step(&finding, &secret);
-    assert_eq!(mounts::unmount(&secret), Err(Errno::INVAL));
+    let volume = case.pod.memory_volume("cache");
+    let mut holder = Actor::start();
+    let fd = holder.open(&volume);
+    let mut watch = case.node.podhold.watch();
+    mounts::assert_busy(&volume);
+    case.await_finding(
+        &mut watch,
+        &with(held_by(&holder), json!({"basis": "observed"})),
+    );
+    holder.close(fd);
+    let released = json!({"cause": "held", "holders": [{"pid": holder.pid(), "released": true}]});
+    case.await_finding(&mut watch, &released)
+        .assert_matches(json!({"effect": "delays"}));
+    case.assert_waiting("volumes");
 }
 
 #[test]
@@ -116,7 +156,7 @@ fn a_host_directory_mounted_under_a_disk_volume() {
     let volume = case.pod.disk_volume("scratch");
     let host = case.node.outside("host");
     let nested = mounts::bind(&host, volume.join("sub"));
-    let finding = case.cold_and_traced(json!({"cause": "nested_mount"}), Errno::BUSY);
+    let finding = case.cold_and_traced(nested_mount(json!({"path": nested})), Errno::BUSY);
     assert_mentions(&finding, "delete");
 
     let precious = make_file(host.join("precious"), "");
@@ -131,7 +171,11 @@ fn mounts_with_odd_names_under_a_memory_volume() {
     let volume = case.pod.memory_volume("cache");
     let nested = mounts::tmpfs(volume.join(OsStr::from_bytes(ODD_NAME)));
     mounts::tmpfs(nested.join("deeper"));
-    let finding = case.cold_and_traced(json!({"cause": "nested_mount"}), Errno::BUSY);
+    let finding = case.cold_and_traced(nested_mount(json!({})), Errno::BUSY);
+    assert!(
+        finding["culprit"]["path"].text().contains("FORGED"),
+        "{finding:#}"
+    );
     case.take_next_step(&finding, &volume);
     case.finish_teardown();
 }
@@ -143,9 +187,8 @@ fn findings_add_up() {
     holder.open(case.pod.memory_volume("cache"));
     mounts::tmpfs(case.pod.disk_volume("scratch").join("sub"));
     case.pod.secret("token");
-    let causes = json!([{"cause": "held"}, {"cause": "nested_mount"}, {"cause": "not_attempted"}]);
-    case.verdict()
-        .assert_matches(json!({"state": "stuck", "phase": "volumes", "findings": causes}));
+    // Nothing is in the secret's way, so it gets no finding.
+    case.cold_among(held_by(&holder), &[nested_mount(json!({}))]);
 }
 
 #[test]
@@ -156,6 +199,6 @@ fn a_force_delete_leaves_a_busy_mount() {
     holder.open(case.pod.memory_volume("cache"));
     case.verdict().assert_matches(json!({"state": "stuck"}));
     api.remove(&case.pod);
-    case.cold_and_live(json!({"cause": "held", "holders": [{"pid": holder.pid()}]}));
+    case.cold_and_live(held_by(&holder));
     case.verdict().assert_matches(json!({"state": "leftover"}));
 }

@@ -24,7 +24,7 @@ fn an_empty_list_shows_that_an_object_has_gone_only_if_the_node_is_confirmed() {
     let podhold = &stuck.node.podhold;
     podhold
         .why(&stuck.pod)
-        .assert_matches(json!({"state": "orphaned"}));
+        .assert_matches(json!({"state": "leftover"}));
 
     let node = format!("/nodes/{NODE_NAME}");
     api.refuse(&node);

@@ -174,12 +174,14 @@ fn without_probes_it_is_alive_and_not_ready_and_still_gives_verdicts() {
     let mut site = Site::new();
     site.node.podhold.confinement = Confinement::WithoutBpf;
     let pod = site.node.pod("web-0");
-    pod.memory_volume("cache");
+    let mut holder = podhold_tests::Actor::start();
+    holder.open(pod.memory_volume("cache"));
     let daemon = Daemon::start_until(&mut site.command(&[]), &site.socket, "/v1/pods");
     daemon.get("/healthz").is(200, "ok");
     daemon.get("/readyz").is(503, "not attached");
     let verdict = daemon.pod(&pod.uid);
-    verdict.assert_matches(json!({"findings": [{"cause": "not_attempted"}]}));
+    verdict
+        .assert_matches(json!({"findings": [{"cause": "held", "culprit": {"pid": holder.pid()}}]}));
     assert!(
         verdict["gaps"]
             .to_string()

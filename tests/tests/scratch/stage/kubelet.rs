@@ -4,7 +4,7 @@ use std::fs;
 use std::os::fd::RawFd;
 use std::path::Path;
 
-use libc::{AT_FDCWD, AT_REMOVEDIR, O_DIRECTORY, O_NOFOLLOW};
+use libc::{AT_FDCWD, AT_REMOVEDIR, O_APPEND, O_DIRECTORY, O_NOFOLLOW, O_WRONLY};
 use podhold_tests::{Actor, syscall};
 use rustix::io::Errno;
 
@@ -28,6 +28,20 @@ impl Kubelet {
         let mut process = Actor::posing_as(command_line);
         process.listen(&make_dir(node.root.join("pod-resources")).join("kubelet.sock"));
         Self { process }
+    }
+
+    /// Sends its standard error to a file that begins as kubelet's log does.
+    pub fn log_to_file(&mut self, node: &Node) {
+        let first_line = format!(
+            "I{} {:7} server.go:1262] \"Started kubelet\"\n",
+            jiff::Timestamp::now().strftime("%m%d %T%.6f"),
+            self.process.pid()
+        );
+        let log = make_file(node.scratch.join("log/kubelet.log"), first_line);
+        let open = syscall!(SYS_openat, AT_FDCWD, &log, O_WRONLY | O_APPEND);
+        let fd = self.process.must(open);
+        self.process
+            .must(syscall!(SYS_dup3, fd, libc::STDERR_FILENO, 0));
     }
 
     /// From a short-lived child, as kubelet runs `umount`.

@@ -38,6 +38,11 @@ impl Node {
         ))
     }
 
+    /// For a test that waits for minutes and needs no traced call, so that it holds up no other.
+    pub fn apart() -> Self {
+        Self::with_turn(Box::new(()))
+    }
+
     fn with_turn(turn: Box<dyn Any>) -> Self {
         isolate_thread();
         let temporary = std::env::temp_dir().canonicalize().unwrap();

@@ -1,6 +1,7 @@
 //! What a container runtime keeps on disk, and a stand-in for its CRI server.
 
 use std::fs;
+use std::io::Write;
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
@@ -10,6 +11,9 @@ use podhold_tests::{Running, eventually};
 use serde_json::json;
 
 use super::{Container, Node, Pod, make_dir, make_file, mounts, random_hex, random_uid};
+
+const STAND_IN: &str = env!("CARGO_BIN_EXE_cri-stand-in");
+const LOG: &str = "log/containerd.log";
 
 /// containerd's state directory.
 pub struct RuntimeState {
@@ -142,11 +146,33 @@ impl Bundle {
 pub struct Cri {
     pub server: Running,
     pub socket: PathBuf,
+    log: PathBuf,
 }
 
 impl Cri {
     /// Reports `tasks`, and a stopped sandbox for each container whose own is not among them.
     pub fn start(node: &mut Node, tasks: &[Task]) -> Self {
+        Self::launch(node, tasks, Command::new(STAND_IN))
+    }
+
+    /// With its standard error in a file, which podhold takes for the runtime's log.
+    pub fn start_logging(node: &mut Node, tasks: &[Task]) -> Self {
+        let mut shell = Command::new("sh");
+        shell.args(["-c", r#"exec "$@" 2>>"$0""#]);
+        shell.arg(node.scratch.join(LOG)).arg(STAND_IN);
+        let cri = Self::launch(node, tasks, shell);
+        cri.log_info("containerd successfully booted in 0.031s");
+        cri
+    }
+
+    /// Adds a line to that log, as containerd would.
+    pub fn log_info(&self, message: &str) {
+        let mut log = fs::File::options().append(true).open(&self.log).unwrap();
+        let now = jiff::Timestamp::now();
+        writeln!(log, r#"time="{now:.9}" level=info msg="{message}""#).unwrap();
+    }
+
+    fn launch(node: &mut Node, tasks: &[Task], mut command: Command) -> Self {
         let mut tasks = tasks.to_vec();
         for task in tasks.clone() {
             if !tasks.iter().any(|known| known.id == task.sandbox_id) {
@@ -161,11 +187,15 @@ impl Cri {
         }
         let [socket, file] = ["cri.sock", "tasks.json"].map(|name| node.scratch.join(name));
         fs::write(&file, json!(tasks).to_string()).unwrap();
-        let mut command = Command::new(env!("CARGO_BIN_EXE_cri-stand-in"));
+
         let server = Running::start(command.arg(&socket).arg(file).stdin(Stdio::piped()));
         eventually("the CRI socket", || UnixStream::connect(&socket).ok());
         node.podhold
             .set("--runtime-endpoint", format!("unix://{}", socket.display()));
-        Self { server, socket }
+        Self {
+            server,
+            socket,
+            log: node.scratch.join(LOG),
+        }
     }
 }
