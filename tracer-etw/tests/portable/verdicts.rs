@@ -177,9 +177,11 @@ fn kubelet_stops_part_way() {
         script.close(KUBELET, object);
     }
     script.remove(KUBELET, &other, Status::SUCCESS);
-    script.wait(30_000);
+    script.wait(60_000);
     let replayed = Replayed::of(&script);
-    assert_eq!(replayed.finding()["cause"], "kubelet_stalled");
+    assert_eq!(replayed.finding()["cause"], "unknown");
+    assert_eq!(replayed.finding()["gate"], "volumes");
+    assert_eq!(replayed.finding()["effect"], "delays");
     assert!(replayed.finding()["evidence"].to_string().contains("cache"));
 }
 

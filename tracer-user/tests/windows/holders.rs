@@ -110,9 +110,10 @@ fn kubelets_leaked_handle_is_the_one_that_frees_the_volume() {
 }
 
 #[test]
-fn with_no_container_and_no_handle_kubelet_has_stalled() {
-    let finding = Node::new().run(&["why"]).finding(1, "kubelet_stalled");
-    assert_eq!(finding["next_step"], "Restart-Service -Force kubelet");
+fn with_no_container_and_no_handle_the_pod_only_waits() {
+    let finding = Node::new().run(&["why"]).finding(0, "unknown");
+    assert_eq!(finding["gate"], "volumes");
+    assert_eq!(finding["step"]["risk"], "reads");
 }
 
 #[test]
@@ -134,7 +135,7 @@ fn handles_that_allow_deletion_are_harmless() {
         listed.len() == holders.len() && listed.iter().all(|it| it["blocking"] == false),
         "{report:#}"
     );
-    node.run(&["why"]).finding(1, "kubelet_stalled");
+    node.run(&["why"]).finding(0, "unknown");
 }
 
 #[test]

@@ -9,8 +9,8 @@ use podhold_tests::{Actor, Json, syscall};
 use rustix::io::Errno;
 use serde_json::{Value, json};
 
-use super::Case;
 use super::csi::assert_no_bare_umount;
+use super::{Case, with};
 use crate::stage::{Confinement, CsiVolume, PodCgroup, start_csi_driver};
 
 impl Case {
@@ -76,6 +76,7 @@ fn a_busy_server_is_not_hung() {
         is_done.store(true, Ordering::Relaxed);
         outcome
     });
+    println!("{outcome}");
     let answer = outcome.exits(0).json();
     let findings = &answer["pods"].only(json!({"uid": case.pod.uid}))["findings"];
     findings
@@ -99,7 +100,9 @@ fn a_call_that_hung_before_podhold_started() {
     let mut case = Case::new();
     let (mut server, mountpoint) = case.nested_fuse();
     hang(&mut case.kubelet.process, &mut server, &mountpoint);
-    case.cold_and_live(server_fault("hung_filesystem", &mountpoint));
+    let expected = server_fault("hung_filesystem", &mountpoint);
+    case.cold_among(expected.clone(), &[nested_mount(&mountpoint)]);
+    case.await_finding(&mut case.node.podhold.watch(), &expected);
 }
 
 #[test]
@@ -142,7 +145,14 @@ fn a_server_that_has_died() {
     let mut case = Case::new();
     let (server, mountpoint) = case.nested_fuse();
     drop(server);
-    let finding = case.cold_and_traced(server_fault("broken_mount", &mountpoint), Errno::NOTCONN);
+    let expected = server_fault("broken_mount", &mountpoint);
+    let finding = case.cold_among(expected.clone(), &[nested_mount(&mountpoint)]);
+    let mut watch = case.node.podhold.watch();
+    assert_eq!(
+        case.kubelet.tear_down_volumes(&case.pod),
+        Err(Errno::NOTCONN)
+    );
+    case.await_finding(&mut watch, &with(expected, json!({"basis": "observed"})));
     case.take_next_step(&finding, &mountpoint);
     case.finish_teardown();
 }

@@ -10,7 +10,7 @@ use serde_json::json;
 use super::{Case, assert_mentions, held_by, with};
 use crate::stage::{
     Api, Confinement, Cri, Hierarchy, Naming, PidNamespace, Pod, PodCgroup, PodObject,
-    RuntimeState, make_dir, mounts, random_hex, random_uid,
+    RuntimeState, make_file, mounts, random_hex, random_uid,
 };
 
 impl Case {
@@ -130,12 +130,13 @@ fn the_root_is_found_from_the_command_line_of_k3s() {
 fn check_root_is_found(program: &str, arguments: impl Fn(&str) -> Vec<String>) {
     let mut case = Case::new();
     case.pod.secret("token");
-    let link = make_dir(case.node.scratch.join("bin")).join(program);
-    symlink(actor_binary(), &link).unwrap();
+    // podhold goes by the name of the program's file, which a symlink would not change.
+    let file = make_file(case.node.scratch.join("bin").join(program), "");
+    let program = mounts::bind(&actor_binary(), file);
     let namespace = PidNamespace::new();
     let _kubelet = Actor::start_with(
         namespace
-            .command(&link)
+            .command(&program)
             .args(arguments(case.node.root.to_str().unwrap())),
     );
     case.node.podhold.confinement = Confinement::Inside(namespace);

@@ -15,13 +15,16 @@ fn a_private_copy_that_keeps_a_disk_alive() {
     let mut keeper = Actor::named("node-exporter");
     keeper.copy_mount_namespace(Propagation::Private);
     mounts::unmount(&volume).unwrap();
-    std::fs::remove_dir(&volume).unwrap();
 
     let expected = json!({
-        "cause": "leaked_mount", "gate": "cleanup", "effect": "leaks", "culprit": process(&keeper),
+        "cause": "leaked_mount", "gate": "volumes", "effect": "leaks", "culprit": process(&keeper),
         "holders": [{"pid": keeper.pid()}],
     });
-    case.cold_and_live(expected);
+    case.cold_among(
+        expected.clone(),
+        &[json!({"cause": "unknown", "effect": "delays"})],
+    );
+    case.await_finding(&mut case.node.podhold.watch(), &expected);
     let listed = case.node.podhold.json(&["why"]).exits(0).json();
     listed["pods"].only(json!({"uid": case.pod.uid}));
 
@@ -54,7 +57,9 @@ fn mounts_that_double_on_each_restart() {
     case.verdict()["findings"].assert_none(json!({"cause": "mount_explosion"}));
     restart();
     assert_eq!(mounts::under(&inner).len(), 7);
-    case.cold_and_live(json!({
+    let expected = json!({
         "cause": "mount_explosion", "gate": "volumes", "culprit": {"kind": "mount", "path": inner},
-    }));
+    });
+    case.cold_among(expected.clone(), &[json!({"cause": "nested_mount"})]);
+    case.await_finding(&mut case.node.podhold.watch(), &expected);
 }

@@ -13,15 +13,21 @@ impl Case {
         self.verdict()["gaps"].to_string()
     }
 
+    /// From then on, the teardown needs nothing more of the runtime.
+    fn report_outcome(&mut self) -> Api {
+        Api::start(&mut self.node, [PodObject::completed(&self.pod).overdue()])
+    }
+
     /// Checks that a held volume is still diagnosed, with a gap that names `source`.
     #[track_caller]
-    fn check_gap(&self, source: &str) {
+    fn check_gap(&self, source: &str) -> Actor {
         let mut holder = Actor::start();
         holder.open(self.pod.memory_volume("cache"));
         self.cold_and_live(held_by(&holder));
         let gaps = self.gaps();
         assert!(gaps.contains(source), "expected {source:?} in {gaps}");
         self.node.podhold.text(&["why", &self.pod.uid]).says(source);
+        holder
     }
 }
 
@@ -34,7 +40,7 @@ fn no_api_server() {
 fn an_api_server_that_refuses_connections() {
     let mut case = Case::new();
     drop(Api::silent(&mut case.node));
-    case.check_gap("API server");
+    let _holder = case.check_gap("API server");
     // Not knowing of the object is not knowing that it has gone.
     case.verdict().assert_matches(json!({"state": "stuck"}));
 }
@@ -52,6 +58,7 @@ fn a_runtime_socket_that_is_missing() {
     case.node
         .podhold
         .set("--runtime-endpoint", case.node.scratch.join("absent.sock"));
+    let _api = case.report_outcome();
     case.check_gap("absent.sock");
 }
 
@@ -60,6 +67,7 @@ fn a_runtime_that_never_answers() {
     let mut case = Case::new();
     let cri = Cri::start(&mut case.node, &[]);
     cri.server.stop();
+    let _api = case.report_outcome();
     case.check_gap("runtime");
 }
 

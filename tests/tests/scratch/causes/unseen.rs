@@ -10,7 +10,7 @@ use crate::stage::{Kubelet, Node, mounts};
 
 #[test]
 fn pods_that_cannot_be_listed_give_no_verdict_and_end_no_teardown() {
-    let mut case = Case::new();
+    let case = Case::new();
     let volume = case.pod.memory_volume("cache");
     let mut holder = Actor::start();
     holder.open(&volume);

@@ -136,8 +136,8 @@ fn a_holder_that_has_let_go_only_delays() {
     let case = Case::new();
     let volume = case.pod.memory_volume("cache");
     let mut holder = Actor::start();
-    let fd = holder.open(&volume);
     let mut watch = case.node.podhold.watch();
+    let fd = holder.open(&volume);
     mounts::assert_busy(&volume);
     case.await_finding(
         &mut watch,

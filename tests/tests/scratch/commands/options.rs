@@ -33,12 +33,11 @@ fn the_kubelet_root_can_come_from_the_environment_and_the_option_wins() {
     // Should the variable be ignored, there must be no real kubelet to find instead.
     stuck.node.podhold.confinement = Confinement::Inside(PidNamespace::new());
     stuck.node.podhold.unset("--kubelet-root");
-    run(stuck
-        .node
-        .podhold
-        .command(&["why", "web-0"])
-        .env("PODHOLD_KUBELET_ROOT", &stuck.node.root))
-    .exits(1);
+    let mut why = stuck.node.podhold.command(&["why", "web-0"]);
+    // The holder is out of sight there, so the pod only waits.
+    run(why.env("PODHOLD_KUBELET_ROOT", &stuck.node.root))
+        .exits(0)
+        .says("\"cache\"");
 }
 
 #[test]

@@ -16,7 +16,7 @@ impl PodObject {
             "apiVersion": "v1",
             "kind": "Pod",
             "metadata": {"uid": pod.uid, "namespace": pod.namespace, "name": pod.name},
-            "spec": {"nodeName": NODE_NAME, "containers": [{"name": CONTAINER_NAME}]},
+            "spec": {"nodeName": NODE_NAME, "containers": [{"name": CONTAINER_NAME, "image": "app"}]},
         });
         Self(object).with_status("Running", json!({"running": {}}))
     }

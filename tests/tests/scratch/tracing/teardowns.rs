@@ -61,7 +61,10 @@ fn an_object_that_outlasts_the_directory_adds_no_second_record() {
     let teardown = watch.wait_for(json!({"type": "teardown", "pod_uid": pod.uid}));
     api.put(deleted().kept_by_finalizer("example.com/keep"));
     let finding = watch.wait_for(json!({"cause": "finalizer", "pod_uid": pod.uid}));
-    assert_eq!(finding["teardown_started_at"], teardown["started_at"]);
+    assert_eq!(
+        finding["teardown_started_at"],
+        *teardown.field("teardown_started_at")
+    );
     api.remove(&pod);
     watch.wait_for(json!({"cause": "finalizer", "cleared": true}));
 
