@@ -151,8 +151,12 @@ async fn start_watcher(
     deadline: Duration,
 ) -> Result<(Vec<ApiPod>, Changes), ApiError> {
     // `any_semantic` lists with resourceVersion=0, which the API server answers from its
-    // cache and not from etcd.
-    let config = watcher::Config::default()
+    // cache and not from etcd. kube leaves that version out of a list that has pages.
+    let unpaged = watcher::Config {
+        page_size: None,
+        ..watcher::Config::default()
+    };
+    let config = unpaged
         .fields(&on_node(server.node()))
         .any_semantic()
         .timeout(WATCH_SECONDS);
