@@ -91,24 +91,26 @@ struct State {
     size: usize,
     last_seq: u64,
     start: Option<Line>,
-    /// The last record of each finding that stands, by pod and id.
-    findings: HashMap<PodUid, BTreeMap<String, Line>>,
+    /// The last record of each open finding, by pod and id. The node's own have no pod.
+    findings: HashMap<Option<PodUid>, BTreeMap<String, Line>>,
     kept: HashMap<PodUid, Vec<Line>>,
     is_closed: bool,
 }
 
 impl State {
     fn note_finding(&mut self, id: &str, is_cleared: bool, line: Line) {
-        let Some(uid) = line.pod.clone() else { return };
-        let findings = self.findings.entry(uid.clone()).or_default();
+        let pod = line.pod.clone();
+        let findings = self.findings.entry(pod.clone()).or_default();
         if is_cleared {
-            findings.remove(id)
+            findings.remove(id);
         } else {
-            findings.insert(id.to_owned(), line)
-        };
+            findings.insert(id.to_owned(), line);
+        }
         if findings.is_empty() {
-            self.findings.remove(&uid);
-            self.kept.remove(&uid);
+            self.findings.remove(&pod);
+            if let Some(uid) = pod {
+                self.kept.remove(&uid);
+            }
         }
     }
 
@@ -122,7 +124,7 @@ impl State {
             if let Some(uid) = oldest
                 .pod
                 .as_ref()
-                .filter(|uid| self.findings.contains_key(uid))
+                .filter(|_| self.findings.contains_key(&oldest.pod))
             {
                 let kept = self.kept.entry(uid.clone()).or_default();
                 if kept.len() < KEPT_PER_POD {
@@ -191,7 +193,7 @@ impl Feed {
             of_pod.retain(|_, line| line.seq > seq);
             !of_pod.is_empty()
         });
-        kept.retain(|uid, _| findings.contains_key(uid));
+        kept.retain(|uid, _| findings.contains_key(&Some(uid.clone())));
     }
 
     /// Ends each stream, once its reader has had the rest.
@@ -204,12 +206,12 @@ impl Feed {
     pub fn timeline(&self, uid: &PodUid) -> Vec<Bytes> {
         let state = self.state();
         let kept = state.kept.get(uid).into_iter().flatten();
-        let standing = state
+        let open = state
             .findings
-            .get(uid)
+            .get(&Some(uid.clone()))
             .into_iter()
             .flat_map(BTreeMap::values);
-        let lines = kept.chain(standing).chain(&state.lines);
+        let lines = kept.chain(open).chain(&state.lines);
         let lines = lines.filter(|line| line.pod.as_ref() == Some(uid));
         let in_order: BTreeMap<_, _> = lines.map(|line| (line.seq, line.json.clone())).collect();
         in_order.into_values().collect()
@@ -352,6 +354,23 @@ mod tests {
             }
             prop_assert_eq!(accounted, written);
             prop_assert!(feed.state().size <= CAPACITY);
+        }
+    }
+
+    #[test]
+    fn a_late_reader_gets_a_finding_of_the_node_until_it_clears() {
+        let feed = feed();
+        for (seq, cleared, expected) in [(1, false, 1), (2, true, 0)] {
+            let json = json!({
+                "schema": 1, "time": "2026-01-01T00:00:00Z", "seq": seq,
+                "type": "finding", "cause": "held", "id": "a", "cleared": cleared,
+            })
+            .to_string();
+            feed.restore(&Record::parse(&json).unwrap().unwrap(), &json);
+            assert_eq!(
+                read(&mut feed.follow(None, None, Format::Json)).len(),
+                expected
+            );
         }
     }
 

@@ -35,6 +35,7 @@ pub struct Metrics {
     teardowns: Family<Label, Counter>,
     findings: Family<Label, Counter>,
     stuck: Family<Label, Gauge>,
+    node_blocking: Family<Label, Gauge>,
     lost: Family<Label, Counter>,
     pods: Gauge,
     under_way: Gauge,
@@ -45,8 +46,15 @@ pub struct Metrics {
     pub history: HistoryCounters,
     pub events: events::Counters,
     pub spans: otlp::Counters,
-    /// By id: the pod and cause of each open finding, and whether it blocks.
-    open_findings: Mutex<BTreeMap<String, (PodUid, Cause, bool)>>,
+    /// By id.
+    open_findings: Mutex<BTreeMap<String, OpenFinding>>,
+}
+
+struct OpenFinding {
+    /// `None` for a finding of the node, which belongs to no pod that is still known.
+    pod: Option<PodUid>,
+    cause: Cause,
+    is_blocking: bool,
 }
 
 #[derive(Clone, Default)]
@@ -112,6 +120,10 @@ impl Metrics {
             ),
             findings: all.add("findings", "Findings that appeared, blocking or not"),
             stuck: all.add("stuck_pods", "Pods whose teardown this cause blocks now"),
+            node_blocking: all.add(
+                "node_blocking_findings",
+                "Blocking findings that belong to no known pod",
+            ),
             lost: all.add("lost_events", "Kernel events that podhold did not see"),
             pods: all.add("pods", "Pods that have a directory on this node"),
             under_way: all.add(
@@ -151,6 +163,7 @@ impl Metrics {
     fn begin_at_zero(&self) {
         for cause in Cause::iter().map(|cause| label("cause", cause)) {
             self.stuck.get_or_create_owned(&cause);
+            self.node_blocking.get_or_create_owned(&cause);
             self.findings.get_or_create_owned(&cause);
         }
         for phase in Phase::iter() {
@@ -167,7 +180,9 @@ impl Metrics {
     pub fn observe(&self, record: &Record) {
         match (&record.body, &record.pod) {
             (Body::Teardown(teardown), _) if teardown.finished => self.observe_teardown(teardown),
-            (Body::Finding(finding), Some(pod)) => self.observe_finding(&pod.uid, finding),
+            (Body::Finding(finding), pod) => {
+                self.observe_finding(pod.as_ref().map(|pod| &pod.uid), finding)
+            }
             (Body::Phase(phase), _) if phase.volume.is_some() => {
                 let kind = match &phase.volume_type {
                     None | Some(VolumeType::Other(_)) => label("volume_type", "other"),
@@ -199,28 +214,32 @@ impl Metrics {
         }
     }
 
-    fn observe_finding(&self, uid: &PodUid, record: &FindingRecord) {
-        let mut open_findings = self
+    fn observe_finding(&self, pod: Option<&PodUid>, record: &FindingRecord) {
+        let mut open = self
             .open_findings
             .lock()
             .unwrap_or_else(PoisonError::into_inner);
-        let (id, finding) = (record.id.clone(), &record.finding);
-        let (cause, entry) = (
-            finding.cause,
-            (uid.clone(), finding.cause, finding.blocking),
-        );
+        let cause = record.finding.cause;
+        let labels = label("cause", cause);
+        let entry = OpenFinding {
+            pod: pod.cloned(),
+            cause,
+            is_blocking: record.finding.blocking,
+        };
         if record.cleared {
-            open_findings.remove(&id);
-        } else if open_findings.insert(id, entry).is_none() {
-            self.findings.get_or_create(&label("cause", cause)).inc();
+            open.remove(&record.id);
+        } else if open.insert(record.id.clone(), entry).is_none() {
+            self.findings.get_or_create(&labels).inc();
         }
-        let blocked = open_findings
+        let blocking = open
             .values()
-            .filter(|(_, own, blocks)| *blocks && *own == cause);
-        let pods: HashSet<&PodUid> = blocked.map(|(uid, ..)| uid).collect();
-        self.stuck
-            .get_or_create(&label("cause", cause))
-            .set(pods.len() as i64);
+            .filter(|it| it.is_blocking && it.cause == cause);
+        let pods: HashSet<&PodUid> = blocking.clone().filter_map(|it| it.pod.as_ref()).collect();
+        self.stuck.get_or_create(&labels).set(pods.len() as i64);
+        let of_node = blocking.filter(|it| it.pod.is_none()).count();
+        self.node_blocking
+            .get_or_create(&labels)
+            .set(of_node as i64);
     }
 
     pub fn observe_engine(&self, engine: &Engine) {
@@ -241,5 +260,37 @@ impl Metrics {
         };
         written.expect("a string takes any text");
         (kind, text)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn only_a_finding_that_blocks_now_raises_a_gauge() {
+        for (pod, gauge) in [(Some("u1"), "stuck_pods"), (None, "node_blocking_findings")] {
+            let metrics = Metrics::new();
+            let steps = [
+                (false, false, 0),
+                (true, false, 1),
+                (false, false, 0),
+                (true, true, 0),
+            ];
+            for (blocking, cleared, expected) in steps {
+                let record = json!({
+                    "schema": 1, "type": "finding", "time": "2026-01-01T00:00:00Z", "id": "a",
+                    "cause": "held", "pod_uid": pod, "blocking": blocking, "cleared": cleared,
+                });
+                metrics.observe(&Record::parse(&record.to_string()).unwrap().unwrap());
+                let (series, text) = (format!(r#"{gauge}{{cause="held"}}"#), metrics.encode("").1);
+                assert!(
+                    text.contains(&format!("podhold_{series} {expected}\n")),
+                    "{record}"
+                );
+            }
+        }
     }
 }

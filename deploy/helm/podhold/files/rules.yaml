@@ -11,6 +11,15 @@ groups:
           description: >-
             {{ $labels.cause }} blocks {{ $value }} pod(s) on {{ or $labels.node $labels.instance }}.
             `kubectl podhold why -A` says which, and what to do.
+      - alert: NodeTeardownStuck
+        expr: podhold_node_blocking_findings > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: A teardown is stuck, and belongs to no known pod
+          description: >-
+            {{ $labels.cause }} blocks on {{ or $labels.node $labels.instance }}, such as on a volume that cannot be unstaged.
+            `kubectl podhold why --node NODE` says what to do.
       - alert: PodholdNotTracing
         expr: podhold_probes_attached == 0
         for: 15m
