@@ -153,6 +153,7 @@ impl Scenario {
             retry_at: backs_off.then(|| wall_ago(2) + seconds(8)),
             is_answer: false,
             is_for_restart: false,
+            is_of_status: false,
         });
         self
     }

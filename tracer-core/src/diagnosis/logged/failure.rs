@@ -1,4 +1,4 @@
-//! The finding for one logged failure. Its text goes into the summary and never into the step.
+//! The finding for one logged failure. Its text is quoted, and never gets into the step.
 
 use crate::model::{
     Cause, Command, Culprit, CulpritKind, Debounce, Effect, Finding, LogWriter, Name, NextStep,
@@ -12,10 +12,6 @@ use crate::node::observation::{LogSubject, LoggedError};
 pub(crate) fn finding(error: &LoggedError, log_command: Command) -> Finding {
     let subject = &error.subject;
     let (cause, culprit) = blame(error);
-    let summary = match gist(error.message.as_str()) {
-        "" => what_failed(error),
-        gist => format!("{}: {}", what_failed(error), text::printable(gist)),
-    };
     let effect = if error.operation == PruneContainer {
         Effect::Leaks
     } else {
@@ -29,7 +25,7 @@ pub(crate) fn finding(error: &LoggedError, log_command: Command) -> Finding {
     let mut finding = Finding::new(
         cause,
         error.operation.gate(),
-        summary,
+        what_failed(error),
         next_step(error, log_command),
     )
     .quotes(Some(error.quote()))
@@ -41,16 +37,6 @@ pub(crate) fn finding(error: &LoggedError, log_command: Command) -> Finding {
     (finding.culprit, finding.path, finding.resource) =
         (culprit, subject.path.clone(), resource(subject));
     finding
-}
-
-/// The last clauses of the message, which say what went wrong. The finding quotes all of it.
-fn gist(message: &str) -> &str {
-    const LONGEST: usize = 100;
-    let clauses = message
-        .match_indices(": ")
-        .map(|(at, _)| &message[at + 2..]);
-    let mut ends = std::iter::once(message).chain(clauses);
-    ends.find(|end| end.len() <= LONGEST).unwrap_or_default()
 }
 
 fn evidence(error: &LoggedError) -> String {
@@ -201,6 +187,9 @@ fn what_failed(error: &LoggedError) -> String {
             "the runtime cannot remove a layer".to_owned()
         }
         (PruneContainer, _) => format!("the runtime cannot remove what is left of {container}"),
+        (StopSandbox, _) if error.is_of_status => {
+            "the runtime cannot tell kubelet the pod's status".to_owned()
+        }
         (StopSandbox, _) if error.kind == Timeout => {
             "the runtime did not stop the pod's sandbox in time".to_owned()
         }

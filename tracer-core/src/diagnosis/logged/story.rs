@@ -1,5 +1,6 @@
 //! The findings for what the logs say of one pod, or of none in particular.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -25,22 +26,20 @@ pub struct Story<'a> {
 impl Story<'_> {
     /// Without those of a sandbox that only repeat that its containers do not stop.
     fn telling_errors(&self) -> impl Iterator<Item = &LoggedError> {
-        let has_stop_failed = self
+        let stops = self
             .errors
             .iter()
-            .any(|error| error.operation == Operation::StopContainer);
-        let is_repeat = |error: &LoggedError| {
+            .filter(|error| error.operation == Operation::StopContainer);
+        let said: BTreeSet<_> = stops.map(|error| &error.message).collect();
+        let is_repeat = move |error: &LoggedError| {
+            let is_silence = matches!(error.kind, FailureKind::Timeout | FailureKind::Unreachable);
             error.operation == Operation::StopSandbox
-                && (matches!(error.kind, FailureKind::Timeout | FailureKind::Unreachable)
-                    || error
-                        .message
-                        .as_str()
-                        .starts_with("failed to stop container"))
+                && ((is_silence && !said.is_empty()) || said.contains(&error.message))
         };
         self.errors
             .iter()
             .copied()
-            .filter(move |error| !(has_stop_failed && is_repeat(error)))
+            .filter(move |error| !is_repeat(error))
     }
 
     /// The calls without a result, on volumes that have no error.
@@ -70,7 +69,7 @@ pub fn until_end(digest: &LogDigest, since: Option<Timestamp>) -> Option<Duratio
 
 /// kubelet updates every pod's status, so only a deleted pod's failed update is a teardown's.
 pub fn is_of_teardown(error: &LoggedError) -> bool {
-    !(error.is_for_restart || error.operation == Operation::UpdateStatus)
+    !(error.is_for_restart || error.is_of_status || error.operation == Operation::UpdateStatus)
 }
 
 /// In the order of their gates, so that the first is to blame.

@@ -1,6 +1,6 @@
 //! Joins the lines of one message.
 
-use super::record::{Header, Line, Record};
+use super::record::{Format, Header, Line, Record};
 
 const LONGEST_MESSAGE: usize = 256 << 10;
 /// How the further lines of a failed `umount` begin. Other bare lines may be somebody's prose.
@@ -59,7 +59,8 @@ impl Assembly {
         if !self.is_open || line.header.sender != self.record.header.sender {
             return false;
         }
-        if self.record.is_plain() && UMOUNT_LINES.iter().any(|start| text.starts_with(start)) {
+        let is_unquoted = self.record.is_plain() || self.record.header.format == Format::Bare;
+        if is_unquoted && UMOUNT_LINES.iter().any(|start| text.starts_with(start)) {
             self.append("\n", text);
         } else if self.record.header.is_in_column && line.text.len() - text.len() >= COLUMN_INDENT {
             // A column is wrapped at spaces, except within a word that is wider than it.

@@ -2,11 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 
 use super::fact::About;
 use super::ledger::{Attempts, Failures, Pod, SECOND, When};
-use super::standing::Standing;
+use super::unresolved::Unresolved;
 use super::{reason, scan};
 use crate::model::{Gap, Gate, Name, PodUid, mask_credentials};
 use crate::node::observation::{
@@ -14,15 +14,20 @@ use crate::node::observation::{
     PendingOperation,
 };
 
-impl Standing<'_> {
+/// A pod's failure is logged once its sandbox's stop has timed out too.
+const ECHO_DELAY: SignedDuration = SignedDuration::from_secs(125);
+
+impl Unresolved<'_> {
     pub fn digest(&self) -> LogDigest {
         let mut digest = LogDigest::default();
-        for attempts in self
+        let mut open: Vec<_> = self
             .ledger
             .operations
             .values()
             .filter(|attempts| self.is_open(attempts))
-        {
+            .collect();
+        open.sort_by_key(|attempts| attempts.position);
+        for attempts in open {
             let about = self.ledger.joined(&attempts.about);
             digest.errors.extend(
                 self.failures(attempts, &about)
@@ -106,6 +111,7 @@ impl Standing<'_> {
                 .retry_at
                 .and_then(|at| Timestamp::from_microsecond(at).ok()),
             is_answer: run.error.contains("rpc error: code = "),
+            is_of_status: run.is_of_status,
             is_for_restart: restarting.is_some_and(|at| at.is_near(run.last, self.calendar)),
         }
     }
@@ -217,7 +223,7 @@ fn order(subject: &LogSubject) -> impl Ord + use<> {
 /// One failed stop is logged by the container's id and again by the pod. A wait that timed out
 /// says nothing where the log has the reason for it.
 fn drop_echoes(errors: &mut Vec<LoggedError>) {
-    let mut by_container = BTreeSet::new();
+    let mut by_container = BTreeMap::new();
     let mut by_pod: HashMap<u8, BTreeSet<i64>> = HashMap::new();
     let mut unremoved = (BTreeSet::new(), BTreeSet::new());
     let mut with_volume = BTreeSet::new();
@@ -226,7 +232,12 @@ fn drop_echoes(errors: &mut Vec<LoggedError>) {
             with_volume.insert(error.subject.uid.clone());
         }
         match (&error.subject.uid, &error.subject.container) {
-            (Some(uid), Some(_)) => drop(by_container.insert((error.operation, uid.clone()))),
+            (Some(uid), Some(_)) => {
+                let latest = by_container
+                    .entry((error.operation, uid.clone()))
+                    .or_insert(None);
+                *latest = error.last.max(*latest);
+            }
             (Some(_), None) => by_pod
                 .entry(error.operation as u8)
                 .or_default()
@@ -241,7 +252,13 @@ fn drop_echoes(errors: &mut Vec<LoggedError>) {
     errors.retain(|error| {
         let LogSubject { uid, container, .. } = &error.subject;
         let is_echo = match (uid, container) {
-            (Some(uid), None) => by_container.contains(&(error.operation, uid.clone())),
+            (Some(uid), None) => by_container
+                .get(&(error.operation, uid.clone()))
+                .is_some_and(|latest| {
+                    latest
+                        .zip(error.last)
+                        .is_none_or(|(latest, own)| own.duration_since(latest) < ECHO_DELAY)
+                }),
             (None, Some(_)) => error
                 .last
                 .map(Timestamp::as_microsecond)

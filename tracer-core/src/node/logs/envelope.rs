@@ -160,9 +160,8 @@ fn fingerprint(sender: &str) -> u64 {
 
 /// Splits `<date> 15:48:02 host k3s[888]: text` into `host k3s[888]` and the text.
 fn split_syslog(line: &str) -> Option<(&str, &str)> {
-    let rest = after_time_of_day(scan::head(line, 100))
-        .or_else(|| after_seconds(line))
-        .map(|at| &line[at..])?;
+    let time_of_day = after_time_of_day(scan::head(line, 100));
+    let rest = &line[time_of_day.or_else(|| after_seconds(line))?..];
     let (_zone, rest) = scan::head(rest, LONGEST_PREFIX)
         .split_once(' ')
         .map(|(zone, _)| rest.split_at(zone.len() + 1))?;
@@ -171,7 +170,9 @@ fn split_syslog(line: &str) -> Option<(&str, &str)> {
         scan::head(rest, LONGEST_PREFIX).as_bytes(),
     )?);
     let text = &text[1..];
-    let is_sender = sender.bytes().filter(|byte| *byte == b' ').count() <= 2;
+    // `dmesg` has a time in brackets, and then a message that may have a colon of its own.
+    let spaces = sender.bytes().filter(|byte| *byte == b' ').count();
+    let is_sender = spaces <= 2 && (spaces > 0 || time_of_day.is_some()) && !sender.contains("] ");
     is_sender.then(|| (sender, text.strip_prefix(' ').unwrap_or(text)))
 }
 

@@ -135,6 +135,8 @@ pub struct Failure<'a> {
     pub attempts: u32,
     /// It is from a kubelet that waits for its containers to be removed.
     pub is_legacy: bool,
+    /// The runtime could not give the pod's status, so its worker did not get as far as the operation.
+    pub is_of_status: bool,
 }
 
 impl<'a> Failure<'a> {
@@ -144,6 +146,7 @@ impl<'a> Failure<'a> {
             retry_at: None,
             attempts: 1,
             is_legacy: false,
+            is_of_status: false,
         }
     }
 }

@@ -120,14 +120,16 @@ impl Guard {
         })
     }
 
-    /// Notes how a line ends, whatever it is.
-    pub fn saw(&mut self, line: &str) {
-        if self
-            .carriers
+    /// Whether the lines that come now may be the rest of a file's name.
+    pub fn is_watching(&self) -> bool {
+        self.carriers
             .first()
             .is_some_and(|carrier| carrier.names_file)
-            && !line.trim().is_empty()
-        {
+    }
+
+    /// Notes how a line ends, whatever it is.
+    pub fn saw(&mut self, line: &str) {
+        if self.is_watching() && !line.trim().is_empty() {
             self.last_line_ends_with_errno = reason::ends_with_errno(line);
         }
     }

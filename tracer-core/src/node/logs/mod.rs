@@ -3,7 +3,7 @@
 //! What a [`ticket`] did to a line is undone.
 //! A line loses its [`envelope`] and is joined to its message ([`assembly`]). The [`guard`] keeps
 //! out what a pod has forged. [`kubelet`], [`runtime`] and [`pasted`] turn a message into facts,
-//! which the [`ledger`] folds. A digest has what is still [`standing`], with its [`reason`].
+//! which the [`ledger`] folds. A digest has what is still [`unresolved`], with its [`reason`].
 //!
 //! ```
 //! use tracer_core::node::logs::LogParser;
@@ -32,10 +32,10 @@ mod reason;
 mod record;
 mod runtime;
 mod scan;
-mod standing;
 #[cfg(test)]
 pub(crate) mod tests;
 mod ticket;
+mod unresolved;
 mod volumes;
 
 pub use self::fact::{is_generated, is_object_name};

@@ -9,14 +9,17 @@ use super::guard::Guard;
 use super::ledger::{Ledger, When};
 use super::pasted::{self, Description};
 use super::record::{Format, Header, LONGEST_LINE, Record};
-use super::standing::Standing;
 use super::ticket::{self, WrappedLine};
-use super::{envelope, kubelet, runtime};
+use super::unresolved::Unresolved;
+use super::{envelope, kubelet, runtime, scan};
 use crate::model::LogWriter;
 use crate::node::observation::LogDigest;
 
 /// No line that says anything is shorter, except the end of one of klog's blocks.
 const SHORTEST_LINE: usize = 7;
+
+/// Few lines that are shorter than this matter, and a file can have very many.
+const SHORT_LINE: usize = 32;
 
 /// One log, and what carries over from line to line in it.
 #[derive(Debug, Default)]
@@ -134,18 +137,29 @@ impl LogParser {
                 *line_end = Some(b'\r');
             }
         }
-        let mut start = 0;
-        for end in memchr::memchr_iter(line_end.unwrap_or(b'\n'), bytes) {
+        let (line_end, mut rest) = (line_end.unwrap_or(b'\n'), bytes);
+        // The vector search pays off only beyond the first few bytes.
+        let find_end = |bytes: &[u8]| {
+            let near = bytes.iter().take(4).position(|byte| *byte == line_end);
+            near.or_else(|| memchr::memchr(line_end, bytes))
+        };
+        while let Some(end) = find_end(rest) {
             if partial.is_empty() {
-                self.line(&bytes[start..end.min(start + LONGEST_LINE)], None);
+                self.line(&rest[..end.min(LONGEST_LINE)], None);
             } else {
-                keep(&mut partial, &bytes[start..end]);
+                keep(&mut partial, &rest[..end]);
                 self.line(&partial, None);
                 partial.clear();
             }
-            start = end + 1;
+            // One empty line says as much as many.
+            let skipped = if end == 0 {
+                rest.iter().take_while(|byte| **byte == line_end).count()
+            } else {
+                end + 1
+            };
+            rest = &rest[skipped..];
         }
-        keep(&mut partial, &bytes[start..]);
+        keep(&mut partial, rest);
         self.streams[index].partial = partial;
     }
 
@@ -178,7 +192,7 @@ impl LogParser {
             &mut self.streams[usize::from(self.writer == Some(LogWriter::Runtime))],
             &mut self.reading,
         );
-        if bytes.is_empty() && stream.wrapped.is_empty() {
+        if bytes.len() < SHORT_LINE && !stream.may_need(bytes) {
             return;
         }
         let text =
@@ -188,7 +202,9 @@ impl LogParser {
             stream.line(&text, time, self.writer, reading);
         } else if stream.assembly.block().is_some() || !stream.wrapped.continues(&text) {
             stream.pass_wrapped_line(reading);
-            stream.wrapped.begin(&text);
+            if bytes.len() >= SHORT_LINE || stream.may_need(bytes) {
+                stream.wrapped.begin(&text);
+            }
         }
     }
 
@@ -215,16 +231,39 @@ impl LogParser {
         }
         let held = self.streams[0].guard.credible(self.writer.is_some());
         if held.is_empty() {
-            return self.reading.standing().digest();
+            return self.reading.unresolved().digest();
         }
         // The next line may yet show that they were forged.
         let mut reading = self.reading.clone();
         held.iter().for_each(|record| reading.read(record));
-        reading.standing().digest()
+        reading.unresolved().digest()
     }
 }
 
 impl Stream {
+    /// Whether a short line could be the end of another, or say something by itself.
+    fn may_need(&self, line: &[u8]) -> bool {
+        const STARTS: [&[u8]; 7] = [
+            b"Name",
+            b"Status:",
+            b"Output:",
+            b"umount",
+            b"Unmounting",
+            b"nfs: ",
+            b"MESSAGE=",
+        ];
+        let has_start = || {
+            let start = line
+                .iter()
+                .position(|byte| !matches!(byte, b' ' | b'>' | b'`'));
+            start.is_some_and(|at| STARTS.iter().any(|start| line[at..].starts_with(start)))
+        };
+        !self.wrapped.is_empty()
+            || self.assembly.block().is_some()
+            || self.guard.is_watching()
+            || (line.len() >= SHORTEST_LINE && has_start())
+    }
+
     fn pass_wrapped_line(&mut self, reading: &mut Reading) {
         let line = self.wrapped.take();
         self.line(&ticket::as_logged(&line), None, None, reading);
@@ -257,6 +296,11 @@ impl Stream {
             }
             (Format::Bare, _) if self.assembly.continues(&line) => {}
             (Format::Bare, None) if !pasted::may_matter(&line.text) => {}
+            // What `umount` said may follow.
+            (Format::Bare, None) if scan::tail(&line.text, 16).contains("exit status") => {
+                self.pass_message(reading);
+                self.assembly.begin(&line);
+            }
             (Format::Logrus, None | Some(LogWriter::Runtime)) | (Format::Bare, None) => {
                 self.pass_message(reading);
                 let record = Record {
@@ -279,8 +323,8 @@ impl Stream {
 }
 
 impl Reading {
-    fn standing(&self) -> Standing<'_> {
-        Standing {
+    fn unresolved(&self) -> Unresolved<'_> {
+        Unresolved {
             ledger: &self.ledger,
             calendar: &self.calendar,
             now: self.now,
@@ -329,7 +373,7 @@ impl Reading {
         if self.ledger.is_full() {
             let (calendar, now) = (&self.calendar, self.now);
             self.ledger.shrink(|ledger, attempts| {
-                Standing {
+                Unresolved {
                     ledger,
                     calendar,
                     now,

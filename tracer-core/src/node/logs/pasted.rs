@@ -223,25 +223,19 @@ impl Description {
             None if columns.contains("FailedKillPod") => self.about.clone(),
             None => About::default(),
         };
-        // Of the results, only the sandbox's has the pod's UID.
-        let uid = word_after(message, "\"KillPodSandbox\" for ").and_then(fact::uid);
-        pod_errors::read(
-            message,
-            &About { uid, ..about },
-            &mut |about, fact| match fact {
-                Fact::Failed(operation, failure) => sink(
-                    about,
-                    Fact::Failed(
-                        operation,
-                        Failure {
-                            attempts,
-                            ..failure
-                        },
-                    ),
+        pod_errors::read(message, &about, &mut |about, fact| match fact {
+            Fact::Failed(operation, failure) => sink(
+                about,
+                Fact::Failed(
+                    operation,
+                    Failure {
+                        attempts,
+                        ..failure
+                    },
                 ),
-                fact => sink(about, fact),
-            },
-        );
+            ),
+            fact => sink(about, fact),
+        });
     }
 }
 

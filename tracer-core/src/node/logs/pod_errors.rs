@@ -31,8 +31,19 @@ pub fn read(error: &str, about: &About, sink: Sink<'_>) {
             &about,
             Fact::Failed(Operation::RemoveCgroup, Failure::of(error)),
         );
-    } else if starts(&["rpc error: "]) && scan::head(error, 200).contains(NETNS_NOT_REMOVED) {
-        Operation::StopSandbox
+    } else if starts(&["rpc error: "]) {
+        // Only a stopped sandbox has its network namespace removed.
+        let is_of_status = !error.contains(NETNS_NOT_REMOVED);
+        return sink(
+            about,
+            Fact::Failed(
+                Operation::StopSandbox,
+                Failure {
+                    is_of_status,
+                    ..Failure::of(error)
+                },
+            ),
+        );
     } else if starts(&["detected running containers after"]) {
         Operation::StopContainer
     } else if starts(&[
@@ -50,10 +61,18 @@ pub fn read(error: &str, about: &About, sink: Sink<'_>) {
 
 /// Reads a list of `failed to "<action>" for "<target>" with <kind>: "<error>"`.
 fn read_results(mut list: &str, about: &About, sink: Sink<'_>) {
+    // Of the results, only the sandbox's has the pod's UID. It comes last.
+    let in_list = || {
+        fact::uid(word(
+            list.rsplit_once("failed to \"KillPodSandbox\" for ")?.1,
+        ))
+    };
+    let about = &About {
+        uid: about.uid.clone().or_else(in_list),
+        ..about.clone()
+    };
     while let Some(rest) = list.strip_prefix("failed to \"") {
-        let Some((target, quoted)) =
-            after(rest, " for ").and_then(|target| Some((word(target), after(target, ": ")?)))
-        else {
+        let Some(quoted) = after(rest, ": ") else {
             return;
         };
         let (mut error, mut next) = scan::string(quoted).unwrap_or((quoted, ""));
@@ -78,7 +97,6 @@ fn read_results(mut list: &str, about: &About, sink: Sink<'_>) {
             }
             "KillPodSandbox" => {
                 let about = About {
-                    uid: about.uid.clone().or_else(|| fact::uid(target)),
                     container: sandbox_in(&error).and_then(fact::container),
                     ..about.pod_only()
                 };

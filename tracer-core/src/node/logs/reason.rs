@@ -211,6 +211,8 @@ fn kind(operation: Operation, error: &str) -> FailureKind {
                 "is still mounted by other references",
                 "is still referenced from",
                 "the device is in use",
+                // `rbd` exits with the errno.
+                "error exit status 16",
             ],
         ) =>
         {
@@ -237,6 +239,9 @@ fn innermost(operation: Operation, error: &str) -> String {
         .unwrap_or(error);
     let wrappers: &[&str] = match operation {
         Operation::TearDownNetwork => &["failed (delete): ", "\" network: ", "): "],
+        Operation::StopContainer | Operation::StopSandbox => {
+            &["unknown error after kill: ", "\" to be killed: "]
+        }
         Operation::LoadVolumeState => &["]: open ", "]: kubernetes.io/csi: "],
         Operation::RemoveContainer => &["failed rootfs umount: ", "Error response from daemon: "],
         Operation::UnmountVolume | Operation::UnstageVolume => {
@@ -286,13 +291,20 @@ fn path(operation: Operation, error: &str) -> Option<NodePath> {
         return path.split([' ', ']', ':']).next().map(NodePath::new);
     }
     // Of a rename, the first path is the one that exists; of references, the one that is referred to.
-    let first_of_two = after(error, "rename ")
-        .or_else(|| after(error, "he device mount path "))
-        .map(|rest| rest.split(' ').next().unwrap_or(rest));
-    let mut words = first_of_two
-        .unwrap_or(error)
-        .rsplit([' ', '"', '\'', '\n', '=', ',']);
-    words.find_map(absolute_path)
+    let first_of_two = ["rename ", "he device mount path "]
+        .iter()
+        .find_map(|start| {
+            let mut words = error
+                .split(start)
+                .skip(1)
+                .filter_map(|rest| rest.split(' ').next());
+            words.find_map(|word| absolute_path(word.trim_matches('"')))
+        });
+    first_of_two.or_else(|| {
+        error
+            .rsplit([' ', '"', '\'', '\n', '=', ','])
+            .find_map(absolute_path)
+    })
 }
 
 fn absolute_path(word: &str) -> Option<NodePath> {

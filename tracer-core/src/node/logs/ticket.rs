@@ -51,6 +51,8 @@ pub struct WrappedLine {
     widest: usize,
     /// Of the pieces before the last.
     is_in_string: bool,
+    /// At which an earlier line was wrapped by a terminal.
+    terminal_width: usize,
 }
 
 impl WrappedLine {
@@ -69,6 +71,9 @@ impl WrappedLine {
         if self.text.len() + line.len() < NARROWEST || has_own_time(&self.text, line) {
             return false;
         }
+        if self.breaks.is_empty() && !is_from_log(&self.text) {
+            return false;
+        }
         if self.breaks.is_empty() {
             self.margin = self.text.len() - self.text.trim_start_matches(['>', ' ']).len();
         }
@@ -81,9 +86,6 @@ impl WrappedLine {
         let has_room =
             self.breaks.len() < MOST_PIECES && self.text.len() + next.len() <= LONGEST_LINE;
         if !was_full || !has_room || is_last_piece(last) || is_first_piece(last, next) {
-            return false;
-        }
-        if self.breaks.is_empty() && !is_from_log(last) {
             return false;
         }
         let is_in_string = self.is_in_string ^ has_odd_quotes(last);
@@ -138,7 +140,16 @@ impl WrappedLine {
                 Some(&text[std::mem::replace(start, end)..end])
             })
             .collect();
-        join(&pieces, self.widest)
+        let full = &pieces[..pieces.len() - 1];
+        // A terminal's rows are even, but for a space that was trimmed.
+        let is_by_terminal = match full {
+            [only] => only.len() == self.terminal_width || only.len() > WIDEST_FOR_WORDS,
+            _ => full.iter().all(|piece| piece.len() + 1 >= self.widest),
+        };
+        if is_by_terminal {
+            self.terminal_width = self.widest;
+        }
+        join(&pieces, self.widest, is_by_terminal)
     }
 
     pub fn reuse(&mut self, mut buffer: String) {
@@ -148,10 +159,8 @@ impl WrappedLine {
 }
 
 /// Puts back the spaces that were lost at the breaks.
-fn join(pieces: &[&str], widest: usize) -> String {
+fn join(pieces: &[&str], widest: usize, is_by_terminal: bool) -> String {
     let full = &pieces[..pieces.len() - 1];
-    let is_even = full.len() > 1 && full.iter().all(|piece| piece.len() + 1 >= widest);
-    let is_by_terminal = is_even || widest > WIDEST_FOR_WORDS;
     let mut line = String::new();
     for (piece, next) in full.iter().zip(&pieces[1..]) {
         let is_within_word = if is_by_terminal {
@@ -189,6 +198,11 @@ fn is_from_log(line: &str) -> bool {
     envelope::after_time_of_day(scan::head(line, 160)).is_some()
         || line.starts_with("{\"")
         || is_event(line)
+        || UMOUNT_LINES.iter().any(|start| {
+            scan::head(line, 40)
+                .trim_start_matches(['>', ' '])
+                .starts_with(start)
+        })
         || pasted::may_matter(line)
 }
 
@@ -202,7 +216,7 @@ fn is_last_piece(piece: &str) -> bool {
 /// Whether a line that has no time still begins something of its own.
 fn is_first_piece(before: &str, line: &str) -> bool {
     const STARTS: [&str; 11] = [
-        "```", "...", "$ ", "# ", "root@", "[root@", "{\"", "level=", "FATA[", "Name:", "_",
+        "```", "...", "$ ", "# ", "root@", "[root@", "{\"", "level=", "FATA[", "Name: ", "_",
     ];
     let text = line.trim_ascii_start();
     let word = text.split(' ').next().unwrap_or_default();
@@ -236,5 +250,6 @@ fn ends_in_header(text: &str) -> bool {
 }
 
 fn has_odd_quotes(piece: &str) -> bool {
-    memchr::memchr_iter(b'"', piece.as_bytes()).count() % 2 == 1
+    let quotes = memchr::memchr_iter(b'"', piece.as_bytes());
+    quotes.filter(|at| !piece[..*at].ends_with('\\')).count() % 2 == 1
 }

@@ -195,6 +195,9 @@ pub struct LoggedError {
     /// kubelet was stopping the container or sandbox of a live pod, to start it again.
     #[serde(default)]
     pub is_for_restart: bool,
+    /// The runtime could not give the pod's status. That stops a live pod's worker too.
+    #[serde(default)]
+    pub is_of_status: bool,
 }
 
 impl LoggedError {

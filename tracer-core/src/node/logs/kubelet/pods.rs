@@ -183,3 +183,20 @@ pub fn terminated(message: &Message<'_>, sink: Sink<'_>) {
         sink(&about, Fact::Waiting(*gate, words));
     }
 }
+
+/// kubelet passes the results of a failed kill to its general error handler, which logs them alone.
+pub fn kill_failed(message: &Message<'_>, sink: Sink<'_>) {
+    pod_errors::read(
+        &format!("failed to \"Kill{}", message.rest),
+        &About::default(),
+        sink,
+    );
+}
+
+/// What that handler logs in later releases.
+pub fn unhandled(message: &Message<'_>, sink: Sink<'_>) {
+    let error = message.about_and_error().1.unwrap_or_default();
+    if error.starts_with("error killing pod: ") {
+        pod_errors::read(&error, &About::default(), sink);
+    }
+}

@@ -22,6 +22,7 @@ pub struct Failures {
     pub last: When,
     pub retry_at: Option<i64>,
     pub is_legacy: bool,
+    pub is_of_status: bool,
 }
 
 /// One operation on one subject.
@@ -35,7 +36,7 @@ pub struct Attempts {
     pub failures: Option<Box<Failures>>,
     /// It names no pod, and kubelet logged the same failure of a pod at this time.
     pub echoed: Option<When>,
-    pub(super) position: u64,
+    pub position: u64,
 }
 
 impl Attempts {
@@ -59,6 +60,7 @@ impl Attempts {
                 last: when,
                 retry_at: None,
                 is_legacy: false,
+                is_of_status: false,
             })
         }));
         let (first, last) = (run.first.instant(calendar), run.last.instant(calendar));
@@ -70,8 +72,12 @@ impl Attempts {
             run.first = when;
         }
         if now.0 >= last {
-            (run.last, run.retry_at, run.is_legacy) = (when, failure.retry_at, failure.is_legacy);
-            keep_ends(failure.error, &mut run.error);
+            (run.last, run.retry_at) = (when, failure.retry_at);
+            (run.is_legacy, run.is_of_status) = (failure.is_legacy, failure.is_of_status);
+            // A pager or an excerpt may have cut the later line short.
+            if !run.error.starts_with(failure.error) {
+                keep_ends(failure.error, &mut run.error);
+            }
         }
     }
 

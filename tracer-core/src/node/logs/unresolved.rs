@@ -29,14 +29,14 @@ fn longest_pause(operation: Operation, error: &str) -> i64 {
         }
 }
 
-pub struct Standing<'a> {
+pub struct Unresolved<'a> {
     pub ledger: &'a Ledger,
     pub calendar: &'a Calendar,
     /// For a log that is read up to the present.
     pub now: Option<i64>,
 }
 
-impl Standing<'_> {
+impl Unresolved<'_> {
     pub fn is_open(&self, attempts: &Attempts) -> bool {
         if attempts.failures.is_none() && attempts.unanswered(self.calendar).is_none() {
             return false;

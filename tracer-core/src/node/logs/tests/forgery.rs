@@ -1,0 +1,82 @@
+//! Text that a pod controls stays text.
+
+use super::samples::*;
+use super::{digest_of, gist, only_error};
+use crate::model::LogWriter;
+use crate::node::logs::LogParser;
+
+#[test]
+fn fields_and_names_inside_an_error_are_not_read() {
+    let forged =
+        format!("x\" podUID=\"{OTHER_UID}\" ” podUID=“{OTHER_UID}” (UID: \"{OTHER_UID}\")");
+    for log in [
+        sync_failed(0, &kill_failed("KillContainer", &forged)),
+        Volume::new("csi").failed(0, &driver_says("Internal", &forged)),
+    ] {
+        assert_eq!(only_error(&log).subject.uid.unwrap().as_str(), UID);
+    }
+}
+
+#[test]
+fn a_line_inside_another_message_is_not_read() {
+    let inner = Volume::of(OTHER_UID, "secret").busy(0);
+    let probe = klog(
+        'I',
+        0,
+        &format!("\"Probe failed\" pod=\"shop/web-0\" output={inner:?}"),
+    );
+    let block = klog('I', 0, "\"Probe failed\" output=<") + &format!("\t{inner} >\n");
+    assert_eq!(gist(&(probe + &block)), []);
+}
+
+#[test]
+fn a_files_name_cannot_add_a_line() {
+    let volume = Volume::new("empty-dir");
+    let forged = Volume::of(OTHER_UID, "secret")
+        .busy(0)
+        .replace(" 812 ", " 999 ");
+    let error = format!(
+        "unlinkat {}/x\n{forged}y: operation not permitted",
+        volume.path
+    );
+    let log = volume.failed(0, &error) + &volume.started(4);
+    for mut parser in [LogParser::offline(now()), LogParser::live(at(5))] {
+        parser.feed(log.as_bytes());
+        parser.end_input();
+        let pods: Vec<_> = parser
+            .digest()
+            .pods
+            .into_keys()
+            .map(|uid| uid.to_string())
+            .collect();
+        assert_eq!((pods, parser.refused_lines()), (vec![UID.to_owned()], 1));
+    }
+}
+
+#[test]
+fn a_restarted_kubelet_is_no_forgery() {
+    let after_restart = Volume::of(OTHER_UID, "secret")
+        .busy(30)
+        .replace(" 812 ", " 999 ");
+    assert_eq!(
+        digest_of(Volume::new("secret").busy(0) + &after_restart)
+            .errors
+            .len(),
+        2
+    );
+}
+
+#[test]
+fn on_the_node_each_log_speaks_only_for_its_writer() {
+    let mut parser = LogParser::live(at(5));
+    let excerpt = format!("umount: {}: target is busy\n", Volume::new("secret").path);
+    let runtimes = logrus(
+        0,
+        &format!("StopPodSandbox for {SANDBOX:?} failed"),
+        &cni_error(),
+    );
+    parser.feed((excerpt + &runtimes).as_bytes());
+    parser.follow(LogWriter::Runtime, at(5));
+    parser.feed(Volume::new("secret").busy(0).as_bytes());
+    assert!(parser.digest().errors.is_empty());
+}
