@@ -75,6 +75,7 @@ impl Engine {
             }
             Observation::Api { at, event } => self.on_api(at, event),
             Observation::Runtime(runtime) => self.node.set_runtime(runtime),
+            Observation::RuntimeVersion(version) => self.node.set_runtime_version(version),
             Observation::Cluster(details) => self.node.cluster = *details,
             Observation::Logs(digest) => self.node.logs = *digest,
             Observation::Note(note) => self.notes.push(note),

@@ -65,7 +65,6 @@ pub struct Engine {
     mode: Mode,
     pods: BTreeMap<PodUid, TrackedPod>,
     scope: Scope,
-    node_name: Name,
     records_calls: bool,
     records_all_paths: bool,
     records_failures: bool,
@@ -91,11 +90,10 @@ pub struct Engine {
 impl Engine {
     pub fn new(settings: Settings, clock: Clock) -> Self {
         Self {
-            node: NodeState::new(settings.roots),
+            node: NodeState::new(settings.node_name, settings.roots),
             mode: settings.mode,
             pods: BTreeMap::from([(PodUid::of_node(), TrackedPod::default())]),
             scope: Scope::default(),
-            node_name: settings.node_name,
             records_calls: settings.records_calls,
             records_all_paths: false,
             records_failures: false,
@@ -189,7 +187,7 @@ impl Engine {
         self.records.push(Record {
             schema: SCHEMA,
             time: self.clock.wall_time(at),
-            node: self.node_name.clone(),
+            node: self.node.name.clone(),
             seq: self.next_seq,
             pod: uid.map(|uid| self.node.registry.pod(uid)),
             teardown_started_at,

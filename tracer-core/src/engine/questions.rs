@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use super::Engine;
 use super::debouncer::in_order;
 use crate::diagnosis::case::{Case, Life};
+use crate::diagnosis::rules;
 use crate::model::{Debounce, Finding, Moment, PodUid, Report, SelectError, State, Verdict};
 
 /// Which pods a client wants a verdict on.
@@ -104,7 +105,7 @@ impl Engine {
     }
 
     fn would_block(&self, case: &Case) -> Vec<Finding> {
-        let mut findings = self.findings_of(case);
+        let mut findings = rules::judge(case);
         // One scan cannot tell these from what is over in a moment.
         findings.retain(|finding| finding.debounce != Debounce::Transient);
         in_order(findings)

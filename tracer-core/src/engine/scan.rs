@@ -13,7 +13,7 @@ use crate::diagnosis::thresholds::{
 };
 use crate::diagnosis::{Mode, rules};
 use crate::model::record::Body;
-use crate::model::{Cause, Finding, Gap, Gate, Moment, NodePath, Op, Phase, PodUid, RunOn};
+use crate::model::{Cause, Finding, Gap, Gate, Moment, NodePath, Op, Phase, PodUid};
 use crate::node::observation::{ClusterQuestions, Inspection, Plan, Pressure, Survey};
 
 impl Engine {
@@ -265,21 +265,9 @@ impl Engine {
         }
     }
 
-    /// The rules' findings, each with the node on which its step runs.
-    pub(super) fn findings_of(&self, case: &Case) -> Vec<Finding> {
-        let mut findings = rules::judge(case);
-        let steps = findings
-            .iter_mut()
-            .filter_map(|finding| finding.step.as_mut());
-        for step in steps.filter(|step| step.run_on == RunOn::Node) {
-            step.node = Some(self.node_name.clone());
-        }
-        findings
-    }
-
     fn judge(&self, case: &Case) -> Judgement {
         let mut findings = if self.is_in_scope(case) {
-            self.findings_of(case)
+            rules::judge(case)
         } else {
             Vec::new()
         };

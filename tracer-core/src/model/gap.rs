@@ -4,6 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
+use super::id::Name;
 use super::intern::{Interned, interned};
 use super::path::NodePath;
 use super::text;
@@ -24,6 +25,9 @@ pub enum Gap {
         endpoint: NodePath,
         reason: String,
     },
+    /// podhold does not know the runtime of this name.
+    UnknownRuntime(Name),
+    UnknownDistribution,
     /// Holders were read from `/proc`, for this reason.
     NoIterators(String),
     NoTracing(String),
@@ -91,6 +95,15 @@ impl fmt::Display for Gap {
             Self::RuntimeFailed { endpoint, reason } => {
                 write!(f, "{NEEDS_RUNTIME} (cannot ask {endpoint}: {reason})")
             }
+            Self::UnknownRuntime(name) => write!(
+                f,
+                "what is particular to the runtime {name} (podhold does not know it, so no step \
+                 changes it)"
+            ),
+            Self::UnknownDistribution => f.write_str(
+                "how kubelet is run on this node (podhold does not know the distribution, so no \
+                 step restarts it)",
+            ),
             Self::NoIterators(reason) => write!(
                 f,
                 "unix sockets, descriptors in flight and io_uring files (/proc does not show \

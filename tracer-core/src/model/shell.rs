@@ -50,9 +50,9 @@ impl Command {
         arguments.into_iter().fold(self, Self::arg)
     }
 
-    /// Whether it needs only the API server.
-    pub fn is_kubectl(&self) -> bool {
-        self.0.starts_with("kubectl ")
+    /// Whether it needs no shell on the node.
+    pub fn runs_anywhere(&self) -> bool {
+        self.0.starts_with("kubectl ") || self.0.starts_with("talosctl ")
     }
 
     /// Appends a command for this one to run.

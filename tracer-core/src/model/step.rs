@@ -73,7 +73,7 @@ impl NextStep {
     }
 
     pub fn step(&self) -> Step {
-        let run_on = if self.command.is_kubectl() {
+        let run_on = if self.command.runs_anywhere() {
             RunOn::Anywhere
         } else {
             RunOn::Node

@@ -179,7 +179,7 @@ impl PodRegistry {
             .ancestors()
             .find_map(|top| self.claims.get_key_value(&top));
         let Some((top, owners)) = claim else {
-            return Vec::from_iter(cgroup_place(path));
+            return Vec::from_iter(cgroup_place(path).or_else(|| self.image_volume_place(path)));
         };
         let place = |(uid, area): &(PodUid, Area)| Place {
             uid: uid.clone(),
@@ -187,6 +187,15 @@ impl PodRegistry {
             top: top.clone(),
         };
         owners.iter().map(place).collect()
+    }
+
+    fn image_volume_place(&self, path: &NodePath) -> Option<Place> {
+        let (sandbox, top) = super::runtimes::image_volume(path)?;
+        Some(Place {
+            uid: self.container_owner(&sandbox)?.clone(),
+            area: Area::ImageVolume,
+            top,
+        })
     }
 
     pub fn place(&self, path: &NodePath) -> Option<Place> {

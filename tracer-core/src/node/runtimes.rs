@@ -1,12 +1,14 @@
 //! The container runtimes, one row each. No rule names a runtime.
 
-use crate::model::{Name, NodePath};
+use crate::model::{ContainerId, Name, NodePath};
 
 /// What podhold knows of one runtime.
 #[derive(Debug, PartialEq, Eq)]
 pub struct RuntimeKind {
     /// As its makers write it.
     pub name: &'static str,
+    /// As it names itself through CRI.
+    pub cri_name: &'static str,
     /// The command name of the process that serves CRI.
     pub process: &'static str,
     /// Its systemd unit or Windows service, where its process does not show that.
@@ -21,8 +23,12 @@ pub struct RuntimeKind {
     pub shim_cgroup_prefix: Option<&'static str>,
     /// How the file of a sandbox's network namespace begins, if the file goes with CNI DEL.
     pub netns_prefix: Option<&'static str>,
-    /// Whether a ready sandbox always has a process.
+    /// Whether a ready sandbox always has a process. CRI-O [runs none] unless the pod shares its
+    /// pid namespace.
+    ///
+    /// [runs none]: https://github.com/cri-o/cri-o/blob/f954a17e505f8931e91004403b5f5eac71ab6085/server/sandbox_run_linux.go#L1277
     pub has_pause_process: bool,
+    pub rootfs_umount: RootfsUmount,
     /// The names of its annotations in an OCI spec, if it adds any.
     pub annotations: Option<Annotations>,
     pub bundles: BundleStore,
@@ -32,6 +38,20 @@ pub struct RuntimeKind {
     pub root: Option<&'static str>,
     /// Its usual CRI pipe on Windows.
     pub pipe: Option<&'static str>,
+}
+
+/// How a runtime unmounts a container's rootfs.
+#[derive(Debug, PartialEq, Eq)]
+pub enum RootfsUmount {
+    /// As the container exits, in a way that a holder can prevent. From this release on, it takes
+    /// the mounts under it off [first].
+    ///
+    /// [first]: https://github.com/containerd/containerd/blob/301026e58c619e63d09c0ec411012e54c0124b03/cmd/containerd-shim-runc-v2/process/init.go#L323
+    Strict { recursive_since: (u32, u32) },
+    /// [Lazily], and perhaps only when the container is removed. No teardown waits for it.
+    ///
+    /// [Lazily]: https://github.com/cri-o/cri-o/blob/f954a17e505f8931e91004403b5f5eac71ab6085/vendor/go.podman.io/storage/drivers/overlay/overlay.go#L2032
+    Lazy,
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -60,6 +80,10 @@ pub enum BundleStore {
 pub const TASKS: &str = "io.containerd.runtime.v2.task";
 /// In containerd's state directory, with each sandbox's `shm`.
 pub const SANDBOXES: &str = "io.containerd.grpc.v1.cri/sandboxes";
+/// In containerd's state directory, with [each sandbox's] image volumes.
+///
+/// [each sandbox's]: https://github.com/containerd/containerd/blob/301026e58c619e63d09c0ec411012e54c0124b03/internal/cri/server/helpers.go#L149
+const IMAGE_VOLUMES: [&[u8]; 2] = [b"io.containerd.grpc.v1.cri", b"image-volumes"];
 /// In containerd's state directory, or beside it.
 pub const STATE_SOCKET: &str = "containerd.sock";
 /// containerd's [configuration], which sets `root` and `state`.
@@ -87,6 +111,7 @@ pub const JOB_KEEPERS: [&str; 2] = ["vmcompute.exe", "containerd-shim-runhcs-v1.
 
 pub const CONTAINERD: RuntimeKind = RuntimeKind {
     name: "containerd",
+    cri_name: "containerd",
     process: "containerd",
     service: "containerd",
     socket_hint: "containerd",
@@ -95,6 +120,9 @@ pub const CONTAINERD: RuntimeKind = RuntimeKind {
     shim_cgroup_prefix: None,
     netns_prefix: Some("cni-"),
     has_pause_process: true,
+    rootfs_umount: RootfsUmount::Strict {
+        recursive_since: (1, 7),
+    },
     annotations: Some(Annotations {
         pod_uid: "io.kubernetes.cri.sandbox-uid",
         pod_namespace: "io.kubernetes.cri.sandbox-namespace",
@@ -113,6 +141,7 @@ pub const CONTAINERD: RuntimeKind = RuntimeKind {
 
 pub const CRI_O: RuntimeKind = RuntimeKind {
     name: "CRI-O",
+    cri_name: "cri-o",
     process: "crio",
     service: "crio",
     socket_hint: "crio",
@@ -121,6 +150,7 @@ pub const CRI_O: RuntimeKind = RuntimeKind {
     shim_cgroup_prefix: Some("crio-conmon"),
     netns_prefix: None,
     has_pause_process: false,
+    rootfs_umount: RootfsUmount::Lazy,
     annotations: Some(Annotations {
         pod_uid: "io.kubernetes.pod.uid",
         pod_namespace: "io.kubernetes.pod.namespace",
@@ -140,6 +170,7 @@ pub const CRI_O: RuntimeKind = RuntimeKind {
 
 pub const CRI_DOCKERD: RuntimeKind = RuntimeKind {
     name: "cri-dockerd",
+    cri_name: "docker",
     process: "cri-dockerd",
     service: "cri-docker",
     socket_hint: "docker",
@@ -148,6 +179,7 @@ pub const CRI_DOCKERD: RuntimeKind = RuntimeKind {
     shim_cgroup_prefix: None,
     netns_prefix: None,
     has_pause_process: true,
+    rootfs_umount: RootfsUmount::Lazy,
     annotations: None,
     bundles: BundleStore::Tasks { namespace: "moby" },
     socket: Some("/run/cri-dockerd.sock"),
@@ -156,13 +188,6 @@ pub const CRI_DOCKERD: RuntimeKind = RuntimeKind {
 };
 
 pub const RUNTIMES: [&RuntimeKind; 3] = [&CONTAINERD, &CRI_O, &CRI_DOCKERD];
-
-/// The services of the distributions that bring their own containerd, by a directory of its socket.
-const BUNDLED_SERVICES: [(&str, &str); 3] = [
-    ("k3s", "k3s"),
-    ("k0s", "k0sworker"),
-    ("microk8s", "snap.microk8s.daemon-containerd"),
-];
 
 impl RuntimeKind {
     /// The runtime that serves a CRI socket, by the socket's name.
@@ -173,18 +198,27 @@ impl RuntimeKind {
             .find(|kind| socket.as_str().contains(kind.socket_hint))
     }
 
-    /// The service that runs it behind this socket.
-    pub fn service_at(&self, endpoint: &NodePath) -> &'static str {
-        let is_under = |directory: &str| {
-            endpoint
-                .components()
-                .any(|name| name == directory.as_bytes())
-        };
-        let bundled = BUNDLED_SERVICES
-            .into_iter()
-            .find(|(directory, _)| is_under(directory));
-        bundled.map_or(self.service, |(_, service)| service)
+    /// The runtime that keeps a container's bundle at this path.
+    pub fn of_bundle(bundle: &NodePath) -> Option<&'static Self> {
+        RUNTIMES.into_iter().find(|kind| match kind.bundles {
+            BundleStore::Tasks { namespace } => bundle
+                .parent()
+                .is_some_and(|above| above.file_name() == namespace.as_bytes()),
+            BundleStore::Fixed { inside, .. } => bundle.file_name() == inside.as_bytes(),
+        })
     }
+}
+
+/// The sandbox and the top of the image volume that a path is in.
+pub fn image_volume(path: &NodePath) -> Option<(ContainerId, NodePath)> {
+    let names: Vec<&[u8]> = path.components().collect();
+    let at = names
+        .windows(4)
+        .position(|window| window[..2] == IMAGE_VOLUMES)?;
+    Some((
+        ContainerId::parse(names[at + 2])?,
+        path.truncated_to(at + 4),
+    ))
 }
 
 /// Whether a process of this name watches a container for any runtime.

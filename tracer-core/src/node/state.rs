@@ -3,14 +3,15 @@
 use std::collections::{BTreeMap, HashMap};
 
 use super::registry::PodRegistry;
-use crate::model::{Gap, Moment, NodePath, Pid, PodUid};
+use crate::model::{Gap, Moment, Name, NodePath, Pid, PodUid};
 use crate::node::layout::{Area, Place, Roots};
 use crate::node::mount::{Device, Mount, MountId};
 use crate::node::observation::{
-    ApiEvent, ApiPod, ClusterDetails, HeldMount, Hold, Inspection, Kubelet, LogDigest, Process,
-    Runtime, Survey,
+    ApiEvent, ApiPod, ClusterDetails, Container, ContainerPath, HeldMount, Hold, Inspection,
+    Kubelet, LogDigest, Process, Runtime, RuntimeVersion, Survey,
 };
 use crate::node::os::Os;
+use crate::node::runtimes::{RUNTIMES, RuntimeKind};
 
 /// Indexes into an inspection's holds.
 #[derive(Default)]
@@ -114,12 +115,16 @@ impl Outage {
 }
 
 pub struct NodeState {
+    pub name: Name,
     pub os: Os,
     pub registry: PodRegistry,
     pub survey: Survey,
     pub inspection: Inspection,
     pub holds: HoldIndex,
     pub runtime: Runtime,
+    pub runtime_version: Option<RuntimeVersion>,
+    /// `None` unless podhold knows the runtime. It outlasts the runtime's process.
+    pub runtime_kind: Option<&'static RuntimeKind>,
     pub api: Api,
     pub cluster: ClusterDetails,
     pub logs: LogDigest,
@@ -136,8 +141,11 @@ pub struct NodeState {
 }
 
 impl NodeState {
-    pub fn new(roots: Roots) -> Self {
+    pub fn new(name: Name, roots: Roots) -> Self {
         Self {
+            name,
+            runtime_version: None,
+            runtime_kind: None,
             os: Os::of(&roots.kubelet),
             registry: PodRegistry::new(roots),
             kubelet_outage: None,
@@ -182,13 +190,64 @@ impl NodeState {
         self.survey = survey;
         self.index_mounts();
         self.index_second_mounts();
+        self.identify_runtime();
+    }
+
+    pub fn set_runtime_version(&mut self, version: RuntimeVersion) {
+        self.runtime_version = Some(version);
+        self.identify_runtime();
+    }
+
+    /// Its own word counts most, and then its process, its socket and where its containers are.
+    fn identify_runtime(&mut self) {
+        let survey = &self.survey;
+        let by_process = || {
+            let comm = survey
+                .processes
+                .get(&survey.runtime_pid?)?
+                .actor
+                .comm
+                .as_str();
+            RUNTIMES
+                .into_iter()
+                .find(|kind| kind.process == comm.trim_end_matches(".exe"))
+        };
+        let by_bundle = || {
+            let paths = survey
+                .containers
+                .iter()
+                .flat_map(|container| &container.paths);
+            let mut bundles = paths.filter(|(kind, _)| *kind == ContainerPath::Bundle);
+            bundles.find_map(|(_, bundle)| RuntimeKind::of_bundle(bundle))
+        };
+        self.runtime_kind = match &self.runtime_version {
+            Some(said) => RUNTIMES
+                .into_iter()
+                .find(|kind| kind.cri_name == said.name.as_str()),
+            None => by_process()
+                .or_else(|| RuntimeKind::of_endpoint(self.runtime_endpoint()?))
+                .or_else(by_bundle)
+                .or(self.runtime_kind),
+        };
+    }
+
+    pub fn runtime_endpoint(&self) -> Option<&NodePath> {
+        match &self.runtime {
+            Runtime::Silent { endpoint, .. } | Runtime::Unusable { endpoint, .. } => Some(endpoint),
+            _ => self.survey.runtime_endpoint.as_ref(),
+        }
     }
 
     pub fn set_runtime(&mut self, runtime: Runtime) {
         if let Runtime::Answered(all) = &runtime {
             let containers = || all.iter().map(|listed| &listed.container);
+            let is_news = |container: &Container| {
+                !container.paths.is_empty()
+                    || self.registry.container_owner(&container.id).is_none()
+            };
+            let has_news = containers().any(is_news);
             containers().for_each(|container| self.registry.learn_container(container));
-            if containers().any(|container| !container.paths.is_empty()) {
+            if has_news {
                 self.index_mounts();
             }
         }
@@ -201,6 +260,7 @@ impl NodeState {
             self.survey.clock.moment,
         );
         self.runtime = runtime;
+        self.identify_runtime();
     }
 
     fn index_mounts(&mut self) {
@@ -330,10 +390,18 @@ impl NodeState {
             Runtime::Silent { endpoint, reason } | Runtime::Unusable { endpoint, reason } => {
                 Some(Gap::RuntimeFailed { endpoint, reason })
             }
-            Runtime::Answered(_) => None,
+            Runtime::Answered(_) => {
+                let unknown = self
+                    .runtime_version
+                    .clone()
+                    .filter(|_| self.runtime_kind.is_none());
+                unknown.map(|said| Gap::UnknownRuntime(said.name))
+            }
         };
+        let is_unknown = self.survey.installation.distribution.row().is_none();
         api.into_iter()
             .chain(runtime)
+            .chain(is_unknown.then_some(Gap::UnknownDistribution))
             .chain(self.cluster.gaps.iter().cloned())
             .chain(self.logs.gaps.iter().cloned())
             .chain(self.survey.gaps.iter().cloned())

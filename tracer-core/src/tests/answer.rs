@@ -87,6 +87,9 @@ impl Scenario {
         survey.processes.retain(|_, process| process.started <= at);
         engine.begin_scan();
         engine.set_survey(survey);
+        if let Some(version) = self.runtime_version.clone() {
+            engine.observe(Observation::RuntimeVersion(version));
+        }
         engine.observe(Observation::Runtime(self.runtime.clone()));
         if let Some(objects) = self.objects.clone() {
             engine.observe(Observation::Api {

@@ -5,6 +5,7 @@
 mod answer;
 mod engine;
 mod faults;
+mod installations;
 mod scenario;
 
 pub use insta::assert_snapshot;

@@ -16,11 +16,11 @@ use crate::node::observation::*;
 pub const RUNTIME: Pid = Pid(90);
 pub const KUBELET: Pid = Pid(100);
 pub const DRIVER_PID: Pid = Pid(150);
-const SANDBOX_PID: Pid = Pid(200);
+pub(super) const SANDBOX_PID: Pid = Pid(200);
 /// The first process of the container "app".
 pub const WORKER: Pid = Pid(300);
 pub const APP: &str = "a1a1a1a1a1a1a1a1a1a1a1a1a1a1a1a1a1a1a1a1a1a1a1a1a1a1a1a1a1a1a1a1";
-const SANDBOX: &str = "5b5b5b5b5b5b5b5b5b5b5b5b5b5b5b5b5b5b5b5b5b5b5b5b5b5b5b5b5b5b5b5b";
+pub(super) const SANDBOX: &str = "5b5b5b5b5b5b5b5b5b5b5b5b5b5b5b5b5b5b5b5b5b5b5b5b5b5b5b5b5b5b5b5b";
 pub const DRIVER: &str = "disk.example.com";
 pub const NODE_DISK: MountId = MountId(1);
 pub(super) const HOST: NamespaceId = NamespaceId(1);
@@ -94,6 +94,7 @@ pub struct Scenario {
     /// All that there is to find. A scan gets only what its plan asks for.
     pub inspection: Inspection,
     pub runtime: Runtime,
+    pub runtime_version: Option<RuntimeVersion>,
     /// `None` without the API server. The pod's own object comes first.
     pub objects: Option<Vec<ApiPod>>,
     pub cluster: ClusterDetails,
@@ -160,11 +161,13 @@ impl Scenario {
                 namespace: HOST,
                 kubelet: Kubelet::Running(KUBELET),
                 runtime_pid: Some(RUNTIME),
+                runtime_endpoint: Some(NodePath::new("/run/containerd/containerd.sock")),
                 ..Survey::default()
             },
             mounts: Vec::new(),
             inspection: Inspection::default(),
             runtime: Runtime::Answered(Vec::new()),
+            runtime_version: None,
             objects: Some(Vec::new()),
             cluster: ClusterDetails::default(),
             logs: LogDigest {
@@ -435,6 +438,7 @@ pub(super) fn object(uid: PodUid, name: PodName) -> ApiPod {
         finalizers: Vec::new(),
         has_started: true,
         containers: Vec::new(),
+        never_restarts: false,
         controller: None,
         resource_claims: Vec::new(),
         status_changed: None,

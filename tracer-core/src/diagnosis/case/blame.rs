@@ -37,7 +37,12 @@ fn touched<'t>(table: &'t MountTable, mount: &'t Mount) -> Vec<(&'t Mount, Via)>
 
 impl Case<'_> {
     /// The holds on a mount and on the copies that its umount reaches, by index.
-    fn holds_on(&self, mount: &Mount) -> BTreeMap<usize, Via> {
+    fn holds_on(&self, PodMount { mount, place, .. }: &PodMount) -> BTreeMap<usize, Via> {
+        let is_runtimes = matches!(place.area, Area::Rootfs(_) | Area::ImageVolume);
+        let mount = is_runtimes
+            .then(|| self.runtime_copy(mount))
+            .flatten()
+            .unwrap_or(mount);
         let (table, all) = (&self.node.inspection.mounts, &self.node.inspection.holds);
         let mut found = BTreeMap::new();
         for (held, via) in touched(table, mount) {
@@ -69,7 +74,7 @@ impl Case<'_> {
 
     /// The processes and kernel objects that make an umount of this mount fail.
     pub fn blockers(&self, pod_mount: &PodMount) -> Vec<Holder> {
-        let holds = self.holds_on(pod_mount.mount).into_iter();
+        let holds = self.holds_on(pod_mount).into_iter();
         let holders = holds.map(|(at, via)| self.mount_holder(at, via, pod_mount));
         tidy(holders.filter(|holder| holder.blocking).collect())
     }
@@ -77,7 +82,7 @@ impl Case<'_> {
     pub(super) fn linux_holders(&self) -> Vec<Holder> {
         let mut holders = BTreeMap::new();
         for pod_mount in self.scanned_mounts() {
-            for (at, via) in self.holds_on(pod_mount.mount) {
+            for (at, via) in self.holds_on(pod_mount) {
                 holders.insert(at, self.mount_holder(at, via, pod_mount));
             }
         }
@@ -180,7 +185,9 @@ impl Case<'_> {
         };
         let via = match via {
             _ if is_released_by_teardown => Via::Teardown,
-            via if via.blocks() && pod_mount.is_own && !place.area.can_be_busy() => Via::LazyMount,
+            via if via.blocks() && pod_mount.is_own && !self.can_be_busy(&place.area) => {
+                Via::LazyMount
+            }
             via => via,
         };
         let path = mount

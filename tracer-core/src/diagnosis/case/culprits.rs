@@ -4,9 +4,8 @@ use super::{Case, container_of};
 use crate::diagnosis::thresholds::MAX_ANCESTORS;
 use crate::model::{ContainerId, Culprit, CulpritKind, Holder, HolderKind, Name, NodePath, Pid};
 use crate::node::mount::Device;
-use crate::node::observation::{Kubelet, Process, Runtime};
+use crate::node::observation::{Kubelet, Process};
 use crate::node::runtimes;
-use crate::node::runtimes::RuntimeKind;
 
 /// The node's own daemons, by how their command names begin. kubelet, the runtime and its shims
 /// are known apart from these.
@@ -23,28 +22,13 @@ impl<'a> Case<'a> {
         }
     }
 
-    pub fn runtime_kind(&self) -> Option<&'static RuntimeKind> {
-        let by_process = self.node.survey.runtime_pid.and_then(|pid| {
-            let comm = self.process(pid)?.actor.comm.as_str();
-            runtimes::RUNTIMES
-                .into_iter()
-                .find(|kind| kind.process == comm)
-        });
-        by_process.or(match &self.node.runtime {
-            Runtime::Silent { endpoint, .. } | Runtime::Unusable { endpoint, .. } => {
-                RuntimeKind::of_endpoint(endpoint)
-            }
-            _ => None,
-        })
-    }
-
     /// The process behind the CRI socket, or else one of its name that does not listen yet.
     pub fn runtime_process(&self) -> Option<&'a Process> {
         let survey = &self.node.survey;
         if let Some(pid) = survey.runtime_pid {
             return self.process(pid);
         }
-        let kind = self.runtime_kind()?;
+        let kind = self.node.runtime_kind?;
         survey.processes.values().find(|process| {
             process.actor.comm.as_str() == kind.process
                 && process.namespace == Some(survey.namespace)
@@ -142,7 +126,8 @@ impl<'a> Case<'a> {
 
     pub fn runtime_culprit(&self) -> Culprit {
         let name = self
-            .runtime_kind()
+            .node
+            .runtime_kind
             .map_or("the container runtime", |kind| kind.name);
         self.with_process(
             Culprit::named(CulpritKind::Runtime, name),

@@ -37,12 +37,17 @@ impl Case<'_> {
         first_of([
             (
                 Gate::Containers,
-                !self.workers.is_empty() || self.has_hidden_processes(),
+                !self.workers.is_empty()
+                    || self.has_hidden_processes()
+                    || self.sandboxed_containers().next().is_some(),
             ),
             (Gate::Tasks, is_running(false) || awaits_rootfs),
             (
                 Gate::Sandbox,
-                !self.sandbox.is_empty() || is_running(true) || self.keeps_network(),
+                !self.sandbox.is_empty()
+                    || is_running(true)
+                    || self.keeps_network()
+                    || self.has_image_volumes(),
             ),
             (Gate::Claims, self.prepared_claims().next().is_some()),
         ])

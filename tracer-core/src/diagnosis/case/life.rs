@@ -2,7 +2,7 @@
 
 use super::Case;
 use crate::diagnosis::history::timeline::Sign;
-use crate::model::{Effect, Finding, Gate, Reason, State};
+use crate::model::{Effect, Finding, Gate, LogWriter, Reason, State};
 use crate::node::observation::{ContainerState, LoggedError, Process, RunState};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -23,9 +23,13 @@ impl Life {
             return Self::Orphaned;
         }
         if let Some(pod) = case.api {
-            return pod
-                .reason()
-                .map_or(Self::Running, |reason| Self::Ending(Some(reason)));
+            let completed = || case.has_run_to_completion().then_some(Reason::Completed);
+            return match pod.reason().or_else(completed) {
+                Some(reason) => Self::Ending(Some(reason)),
+                // An eviction shows in the object only once the sandbox has stopped.
+                None if case.has_failing_stop() => Self::Ending(None),
+                None => Self::Running,
+            };
         }
         if case.has_teardown_evidence() || (case.has_stopped() && !case.may_be_between_sandboxes())
         {
@@ -53,11 +57,6 @@ impl Life {
         }
     }
 
-    /// Whether its object stays on purpose, so that nothing can keep it from going.
-    pub fn keeps_object(self) -> bool {
-        matches!(self.reason(), Some(Reason::Completed | Reason::Evicted))
-    }
-
     /// Whether the finding is in the way of something that is happening, and not
     /// only of a deletion that may come.
     pub fn is_affected_by(self, finding: &Finding) -> bool {
@@ -72,6 +71,15 @@ impl Life {
 }
 
 impl Case<'_> {
+    /// Whether it has finished, and its object stays on purpose. That goes at once when it is
+    /// deleted, whatever is left on the node.
+    pub fn keeps_object(&self) -> bool {
+        matches!(
+            self.life.reason(),
+            Some(Reason::Completed | Reason::Evicted)
+        ) && self.has_outcome()
+    }
+
     /// Whether the API server answers, and has no such pod.
     fn is_unlisted(&self) -> bool {
         self.node
@@ -87,6 +95,21 @@ impl Case<'_> {
         self.pod.timeline.sign == Sign::Certain
             || self.requested().is_some()
             || (self.is_idle() && self.errors.iter().any(is_past_sandbox))
+            || self.has_failing_stop()
+    }
+
+    /// Whether kubelet keeps failing to stop the sandbox or release its claims, and not in order
+    /// to start the pod again.
+    fn has_failing_stop(&self) -> bool {
+        let is_of_teardown = |error: &&LoggedError| {
+            (Gate::Sandbox..=Gate::Claims).contains(&error.operation.gate())
+                && error.writer == LogWriter::Kubelet
+                && !error.is_for_restart
+        };
+        let mut errors = self.errors.iter().copied().filter(is_of_teardown);
+        self.workers.is_empty()
+            && self.has_run()
+            && errors.any(|error| self.persists(error) && self.is_recent(error))
     }
 
     /// Whether the teardown is known, and not only concluded from processes that have gone.

@@ -10,11 +10,14 @@ mod life;
 mod logs;
 mod os;
 mod plan;
+mod runtime;
+mod services;
 mod steps;
 
 pub use self::blame::mount_as_holder;
 pub use self::handles::FileHolder;
 pub use self::life::Life;
+pub use self::services::Service;
 pub use self::steps::{is_full, kubectl, signal};
 
 use crate::diagnosis::Mode;
@@ -23,7 +26,6 @@ use crate::model::{
     ContainerId, Gate, Moment, Name, NodePath, Phase, Pid, PodRef, PodUid, ResourceRef,
 };
 use crate::node::layout::{Area, Place};
-use crate::node::mount::Mount;
 use crate::node::observation::{
     ApiPod, ContainerState, CsiVolume, LogDirectory, LoggedError, Network, PodDirectory,
     PreparedClaim, Process, Runtime, RuntimeContainer, StagedVolume, VolumeDirectory,
@@ -272,27 +274,6 @@ impl<'a> Case<'a> {
             || self.node.survey.windows.remains.contains(self.uid)
     }
 
-    pub fn runtime_containers(
-        &self,
-        state: ContainerState,
-    ) -> impl Iterator<Item = &'a RuntimeContainer> {
-        self.containers
-            .iter()
-            .copied()
-            .filter(move |listed| listed.state == state)
-    }
-
-    /// Whether a container that the runtime lists has a process.
-    pub fn has_process(&self, listed: &RuntimeContainer) -> bool {
-        let is_its = |process: &&Process| container_of(process) == Some(&listed.container.id);
-        let by_pid = listed
-            .pid
-            .and_then(|pid| self.node.survey.processes.get(&pid));
-        self.workers.iter().chain(&self.sandbox).any(is_its)
-            || by_pid.is_some_and(Process::is_alive)
-            || self.has_hidden_processes()
-    }
-
     pub fn has_hidden_processes(&self) -> bool {
         let cgroup = self.node.survey.cgroups.get(self.uid);
         cgroup.is_some_and(|cgroup| cgroup.has_hidden_processes)
@@ -306,17 +287,6 @@ impl<'a> Case<'a> {
             && !self
                 .runtime_containers(ContainerState::Running)
                 .any(|listed| self.has_process(listed))
-    }
-
-    /// The rootfs mounts of its containers, the sandbox apart.
-    pub fn rootfs_mounts(&self) -> impl Iterator<Item = (&'a ContainerId, &'a Mount)> {
-        self.own_mounts()
-            .filter_map(|pod_mount| match &pod_mount.place.area {
-                Area::Rootfs(id) if !self.node.registry.is_sandbox(id) => {
-                    Some((id, pod_mount.mount))
-                }
-                _ => None,
-            })
     }
 
     pub fn networks(&self) -> impl Iterator<Item = &'a Network> {
@@ -358,7 +328,10 @@ impl<'a> Case<'a> {
             (Phase::Containers, is_running(false)),
             (
                 Phase::Sandbox,
-                !self.sandbox.is_empty() || is_running(true) || self.keeps_network(),
+                !self.sandbox.is_empty()
+                    || is_running(true)
+                    || self.keeps_network()
+                    || self.has_image_volumes(),
             ),
             (Phase::Volumes, self.has_volumes()),
             (Phase::Cgroup, has_cgroup || !self.strays.is_empty()),

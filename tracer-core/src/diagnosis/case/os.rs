@@ -19,11 +19,11 @@ pub struct OsTerms {
     pub count_files: fn(&NodePath) -> Command,
     /// The last lines of a log that have a word in them, or of all its lines.
     pub search_file: fn(&NodePath, Option<&str>) -> Command,
-    pub search_service_log: fn(&Name, Option<&str>) -> Command,
+    pub search_service_log: fn(Option<&Name>, Option<&str>) -> Command,
     /// Completes `kubectl -n NAMESPACE` to a command that removes a pod's first finalizer.
     pub remove_finalizer: fn(Command, &Name, &Name) -> Command,
-    /// podhold's own command, in the node's shell.
-    pub podhold: fn() -> Command,
+    /// Begins a command in the node's shell.
+    pub command: fn(&'static str) -> Command,
 }
 
 const LINUX: OsTerms = OsTerms {
@@ -41,12 +41,16 @@ const LINUX: OsTerms = OsTerms {
             .words("| tail -n 20"),
         None => Command::new("tail -n 50").arg(path),
     },
-    search_service_log: |unit, word| match word {
-        Some(word) => Command::new("journalctl -n 20 -u")
-            .arg(unit)
-            .words("-g")
-            .arg(word),
-        None => Command::new("journalctl -n 50 -u").arg(unit),
+    search_service_log: |unit, word| {
+        let journal = Command::new(if word.is_some() {
+            "journalctl -n 20"
+        } else {
+            "journalctl -n 50"
+        });
+        let unit = unit.into_iter().flat_map(|unit| ["-u", unit.as_str()]);
+        journal
+            .args(unit)
+            .args(word.into_iter().flat_map(|word| ["-g", word]))
     },
     remove_finalizer: |kubectl, pod, finalizer| {
         kubectl
@@ -55,7 +59,7 @@ const LINUX: OsTerms = OsTerms {
             .words("--type=json -p")
             .arg(finalizer_removal(finalizer.as_str()))
     },
-    podhold: || Command::new("podhold"),
+    command: Command::new,
 };
 
 const WINDOWS: OsTerms = OsTerms {
@@ -84,7 +88,7 @@ const WINDOWS: OsTerms = OsTerms {
     },
     // Each version of PowerShell passes quotes to a program in its own way.
     remove_finalizer: |kubectl, pod, _| kubectl.words("edit pod").arg(pod),
-    podhold: || Command::powershell("podhold"),
+    command: Command::powershell,
 };
 
 impl Case<'_> {

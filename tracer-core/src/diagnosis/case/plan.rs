@@ -55,7 +55,9 @@ impl<'a> Case<'a> {
             plan.cgroups.extend(cgroup.paths.iter().cloned());
         }
         let is_under_way = self.life.is_ending() && !self.is_finished();
-        plan.wants_cni_calls |= is_under_way && self.is_idle();
+        // CRI-O deletes the network first, while the sandbox is still ready.
+        plan.wants_cni_calls |=
+            is_under_way && (self.is_idle() || self.gate == Some(Gate::Sandbox));
         plan.wants_waiting_calls |= is_under_way || self.gate == Some(Gate::Tasks);
         plan.wants_mount_helpers |= self.never_started();
     }

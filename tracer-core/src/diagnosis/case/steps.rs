@@ -1,9 +1,9 @@
 //! The parts that next steps are made of. No text from a log enters any of them.
 
-use super::Case;
+use super::{Case, Service};
 use crate::diagnosis::thresholds::MIN_FREE_BYTES;
-use crate::model::{Command, Culprit, CulpritKind, Gate, LogWriter, Name, NextStep, Pid, PodRef};
-use crate::node::observation::{Disk, LogPlace, Process, Runtime, StagedVolume};
+use crate::model::{Command, Culprit, CulpritKind, Gate, LogWriter, NextStep, Pid, PodRef, Risk};
+use crate::node::observation::{Disk, StagedVolume};
 
 pub fn kubectl(pod: &PodRef, verb: &'static str) -> Option<Command> {
     let (namespace, name) = pod.exact()?;
@@ -20,13 +20,6 @@ pub fn signal(name: &'static str, pid: Pid) -> Command {
     Command::new(name).arg(pid.to_string())
 }
 
-fn service_unit(process: Option<&Process>) -> Option<Name> {
-    process?
-        .unit
-        .clone()
-        .filter(|unit| unit.as_str().ends_with(".service"))
-}
-
 impl Case<'_> {
     /// Runs a command in kubelet's mount namespace.
     pub fn on_node(&self, command: Command) -> Command {
@@ -36,28 +29,6 @@ impl Case<'_> {
                 .run(&command),
             None => command,
         }
-    }
-
-    pub fn kubelet_service(&self) -> Name {
-        let service = self.node.survey.windows.kubelet_service.clone();
-        service
-            .or_else(|| service_unit(self.kubelet()))
-            .unwrap_or_else(|| Name::new("kubelet"))
-    }
-
-    /// `None` for a runtime that podhold does not know.
-    pub fn runtime_service(&self) -> Option<Name> {
-        service_unit(self.runtime_process()).or_else(|| {
-            let kind = self.runtime_kind()?;
-            Some(Name::new(match &self.node.runtime {
-                Runtime::Silent { endpoint, .. } => kind.service_at(endpoint),
-                _ => kind.service,
-            }))
-        })
-    }
-
-    pub fn restart_kubelet(&self) -> Command {
-        (self.terms().restart_service)(&self.kubelet_service())
     }
 
     /// Restarts kubelet, unless it would forget a volume that is still staged. It would then report
@@ -73,10 +44,9 @@ impl Case<'_> {
                           staged, or a disk has failed; read what it has logged";
             return NextStep::reads(advice, self.kubelet_log());
         }
-        NextStep::destroys(
-            "restart kubelet, so that it reads the node anew; running containers are left alone",
-            self.restart_kubelet(),
-        )
+        let advice =
+            "restart kubelet, so that it reads the node anew; running containers are left alone";
+        self.restart(Service::Kubelet, Risk::Destroys, advice)
     }
 
     /// Whether a disk refuses writes, so that kubelet or the runtime would not start again.
@@ -93,15 +63,6 @@ impl Case<'_> {
         (self.terms().kill)(pid)
     }
 
-    fn search_log(&self, writer: LogWriter, service: &Name, word: Option<&str>) -> Command {
-        let coverage = self.node.logs.coverage.get(&writer);
-        match coverage.and_then(|coverage| coverage.place.as_ref()) {
-            Some(LogPlace::File(path)) => self.on_node((self.terms().search_file)(path, word)),
-            Some(LogPlace::Journal { unit }) => (self.terms().search_service_log)(unit, word),
-            None => (self.terms().search_service_log)(service, word),
-        }
-    }
-
     /// What kubelet has logged about this pod.
     pub fn kubelet_log(&self) -> Command {
         let word = if self.abandoned_stagings().next().is_some() {
@@ -109,20 +70,17 @@ impl Case<'_> {
         } else {
             self.uid.as_str()
         };
-        self.search_log(LogWriter::Kubelet, &self.kubelet_service(), Some(word))
+        self.search_log(Service::Kubelet, Some(word))
     }
 
     /// The end of kubelet's log, for an error that does not name the pod's UID.
     pub fn kubelet_log_tail(&self) -> Command {
-        self.search_log(LogWriter::Kubelet, &self.kubelet_service(), None)
+        self.search_log(Service::Kubelet, None)
     }
 
     /// The end of the runtime's log. It knows containers, and not pods.
     pub fn runtime_log(&self) -> Command {
-        match self.runtime_service() {
-            Some(service) => self.search_log(LogWriter::Runtime, &service, None),
-            None => self.kubelet_log(),
-        }
+        self.search_log(Service::Runtime, None)
     }
 
     pub fn log_of(&self, writer: LogWriter) -> Command {
@@ -148,7 +106,8 @@ impl Case<'_> {
                 )
             }
             (CulpritKind::Runtime | CulpritKind::CniPlugin | CulpritKind::Container, _)
-                if self.runtime_service().is_some() =>
+                if self.has_log(LogWriter::Runtime)
+                    || self.service_name(Service::Runtime).is_some() =>
             {
                 NextStep::reads("read the runtime's log", self.runtime_log())
             }
@@ -167,7 +126,7 @@ impl Case<'_> {
     /// Runs one of podhold's own commands on this pod.
     pub fn podhold(&self, words: &'static str) -> Command {
         let pod = Some(self.uid.as_str()).filter(|_| !self.uid.is_of_node());
-        (self.terms().podhold)().words(words).args(pod)
+        (self.terms().command)("podhold").words(words).args(pod)
     }
 
     /// The step for a pod that should go by itself.

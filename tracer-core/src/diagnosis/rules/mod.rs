@@ -33,7 +33,10 @@ pub fn judge(case: &Case) -> Vec<Finding> {
             findings.push(finding);
         }
     }
-    review::withhold_unsafe_steps(case, findings)
+    let findings = review::withhold_unsafe_steps(case, findings).into_iter();
+    findings
+        .map(|finding| review::locate_step(case, finding))
+        .collect()
 }
 
 /// A finding about an obstacle in one of the pod's places, with the error that it caused.
@@ -58,7 +61,7 @@ fn gate_of(area: &Area) -> Gate {
             Gate::Volumes
         }
         Area::Rootfs(_) | Area::Layer(_) | Area::Bundle(_) => Gate::Tasks,
-        Area::Shm | Area::Netns => Gate::Sandbox,
+        Area::ImageVolume | Area::Shm | Area::Netns => Gate::Sandbox,
         Area::Cgroup => Gate::Cgroup,
         Area::GlobalMount(_) | Area::PodDir | Area::Logs => Gate::Cleanup,
     }

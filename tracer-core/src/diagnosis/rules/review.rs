@@ -1,7 +1,8 @@
-//! What holds for the findings of every rule: the order of the gates, and which steps are safe.
+//! What holds for the findings of every rule: the order of the gates, and which steps are safe
+//! and where.
 
 use crate::diagnosis::case::Case;
-use crate::model::{Basis, Effect, Finding, Gate, NextStep, Risk};
+use crate::model::{Basis, Command, Effect, Finding, Gate, NextStep, Risk, RunOn};
 
 /// Only the first gate that is not passed is blamed. An obstacle at a later one will block next,
 /// unless a call is already known to fail on it.
@@ -13,8 +14,7 @@ pub fn place_among_gates(case: &Case, finding: Finding) -> Option<Finding> {
     match finding.effect {
         Effect::Delays if is_ahead => None,
         Effect::Blocks if is_ahead => Some(finding.effect(Effect::BlocksNext)),
-        // A finished pod's object goes at once when it is deleted, whatever is left.
-        Effect::Blocks if case.life.keeps_object() && !is_about_staging => {
+        Effect::Blocks if case.keeps_object() && !is_about_staging => {
             Some(finding.effect(Effect::Leaks))
         }
         _ => Some(finding),
@@ -49,4 +49,25 @@ pub fn withhold_unsafe_steps(case: &Case, findings: Vec<Finding>) -> Vec<Finding
         finding.then(NextStep::reads(advice, case.podhold(command)))
     };
     findings.into_iter().map(review).collect()
+}
+
+/// Names the node on which a step runs. One without a shell gets a pod that has one.
+pub fn locate_step(case: &Case, mut finding: Finding) -> Finding {
+    let Some(step) = finding
+        .step
+        .as_mut()
+        .filter(|step| step.run_on == RunOn::Node)
+    else {
+        return finding;
+    };
+    if case.talosctl().is_none() || finding.next_step.starts_with("podhold ") {
+        step.node = Some(case.node.name.clone());
+        return finding;
+    }
+    let shell = Command::new("kubectl -n kube-system debug")
+        .arg(format!("node/{}", case.node.name.as_str()))
+        .words("-it --profile=sysadmin --image=busybox --");
+    step.run_on = RunOn::Anywhere;
+    finding.next_step = format!("{} {}", String::from(shell), finding.next_step);
+    finding
 }

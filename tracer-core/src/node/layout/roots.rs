@@ -30,6 +30,8 @@ pub enum Area {
     Layer(ContainerId),
     /// The runtime's files on a container.
     Bundle(ContainerId),
+    /// An image that the runtime has mounted as a volume.
+    ImageVolume,
     Shm,
     Netns,
     Logs,
@@ -149,7 +151,7 @@ impl Area {
             | Self::BlockDevice(_)
             | Self::GlobalMount(_) => Phase::Volumes,
             Self::Rootfs(_) | Self::Layer(_) | Self::Bundle(_) => Phase::Rootfs,
-            Self::Shm | Self::Netns => Phase::Sandbox,
+            Self::ImageVolume | Self::Shm | Self::Netns => Phase::Sandbox,
             Self::Cgroup => Phase::Cgroup,
             Self::PodDir | Self::Logs => Phase::PodDir,
         }
@@ -168,7 +170,8 @@ impl Area {
 
     /// Whether the pod's deletion waits for it. The rest can only leak.
     pub fn holds_up_deletion(&self) -> bool {
-        self.volume_name().is_some() || matches!(self, Self::Rootfs(_) | Self::Cgroup)
+        self.volume_name().is_some()
+            || matches!(self, Self::Rootfs(_) | Self::ImageVolume | Self::Cgroup)
     }
 
     /// Whether it is unmounted in the way that a holder can prevent.
@@ -196,6 +199,7 @@ impl Place {
             | Area::BlockDevice(_)
             | Area::GlobalMount(_)
             | Area::Rootfs(_)
+            | Area::ImageVolume
             | Area::Shm
             | Area::Netns => Some(self.top.clone()),
             _ => None,
@@ -215,6 +219,7 @@ impl fmt::Display for Area {
             Self::Rootfs(id) => write!(f, "the rootfs of container {}", id.short()),
             Self::Layer(id) => write!(f, "the writable layer of container {}", id.short()),
             Self::Bundle(id) => write!(f, "the bundle of container {}", id.short()),
+            Self::ImageVolume => write!(f, "an image volume"),
             Self::Shm => write!(f, "the sandbox's shm"),
             Self::Netns => write!(f, "the sandbox's network namespace"),
             Self::Logs => write!(f, "the pod's logs"),

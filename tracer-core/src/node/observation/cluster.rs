@@ -30,6 +30,9 @@ pub struct ApiPod {
     pub finalizers: Vec<Name>,
     pub has_started: bool,
     pub containers: Vec<ApiContainer>,
+    /// Its `restartPolicy` is `Never`.
+    #[serde(default)]
+    pub never_restarts: bool,
     /// Its controller, from its owner references.
     #[serde(default)]
     pub controller: Option<Controller>,
@@ -113,6 +116,22 @@ pub enum Runtime {
         endpoint: NodePath,
         reason: String,
     },
+}
+
+/// What the runtime says of itself.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct RuntimeVersion {
+    pub name: Name,
+    /// Such as `v1.7.24-k3s1` or `1.6.20~ds1`.
+    pub version: Name,
+}
+
+impl RuntimeVersion {
+    /// Its major and minor number.
+    pub fn release(&self) -> Option<(u32, u32)> {
+        let mut numbers = self.version.as_str().trim_start_matches('v').split('.');
+        Some((numbers.next()?.parse().ok()?, numbers.next()?.parse().ok()?))
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

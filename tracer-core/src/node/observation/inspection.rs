@@ -95,6 +95,8 @@ pub struct Inspection {
     /// For each process in the plan that waits to reap its pid namespace, those that are left in it.
     pub unreaped: BTreeMap<Pid, Vec<Pid>>,
     pub device_users: Vec<DeviceUser>,
+    /// The device-mapper devices on top of each loop device that is a holder, topmost first.
+    pub device_stacks: BTreeMap<NodePath, Vec<Name>>,
     /// The directories that the kernel's NFS server exports.
     pub nfs_exports: Vec<NfsExport>,
     pub windows: WindowsInspection,

@@ -69,6 +69,7 @@ pub enum Observation {
         event: ApiEvent,
     },
     Runtime(Runtime),
+    RuntimeVersion(RuntimeVersion),
     Cluster(Box<ClusterDetails>),
     Logs(Box<LogDigest>),
     /// Something that every later verdict tells the operator, such as whose kubeconfig is used.
@@ -92,6 +93,7 @@ impl Observation {
             | Self::Lost { .. }
             | Self::Api { .. }
             | Self::Runtime(_)
+            | Self::RuntimeVersion(_)
             | Self::Cluster(_)
             | Self::Logs(_)
             | Self::Note(_) => None,

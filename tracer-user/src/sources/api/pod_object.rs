@@ -113,6 +113,7 @@ struct Owner {
 #[serde(default, rename_all = "camelCase")]
 struct Spec {
     node_name: Name,
+    restart_policy: String,
     containers: Vec<Container>,
     init_containers: Vec<Container>,
     resource_claims: Vec<Claim>,
@@ -294,6 +295,7 @@ impl Fields {
             finalizers: metadata.finalizers.unwrap_or_default(),
             has_started: matches!(status.phase, PodPhase::Running | PodPhase::Succeeded)
                 || status.started().next().is_some(),
+            never_restarts: spec.restart_policy == "Never",
             containers: main.chain(init).collect(),
             resource_claims: claims
                 .filter_map(|it| it.resource_claim_name.clone())

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 
 use prost::Message;
 
+pub const VERSION: &str = "/runtime.v1.RuntimeService/Version";
 pub const LIST_SANDBOXES: &str = "/runtime.v1.RuntimeService/ListPodSandbox";
 pub const LIST_CONTAINERS: &str = "/runtime.v1.RuntimeService/ListContainers";
 pub const SANDBOX_STATUS: &str = "/runtime.v1.RuntimeService/PodSandboxStatus";
@@ -12,6 +13,14 @@ pub const CONTAINER_STATUS: &str = "/runtime.v1.RuntimeService/ContainerStatus";
 pub const SANDBOX_READY: i32 = 0;
 pub const CONTAINER_CREATED: i32 = 0;
 pub const CONTAINER_RUNNING: i32 = 1;
+
+#[derive(Message)]
+pub struct VersionResponse {
+    #[prost(string, tag = "2")]
+    pub runtime_name: String,
+    #[prost(string, tag = "3")]
+    pub runtime_version: String,
+}
 
 #[derive(Message)]
 pub struct SandboxList {

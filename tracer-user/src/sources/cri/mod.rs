@@ -16,11 +16,11 @@ use tonic::codegen::http::uri::PathAndQuery;
 use tonic::transport::{Channel, Endpoint};
 use tonic::{Code, Request, Status};
 use tonic_prost::ProstCodec;
-use tracer_core::model::{ContainerId, Name, Pid, PodName, PodUid, text};
+use tracer_core::model::{ContainerId, Name, NodePath, Pid, PodName, PodUid, text};
 use tracer_core::node::layout::OciSpec;
 use tracer_core::node::mount::Mount;
 use tracer_core::node::observation::{
-    Container, ContainerState, Observation, Runtime, RuntimeContainer, Survey,
+    Container, ContainerState, Observation, Runtime, RuntimeContainer, RuntimeVersion, Survey,
 };
 
 use self::messages as cri;
@@ -54,7 +54,12 @@ impl Source for CriSource {
     fn after_survey(&mut self, survey: &Survey, deadline: Duration) -> Option<Answer> {
         let runtime = ask_runtime(self.node.clone(), Question::after(survey, deadline));
         Some(Box::pin(async {
-            vec![Observation::Runtime(runtime.await)]
+            let (runtime, version) = runtime.await;
+            let version = version.map(Observation::RuntimeVersion);
+            version
+                .into_iter()
+                .chain([Observation::Runtime(runtime)])
+                .collect()
         }))
     }
 }
@@ -64,7 +69,8 @@ async fn check(node: &LocalNode) -> Check {
     const COST: &str = "Without it, runtime_mismatch cannot be detected";
     let endpoint = node.runtime_endpoint().map(|endpoint| endpoint.path);
     let question = Question::after(&Survey::default(), CHECK_DEADLINE);
-    match ask_runtime(node.clone(), question).await {
+    let (runtime, version) = ask_runtime(node.clone(), question).await;
+    match runtime {
         Runtime::Answered(containers) => {
             let running = containers
                 .iter()
@@ -73,7 +79,11 @@ async fn check(node: &LocalNode) -> Check {
             let pods = text::count(pods.len(), "pod");
             Check::ok(
                 NAME,
-                format!("{} runs {pods}", endpoint.unwrap_or_default()),
+                format!(
+                    "{}{} runs {pods}",
+                    endpoint.unwrap_or_default(),
+                    version.map_or(String::new(), |it| format!(" ({} {})", it.name, it.version))
+                ),
             )
         }
         Runtime::NotAsked => Check::limited(
@@ -125,9 +135,9 @@ impl Question {
     }
 }
 
-async fn ask_runtime(node: LocalNode, question: Question) -> Runtime {
+async fn ask_runtime(node: LocalNode, question: Question) -> (Runtime, Option<RuntimeVersion>) {
     let Some(RuntimeEndpoint { path, socket }) = node.runtime_endpoint() else {
-        return Runtime::NotAsked;
+        return (Runtime::NotAsked, None);
     };
     let connector = tower::service_fn(move |_| {
         let socket = socket.clone();
@@ -135,6 +145,17 @@ async fn ask_runtime(node: LocalNode, question: Question) -> Runtime {
     });
     let runtime =
         Client(Endpoint::from_static("http://localhost").connect_with_connector_lazy(connector));
+    let version = timeout(question.deadline, runtime.version());
+    let (containers, version) = tokio::join!(containers(&runtime, path, &node, &question), version);
+    (containers, version.ok().flatten())
+}
+
+async fn containers(
+    runtime: &Client,
+    path: NodePath,
+    node: &LocalNode,
+    question: &Question,
+) -> Runtime {
     let silent = |reason| Runtime::Silent {
         endpoint: path.clone(),
         reason,
@@ -159,7 +180,7 @@ async fn ask_runtime(node: LocalNode, question: Question) -> Runtime {
     let unclear = containers
         .iter_mut()
         .filter(|listed| question.needs_status(listed));
-    let statuses = unclear.map(|listed| runtime.add_status(listed, &node));
+    let statuses = unclear.map(|listed| runtime.add_status(listed, node));
     // What has not come by then stays unknown.
     let _ = timeout(STATUS_DEADLINE, join_all(statuses)).await;
     Runtime::Answered(containers)
@@ -188,6 +209,17 @@ impl Client {
         let method = PathAndQuery::from_static(method);
         let answer = grpc.unary(Request::new(request), method, ProstCodec::default());
         Ok(answer.await?.into_inner())
+    }
+
+    async fn version(&self) -> Option<RuntimeVersion> {
+        let said = self
+            .call::<cri::VersionResponse>(cri::VERSION, ())
+            .await
+            .ok()?;
+        Some(RuntimeVersion {
+            name: Name::new(said.runtime_name),
+            version: Name::new(said.runtime_version),
+        })
     }
 
     async fn list(&self) -> Result<Vec<RuntimeContainer>, Status> {

@@ -3,7 +3,8 @@
 use super::{is_explained_up_to, some_of};
 use crate::diagnosis::case::{Case, Life, container_of};
 use crate::model::{
-    Basis, Cause, Command, Debounce, Effect, Finding, Gate, Nanoseconds, NextStep, text,
+    Basis, Cause, Command, Culprit, CulpritKind, Debounce, Effect, Finding, Gate, Nanoseconds,
+    NextStep, text,
 };
 use crate::node::observation::Process;
 
@@ -19,7 +20,36 @@ pub fn judge(case: &Case, earlier: &[Finding]) -> Vec<Finding> {
     lingering.retain(|first| {
         !first.is_dying && (case.requested().is_some() || awaited.contains_key(&first.actor.pid))
     });
-    Vec::from_iter(finding(case, &lingering))
+    Vec::from_iter(finding(case, &lingering).or_else(|| sandboxed(case)))
+}
+
+/// Only the runtime can see a container under gVisor or Kata.
+fn sandboxed(case: &Case) -> Option<Finding> {
+    let container = &case.sandboxed_containers().next()?.container;
+    let left = case.grace_end()?.since(case.now());
+    let summary = format!(
+        "{} has not exited yet; {} of the grace period left",
+        case.container_label(Some(&container.id)),
+        text::age(left)
+    );
+    let next = NextStep::reads(
+        "wait, since the grace period ends by itself",
+        case.describe_pod(),
+    );
+    let evidence = "the runtime lists it as running, inside its sandbox's process";
+    let finding = Finding::new(Cause::GracePeriod, Gate::Containers, summary, next)
+        .effect(Effect::Delays)
+        .debounce(Debounce::Idle)
+        .evidence([evidence.to_owned()]);
+    let culprit = container
+        .name
+        .as_ref()
+        .map(|name| Culprit::named(CulpritKind::Container, name));
+    Some(Finding {
+        culprit,
+        grace_left: Some(Nanoseconds(left)),
+        ..finding
+    })
 }
 
 fn finding(case: &Case, lingering: &[&Process]) -> Option<Finding> {

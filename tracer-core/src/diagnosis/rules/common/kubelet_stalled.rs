@@ -1,8 +1,10 @@
 //! kubelet is down, or keeps failing over something that is no longer there.
 
-use crate::diagnosis::case::{Case, signal};
+use crate::diagnosis::case::{Case, Service, signal};
 use crate::diagnosis::thresholds::{ERROR_PERSISTS, LOOP_REPEATS, REACTION_TIME, RESTART_TIME};
-use crate::model::{Cause, Effect, Errno, FailedCall, Finding, Gate, LogWriter, NextStep, Op};
+use crate::model::{
+    Cause, Effect, Errno, FailedCall, Finding, Gate, LogWriter, NextStep, Op, Risk,
+};
 use crate::node::observation::{FailureKind, LoggedError, Operation, RunState, Runtime};
 
 pub fn judge(case: &Case, _: &[Finding]) -> Vec<Finding> {
@@ -45,24 +47,17 @@ fn down(case: &Case) -> Option<Finding> {
             && case
                 .deadline()
                 .is_none_or(|deadline| case.now().since(deadline) >= REACTION_TIME));
-    let service = case.kubelet_service();
-    let (effect, next) = if has_lasted && !case.has_failed_disk() {
-        (
-            Effect::Blocks,
-            NextStep::reversible("start it", case.restart_kubelet()),
-        )
+    let effect = if has_lasted {
+        Effect::Blocks
     } else {
-        let effect = if has_lasted {
-            Effect::Blocks
-        } else {
-            Effect::Delays
-        };
-        (
-            effect,
-            NextStep::reads(
-                "see whether it is coming back",
-                (case.terms().service_status)(&service),
-            ),
+        Effect::Delays
+    };
+    let next = if has_lasted && !case.has_failed_disk() {
+        case.restart(Service::Kubelet, Risk::Reversible, "start it")
+    } else {
+        NextStep::reads(
+            "see whether it is coming back",
+            case.service_status(Service::Kubelet),
         )
     };
     let evidence = format!("no process serves {}", case.node.registry.roots.kubelet);

@@ -3,7 +3,7 @@
 use super::is_explained_up_to;
 use crate::diagnosis::case::Case;
 use crate::diagnosis::thresholds::OVERDUE;
-use crate::model::{Cause, Command, Debounce, Finding, Gate, NextStep};
+use crate::model::{Cause, Debounce, Finding, Gate, NextStep, Pid};
 use crate::node::layout::Area;
 use crate::node::observation::{ContainerState, RuntimeContainer};
 
@@ -22,50 +22,41 @@ pub fn judge(case: &Case, earlier: &[Finding]) -> Vec<Finding> {
     {
         return Vec::new();
     }
-    // Without a pid or a cgroup, nothing says where its process would be.
-    let can_tell = |listed: &RuntimeContainer| {
-        listed.pid.is_some() || case.node.survey.cgroups.contains_key(case.uid)
-    };
-    let should_have_process = |listed: &RuntimeContainer| {
-        !listed.container.is_sandbox
-            || case
-                .runtime_kind()
-                .is_none_or(|kind| kind.has_pause_process)
-    };
+    // Only the pid says where its process would be, since a sandboxed container's cgroup is empty.
     // A zombie has yet to be reaped, so the runtime cannot know of its exit.
-    let exists = |listed: &RuntimeContainer| listed.pid.and_then(|pid| case.process(pid)).is_some();
-    let running = case.runtime_containers(ContainerState::Running);
-    let ghosts = running.filter(|listed| {
-        can_tell(listed)
-            && should_have_process(listed)
-            && !case.has_process(listed)
-            && !exists(listed)
-    });
-    ghosts.map(|listed| finding(case, listed)).collect()
+    let running = case
+        .runtime_containers(ContainerState::Running)
+        .filter(|listed| !case.has_process(listed));
+    let ghosts = running.filter_map(|listed| Some((listed, listed.pid?)));
+    let ghosts =
+        ghosts.filter(|(_, pid)| case.process(*pid).is_none() && case.node.runtime_kind.is_some());
+    ghosts
+        .map(|(listed, pid)| finding(case, listed, pid))
+        .collect()
 }
 
-fn finding(case: &Case, listed: &RuntimeContainer) -> Finding {
+fn finding(case: &Case, listed: &RuntimeContainer, pid: Pid) -> Finding {
     let id = &listed.container.id;
     let summary = format!(
         "the runtime reports {} as running, but its process is gone",
         case.container_label(Some(id))
     );
     let (gate, remove) = if listed.container.is_sandbox {
-        (Gate::Sandbox, "crictl rmp -f")
+        (Gate::Sandbox, "rmp -f")
     } else {
-        (Gate::Tasks, "crictl rm -f")
+        (Gate::Tasks, "rm -f")
     };
-    let next = NextStep::destroys(
-        "remove its record from the runtime",
-        case.on_node(Command::new(remove).arg(id.as_str())),
-    );
-    let evidence = match listed.pid {
-        Some(pid) => format!(
-            "pid {pid} does not exist, and the pod's cgroup has no process of {}",
-            id.short()
+    let next = match case.crictl() {
+        Some(crictl) => NextStep::destroys(
+            "remove its record from the runtime",
+            crictl.words(remove).arg(id.as_str()),
         ),
-        None => format!("the pod's cgroup has no process of {}", id.short()),
+        None => NextStep::reads("read the runtime's log", case.runtime_log()),
     };
+    let evidence = format!(
+        "pid {pid} does not exist, and the pod's cgroup has no process of {}",
+        id.short()
+    );
     Finding::new(Cause::RuntimeMismatch, gate, summary, next)
         .about(id)
         .blames(case.runtime_culprit())
@@ -77,9 +68,13 @@ fn finding(case: &Case, listed: &RuntimeContainer) -> Finding {
 mod tests {
     use crate::tests::*;
 
+    fn without_process(waited: u64) -> Scenario {
+        Scenario::at(Gate::Tasks, waited).with(|it| it.listed()[1].pid = Some(WORKER))
+    }
+
     #[test]
     fn a_container_without_a_process_is_listed_as_running() {
-        let why = Scenario::at(Gate::Tasks, 200).why();
+        let why = without_process(200).why();
         assert_snapshot!(
             why.is_stuck(Cause::RuntimeMismatch)
                 .blames(CulpritKind::Runtime, "containerd")
@@ -88,8 +83,13 @@ mod tests {
 
     #[test]
     fn the_runtime_gets_time_to_notice_an_exit() {
-        Scenario::at(Gate::Tasks, 40)
+        without_process(40).why().is_waiting(Cause::Unknown);
+    }
+
+    #[test]
+    fn a_status_that_came_too_late_is_no_dead_process() {
+        Scenario::at(Gate::Tasks, 200)
             .why()
-            .is_waiting(Cause::Unknown);
+            .is_stuck(Cause::Unknown);
     }
 }

@@ -1,9 +1,9 @@
 //! The container runtime, or the pod's shim, does not answer.
 
-use crate::diagnosis::case::{Case, signal};
+use crate::diagnosis::case::{Case, Service, signal};
 use crate::diagnosis::thresholds::{OVERDUE, RESTART_TIME};
 use crate::model::{
-    Cause, ContainerId, Debounce, Effect, Finding, Gate, LogWriter, Moment, NextStep,
+    Cause, ContainerId, Debounce, Effect, Finding, Gate, LogWriter, Moment, NextStep, Risk,
 };
 use crate::node::observation::{FailureKind, LoggedError, Operation, Process, RunState, Runtime};
 
@@ -73,27 +73,18 @@ fn silent(case: &Case) -> Finding {
             start.is_some_and(|start| case.now().since(start) >= RESTART_TIME),
         ),
     };
-    let terms = case.terms();
-    let next = match case.runtime_service() {
-        Some(_) if case.has_failed_disk() => NextStep::reads(
-            "repair the disk first, since the runtime cannot start on it; its log says the same",
-            case.runtime_log(),
-        ),
-        Some(service) if !has_lasted => NextStep::reads(
-            "wait, since it may be restarting or busy; to see which",
-            (terms.service_status)(&service),
-        ),
-        Some(service) if process.is_none() => {
-            NextStep::reversible("start it", (terms.restart_service)(&service))
-        }
-        Some(service) => NextStep::destroys(
-            "restart it, which leaves running containers alone",
-            (terms.restart_service)(&service),
-        ),
-        None => NextStep::reads(
-            "find the service behind that socket; kubelet's log has the error",
-            case.kubelet_log_tail(),
-        ),
+    let next = if case.has_failed_disk() {
+        let advice =
+            "repair the disk first, since the runtime cannot start on it; its log says the same";
+        NextStep::reads(advice, case.runtime_log())
+    } else if !has_lasted {
+        let advice = "wait, since it may be restarting or busy; to see which";
+        NextStep::reads(advice, case.service_status(Service::Runtime))
+    } else if process.is_none() {
+        case.restart(Service::Runtime, Risk::Reversible, "start it")
+    } else {
+        let advice = "restart it, which leaves running containers alone";
+        case.restart(Service::Runtime, Risk::Destroys, advice)
     };
     Finding::new(
         Cause::RuntimeUnresponsive,

@@ -14,7 +14,7 @@ pub fn judge(case: &Case, earlier: &[Finding]) -> Vec<Finding> {
     let is_explained = |gate: &Gate| {
         is_explained_up_to(*gate, earlier)
             || earlier.iter().any(|finding| {
-                finding.blocking || (finding.gate == Some(*gate) && case.life.keeps_object())
+                finding.blocking || (finding.gate == Some(*gate) && case.keeps_object())
             })
     };
     Vec::from_iter(

@@ -13,7 +13,7 @@ pub fn judge(case: &Case, _: &[Finding]) -> Vec<Finding> {
     let mut covers: BTreeMap<MountId, (&Mount, &PodMount)> = BTreeMap::new();
     for own in case
         .own_mounts()
-        .filter(|own| own.place.area.holds_up_deletion())
+        .filter(|own| own.place.area.holds_up_deletion() && case.can_be_busy(&own.place.area))
     {
         let reached = survey.mounts.containing(survey.namespace, &own.mount.point);
         if let Some(cover) = reached.filter(|reached| reached.point != own.mount.point) {

@@ -51,7 +51,7 @@ fn is_unmounted_with_pod(case: &Case, PodMount { mount, place, .. }: &PodMount) 
     };
     let is_kept =
         matches!(place.area, Area::GlobalMount(_)) && (is_shared() || is_abandoned(case, place));
-    place.area.can_be_busy() && place.mount_point().as_ref() == Some(&mount.point) && !is_kept
+    case.can_be_busy(&place.area) && place.mount_point().as_ref() == Some(&mount.point) && !is_kept
 }
 
 pub fn finding(case: &Case, point: &NodePath, place: &Place, holders: Vec<Holder>) -> Finding {

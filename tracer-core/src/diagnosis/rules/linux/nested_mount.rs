@@ -48,13 +48,7 @@ pub fn intruders<'c>(case: &'c Case) -> BTreeMap<&'c NodePath, Vec<&'c PodMount<
     let mut groups: BTreeMap<_, Vec<_>> = BTreeMap::new();
     for pod_mount in &case.mounts {
         let is_intruder = !pod_mount.is_own || is_removed_unawares(&pod_mount.mount.point);
-        // A lazy umount takes the mounts under it along. A driver may stage a volume as it likes.
-        if is_intruder
-            && !matches!(
-                pod_mount.place.area,
-                Area::Shm | Area::Netns | Area::Logs | Area::GlobalMount(_)
-            )
-        {
+        if is_intruder && is_in_the_way(case, pod_mount) {
             groups
                 .entry(&pod_mount.place.top)
                 .or_default()
@@ -65,6 +59,17 @@ pub fn intruders<'c>(case: &'c Case) -> BTreeMap<&'c NodePath, Vec<&'c PodMount<
         .values_mut()
         .for_each(|group| group.sort_by_key(|intruder| intruder.mount.point.depth()));
     groups
+}
+
+fn is_in_the_way(case: &Case, intruder: &PodMount) -> bool {
+    match intruder.place.area {
+        // A lazy umount takes the mounts under it along. A driver may stage a volume as it likes.
+        Area::Shm | Area::Netns | Area::Logs | Area::GlobalMount(_) => false,
+        Area::Rootfs(_) if case.unmounts_rootfs_recursively() => {
+            case.can_be_busy(&intruder.place.area) && !case.blockers(intruder).is_empty()
+        }
+        _ => true,
+    }
 }
 
 fn finding(case: &Case, intruders: &[&PodMount]) -> Finding {

@@ -12,7 +12,9 @@ pub fn judge(case: &Case, _: &[Finding]) -> Vec<Finding> {
         .nfs_exports
         .iter()
         .filter_map(|export| {
-            let mut mounts = case.own_mounts().filter(|own| own.place.area.can_be_busy());
+            let mut mounts = case
+                .own_mounts()
+                .filter(|own| case.can_be_busy(&own.place.area));
             let PodMount { mount, place, .. } =
                 mounts.find(|own| export.path.is_within(&own.mount.point))?;
             let target = [export.client.as_ref(), b":", export.path.as_bytes()].concat();

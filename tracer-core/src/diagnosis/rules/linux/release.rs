@@ -6,8 +6,10 @@ use crate::diagnosis::case::{Case, kubectl, signal};
 use crate::diagnosis::history::PastHolder;
 use crate::diagnosis::thresholds::REACTION_TIME;
 use crate::model::{
-    Command, Culprit, Finding, Holder, HolderKind, Name, NextStep, NodePath, Pid, PodRef,
+    Command, Culprit, CulpritKind, Finding, Holder, HolderKind, Name, NextStep, NodePath, Pid,
+    PodRef,
 };
+use crate::node::mount::Mount;
 use crate::node::observation::{Process, RunState};
 
 /// Who to blame for a held path, and what to do about it.
@@ -44,10 +46,9 @@ impl Release {
             (Some(pid), _) => {
                 return Self::of_process(case, pid, holder.into(), gently(holder.kind), holders);
             }
-            (None, Some(device)) if holder.kind == HolderKind::Loop => NextStep::destroys(
-                "detach the loop device",
-                Command::new("losetup -d").arg(device),
-            ),
+            (None, Some(device)) if holder.kind == HolderKind::Loop => {
+                return Self::of_loop(case, holder, device);
+            }
             (None, Some(device)) => NextStep::reads(
                 "close the device that sits on top of it; to see what uses that",
                 Command::new("lsblk").arg(device),
@@ -61,6 +62,58 @@ impl Release {
             culprit: holder.into(),
             next,
             evidence: None,
+            lasting_fix: None,
+        }
+    }
+
+    /// `losetup -d` succeeds on a device that is still in use, and frees nothing.
+    fn of_loop(case: &Case, holder: &Holder, device: &Name) -> Self {
+        let (path, detach) = (
+            NodePath::new(device),
+            Command::new("losetup -d").arg(device),
+        );
+        let stack = case
+            .node
+            .inspection
+            .device_stacks
+            .get(&path)
+            .map_or(&[][..], Vec::as_slice);
+        let top = stack
+            .first()
+            .map(|name| NodePath::new("/dev/mapper").join(name));
+        let is_on_it = |mount: &&Mount| {
+            let source = NodePath::new(&mount.source);
+            mount.is_on_block_device() && &source == top.as_ref().unwrap_or(&path)
+        };
+        let (culprit, next) = match (case.node.survey.mounts.iter().find(is_on_it), &top) {
+            (Some(mount), _) => (
+                Culprit::at(CulpritKind::Mount, &mount.point),
+                NextStep::destroys(
+                    "unmount what is on the loop device, once you know that nobody needs it",
+                    case.on_node(Command::new("umount").arg(&mount.point)),
+                ),
+            ),
+            (None, Some(top)) => (
+                Culprit::at(CulpritKind::Device, top),
+                NextStep::destroys(
+                    "remove what device-mapper has on top of the loop device, and detach that",
+                    Command::new("dmsetup remove")
+                        .args(stack)
+                        .words("&&")
+                        .run(&detach),
+                ),
+            ),
+            (None, None) => (
+                holder.into(),
+                NextStep::destroys("detach the loop device", detach),
+            ),
+        };
+        let is_used = culprit.path.as_ref() != Some(&path);
+        let evidence = is_used.then(|| format!("{device} is itself in use by {culprit}"));
+        Self {
+            culprit,
+            next,
+            evidence,
             lasting_fix: None,
         }
     }
@@ -313,6 +366,28 @@ mod tests {
         for comm in ["systemd-udevd", "containerd-shim", "sshd"] {
             holding(|node| node.process(HOLDER, comm)).advises(Risk::Reads, "ls -l");
         }
+    }
+
+    #[test]
+    fn a_loop_device_is_detached_only_after_what_is_on_it() {
+        let device = NodePath::new("/dev/loop3");
+        let mut node = Scenario::at(Gate::Volumes, 20).holds(KUBELET, &empty_dir());
+        let hold = &mut node.inspection.holds[0];
+        (hold.kind, hold.owner) = (
+            crate::model::HolderKind::Loop,
+            HoldOwner::Kernel(device.clone()),
+        );
+        node.why()
+            .blames(CulpritKind::Device, &device)
+            .advises(Risk::Destroys, "losetup -d /dev/loop3");
+        node.inspection
+            .device_stacks
+            .insert(device, vec![Name::new("crypt")]);
+        assert_snapshot!(node.why().blames(CulpritKind::Device, "/dev/mapper/crypt"));
+        let node = node.mount(&NodePath::new("/mnt/x"), "ext4", "/dev/mapper/crypt");
+        node.why()
+            .blames(CulpritKind::Mount, "/mnt/x")
+            .advises(Risk::Destroys, "umount /mnt/x");
     }
 
     fn with_child(parent: Pid, pid: Pid, age: u64) -> Scenario {

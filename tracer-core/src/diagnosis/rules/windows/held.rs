@@ -2,8 +2,8 @@
 
 use super::steps::{close_handle, release, tell_apart};
 use super::{blockers_by_area, is_in_the_way, obstacle, refusals};
-use crate::diagnosis::case::{Case, FileHolder};
-use crate::model::{Cause, Debounce, Effect, Finding, NextStep, Via};
+use crate::diagnosis::case::{Case, FileHolder, Service};
+use crate::model::{Cause, Debounce, Effect, Finding, NextStep, Risk, Via};
 use crate::node::layout::Area;
 use crate::node::observation::{Sharing, Usage, is_node_agent};
 
@@ -27,9 +27,10 @@ fn finding(case: &Case, holders: &[FileHolder]) -> Finding {
                  with Sysinternals Handle",
                 close,
             ),
-            None => NextStep::destroys(
+            None => case.restart(
+                Service::Kubelet,
+                Risk::Destroys,
                 "restart kubelet, which closes the handle and leaves running containers alone",
-                case.restart_kubelet(),
             ),
         };
         (summary, fix)
