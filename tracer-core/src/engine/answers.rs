@@ -2,6 +2,7 @@
 
 use super::Engine;
 use crate::diagnosis::case::Case;
+use crate::diagnosis::rules;
 use crate::model::record::SCHEMA;
 use crate::model::{
     Basis, Candidate, Finding, Holder, Holdings, Nanoseconds, NodePath, PodUid, Report,
@@ -101,6 +102,14 @@ impl Engine {
             })
     }
 
+    /// A pod whose findings are all unconfirmed is still said to be waiting.
+    pub(super) fn or_in_doubt(&self, case: &Case, confirmed: Vec<Finding>) -> Vec<Finding> {
+        if confirmed.is_empty() && self.pods[case.uid].debouncer.has_unconfirmed() {
+            return rules::judge_without_findings(case);
+        }
+        confirmed
+    }
+
     pub(super) fn status(&self, case: &Case, findings: &[Finding]) -> Status {
         let state = case.state(findings);
         let is_under_way = !matches!(state, State::Running | State::Done);
@@ -141,7 +150,7 @@ impl Engine {
             .cases()
             .filter(|case| self.is_in_scope(case))
             .map(|case| {
-                let findings = self.pods[case.uid].debouncer.confirmed();
+                let findings = self.or_in_doubt(&case, self.pods[case.uid].debouncer.confirmed());
                 Verdict {
                     status: self.status(&case, &findings),
                     findings,

@@ -60,6 +60,7 @@ impl Engine {
                     .debouncer
                     .confirmed_on_request(case.now(), case.pod.timeline.progress),
             };
+            let findings = self.or_in_doubt(&case, findings);
             let mut status = self.status(&case, &findings);
             if !present.contains(case.uid) && findings.is_empty() {
                 (status.state, status.gate) = (State::Done, None);

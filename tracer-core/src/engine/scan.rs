@@ -134,7 +134,8 @@ impl Engine {
         let has_pending_work = |case: Case| {
             case.gate.is_some()
                 || (case.life != Life::Running && !case.is_finished())
-                || case.may_be_between_sandboxes()
+                // Only the log tells a restart from an eviction whose sandbox does not stop.
+                || (case.workers.is_empty() && case.has_run() && !case.is_finished())
         };
         self.mode == Mode::Once
             || !self.asked.is_empty()
@@ -252,7 +253,14 @@ impl Engine {
         let timeline = &pod.history.timeline;
         let has_vanished = pod.gone_since.is_some_and(is_caught_up)
             && timeline.directory_removed.is_none()
-            && timeline.progress < Some(scan);
+            && timeline.progress < Some(scan)
+            && timeline.start().is_none_or(|(start, _)| start < scan)
+            && pod
+                .history
+                .calls
+                .failures
+                .values()
+                .all(|failure| failure.open_since <= scan);
 
         self.set_findings(uid, judgement.findings, scan);
         if has_vanished && self.is_confirmed(uid) {

@@ -177,3 +177,11 @@ fn pods_that_are_stuck_do_not_make_a_node_slow() {
             .all(|pod| pod.status.state == State::Stuck)
     );
 }
+
+#[test]
+fn a_finding_that_one_scan_alone_has_is_only_a_wait() {
+    let node = Scenario::at(Gate::Volumes, 300)
+        .csi_volume()
+        .without_driver();
+    Answer::checked(node.start(Mode::Once, ago(0)).verdicts()).is_waiting(Cause::Unknown);
+}

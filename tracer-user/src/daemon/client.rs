@@ -22,7 +22,7 @@ use crate::platform::{self, LocalNode};
 use crate::sources::api::check_kubeconfig;
 
 /// A daemon that is stopped or wedged must not cost the operator more than this.
-const INFO_DEADLINE: Duration = Duration::from_secs(1);
+const INFO_DEADLINE: Duration = Duration::from_secs(3);
 const ANSWER_DEADLINE: Duration = Duration::from_secs(10);
 
 pub struct Client {

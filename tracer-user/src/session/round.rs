@@ -24,18 +24,15 @@ pub enum Pace {
     Background,
 }
 
-impl Pace {
-    fn deadline(self) -> Duration {
-        match self {
-            Self::Interactive => Duration::from_millis(1500),
-            Self::Background => Duration::from_secs(5),
-        }
-    }
-}
+/// A source's time to answer when nobody is waiting.
+const BACKGROUND_DEADLINE: Duration = Duration::from_secs(5);
 
-/// It has one slot for each source, in their order.
-#[derive(Default)]
-pub struct Round(Vec<Slot>);
+pub struct Round {
+    /// A source's time to answer when an operator is waiting.
+    deadline: Duration,
+    /// One for each source, in their order.
+    slots: Vec<Slot>,
+}
 
 #[derive(Default)]
 struct Slot {
@@ -62,9 +59,25 @@ impl Slot {
 }
 
 impl Round {
+    /// A runtime that takes longer than this is itself worth reporting.
+    pub fn first() -> Self {
+        Self {
+            deadline: Duration::from_millis(1500),
+            slots: Vec::new(),
+        }
+    }
+
+    /// Without the logs a verdict can miss the cause, so they get time on a starved node.
+    pub fn second() -> Self {
+        Self {
+            deadline: Duration::from_secs(4),
+            slots: Vec::new(),
+        }
+    }
+
     /// Gives the engine the answers that came after their scan had gone on.
     pub fn deliver_late_answers(&mut self, engine: &mut Engine) {
-        for slot in &mut self.0 {
+        for slot in &mut self.slots {
             let pending = slot.pending.as_mut();
             if let Some(reply) = pending.and_then(|task| joined(task).now_or_never()) {
                 slot.deliver(reply, engine);
@@ -79,9 +92,13 @@ impl Round {
         pace: Pace,
         ask: impl Fn(&mut dyn Source, Duration) -> Option<Answer>,
     ) {
-        let (asked, deadline) = (Instant::now(), pace.deadline());
-        self.0.resize_with(sources.len(), Slot::default);
-        for (slot, source) in self.0.iter_mut().zip(sources) {
+        let asked = Instant::now();
+        let deadline = match pace {
+            Pace::Interactive => self.deadline,
+            Pace::Background => BACKGROUND_DEADLINE,
+        };
+        self.slots.resize_with(sources.len(), Slot::default);
+        for (slot, source) in self.slots.iter_mut().zip(sources) {
             if slot.pending.is_none() {
                 slot.pending = ask(source.as_mut(), deadline).map(|answer| {
                     tokio::spawn(answer.map(move |observations| Reply {
@@ -97,7 +114,7 @@ impl Round {
 
     /// Gives the engine the answers that come in time. Cancelling it loses nothing.
     pub async fn collect(&mut self, engine: &mut Engine) {
-        for slot in &mut self.0 {
+        for slot in &mut self.slots {
             if let Some((task, until)) = slot.pending.as_mut().zip(slot.wait_until)
                 && let Ok(reply) = timeout_at(until, joined(task)).await
             {

@@ -50,8 +50,8 @@ impl Scans {
             sources,
             mode,
             stage: Stage::Idle,
-            after_survey: Round::default(),
-            before_inspection: Round::default(),
+            after_survey: Round::first(),
+            before_inspection: Round::second(),
             began: Instant::now(),
             took: None,
         }

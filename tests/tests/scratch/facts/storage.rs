@@ -77,7 +77,7 @@ fn prepared_claims_come_from_kubelets_checkpoint() {
     let node = Node::new();
     let pod = node.pod("web");
     let write = |entries| {
-        let data = json!({"kind": "DRACheckpoint", "Entries": entries}).to_string();
+        let data = json!({"kind": "DRACheckpoint", "ClaimInfoStateList": entries}).to_string();
         make_file(
             node.root.join("dra_manager_state"),
             json!({"Data": data, "Checksum": 1}).to_string(),

@@ -317,6 +317,12 @@ impl Case<'_> {
 }
 
 impl Finding {
+    /// Whether it is about a mount that hides this path.
+    pub(crate) fn covers(&self, path: &NodePath) -> bool {
+        self.cause == Cause::CoveredMount
+            && self.holders.iter().any(|cover| path.is_within(&cover.path))
+    }
+
     /// Whether it accounts for a call in this place failing as busy.
     pub(crate) fn explains_busy(&self, place: &Place) -> bool {
         self.path.as_ref().is_some_and(|own| match self.cause {
@@ -324,8 +330,8 @@ impl Finding {
             Cause::NestedMount
             | Cause::HungFilesystem
             | Cause::BrokenMount
-            | Cause::SecondMount
-            | Cause::CoveredMount => own.is_within(&place.top),
+            | Cause::SecondMount => own.is_within(&place.top),
+            Cause::CoveredMount => own.is_within(&place.top) || self.covers(&place.top),
             _ => false,
         })
     }

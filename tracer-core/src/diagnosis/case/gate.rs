@@ -94,7 +94,18 @@ impl Case<'_> {
     pub fn owner_of(&self, gate: Gate) -> Culprit {
         let container = || {
             let first = self.containers_to_exit().into_iter().next();
-            first.map(|first| self.container_culprit(first))
+            let sandboxed = || {
+                let name = self
+                    .sandboxed_containers()
+                    .next()?
+                    .container
+                    .name
+                    .as_ref()?;
+                Some(Culprit::named(CulpritKind::Container, name))
+            };
+            first
+                .map(|first| self.container_culprit(first))
+                .or_else(sandboxed)
         };
         let dra_driver = || {
             let driver = self

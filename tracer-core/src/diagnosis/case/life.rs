@@ -117,6 +117,16 @@ impl Case<'_> {
         self.life.reason().is_some() || (self.life.is_ending() && self.has_teardown_evidence())
     }
 
+    /// Whether the pod is deleted, and nothing shows that kubelet has begun to stop it.
+    pub fn is_deletion_unheard(&self) -> bool {
+        let has_begun = self.deletion_heard().is_some()
+            || self.pod.timeline.has_been_signalled()
+            || self.members().any(|member| member.is_dying);
+        self.gate == Some(Gate::Containers)
+            && self.api.is_some_and(|pod| pod.deletion.is_some())
+            && !has_begun
+    }
+
     fn has_cgroup(&self) -> bool {
         self.node.survey.cgroups.contains_key(self.uid)
     }
@@ -141,7 +151,7 @@ impl Case<'_> {
 
     /// A live pod whose sandbox has died has no process either, until kubelet makes another.
     /// kubelet keeps its exited containers meanwhile, and removes those of a deleted pod.
-    pub fn may_be_between_sandboxes(&self) -> bool {
+    fn may_be_between_sandboxes(&self) -> bool {
         if self.api.is_some() || !self.is_idle() {
             return false;
         }
@@ -188,7 +198,8 @@ impl Case<'_> {
     }
 
     pub fn never_started(&self) -> bool {
-        let would_know = self.api.is_some() || (self.life == Life::Orphaned && self.has_volumes());
+        let would_know =
+            self.api.is_some() || (self.life == Life::Orphaned && !self.volumes().is_empty());
         self.life.is_ending() && would_know && !self.has_run()
     }
 }

@@ -10,6 +10,7 @@ use crate::diagnosis::case::Case;
 use crate::model::{Cause, Effect, Finding, Gate, Name, NextStep};
 use crate::node::layout::{Area, Place};
 use crate::node::os::Os;
+use crate::node::state::PodMount;
 
 /// A rule gets the findings of the rules before it.
 type Rule = fn(&Case, &[Finding]) -> Vec<Finding>;
@@ -34,6 +35,14 @@ pub fn judge(case: &Case) -> Vec<Finding> {
         }
     }
     let findings = review::withhold_unsafe_steps(case, findings).into_iter();
+    findings
+        .map(|finding| review::locate_step(case, finding))
+        .collect()
+}
+
+/// What can be said of a pod while its findings have yet to be confirmed.
+pub fn judge_without_findings(case: &Case) -> Vec<Finding> {
+    let findings = common::unknown::in_doubt(case).into_iter();
     findings
         .map(|finding| review::locate_step(case, finding))
         .collect()
@@ -81,7 +90,11 @@ fn is_volume_explained(case: &Case, volume: &Name, earlier: &[Finding]) -> bool 
         .filter(|finding| finding.is_in_the_way())
         .any(|finding| {
             let place = finding.path.as_ref().and_then(|path| case.place(path));
+            let is_covered = |own: &PodMount| {
+                own.place.area.volume_name() == Some(volume) && finding.covers(&own.mount.point)
+            };
             finding.cause == Cause::NodeDisk
+                || case.own_mounts().any(is_covered)
                 || place.is_some_and(|place| place.area.volume_name() == Some(volume))
         })
 }

@@ -20,8 +20,8 @@ const CLAIMS: Subject = Subject::Detail("kubelet's prepared DRA claims");
 struct Checkpoint {
     /// The entries, as JSON inside a string.
     data: Option<String>,
-    /// Kubelets whose DRA is an alpha feature keep them at the top.
-    #[serde(alias = "entries")]
+    /// Kubelets whose DRA is an alpha feature keep them at the top, as `Entries`.
+    #[serde(alias = "ClaimInfoStateList", alias = "entries")]
     entries: Option<Vec<Entry>>,
 }
 

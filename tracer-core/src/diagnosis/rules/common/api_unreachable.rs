@@ -8,13 +8,12 @@ use crate::model::{Cause, Culprit, Debounce, Effect, Finding, Gate, NextStep, te
 use crate::node::observation::{Kubelet, LoggedError, Operation, RunState};
 
 pub fn judge(case: &Case, _: &[Finding]) -> Vec<Finding> {
-    let is_deleted = case.api.is_some_and(|pod| pod.deletion.is_some());
     let (gate, summary) = match case.gate {
         Some(Gate::ApiServer) => (
             Gate::ApiServer,
             "the node has finished, but kubelet cannot reach the API server to say so",
         ),
-        Some(Gate::Containers) if is_deleted && !has_heard(case) => (
+        _ if case.is_deletion_unheard() => (
             Gate::PodWorker,
             "kubelet has not heard of the deletion: it cannot reach the API server",
         ),
@@ -42,12 +41,6 @@ pub fn judge_node(case: &Case, _: &[Finding]) -> Vec<Finding> {
             .effect(Effect::BlocksNext)
             .debounce(Debounce::Waiting)
     }))
-}
-
-fn has_heard(case: &Case) -> bool {
-    case.deletion_heard().is_some()
-        || case.pod.timeline.has_been_signalled()
-        || case.members().any(|member| member.is_dying)
 }
 
 fn latest_error<'a>(case: &Case<'a>) -> Option<&'a LoggedError> {

@@ -18,9 +18,14 @@ pub fn judge(case: &Case, _: &[Finding]) -> Vec<Finding> {
 }
 
 fn stalled(case: &Case, summary: &str, next: NextStep) -> Finding {
+    let gate = if case.is_deletion_unheard() {
+        Some(Gate::PodWorker)
+    } else {
+        case.gate
+    };
     Finding::new(
         Cause::KubeletStalled,
-        case.gate.unwrap_or(Gate::Cleanup),
+        gate.unwrap_or(Gate::Cleanup),
         summary.to_owned(),
         next,
     )
@@ -153,7 +158,7 @@ mod tests {
 
     #[test]
     fn kubelet_is_down() {
-        let why = down(Scenario::at(Gate::Containers, 60)).why();
+        let why = down(Scenario::at(Gate::PodWorker, 60)).why();
         assert_snapshot!(
             why.is_stuck(Cause::KubeletStalled)
                 .blames(CulpritKind::Kubelet, "kubelet")

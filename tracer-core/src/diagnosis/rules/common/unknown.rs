@@ -2,7 +2,7 @@
 
 use super::{is_explained_up_to, some_of};
 use crate::diagnosis::case::Case;
-use crate::model::{Cause, Debounce, Effect, Finding, Gap, Gate, LogWriter, text};
+use crate::model::{Cause, Debounce, Effect, Finding, Gap, Gate, LogWriter, NextStep, text};
 use crate::node::layout::Area;
 use crate::node::observation::{FailureKind, Runtime};
 
@@ -20,6 +20,20 @@ pub fn judge(case: &Case, earlier: &[Finding]) -> Vec<Finding> {
     Vec::from_iter(
         gate.filter(|gate| !is_explained(gate))
             .map(|gate| finding(case, gate)),
+    )
+}
+
+/// Something else was found, but has not lasted. So nothing is ruled out, and nothing blocks.
+pub fn in_doubt(case: &Case) -> Option<Finding> {
+    let gate = case.gate.filter(|_| case.life.is_ending())?;
+    let summary = format!("the pod waits for {}", gate.awaits());
+    let next = NextStep::reads("ask again", case.podhold("why"));
+    let evidence =
+        "the last scan found something in the way that the one before did not, which may pass";
+    Some(
+        Finding::new(Cause::Unknown, gate, summary, next)
+            .effect(Effect::Delays)
+            .evidence([evidence.to_owned()]),
     )
 }
 

@@ -72,6 +72,27 @@ mod tests {
     }
 
     #[test]
+    fn it_explains_the_failures_on_every_volume_under_it() {
+        let token = pod_path("volumes/kubernetes.io~projected/token");
+        let node = Scenario::at(Gate::Volumes, 20).mount(&token, "tmpfs", "tmpfs");
+        let node = node.mount(&pod_path(""), "ext4", "/dev/vda1").fails(
+            Op::Unlink,
+            &token,
+            Errno::BUSY,
+            3,
+        );
+        let node = node.logs(
+            Operation::UnmountVolume,
+            FailureKind::Busy,
+            "device or resource busy",
+        );
+        node.why().is_stuck(Cause::CoveredMount);
+        node.change_error(|it| it.subject.volume = Some(Name::new("token")))
+            .why()
+            .is_stuck(Cause::CoveredMount);
+    }
+
+    #[test]
     fn one_over_every_pod_is_not_unmounted_on_a_guess() {
         let why = covered(&NodePath::new("/var/lib/kubelet")).why();
         why.is_stuck(Cause::CoveredMount)

@@ -19,10 +19,7 @@ pub fn judge(case: &Case, earlier: &[Finding]) -> Vec<Finding> {
     // A plain umount is no step for a mount whose server hangs, and kubelet deletes nothing in it.
     let is_explained = |PodMount { mount, .. }: &PodMount| {
         earlier.iter().any(|finding| match finding.cause {
-            Cause::CoveredMount => finding
-                .holders
-                .iter()
-                .any(|cover| cover.path == mount.point),
+            Cause::CoveredMount => finding.covers(&mount.point),
             Cause::HungFilesystem | Cause::BrokenMount => {
                 finding.effect != Effect::Delays && finding.path.as_ref() == Some(&mount.point)
             }
