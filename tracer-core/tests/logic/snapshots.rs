@@ -13,7 +13,8 @@ use tracer_core::{Engine, Scope, Snapshot, SnapshotError};
 use crate::seeded;
 
 /// On a scratch node, with `--wait`: `fluent-bit` holds a volume of `shop/web-0`, whose umount
-/// fails, and `backup` holds one of the running `shop/db-0`.
+/// fails, and `backup` holds one of the running `shop/db-0`. The events of other pods on the same
+/// kernel were taken out.
 const HELD: &str = "0.2.0-held";
 
 fn unpacked(name: &str) -> impl Read {

@@ -10,7 +10,7 @@ use rustix::io::Errno;
 use serde_json::{Value, json};
 
 use super::csi::assert_no_bare_umount;
-use super::{Case, with};
+use super::Case;
 use crate::stage::{Confinement, CsiVolume, PodCgroup, start_csi_driver};
 
 impl Case {
@@ -100,9 +100,7 @@ fn a_call_that_hung_before_podhold_started() {
     let mut case = Case::new();
     let (mut server, mountpoint) = case.nested_fuse();
     hang(&mut case.kubelet.process, &mut server, &mountpoint);
-    let expected = server_fault("hung_filesystem", &mountpoint);
-    case.cold_among(expected.clone(), &[nested_mount(&mountpoint)]);
-    case.await_finding(&mut case.node.podhold.watch(), &expected);
+    case.cold_and_live(server_fault("hung_filesystem", &mountpoint));
 }
 
 #[test]
@@ -146,13 +144,7 @@ fn a_server_that_has_died() {
     let (server, mountpoint) = case.nested_fuse();
     drop(server);
     let expected = server_fault("broken_mount", &mountpoint);
-    let finding = case.cold_among(expected.clone(), &[nested_mount(&mountpoint)]);
-    let mut watch = case.node.podhold.watch();
-    assert_eq!(
-        case.kubelet.tear_down_volumes(&case.pod),
-        Err(Errno::NOTCONN)
-    );
-    case.await_finding(&mut watch, &with(expected, json!({"basis": "observed"})));
+    let finding = case.cold_and_traced(expected, Errno::NOTCONN);
     case.take_next_step(&finding, &mountpoint);
     case.finish_teardown();
 }

@@ -66,7 +66,7 @@ impl Case {
         }
         let verdict = self.verdict();
         let text = self.node.podhold.text(&["why", &self.pod.uid]);
-        println!("{}", text.stdout);
+        println!("{}\ngaps: {}", text.stdout, verdict["gaps"]);
         assert_safe_for_a_terminal(&text);
         let findings = &verdict["findings"];
         let finding = findings.only(expected).clone();
