@@ -183,6 +183,11 @@ impl NodeFs {
         Ok(bytes)
     }
 
+    /// One of the node's own configuration files, if it can be read.
+    pub fn read_text(&self, file: impl AsRef<[u8]>) -> Option<String> {
+        String::from_utf8(self.read(&self.canonical(file)).ok()?).ok()
+    }
+
     /// Connects to a unix socket without waiting. `None` means that something listens,
     /// and has a full backlog.
     pub fn connect(&self, socket: &NodePath) -> io::Result<Option<OwnedFd>> {

@@ -10,4 +10,5 @@ pub mod inspect;
 pub mod mounts;
 pub mod paths;
 pub mod procfs;
+pub mod registrars;
 pub mod survey;

@@ -30,6 +30,11 @@ pub enum LoadError {
     Forbidden(String),
     #[error("the kernel's verifier refused the program {program}; please report this:\n{log}")]
     Verifier { program: &'static str, log: String },
+    #[error(
+        "the kernel is locked down for confidentiality, so no BPF program may read its memory. \
+         Boot it with lockdown=integrity. `why` and `holders` still work, from /proc"
+    )]
+    Lockdown,
     #[error("the probes were attached, but did not see a call that podhold made")]
     Silent,
     #[error("cannot {step}: {reason}")]
@@ -70,10 +75,42 @@ impl LoadError {
                 if lines.is_empty() {
                     return Self::during(format!("load {program}"), io_error);
                 }
+                if lines.iter().any(|line| is_refusal_to_read(line)) {
+                    return Self::Lockdown;
+                }
                 let log = lines[lines.len().saturating_sub(LOG_LINES)..].join("\n");
                 Self::Verifier { program, log }
             }
             error => Self::during(format!("load {program}"), error),
+        }
+    }
+}
+
+/// Under `lockdown=confidentiality` the kernel hides this helper, which every supported kernel
+/// has. The verifier then fails with EINVAL, in words that differ from release to release.
+fn is_refusal_to_read(line: &str) -> bool {
+    ["unknown func ", "cannot use helper "]
+        .iter()
+        .filter_map(|words| line.split_once(words))
+        .any(|(_, helper)| helper.starts_with("bpf_probe_read_kernel"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn lockdown_is_told_from_a_fault_in_the_probes() {
+        for (line, is_lockdown) in [
+            ("unknown func bpf_probe_read_kernel#113", true),
+            (
+                "program of this type cannot use helper bpf_probe_read_kernel#113",
+                true,
+            ),
+            ("7: (85) call bpf_probe_read_kernel#113", false),
+            ("unknown func bpf_loop#181", false),
+        ] {
+            assert_eq!(is_refusal_to_read(line), is_lockdown, "{line}");
         }
     }
 }

@@ -2,12 +2,14 @@
 //!
 //! Anybody can name a process kubelet, so only root's counts, and only outside the pods.
 
-use std::io;
 use std::time::Duration;
+use std::{fs, io};
 
 use tracer_core::model::{NodePath, Pid};
+use tracer_core::node::distributions::Installation;
 use tracer_core::node::layout::{flag, setting};
 
+use super::installation;
 use crate::host::deadline::BoundedWorkers;
 use crate::host::fs::NodeFs;
 use crate::host::identity::{self, Peer};
@@ -26,7 +28,6 @@ const PROGRAMS: [&str; 6] = [
 ];
 /// What only a kubelet leaves in its root.
 const TRACES: [&str; 2] = ["cpu_manager_state", "pod-resources"];
-const K3S_DATA: &str = "/var/lib/rancher/k3s";
 const SOCKET: &str = "pod-resources/kubelet.sock";
 
 #[derive(Clone, Debug)]
@@ -34,6 +35,7 @@ pub struct KubeletProcess {
     pub pid: Pid,
     start_ticks: u64,
     pub fs: NodeFs,
+    pub installation: Installation,
     arguments: Vec<String>,
 }
 
@@ -51,21 +53,16 @@ impl KubeletProcess {
         if !identity::is_root_on_host(pid) {
             return None;
         }
-        let mut kubelet = Self {
+        let fs = NodeFs::of(pid)?;
+        let start_ticks = Task::process(pid).stat()?.start_ticks;
+        let (installation, arguments) = installation::of_kubelet(pid, &fs);
+        Some(Self {
             pid,
-            start_ticks: Task::process(pid).stat()?.start_ticks,
-            fs: NodeFs::of(pid)?,
-            arguments: words(pid, "cmdline"),
-        };
-        // microk8s keeps the flags in a file.
-        let file = kubelet.flag("kubelet-args-file");
-        if let Some(flags) = file.and_then(|file| kubelet.read_text(file)) {
-            let flags = expand(&flags, &words(pid, "environ"));
-            kubelet
-                .arguments
-                .extend(flags.split_whitespace().map(str::to_owned));
-        }
-        Some(kubelet)
+            start_ticks,
+            fs,
+            installation,
+            arguments,
+        })
     }
 
     /// The name of a process is that of the link that started it, which may lead to `sudo`.
@@ -128,18 +125,8 @@ impl KubeletProcess {
         Some(Task::process(self.pid).link("cwd").ok()?.join(path))
     }
 
-    /// k3s has no flag for it, and writes it to a [fixed place] in its data directory.
-    ///
-    /// [fixed place]: https://github.com/k3s-io/k3s/blob/eaaf1f8471b6dfbaa3a61268a073671611490212/pkg/agent/config/config.go
     pub fn kubeconfig(&self) -> Option<NodePath> {
-        let of_k3s = || {
-            let data = self
-                .path_flag("data-dir")
-                .unwrap_or_else(|| NodePath::new(K3S_DATA));
-            self.runs("k3s")
-                .then(|| data.join("agent/kubelet.kubeconfig"))
-        };
-        self.path_flag("kubeconfig").or_else(of_k3s)
+        self.path_flag("kubeconfig")
     }
 
     /// klog ignores `--log-file` unless `--logtostderr` is turned off.
@@ -154,22 +141,26 @@ impl KubeletProcess {
     pub fn setting(&self, key: &str) -> Option<String> {
         let mut files = Vec::from_iter(self.path_flag("config"));
         if let Some(directory) = self.path_flag("config-dir") {
-            let mut names = self
-                .fs
-                .list(&self.fs.canonical(&directory))
-                .unwrap_or_default();
-            names.retain(|name| name.ends_with(b".conf"));
-            names.sort();
-            files.extend(names.iter().map(|name| directory.join(name)));
+            self.add_drop_ins(&self.fs.canonical(directory), &mut files);
         }
         files
             .iter()
             .rev()
-            .find_map(|file| setting(&self.read_text(file)?, key))
+            .find_map(|file| setting(&self.fs.read_text(file)?, key))
     }
 
-    fn read_text(&self, file: impl AsRef<[u8]>) -> Option<String> {
-        String::from_utf8(self.fs.read(&self.fs.canonical(file)).ok()?).ok()
+    /// In the order of Go's `WalkDir`, which follows no link to a directory.
+    fn add_drop_ins(&self, directory: &NodePath, files: &mut Vec<NodePath>) {
+        let mut names = self.fs.list(directory).unwrap_or_default();
+        names.sort();
+        for name in names {
+            let path = directory.join(&name);
+            if fs::symlink_metadata(self.fs.reach(&path)).is_ok_and(|it| it.is_dir()) {
+                self.add_drop_ins(&path, files);
+            } else if name.ends_with(b".conf") {
+                files.push(path);
+            }
+        }
     }
 }
 
@@ -190,14 +181,6 @@ pub fn listener(fs: &NodeFs, root: &NodePath) -> Listener {
 fn peer_in(fs: &NodeFs, root: &NodePath) -> io::Result<Option<Peer>> {
     let stream = fs.connect(&root.join(SOCKET))?;
     Ok(stream.as_ref().and_then(identity::peer))
-}
-
-/// Replaces each `${NAME}` that the environment has, as microk8s does in its argument files.
-fn expand(text: &str, environment: &[String]) -> String {
-    let variables = environment.iter().filter_map(|entry| entry.split_once('='));
-    variables.fold(text.to_owned(), |text, (name, value)| {
-        text.replace(&format!("${{{name}}}"), value)
-    })
 }
 
 /// The words of `cmdline` or `environ`, or none if the process's memory is locked.

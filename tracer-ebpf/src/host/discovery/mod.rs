@@ -1,9 +1,12 @@
 //! Where things are on this node.
 
+mod installation;
 mod kubelet;
 mod locate;
 mod logs;
+mod options;
 mod runtime;
+mod systemd;
 mod trust;
 
 use std::io;
@@ -13,6 +16,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use tracer_core::model::{Name, NodePath, Pid};
+use tracer_core::node::distributions::Installation;
 use tracer_core::node::layout::Roots;
 use tracer_core::node::observation::{Container, Kubelet};
 
@@ -26,6 +30,7 @@ use super::deadline::BoundedWorkers;
 use super::first_processes::FirstProcesses;
 use super::fs::{Identity, NodeFs};
 use super::procfs::Task;
+use super::registrars::Registrars;
 
 /// For checking one file, which may be on a mount whose server is dead.
 const FILE_DEADLINE: Duration = Duration::from_secs(2);
@@ -61,12 +66,15 @@ pub struct LinuxHost {
     /// The last one that was seen, which may have exited.
     runtime_process: Mutex<Option<RuntimeProcess>>,
     pub(crate) first_processes: FirstProcesses,
+    pub(crate) registrars: Registrars,
 }
 
 /// What changes when kubelet or the runtime restarts.
 struct Present {
     site: Site,
     runtime: RuntimePlaces,
+    /// That of the last kubelet that was seen, which may have exited.
+    installation: Option<Installation>,
 }
 
 pub fn kernel_release() -> String {
@@ -134,23 +142,19 @@ impl LinuxHost {
             .collect();
         links.retain(|(link, target)| link != target);
 
-        let overridden = kubelet.and_then(|kubelet| {
-            kubelet
-                .flag("hostname-override")
-                .or(kubelet.flag("node-name"))
-        });
-        let host_name = rustix::system::uname()
-            .nodename()
-            .to_string_lossy()
-            .into_owned();
+        let overridden = kubelet.and_then(|kubelet| kubelet.flag("hostname-override"));
+        let overridden = overridden.filter(|name| !name.is_empty());
+        let name = overridden.map_or_else(options::host_name, str::to_owned);
         Ok(Self {
-            name: Name::new(overridden.unwrap_or(&host_name).trim().to_lowercase()),
+            name: Name::new(name.trim().to_lowercase()),
             present: Mutex::new(Present {
                 runtime: find_runtime(&given, &site),
+                installation: kubelet.map(|kubelet| kubelet.installation.clone()),
                 site,
             }),
             runtime_process: Mutex::default(),
             first_processes: FirstProcesses::default(),
+            registrars: Registrars::default(),
             roots,
             links,
             pods,
@@ -185,7 +189,29 @@ impl LinuxHost {
         } else {
             runtime
         };
-        *self.present() = Present { site, runtime };
+        let running = site.kubelet.as_ref();
+        let installation = running.map(|kubelet| kubelet.installation.clone());
+        let mut present = self.present();
+        *present = Present {
+            installation: installation.or(present.installation.take()),
+            site,
+            runtime,
+        };
+    }
+
+    /// How Kubernetes is installed here, also while kubelet or the runtime is down.
+    pub fn installation(&self) -> Installation {
+        let seen = self.present().installation.clone();
+        let mut installation = seen.unwrap_or_else(|| match self.kubelet() {
+            // A copy of a root has nothing to do with this machine's services.
+            Kubelet::Unknown => Installation::default(),
+            _ => installation::from_files(&self.fs()),
+        });
+        let seen = self.runtime_process().clone().and_then(|it| it.unit);
+        installation.runtime_unit = seen.or_else(|| {
+            installation::bundled_runtime_unit(&installation, &self.runtime_endpoint()?.path)
+        });
+        installation
     }
 
     pub fn kubelet(&self) -> Kubelet {

@@ -3,7 +3,7 @@
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-use tracer_core::model::{NodePath, Pid};
+use tracer_core::model::{Name, NodePath, Pid};
 use tracer_core::node::layout::{flag, toml_setting};
 use tracer_core::node::observation::RunState;
 use tracer_core::node::runtimes::{
@@ -11,6 +11,7 @@ use tracer_core::node::runtimes::{
 };
 
 use super::kubelet::{KubeletProcess, words};
+use super::systemd;
 use crate::host::fs::NodeFs;
 use crate::host::identity;
 use crate::host::procfs::Task;
@@ -96,6 +97,7 @@ pub struct RuntimeProcess {
     start_ticks: u64,
     /// Its data directory, if its command line or configuration sets one.
     pub root: Option<NodePath>,
+    pub unit: Option<Name>,
 }
 
 impl RuntimeProcess {
@@ -113,6 +115,7 @@ impl RuntimeProcess {
             pid,
             start_ticks: stat.start_ticks,
             root: is_containerd.then(|| configured_root(pid)).flatten(),
+            unit: systemd::service_of(pid),
         })
     }
 
@@ -134,8 +137,7 @@ fn configured_root(pid: Pid) -> Option<NodePath> {
         let file = flag(&arguments, "config")
             .or(short_config)
             .unwrap_or(STATE_CONFIG);
-        let text = fs.read(&fs.canonical(file)).ok()?;
-        toml_setting(str::from_utf8(&text).ok()?, "root")
+        toml_setting(&fs.read_text(file)?, "root")
     };
     let root = flag(&arguments, "root")
         .map(str::to_owned)

@@ -12,13 +12,14 @@ mod kernel_scan;
 mod kernel_wait;
 mod proc_holds;
 mod progress;
+mod stacks;
 mod syscall;
 mod threads;
 mod tree;
 mod waiting;
 
-use tracer_core::node::layout::{ReadFailures, Reader};
-use tracer_core::node::observation::{Inspection, Plan};
+use tracer_core::node::layout::ReadFailures;
+use tracer_core::node::observation::{HoldOwner, Inspection, Plan};
 
 pub use self::holds::pid_namespace_gap;
 use self::jobs::collect;
@@ -37,13 +38,7 @@ pub fn read(
     plan: &Plan,
 ) -> Inspection {
     let (mut inspection, failures) = (Inspection::default(), &ReadFailures::default());
-    let (fs, reader) = (
-        &surveyed.fs,
-        Reader {
-            files: surveyed,
-            failures,
-        },
-    );
+    let fs = &surveyed.fs;
     let arguments = (!plan.processes.is_empty()).then(|| threads::arguments(plan, failures));
     let cni_deletions = plan
         .wants_cni_calls
@@ -67,7 +62,7 @@ pub fn read(
     inspection.threads = threads::read(plan, failures);
     let wait_details = threads::wait_details(&inspection.threads);
     inspection.freezes = threads::freezes(fs, plan, failures);
-    drivers::read(fs, reader, &node.roots, plan, &mut inspection);
+    drivers::read(node, surveyed, plan, failures, &mut inspection);
     tree::read(surveyed, &node.roots, plan, failures, &mut inspection);
     let has_survivors = inspection.threads.iter().any(|thread| thread.is_dying);
     if plan.has_served_mounts || has_survivors {
@@ -80,6 +75,11 @@ pub fn read(
     inspection.mount_helpers = collect(mount_helpers, "running mount and umount programs", gaps);
     inspection.device_users = collect(device_users, "the users of block devices", gaps);
     inspection.waiting_calls = collect(waiting_calls, "calls that have not returned", gaps);
+    let users = inspection.device_users.iter().map(|user| &user.owner);
+    let mut owners = inspection.holds.iter().map(|hold| &hold.owner).chain(users);
+    if owners.any(|owner| matches!(owner, HoldOwner::Kernel(_))) {
+        inspection.device_stacks = stacks::read(&kernel_scan::bound_loops(failures), failures);
+    }
     let wait_details = collect(wait_details, "what the pod's threads wait for", gaps);
     threads::add_details(surveyed, &mut inspection.threads, wait_details);
     inspection.unreaped = threads::unreaped(&inspection.threads, processes);

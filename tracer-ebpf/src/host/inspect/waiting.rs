@@ -1,11 +1,12 @@
 //! Threads that are asleep in a file system call, and the path that each one is on.
 
+use std::time::Duration;
+
 use tracer_core::model::{Name, Pid};
 use tracer_core::node::layout::{ReadFailures, Subject};
 use tracer_core::node::observation::{Kubelet, Plan, RunState, WaitingCall};
 use tracer_core::node::runtimes::is_shim;
 
-use super::jobs::MEMORY_DEADLINE;
 use super::kernel_wait::{Frames, is_server};
 use super::syscall::FileCall;
 use crate::host::deadline::{BoundedWorkers, Job};
@@ -14,6 +15,8 @@ use crate::host::procfs::{self, Task};
 use crate::host::survey::{ProcessSummary, Processes};
 
 const CALLS: Subject = Subject::Detail("the calls of some threads");
+/// It may read every thread of the node, and is needed most when the node is starved.
+const DEADLINE: Duration = Duration::from_secs(3);
 
 /// With no server involved, only what tears pods down and what is in state D are looked at.
 ///
@@ -43,7 +46,7 @@ pub fn calls(
     });
     let pids: Vec<Pid> = candidates.map(|(pid, _)| *pid).collect();
     let (links, failures) = (node.links.clone(), failures.clone());
-    READS.start(MEMORY_DEADLINE, move || {
+    READS.start(DEADLINE, move || {
         let mut calls = Vec::new();
         for pid in pids {
             for (thread, task) in Task::process(pid).threads(&failures) {

@@ -58,7 +58,7 @@ fn read_with_mounts(
     containers.extend(logs::links(fs, reader, roots));
     let runtime_pid = node.runtime_pid();
     let disks = disks::start(node, surveyed, &containers, failures);
-    let networks = networks::read(fs, reader);
+    let networks = networks::read(fs, reader, roots, &logs);
     let mut cgroups = cgroups::read(surveyed, failures, |uid| directories.contains_key(uid));
     let processes = processes::read(failures);
     cgroups::find_hidden_processes(fs, failures, &mut cgroups, &processes);
@@ -76,6 +76,7 @@ fn read_with_mounts(
         processes,
         runtime_pid,
         runtime_endpoint: node.runtime_endpoint().map(|endpoint| endpoint.path),
+        installation: node.installation(),
         staged_volumes: layout::read_staged_volumes(reader, roots),
         prepared_claims: layout::read_prepared_claims(reader, roots),
         disks: disks.wait(failures),

@@ -1,14 +1,17 @@
 //! libcni's cache of results, which it keeps until CNI DEL succeeds.
 
+use std::fs;
+
 use serde::Deserialize;
-use tracer_core::model::{ContainerId, Name, PodName, PodUid};
-use tracer_core::node::layout::{Reader, Subject};
-use tracer_core::node::observation::Network;
+use tracer_core::model::{ContainerId, Name, NodePath, PodName, PodUid};
+use tracer_core::node::layout::{Reader, Roots, Subject};
+use tracer_core::node::observation::{LogDirectory, Network};
 
 use crate::host::fs::NodeFs;
 
 const RESULTS: Subject = Subject::Detail("the results of CNI plugins");
-const CACHE: &str = "/var/lib/cni/results";
+/// libcni's default, and [cri-dockerd's](https://github.com/Mirantis/cri-dockerd/blob/246bd65780eb7a9ed294192474d6015330aa8048/cmd/cri/options/options.go#L126).
+const CACHES: [&str; 2] = ["/var/lib/cni/results", "/var/lib/cni/cache/results"];
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -18,18 +21,42 @@ struct Cached {
     cni_args: Vec<(String, String)>,
 }
 
-pub fn read(fs: &NodeFs, reader: Reader) -> Vec<Network> {
-    let cache = fs.canonical(CACHE);
-    let files = reader
-        .list(RESULTS, &cache)
-        .into_iter()
-        .filter(|name| !name.ends_with(b"-lo"));
-    files
-        .filter_map(|name| parse(&reader.read(RESULTS, &cache.join(name))?))
-        .collect()
+pub fn read(fs: &NodeFs, reader: Reader, roots: &Roots, logs: &[LogDirectory]) -> Vec<Network> {
+    let files = CACHES.iter().flat_map(|cache| {
+        let cache = fs.canonical(cache);
+        let mut names = reader.list(RESULTS, &cache);
+        names.retain(|name| !name.ends_with(b"-lo"));
+        names.into_iter().map(move |name| cache.join(name))
+    });
+    let read = |file: NodePath| {
+        let by_name = |pod: &PodName| uid_by_name(fs, roots, logs, pod, &file);
+        parse(&reader.read(RESULTS, &file)?, by_name)
+    };
+    files.filter_map(read).collect()
 }
 
-fn parse(text: &[u8]) -> Option<Network> {
+/// cri-dockerd [passes no UID], and a StatefulSet's pods all have one name. kubelet makes a pod's
+/// log directory just before its sandbox, so the result is of the last one made before it.
+///
+/// [passes no UID]: https://github.com/Mirantis/cri-dockerd/blob/246bd65780eb7a9ed294192474d6015330aa8048/network/cni/cni.go#L496-L501
+fn uid_by_name(
+    fs: &NodeFs,
+    roots: &Roots,
+    logs: &[LogDirectory],
+    pod: &PodName,
+    result: &NodePath,
+) -> Option<PodUid> {
+    let metadata = |path: &NodePath| fs::symlink_metadata(fs.reach(path)).ok();
+    let written = metadata(result)?.modified().ok()?;
+    let made = logs.iter().filter(|log| log.pod == *pod).filter_map(|log| {
+        let parts = [pod.namespace.as_str(), pod.name.as_str(), log.uid.as_str()];
+        let made = metadata(&roots.pod_logs.join(parts.join("_")))?.created();
+        Some((made.ok().filter(|made| *made <= written)?, &log.uid))
+    });
+    Some(made.max()?.1.clone())
+}
+
+fn parse(text: &[u8], by_name: impl Fn(&PodName) -> Option<PodUid>) -> Option<Network> {
     let cached: Cached = serde_json::from_slice(text).ok()?;
     let argument = |name: &str| {
         cached
@@ -39,13 +66,17 @@ fn parse(text: &[u8]) -> Option<Network> {
             .map(|(_, value)| value)
     };
     let names = argument("K8S_POD_NAMESPACE").zip(argument("K8S_POD_NAME"));
+    let pod = names.map(|(namespace, name)| PodName {
+        namespace: Name::new(namespace),
+        name: Name::new(name),
+    });
     Some(Network {
-        uid: PodUid::parse(argument("K8S_POD_UID")?)?,
+        uid: match argument("K8S_POD_UID") {
+            Some(uid) => PodUid::parse(uid)?,
+            None => by_name(pod.as_ref()?)?,
+        },
         sandbox: ContainerId::parse(&cached.container_id)?,
         name: Name::new(&cached.network_name),
-        pod: names.map(|(namespace, name)| PodName {
-            namespace: Name::new(namespace),
-            name: Name::new(name),
-        }),
+        pod,
     })
 }

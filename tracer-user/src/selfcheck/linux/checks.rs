@@ -104,7 +104,7 @@ fn check_staged_teardown(mode: AttachMode) -> Check {
     }
 }
 
-fn check_kubelet(node: &LocalNode) -> [Check; 2] {
+fn check_kubelet(node: &LocalNode) -> [Check; 3] {
     const NAME: &str = "kubelet";
     let roots = node.roots();
     let places = format!("{}, with pod logs in {}", roots.kubelet, roots.pod_logs);
@@ -117,5 +117,26 @@ fn check_kubelet(node: &LocalNode) -> [Check; 2] {
         Kubelet::Down => Check::limited(NAME, "is not running, so no pod is torn down"),
         Kubelet::Unknown => Check::limited(NAME, "nothing shows that one uses this root"),
     };
-    [Check::ok("kubelet root", places), kubelet]
+    [
+        Check::ok("kubelet root", places),
+        kubelet,
+        check_distribution(node),
+    ]
+}
+
+fn check_distribution(node: &LocalNode) -> Check {
+    const NAME: &str = "distribution";
+    let installation = node.host.installation();
+    let Some(row) = installation.distribution.row() else {
+        let detail = "is not one that podhold knows, so no step restarts kubelet";
+        return Check::limited(NAME, detail);
+    };
+    let with_api = if installation.serves_api {
+        " and the API server"
+    } else {
+        ""
+    };
+    let unit = installation.kubelet_unit;
+    let unit = unit.map(|unit| format!(", with kubelet{with_api} in {unit}"));
+    Check::ok(NAME, format!("{}{}", row.name, unit.unwrap_or_default()))
 }
