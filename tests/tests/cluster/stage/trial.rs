@@ -149,7 +149,8 @@ impl Trial {
         let name = test_name().replace("::", "-");
         let dir: PathBuf = node::make_dir(Path::new(env!("CARGO_TARGET_TMPDIR")).join(name));
         let snapshot = dir.join(format!("snapshot-{}.json.gz", self.rows.len()));
-        run(self.views[0].command(&["snapshot", "--file"]).arg(snapshot));
+        let saved = run(self.views[0].command(&["snapshot", "--file"]).arg(snapshot));
+        eprint!("{}", saved.stderr);
         node::execute(&[
             &"cp",
             &Service::Kubelet.log(),
