@@ -2,10 +2,11 @@
 
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Read};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use podhold_tests::Running;
+use rustix::fs::{FallocateFlags, fallocate};
 use serde_json::json;
 use tracer_core::diagnosis::thresholds::{LIVE_DEBOUNCE, REACTION_TIME};
 use tracer_core::model::{Cause, CulpritKind, Gate, Risk};
@@ -62,26 +63,38 @@ fn the_nodes_disk_is_read_only() {
     });
 }
 
+/// Takes the last block of a file system, and returns the directory that has them.
+fn fill(filesystem: &Path) -> PathBuf {
+    let dir = node::make_dir(filesystem.join("ballast"));
+    // Blocks that are reserved or have just been freed come back only with a sync.
+    for size in [1 << 20, 32 << 10, 1, 1] {
+        rustix::fs::syncfs(File::open(&dir).unwrap()).unwrap();
+        let error = loop {
+            let file = tempfile::Builder::new()
+                .disable_cleanup(true)
+                .tempfile_in(&dir);
+            let allocate = |file| Ok(fallocate(file, FallocateFlags::empty(), 0, size)?);
+            if let Err(error) = file.and_then(allocate) {
+                break error;
+            }
+        };
+        assert_eq!(error.kind(), ErrorKind::StorageFull);
+    }
+    dir
+}
+
 #[test]
 fn the_nodes_disk_is_full() {
     on_own_node(|| {
         let (mut trial, pod) = start_on_small_disk();
-        // ext4 gives some space back once the first writes have reached the disk.
-        let ballast = Path::new(NODE_DISK).join("ballast");
-        let mut file = File::create(&ballast).unwrap();
-        for _ in 0..3 {
-            let error = io::copy(&mut io::repeat(1), &mut file).unwrap_err();
-            assert_eq!(error.kind(), ErrorKind::StorageFull);
-            rustix::fs::syncfs(&file).unwrap();
-        }
-        drop(file);
+        let ballast = fill(Path::new(NODE_DISK));
         pod.delete();
         node::await_repeated(Service::Containerd, &["no space left on device"]);
         node::outlast(REACTION_TIME);
 
         trial.ask("The node's disk is full", &pod, node_disk_is("full"));
 
-        fs::remove_file(ballast).unwrap();
+        fs::remove_dir_all(ballast).unwrap();
         trial.sees_go(&pod);
     });
 }

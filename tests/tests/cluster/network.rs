@@ -2,6 +2,7 @@
 
 use std::fs;
 
+use rustix::mount::{UnmountFlags, mount_bind, unmount};
 use serde_json::json;
 use tracer_core::diagnosis::thresholds::{LIVE_DEBOUNCE, OVERDUE};
 use tracer_core::model::{Basis, Cause, CulpritKind, Gate, Risk};
@@ -56,7 +57,7 @@ fn the_address_store_is_read_only() {
         const STORE: &str = "/var/lib/cni/networks";
         let mut trial = Trial::seen_on_node();
         let pod = start();
-        node::execute(&[&"mount", &"--bind", &"--read-only", &STORE, &STORE]);
+        node::execute(&[&"mount", &"--types=tmpfs", &"--read-only", &"tmpfs", &STORE]);
         delete_until_it_fails(&pod);
 
         let fails = blocks(
@@ -68,6 +69,41 @@ fn the_address_store_is_read_only() {
         trial.ask(fault, &pod, fails.saying("read-only file system"));
 
         node::execute(&[&"umount", &STORE]);
+        trial.sees_go(&pod);
+    });
+}
+
+#[test]
+fn a_mount_is_on_top_of_the_network_namespace() {
+    on_own_node(|| {
+        let mut trial = Trial::seen_on_node();
+        let pod = start();
+        let netns = fs::read_dir("/run/netns")
+            .unwrap()
+            .next()
+            .unwrap()
+            .unwrap()
+            .path();
+        let file = node::make_file("/run/stray-file".into());
+        // The runtime takes one mount off before it tries to remove the file.
+        for _ in 0..2 {
+            mount_bind(&file, &netns).unwrap();
+        }
+        pod.delete();
+        node::await_repeated(
+            Service::Kubelet,
+            &[&pod.uid, "Error syncing pod", "remove netns"],
+        );
+
+        let fails = blocks(
+            Cause::NetworkTeardown,
+            Gate::Sandbox,
+            at(CulpritKind::Mount, &netns),
+        );
+        let fault = "A mount is on top of the sandbox's network namespace";
+        trial.ask(fault, &pod, fails.saying("device or resource busy"));
+
+        while unmount(&netns, UnmountFlags::DETACH).is_ok() {}
         trial.sees_go(&pod);
     });
 }

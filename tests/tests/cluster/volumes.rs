@@ -151,13 +151,8 @@ fn start_with_fuse_mount(name: &str) -> (Pod, PathBuf, Actor) {
     (pod, remote, server)
 }
 
-/// The mount would be in the way even if its server were well.
-fn server_is_in_the_way(cause: Cause, mount: &Path) -> Vec<Finding> {
-    let server = blocks(cause, Gate::Volumes, at(CulpritKind::FileServer, mount));
-    vec![
-        server.step(Risk::Destroys),
-        mount_is_in_the_way(Cause::NestedMount, mount),
-    ]
+fn server_is_in_the_way(cause: Cause, mount: &Path) -> Finding {
+    blocks(cause, Gate::Volumes, at(CulpritKind::FileServer, mount)).step(Risk::Destroys)
 }
 
 #[test]

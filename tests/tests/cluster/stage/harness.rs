@@ -1,12 +1,15 @@
 //! Gives a test a lab, and runs it there by starting the test program again for that test alone.
 
+use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::sync::{Arc, Mutex, PoisonError, RwLock, Weak};
 use std::{env, thread};
 
 use podhold_tests::skip;
 use tracer_core::diagnosis::thresholds::DRAIN_SIZE;
-use xtask::lab::Lab;
+use xtask::lab::{Lab, Service};
+
+use super::node::make_dir;
 
 /// Set for the copy of the test program that runs on the node.
 const ON_NODE: &str = "PODHOLD_TEST_ON_NODE";
@@ -108,6 +111,11 @@ pub fn test_name() -> String {
         .to_owned()
 }
 
+/// The lab goes away with a test, so one that fails keeps its logs and snapshots here.
+pub fn evidence_dir() -> PathBuf {
+    make_dir(Path::new(env!("CARGO_TARGET_TMPDIR")).join(test_name().replace("::", "-")))
+}
+
 fn rerun_in(lab: &Lab) {
     let test = test_name();
     let settings =
@@ -129,11 +137,18 @@ fn rerun_in(lab: &Lab) {
     let [stdout, stderr] =
         [&output.stdout, &output.stderr].map(|bytes| String::from_utf8_lossy(bytes));
     eprint!("{stderr}");
-    assert!(
-        stdout.contains("test result: ok. 1 passed"),
-        "it failed on the node, whose pods are:\n{}",
-        lab.run(&["kubectl", "get", "pods"]).unwrap_or_default()
-    );
+    if !stdout.contains("test result: ok. 1 passed") {
+        let dir = evidence_dir().display().to_string();
+        let saved = lab.run(&[
+            "cp",
+            &Service::Kubelet.log(),
+            &Service::Containerd.log(),
+            &dir,
+        ]);
+        let logs = saved.map_or_else(|error| format!("lost ({error})"), |_| format!("in {dir}"));
+        let pods = lab.run(&["kubectl", "get", "pods"]).unwrap_or_default();
+        panic!("it failed on the node, whose logs are {logs}, and whose pods are:\n{pods}");
+    }
     if let Some(reason) = stderr
         .lines()
         .find_map(|line| line.strip_prefix(&format!("SKIPPED {test}: ")))

@@ -1,16 +1,14 @@
 //! The course that most tests take: start a daemon, stage a fault, ask once, free the pod.
 
 use std::collections::BTreeSet;
-use std::path::{Path, PathBuf};
 use std::process::{self, Command, Stdio};
 
 use podhold_tests::{Daemon, Json, Running, Watch, run};
 use serde_json::{Value, json};
-use xtask::lab::Service;
 use xtask::lab::layout::KUBECONFIG;
 
 use super::expected::{Expected, findings_in, is_alarm};
-use super::harness::test_name;
+use super::harness::evidence_dir;
 use super::node::{self, kubectl};
 use super::step::Step;
 use super::table::{self, NOTHING, Row};
@@ -123,7 +121,7 @@ impl Trial {
             }
         }
         if self.mistakes.len() > earlier_mistakes {
-            self.save_evidence();
+            self.save_snapshot();
         } else if expected.exit_status() == 1 {
             let pattern = expected.findings()[0].pattern.clone();
             self.streams[0].wait_for(pattern);
@@ -144,20 +142,12 @@ impl Trial {
         self.mistakes.push(mistake);
     }
 
-    /// The lab goes away with the test, so this keeps what `why --from` and `logs` can read.
-    fn save_evidence(&self) {
-        let name = test_name().replace("::", "-");
-        let dir: PathBuf = node::make_dir(Path::new(env!("CARGO_TARGET_TMPDIR")).join(name));
-        let snapshot = dir.join(format!("snapshot-{}.json.gz", self.rows.len()));
-        let saved = run(self.views[0].command(&["snapshot", "--file"]).arg(snapshot));
-        eprint!("{}", saved.stderr);
-        node::execute(&[
-            &"cp",
-            &Service::Kubelet.log(),
-            &Service::Containerd.log(),
-            &dir,
-        ]);
-        eprintln!("a snapshot and the logs are in {}", dir.display());
+    fn save_snapshot(&self) {
+        let file = evidence_dir().join(format!("snapshot-{}.json.gz", self.rows.len()));
+        eprintln!(
+            "{}",
+            run(self.views[0].command(&["snapshot", "--file"]).arg(file))
+        );
     }
 
     /// A step that only reads is run at once, and has to work.
@@ -239,7 +229,7 @@ impl Trial {
         };
         if let Some(record) = findings.into_iter().find(is_false_alarm) {
             self.note(format!("a false alarm was recorded: {record}"));
-            self.save_evidence();
+            self.save_snapshot();
         }
         if self.true_alarms.is_empty() {
             let events = kubectl(&[
