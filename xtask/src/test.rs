@@ -16,7 +16,7 @@ use crate::{deploy, guest, paths, root, windows};
 const SCRATCH_TESTS: [&str; 2] = ["scratch", "regression"];
 const CLUSTER_TESTS: &str = "cluster";
 /// Cluster tests mostly wait for kubelet, so more of them fit than there are cores.
-const CLUSTER_TEST_THREADS: &str = "6";
+const CLUSTER_TEST_THREADS: &str = "8";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 pub enum Tier {

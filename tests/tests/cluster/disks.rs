@@ -6,7 +6,6 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use podhold_tests::Running;
-use rustix::fs::{FallocateFlags, fallocate};
 use serde_json::json;
 use tracer_core::diagnosis::thresholds::{LIVE_DEBOUNCE, REACTION_TIME};
 use tracer_core::model::{Cause, CulpritKind, Gate, Risk};
@@ -63,23 +62,13 @@ fn the_nodes_disk_is_read_only() {
     });
 }
 
-/// Takes the last block of a file system, and returns the directory that has them.
+/// Takes the last inode of a file system, and returns the directory that has them. A disk without
+/// free blocks does not stop a teardown for certain.
 fn fill(filesystem: &Path) -> PathBuf {
     let dir = node::make_dir(filesystem.join("ballast"));
-    // Blocks that are reserved or have just been freed come back only with a sync.
-    for size in [1 << 20, 32 << 10, 1, 1] {
-        rustix::fs::syncfs(File::open(&dir).unwrap()).unwrap();
-        let error = loop {
-            let file = tempfile::Builder::new()
-                .disable_cleanup(true)
-                .tempfile_in(&dir);
-            let allocate = |file| Ok(fallocate(file, FallocateFlags::empty(), 0, size)?);
-            if let Err(error) = file.and_then(allocate) {
-                break error;
-            }
-        };
-        assert_eq!(error.kind(), ErrorKind::StorageFull);
-    }
+    let mut files = (0_u32..1 << 20).map(|index| File::create(dir.join(index.to_string())));
+    let error = files.find_map(Result::err).expect("a small disk");
+    assert_eq!(error.kind(), ErrorKind::StorageFull);
     dir
 }
 
@@ -92,7 +81,11 @@ fn the_nodes_disk_is_full() {
         node::await_repeated(Service::Containerd, &["no space left on device"]);
         node::outlast(REACTION_TIME);
 
-        trial.ask("The node's disk is full", &pod, node_disk_is("full"));
+        trial.ask(
+            "The node's disk has no inodes left",
+            &pod,
+            node_disk_is("full"),
+        );
 
         fs::remove_dir_all(ballast).unwrap();
         trial.sees_go(&pod);

@@ -36,10 +36,11 @@ fn kubelet_backs_off_after_the_holder_has_gone() {
         let pod = Pod::start(PodSpec::named("backing-off").memory_volume("cache"));
         let holder = hold(&pod.empty_dir("cache"));
         pod.delete();
-        node::await_log(Service::Kubelet, &[&pod.uid, "durationBeforeRetry 32s"]);
+        pod.await_volume_errors();
         let held = blocks(Cause::Held, Gate::Volumes, process(holder.pid())).step(Risk::Destroys);
         trial.ask("A process holds a volume", &pod, held);
 
+        node::await_log(Service::Kubelet, &[&pod.uid, "durationBeforeRetry 1m4s"]);
         drop(holder);
         trial.ask(
             "Healthy: the holder has gone, and kubelet backs off",
@@ -94,7 +95,7 @@ fn the_runtime_restarts() {
         let pod = Pod::start(PodSpec::named("web").memory_volume("cache"));
         node::control(Service::Containerd, Action::Stop);
         pod.delete();
-        node::await_log(Service::Kubelet, &[&pod.uid, "Error syncing pod"]);
+        node::await_log(Service::Kubelet, &["SyncLoop DELETE"]);
 
         let runtime = named(CulpritKind::Runtime, "containerd");
         let away = delays(Cause::RuntimeUnresponsive, Gate::Containers, runtime);

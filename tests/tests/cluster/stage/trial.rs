@@ -146,7 +146,7 @@ impl Trial {
         let file = evidence_dir().join(format!("snapshot-{}.json.gz", self.rows.len()));
         eprintln!(
             "{}",
-            run(self.views[0].command(&["snapshot", "--file"]).arg(file))
+            run(self.views[0].command(&["snapshot"]).arg("--file").arg(file))
         );
     }
 

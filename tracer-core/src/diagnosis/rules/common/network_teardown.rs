@@ -114,6 +114,11 @@ fn fails(case: &Case, error: &LoggedError) -> Finding {
         "see who made that mount, and undo it",
         case.on_node(Command::new("findmnt").arg(&mount.point)),
     );
+    // By the log alone, a read-only path looks like the node's disk.
+    let finding = Finding {
+        cause: Cause::NetworkTeardown,
+        ..finding
+    };
     finding
         .blames(Culprit::at(CulpritKind::Mount, &mount.point))
         .then(next)
@@ -209,6 +214,7 @@ mod tests {
     fn a_mount_is_behind_its_error() {
         let state = NodePath::new("/var/lib/cni");
         let node = failing("read-only file system")
+            .change_error(|it| it.kind = FailureKind::ReadOnly)
             .change_error(|it| it.subject.path = Some(state.join("lock")));
         let node = node
             .mount(&state, "tmpfs", "tmpfs")
