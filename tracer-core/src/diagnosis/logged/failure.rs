@@ -83,6 +83,8 @@ fn blame(error: &LoggedError) -> (Cause, Option<Culprit>) {
     );
     // A driver's read-only or full disk may be the volume's, and not the node's.
     let is_on_node_disk = csi_driver.is_none() || subject.path.is_some();
+    let message = error.message.as_str();
+    let is_only_operation = message.starts_with("Unm") && message.ends_with(" failed");
     match (error.operation, error.kind) {
         (_, Webhook) => (
             Cause::WebhookRejects,
@@ -113,9 +115,7 @@ fn blame(error: &LoggedError) -> (Cause, Option<Culprit>) {
         (_, Unreachable | DriverNotRegistered) if csi_driver.is_some() => {
             (Cause::CsiUnavailable, csi_driver)
         }
-        (_, _) if error.message.as_str().contains("failed to detach VHD") => {
-            (Cause::VhdAttached, None)
-        }
+        (_, _) if message.contains("failed to detach VHD") => (Cause::VhdAttached, None),
         (UnstageVolume, Busy) if subject.other_mount.is_some() => {
             let other = subject.other_mount.as_ref();
             (
@@ -130,13 +130,15 @@ fn blame(error: &LoggedError) -> (Cause, Option<Culprit>) {
             (Cause::CsiError, csi_driver)
         }
         (StopContainer | StopSandbox, Denied) => (Cause::Unkillable, None),
-        (StopContainer, _) if error.message.as_str().contains("uninterruptible sleep") => {
+        (StopContainer, _) if message.contains("uninterruptible sleep") => {
             (Cause::Unkillable, None)
         }
         (_, Timeout) => (Cause::Unknown, None),
+        // The line was cut off before its reason.
+        (UnmountVolume | UnstageVolume, _) if is_only_operation => (Cause::Unknown, None),
         (StopContainer | StopSandbox, _) => (Cause::RuntimeError, runtime()),
         (_, Denied | NotEmpty) => (Cause::Undeletable, at(CulpritKind::File)),
-        (RemoveOrphan, _) if error.message.as_str().starts_with("failed to rmdir") => {
+        (RemoveOrphan, _) if message.starts_with("failed to rmdir") => {
             (Cause::Undeletable, at(CulpritKind::File))
         }
         (_, _) if is_runtimes => (Cause::RuntimeError, runtime()),

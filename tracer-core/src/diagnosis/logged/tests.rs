@@ -447,6 +447,13 @@ fn the_kernel_names_the_server_of_a_silent_unmount() {
 }
 
 #[test]
+fn a_line_that_is_cut_off_before_its_reason_is_unknown() {
+    let line = Volume::new("csi").busy(0);
+    let (start, _) = line.split_once(" : ").unwrap();
+    assert_stuck(start, Cause::Unknown, None, "TearDown failed");
+}
+
+#[test]
 fn the_first_gate_is_to_blame() {
     let log = sync_failed(5, &kill_failed("KillPodSandbox", &cni_error()))
         + &Volume::new("secret").busy(6);

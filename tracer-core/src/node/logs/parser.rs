@@ -295,7 +295,7 @@ impl Stream {
                 self.assembly.begin(&line);
             }
             (Format::Bare, _) if self.assembly.continues(&line) => {}
-            (Format::Bare, None) if !pasted::may_matter(&line.text) => {}
+            (Format::Bare, None) if self.wrapped.is_prose || !pasted::may_matter(&line.text) => {}
             // What `umount` said may follow.
             (Format::Bare, None) if scan::tail(&line.text, 16).contains("exit status") => {
                 self.pass_message(reading);

@@ -53,6 +53,8 @@ pub struct WrappedLine {
     is_in_string: bool,
     /// At which an earlier line was wrapped by a terminal.
     terminal_width: usize,
+    /// It has been searched for the parts of messages already, and has none.
+    pub is_prose: bool,
 }
 
 impl WrappedLine {
@@ -62,7 +64,7 @@ impl WrappedLine {
 
     pub fn begin(&mut self, line: &str) {
         self.text.push_str(line.strip_suffix('\r').unwrap_or(line));
-        (self.widest, self.is_in_string) = (0, false);
+        (self.widest, self.is_in_string, self.is_prose) = (0, false, false);
     }
 
     /// Adds the line if it is the next piece.
@@ -72,6 +74,7 @@ impl WrappedLine {
             return false;
         }
         if self.breaks.is_empty() && !is_from_log(&self.text) {
+            self.is_prose = self.text.is_ascii();
             return false;
         }
         if self.breaks.is_empty() {
@@ -216,7 +219,7 @@ fn is_last_piece(piece: &str) -> bool {
 /// Whether a line that has no time still begins something of its own.
 fn is_first_piece(before: &str, line: &str) -> bool {
     const STARTS: [&str; 11] = [
-        "```", "...", "$ ", "# ", "root@", "[root@", "{\"", "level=", "FATA[", "Name: ", "_",
+        "```", "...", "$ ", "# ", "root@", "[root@", "{\"", "level=", "FATA[", "Name:  ", "_",
     ];
     let text = line.trim_ascii_start();
     let word = text.split(' ').next().unwrap_or_default();

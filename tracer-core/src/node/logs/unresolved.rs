@@ -41,8 +41,13 @@ impl Unresolved<'_> {
         if attempts.failures.is_none() && attempts.unanswered(self.calendar).is_none() {
             return false;
         }
-        let about = self.ledger.joined(&attempts.about);
-        self.failures(attempts, &about).is_some() || self.pending(attempts, &about).is_some()
+        let joined = attempts
+            .about
+            .uid
+            .is_none()
+            .then(|| self.ledger.joined(&attempts.about));
+        let about = joined.as_ref().unwrap_or(&attempts.about);
+        self.failures(attempts, about).is_some() || self.pending(attempts, about).is_some()
     }
 
     pub fn failures<'b>(&self, attempts: &'b Attempts, about: &About) -> Option<&'b Failures> {

@@ -84,6 +84,8 @@ pub struct Ledger {
     pub kernel: BTreeMap<Name, Name>,
     /// How many failures had to be forgotten.
     pub overflow: u64,
+    /// Of the latest fact.
+    position: u64,
 }
 
 impl Ledger {
@@ -169,6 +171,7 @@ impl Ledger {
     }
 
     pub fn apply(&mut self, about: &About, fact: Fact<'_>, when: When, calendar: &Calendar) {
+        self.position = when.position;
         self.join(about, when.position);
         match fact {
             Fact::Mentioned => self.note_volume_wanted(about, when, calendar),

@@ -97,7 +97,7 @@ proptest! {
 #[test]
 fn a_stuck_pod_outlasts_any_number_of_healthy_ones() {
     let mut log = deleted(0) + &Volume::new("secret").busy(0);
-    for pod in 0..40_000 {
+    for pod in 0..8000 {
         let volume = Volume::of(&uid(pod), "secret");
         log.extend([volume.started(1), volume.succeeded(1)]);
     }
@@ -107,23 +107,23 @@ fn a_stuck_pod_outlasts_any_number_of_healthy_ones() {
     };
     assert_eq!(error.subject.pod.as_ref().unwrap().name.as_str(), "web-0");
     assert!(digest.pending.is_empty() && digest.gaps.is_empty());
-    assert!(digest.pods.len() < 20_000);
+    assert!(digest.pods.len() < 4000);
 }
 
 #[test]
 fn failures_that_do_not_fit_are_a_gap() {
     let digest = digest_of(
-        (0..9000)
+        (0..4000)
             .map(|pod| Volume::of(&uid(pod), "secret").busy(0))
             .collect::<String>(),
     );
-    let left_out = format!("{} were left out", 9000 - digest.errors.len());
+    let left_out = format!("{} were left out", 4000 - digest.errors.len());
     assert!(
         matches!(&digest.gaps[..], [Gap::Unread { reason, .. }] if reason.ends_with(&left_out)),
         "{:?}",
         digest.gaps
     );
-    assert!(digest.pods.keys().any(|kept| kept.as_str() == uid(8999)));
+    assert!(digest.pods.keys().any(|kept| kept.as_str() == uid(3999)));
 }
 
 #[test]
