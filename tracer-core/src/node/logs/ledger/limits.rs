@@ -57,11 +57,9 @@ impl Ledger {
         for (.., key) in open {
             self.keep_pod_of(*key);
         }
-        if self.has_too_many_pods() {
-            keep_latest(&mut self.pods, MOST_PODS / 2, |pod| pod.position);
-            keep_latest(&mut self.names, MOST_PODS / 2, |pod| pod.position);
-            keep_latest(&mut self.volumes, MOST_PODS / 2, |volume| volume.position);
-        }
+        keep_latest(&mut self.pods, MOST_PODS / 2, |pod| pod.position);
+        keep_latest(&mut self.names, MOST_PODS / 2, |pod| pod.position);
+        keep_latest(&mut self.volumes, MOST_PODS / 2, |volume| volume.position);
         if self.owners.len() > MOST_CONTAINERS {
             keep_latest(&mut self.owners, MOST_CONTAINERS / 2, |owner| {
                 owner.position

@@ -93,10 +93,6 @@ impl Ledger {
         self.hasher.hash_one(parts)
     }
 
-    fn name_key(&self, pod: &PodName) -> u64 {
-        self.key((&pod.namespace, &pod.name))
-    }
-
     /// Runtimes shorten an id to twelve digits.
     fn container_key(&self, id: &ContainerId) -> u64 {
         self.key(scan::head(id.as_str(), 12))
@@ -132,7 +128,7 @@ impl Ledger {
     pub fn pod(&self, about: &About) -> Option<&Pod> {
         match &about.uid {
             Some(uid) => self.pods.get(uid),
-            None => self.names.get(&self.name_key(about.pod.as_ref()?)),
+            None => self.names.get(&name_key(&self.hasher, about.pod.as_ref()?)),
         }
     }
 
@@ -286,12 +282,11 @@ impl Ledger {
 
     fn join(&mut self, about: &About, position: u64) {
         if let (Some(uid), Some(name)) = (&about.uid, &about.pod) {
-            let key = self.name_key(name);
             let pod = self.pods.entry(uid.clone()).or_default();
             pod.position = position;
             if pod.name.is_none() {
                 pod.name = Some(name.clone());
-                let named = self.names.entry(key).or_default();
+                let named = self.names.entry(name_key(&self.hasher, name)).or_default();
                 // What was said of the name before any pod had it is about this pod, unless that went.
                 if named.uid.is_none() && named.removed.is_none() {
                     pod.deletion_heard = pod.deletion_heard.or(named.deletion_heard);
@@ -325,7 +320,7 @@ impl Ledger {
     fn change_pod(&mut self, about: &About, when: When, change: impl Fn(&mut Pod)) {
         let mut uid = about.uid.clone();
         if let (None, Some(name)) = (&uid, &about.pod) {
-            let named = self.names.entry(self.name_key(name)).or_default();
+            let named = self.names.entry(name_key(&self.hasher, name)).or_default();
             named.position = when.position;
             change(named);
             uid = named.uid.clone();
@@ -386,4 +381,8 @@ impl Ledger {
                 .insert(subject, Name::new(scan::head(complaint, 300)));
         }
     }
+}
+
+fn name_key(hasher: &RandomState, pod: &PodName) -> u64 {
+    hasher.hash_one((&pod.namespace, &pod.name))
 }
