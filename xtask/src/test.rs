@@ -99,11 +99,15 @@ fn unit(filter: Option<&str>) -> Result<()> {
     result.and(examples)
 }
 
-/// The browser and the JSON Schema validator. The tests that lack one say so.
+/// The browser, the JSON Schema validator and a writer of journal files. The tests that lack one say so.
 fn install_checkers() {
     const VALIDATOR: &[&str] = &["/usr/lib/python3/dist-packages/jsonschema"];
     let packages = [
         Package::program("chromium", "chromium"),
+        Package::file(
+            "systemd-journal-remote",
+            &["/lib/systemd/systemd-journal-remote"],
+        ),
         Package::file("python3-jsonschema", VALIDATOR),
     ];
     if let Err(error) = apt::install(&packages) {

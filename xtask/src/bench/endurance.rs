@@ -82,7 +82,7 @@ struct Usage {
 }
 
 impl Usage {
-    /// Once the look that the last teardown asked for is over.
+    /// Once the scan that the last teardown asked for is over.
     fn of(process: &Background) -> Result<Self> {
         thread::sleep(Duration::from_millis(1500));
         let counts = (0..20).map(|_| process.descriptor_count());

@@ -4,6 +4,7 @@ mod daemon;
 mod endurance;
 mod figures;
 mod lab;
+mod logs;
 mod node;
 mod overhead;
 mod process;
@@ -44,6 +45,8 @@ pub enum Part {
     Endurance,
     /// `report` and `compare` on a million records
     Recordings,
+    /// `logs` on a gigabyte, friendly or not
+    Logs,
     /// A cold `why` on the lab cluster
     Lab,
     /// The daemon's memory over 10,000 teardowns, with its queues full
@@ -83,6 +86,7 @@ pub fn run(parts: &[Part], podhold: Option<PathBuf>) -> Result<()> {
             Part::Reaction => reaction::run(&podhold, &mut sheet),
             Part::Endurance => endurance::run(&podhold, &mut sheet),
             Part::Recordings => recordings::run(&podhold, &mut sheet),
+            Part::Logs => logs::run(&podhold, &mut sheet),
             Part::Lab => lab::run(&podhold, &mut sheet),
             Part::DaemonChurn => daemon::under_churn(&podhold, &mut sheet),
             Part::DaemonLab => daemon::on_the_lab(&podhold, &mut sheet),

@@ -60,7 +60,9 @@ impl Background {
 
     /// What the kernel charges for the maps of its programs, in MB.
     pub fn map_memory(&self) -> Result<f64> {
-        let mut maps: Vec<(f64, f64)> = (self.descriptors()?.iter())
+        let mut maps: Vec<(f64, f64)> = self
+            .descriptors()?
+            .iter()
             .filter_map(|info| number(info, "map_id").zip(number(info, "memlock")))
             .collect();
         maps.sort_by(|a, b| a.0.total_cmp(&b.0));

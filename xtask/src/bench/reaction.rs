@@ -19,7 +19,7 @@ pub fn run(podhold: &Path, sheet: &mut Sheet) -> Result<()> {
     for trial in 0..TRIALS {
         let pod = node.add_pod()?;
         let holder = node::hold(&[pod.volume().join("held")])?;
-        // The failure finds podhold at any point of a look, or between two.
+        // The failure finds podhold at any point of a scan, or between two.
         thread::sleep(Duration::from_millis(trial as u64 * 37 % 200));
         pod.stop()?;
         let failed = Instant::now();
