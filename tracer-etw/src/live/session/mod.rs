@@ -12,6 +12,7 @@ use std::{io, thread};
 
 use tracer_core::model::record::AttachMode;
 use tracer_core::model::{ContainerId, LossSite};
+use tracer_core::node::layout::{ReadFailures, Reader};
 use tracer_core::node::observation::Observation;
 use tracer_core::node::source::Tracer;
 use windows_sys::Win32::Foundation::{ERROR_ACCESS_DENIED, ERROR_NO_SYSTEM_RESOURCES};
@@ -20,6 +21,7 @@ use self::consumer::{Consumer, Queued};
 pub use self::slot::stop_abandoned_sessions;
 use self::slot::{SLOTS, Slot};
 use super::host::WindowsHost;
+use super::sys::file::Files;
 use super::sys::process;
 use crate::event::{Body, DiskEvent, Malformed};
 use crate::live::clock::clock;
@@ -167,7 +169,15 @@ impl Session {
 
     /// A short job may be gone by the next survey, with the files that say whose it was.
     fn learn_containers(&mut self, out: &mut Vec<Observation>) {
-        let inventory = self.node.inventory(&process::list().unwrap_or_default());
+        // The next survey reads the same files, and reports any that it cannot.
+        let failures = &ReadFailures::default();
+        let reader = Reader {
+            files: &Files,
+            failures,
+        };
+        let inventory = self
+            .node
+            .inventory(reader, &process::list().unwrap_or_default());
         let mut tracker = self.node.tracker();
         inventory
             .owners
