@@ -9,8 +9,8 @@ use podhold_tests::{Actor, Json, syscall};
 use rustix::io::Errno;
 use serde_json::{Value, json};
 
-use super::csi::assert_no_bare_umount;
 use super::Case;
+use super::csi::assert_no_bare_umount;
 use crate::stage::{Confinement, CsiVolume, PodCgroup, start_csi_driver};
 
 impl Case {

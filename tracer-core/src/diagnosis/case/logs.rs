@@ -73,7 +73,8 @@ impl<'a> Case<'a> {
         let own = all.filter(|error| self.is_subject(&error.subject, error.last));
         // A failed restart is no failed teardown, once the pod has been deleted.
         let is_deleted = self.api.is_some_and(|pod| pod.deletion.is_some());
-        own.filter(|error| !self.has_lapsed(error) && !(is_deleted && error.is_for_restart))
+        own.filter(|error| !self.has_lapsed(error))
+            .filter(|error| !(is_deleted && error.is_for_restart))
             .collect()
     }
 

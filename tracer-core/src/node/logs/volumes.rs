@@ -130,9 +130,8 @@ fn operation(action: &str, names: &str) -> Option<Operation> {
         "UnmapDevice",
         "GetDeviceMountRefs",
         "MarkDeviceAsUnmounted",
-    ]) {
-        Some(Operation::UnstageVolume)
-    } else if starts(&["GetDeviceMountPath failed"]) && names.contains(" on node ") {
+    ]) || (starts(&["GetDeviceMountPath failed"]) && names.contains(" on node "))
+    {
         Some(Operation::UnstageVolume)
     } else if starts(&["MountVolume", "MapVolume"]) {
         Some(Operation::MountVolume)

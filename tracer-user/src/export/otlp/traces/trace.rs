@@ -107,7 +107,7 @@ impl Trace {
 
     fn add_whole_phase(&mut self, phase: Phase, draft: Draft) {
         let is_first = self.phases.insert(phase, draft.period).is_none();
-        self.add(is_first.then(|| Role::Phase(phase)), draft);
+        self.add(is_first.then_some(Role::Phase(phase)), draft);
     }
 
     pub fn add_finding(&mut self, found: &FindingRecord, time: Timestamp) {
