@@ -4,9 +4,9 @@ use tracer_core::model::{Name, NodePath, Pid};
 use tracer_core::node::distributions::{Distribution, Installation, Signs};
 use tracer_core::node::layout::flag;
 
-use super::kubelet::words;
 use super::options::Options;
 use super::systemd::{self, Environment, Service};
+use super::words::words;
 use crate::host::fs::NodeFs;
 use crate::host::identity::is_root_on_host;
 use crate::host::procfs::Task;

@@ -2,7 +2,6 @@
 //!
 //! Anybody can name a process kubelet, so only root's counts, and only outside the pods.
 
-use std::time::Duration;
 use std::{fs, io};
 
 use tracer_core::model::{NodePath, Pid};
@@ -10,7 +9,6 @@ use tracer_core::node::distributions::Installation;
 use tracer_core::node::layout::{flag, setting};
 
 use super::installation;
-use crate::host::deadline::BoundedWorkers;
 use crate::host::fs::NodeFs;
 use crate::host::identity::{self, Peer};
 use crate::host::procfs::{self, Task};
@@ -181,17 +179,4 @@ pub fn listener(fs: &NodeFs, root: &NodePath) -> Listener {
 fn peer_in(fs: &NodeFs, root: &NodePath) -> io::Result<Option<Peer>> {
     let stream = fs.connect(&root.join(SOCKET))?;
     Ok(stream.as_ref().and_then(identity::peer))
-}
-
-/// The words of `cmdline` or `environ`, or none if the process's memory is locked.
-pub fn words(pid: Pid, entry: &'static str) -> Vec<String> {
-    static READS: BoundedWorkers = BoundedWorkers::new();
-    let read = READS.start(Duration::from_millis(500), move || {
-        Task::process(pid).words(entry)
-    });
-    let words = read.wait().ok().and_then(Result::ok).unwrap_or_default();
-    words
-        .iter()
-        .map(|word| String::from_utf8_lossy(word).into_owned())
-        .collect()
 }

@@ -8,6 +8,7 @@ mod options;
 mod runtime;
 mod systemd;
 mod trust;
+mod words;
 
 use std::io;
 use std::os::unix::ffi::OsStrExt;

@@ -10,8 +10,9 @@ use tracer_core::node::runtimes::{
     BundleStore, CONTAINERD, RUNTIMES, RuntimeKind, STATE_CONFIG, STATE_SOCKET, TASKS, USUAL_STATES,
 };
 
-use super::kubelet::{KubeletProcess, words};
+use super::kubelet::KubeletProcess;
 use super::systemd;
+use super::words::words;
 use crate::host::fs::NodeFs;
 use crate::host::identity;
 use crate::host::procfs::Task;
