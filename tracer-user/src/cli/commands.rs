@@ -102,6 +102,10 @@ pub struct DaemonArgs {
     #[arg(long, env = "PODHOLD_NO_EVENTS", value_parser = clap::builder::BoolishValueParser::new())]
     pub no_events: bool,
 
+    /// Name holders, paths, logged errors and the fix in Events, which a pod's tenant can read
+    #[arg(long, env = "PODHOLD_EVENT_DETAILS", value_parser = clap::builder::BoolishValueParser::new())]
+    pub event_details: bool,
+
     #[command(flatten)]
     pub otlp: OtlpArgs,
 }

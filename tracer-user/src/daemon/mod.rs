@@ -31,7 +31,7 @@ use self::http::{DaemonState, Health, Listeners, Servers};
 use self::questions::Questions;
 use self::sinks::Sinks;
 use crate::cli::{DaemonArgs, NodeArgs};
-use crate::export::events::Events;
+use crate::export::events::{Detail, Events};
 use crate::export::metrics::Metrics;
 use crate::export::otlp::{self, Exporter};
 use crate::platform::{self, LocalNode};
@@ -68,10 +68,15 @@ impl Daemon {
             info!("exporting traces to {}", client.config.destination());
             Exporter::start(client, metrics.spans.clone())
         });
+        let detail = if args.event_details {
+            Detail::Full
+        } else {
+            Detail::ForTenants
+        };
         let events = api
             .clone()
             .filter(|_| !args.no_events)
-            .map(|api| Events::start(api, metrics.events.clone()));
+            .map(|api| Events::start(api, detail, metrics.events.clone()));
         let mut sinks = Sinks::new(located.name(), history, &metrics, exporter, events);
         sinks.replay(&past);
 

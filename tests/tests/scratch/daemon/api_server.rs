@@ -114,11 +114,28 @@ fn a_stuck_pod_gets_an_event_and_one_in_its_grace_period_gets_none() {
             "type": "Warning", "reason": "TeardownStuck", "count": 1,
             "involvedObject": {"kind": "Pod", "name": "web-0", "uid": stuck.pod.uid},
         }));
-        assert!(
-            request.body["message"].text().contains("log-shipper"),
-            "{request:?}"
+        assert_eq!(
+            request.body["message"].text().replace(", EBUSY", ""),
+            "The pod is stuck waiting for its volumes to be released, because of a process on the \
+             node [held]. An administrator can see the details with: \
+             kubectl podhold why web-0 -n shop"
         );
     }
+}
+
+#[test]
+fn an_option_puts_the_holder_and_the_fix_into_the_event() {
+    let mut site = Site::new();
+    let api = Api::start(&mut site.node, []);
+    let daemon = site.start(&["--event-details"]);
+    let stuck = site.stick("web-0", &mut daemon.stream(""));
+    let event = eventually("the Event", || api.requests("/events").pop());
+    let message = event.body["message"].text();
+    let holder = format!("log-shipper (pid {})", stuck.holder.pid());
+    assert!(
+        message.contains(&holder) && message.contains("Fix: "),
+        "{message}"
+    );
 }
 
 #[test]

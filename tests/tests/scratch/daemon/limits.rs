@@ -1,10 +1,11 @@
 //! Clients that ask for too much, or read too little.
 
 use std::io::{BufRead, BufReader, Write};
-use std::net::TcpStream;
+use std::net::SocketAddrV4;
 use std::os::unix::net::UnixStream;
 
 use podhold_tests::{curl, eventually, fetch};
+use rustix::net::{AddressFamily, SocketType, bind, connect, socket};
 use rustix::process::Signal;
 use serde_json::json;
 
@@ -49,8 +50,8 @@ fn a_bad_request_is_refused_with_its_reason() {
 
 #[test]
 fn clients_beyond_the_limit_are_told_so_and_others_go_on() {
-    let (site, address) = (Site::new(), format!("{}:9847", own_address()));
-    let daemon = site.start(&["--listen", &address]);
+    let site = Site::new();
+    let daemon = site.start(&[]);
     let follow = |_| {
         let mut client = BufReader::new(UnixStream::connect(&site.socket).unwrap());
         write!(
@@ -73,20 +74,34 @@ fn clients_beyond_the_limit_are_told_so_and_others_go_on() {
         .exits(0)
         .complains("too many clients");
 
-    let probe = |from: &str| {
-        fetch(curl().args(["--interface", from, &format!("http://{address}/healthz")]))
-    };
-    let _idlers: Vec<_> = (0..16)
-        .map(|_| TcpStream::connect(&address).unwrap())
-        .collect();
-    probe("127.0.0.1").is(503, "from one address");
-    probe("127.0.0.2").is(200, "ok");
-
     followers.pop();
     eventually("a free place", || {
         (daemon.get("/v1/pods").status == 200).then_some(())
     });
     daemon.stop();
+}
+
+#[test]
+fn pods_that_hold_connections_cannot_fail_the_liveness_probe() {
+    let (site, address) = (Site::new(), SocketAddrV4::new(own_address(), 9847));
+    let daemon = site.start(&["--listen", &address.to_string()]);
+    let hold = |host| {
+        let socket = socket(AddressFamily::INET, SocketType::STREAM, None).unwrap();
+        bind(&socket, &SocketAddrV4::new([127, 0, 0, host].into(), 0)).unwrap();
+        connect(&socket, &address).unwrap();
+        socket
+    };
+    // A pod on the host's network has the same address as kubelet.
+    let _held: Vec<_> = (1..=10).flat_map(|host| [host; 20]).map(hold).collect();
+    let _beside_kubelet = [1; 20].map(hold);
+    for from in ["127.0.0.1", "127.0.0.99"] {
+        let url = format!("http://{address}/healthz");
+        fetch(curl().args(["--interface", from, &url])).is(200, "ok");
+    }
+    let closed = daemon
+        .get("/metrics")
+        .metric("podhold_refused_connections_total");
+    assert!(closed >= f64::from(220 - 128), "{closed}");
 }
 
 #[test]

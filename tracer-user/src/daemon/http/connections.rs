@@ -3,7 +3,6 @@
 //! `axum::serve` has no setting for the number of connections, or for the size of a request's
 //! head and the time that it may take. So its router is served through hyper, which has the latter.
 
-use std::collections::HashMap;
 use std::convert::Infallible;
 use std::io;
 use std::net::IpAddr;
@@ -21,7 +20,7 @@ use prometheus_client::metrics::counter::Counter;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::watch;
-use tokio::task::{Id, JoinSet};
+use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::{sleep, timeout};
 use tracing::debug;
 
@@ -30,7 +29,7 @@ use crate::platform::{LocalListener, LocalStream};
 
 /// On each listener. An open connection takes a few tens of kilobytes.
 const MAX_CONNECTIONS: usize = 128;
-/// On `--listen`, which all of the cluster can reach, so that no pod can crowd out kubelet's probes.
+/// On `--listen`, which all of the cluster can reach, so that no pod can crowd out the others.
 const MAX_PER_ADDRESS: usize = 16;
 /// Beyond this many that are being refused, a connection is closed without an answer.
 const MAX_REFUSALS: usize = 128;
@@ -82,8 +81,14 @@ pub struct Connections {
     refused: Counter,
     stopping: watch::Receiver<()>,
     clients: JoinSet<()>,
-    addresses: HashMap<Id, Option<IpAddr>>,
+    /// The oldest first.
+    open: Vec<Client>,
     refusals: JoinSet<()>,
+}
+
+struct Client {
+    task: AbortHandle,
+    address: Option<IpAddr>,
 }
 
 impl Connections {
@@ -99,7 +104,7 @@ impl Connections {
             refused,
             stopping,
             clients: JoinSet::new(),
-            addresses: HashMap::new(),
+            open: Vec::new(),
             refusals: JoinSet::new(),
         }
     }
@@ -111,7 +116,8 @@ impl Connections {
                 biased;
                 _ = stopping.changed() => break,
                 Some(ended) = self.clients.join_next_with_id() => {
-                    self.addresses.remove(&ended.map_or_else(|error| error.id(), |(id, ())| id));
+                    let id = ended.map_or_else(|error| error.id(), |(id, ())| id);
+                    self.open.retain(|client| client.task.id() != id);
                 }
                 Some(_) = self.refusals.join_next() => {}
                 accepted = listener.accept() => match accepted {
@@ -128,18 +134,21 @@ impl Connections {
         while self.clients.join_next().await.is_some() {}
     }
 
-    fn exceeded_limit(&self, address: Option<IpAddr>) -> Option<String> {
-        let from_address = self.addresses.values().filter(|other| **other == address);
-        if self.addresses.len() >= MAX_CONNECTIONS {
-            Some(format!(
-                "too many clients: the limit is {MAX_CONNECTIONS} connections"
-            ))
-        } else if self.audience == Audience::Cluster && from_address.count() >= MAX_PER_ADDRESS {
-            Some(format!(
-                "too many clients: the limit is {MAX_PER_ADDRESS} connections from one address"
-            ))
+    /// Closes the oldest connection of the address that has the most, if `address` is at a limit.
+    /// To refuse the newcomer would let pods that hold connections fail kubelet's probes.
+    fn make_room(&mut self, address: Option<IpAddr>) {
+        let count = |address| self.open.iter().filter(|it| it.address == address).count();
+        let crowded = if count(address) >= MAX_PER_ADDRESS {
+            address
+        } else if self.open.len() >= MAX_CONNECTIONS {
+            let newest_first = self.open.iter().rev().map(|it| it.address);
+            newest_first.max_by_key(|it| count(*it)).flatten()
         } else {
-            None
+            return;
+        };
+        if let Some(oldest) = self.open.iter().position(|it| it.address == crowded) {
+            self.open.remove(oldest).task.abort();
+            self.refused.inc();
         }
     }
 
@@ -153,23 +162,25 @@ impl Connections {
         http.timer(TokioTimer::new())
             .header_read_timeout(HEAD_DEADLINE)
             .max_buf_size(MAX_HEAD_BYTES);
-        if let Some(reason) = self.exceeded_limit(address) {
+        let is_scrape = self.audience == Audience::Cluster;
+        if is_scrape {
+            self.make_room(address);
+        } else if self.open.len() >= MAX_CONNECTIONS {
             self.refused.inc();
             if self.refusals.len() < MAX_REFUSALS {
-                let refuse = service_fn(move |_| std::future::ready(too_busy(&reason)));
+                let refuse = service_fn(|_| std::future::ready(too_busy()));
                 let connection = http.keep_alive(false).serve_connection(stream, refuse);
                 self.refusals
                     .spawn(async { drop(timeout(REFUSAL_DEADLINE, connection).await) });
             }
             return;
         }
-        let is_scrape = self.audience == Audience::Cluster;
         let respond = TowerToHyperService::new(self.router.clone());
         let connection = http
             .keep_alive(!is_scrape)
             .serve_connection(stream, respond);
         let mut stopping = self.stopping.clone();
-        let client = self.clients.spawn(async move {
+        let task = self.clients.spawn(async move {
             let mut connection = pin!(connection);
             tokio::select! {
                 _ = &mut connection => return,
@@ -179,11 +190,12 @@ impl Connections {
             // A stream's reader gets the last records, unless it has stopped reading.
             let _ = timeout(REFUSAL_DEADLINE, connection).await;
         });
-        self.addresses.insert(client.id(), address);
+        self.open.push(Client { task, address });
     }
 }
 
-fn too_busy(reason: &str) -> Result<Response, Infallible> {
-    let refusal = Refusal::new(StatusCode::SERVICE_UNAVAILABLE, reason);
+fn too_busy() -> Result<Response, Infallible> {
+    let reason = format!("too many clients: the limit is {MAX_CONNECTIONS} connections");
+    let refusal = Refusal::new(StatusCode::SERVICE_UNAVAILABLE, reason.as_str());
     Ok(([(header::RETRY_AFTER, "1")], refusal).into_response())
 }

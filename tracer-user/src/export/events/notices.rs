@@ -7,7 +7,9 @@ use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
 use jiff::Timestamp;
 use tokio::time::Instant;
 use tracer_core::model::record::{Body, Record};
-use tracer_core::model::{Cause, Finding, Name, PodUid};
+use tracer_core::model::{Cause, Name, PodUid};
+
+use super::message::{Detail, Message};
 
 /// The API server's limit.
 const MAX_MESSAGE_BYTES: usize = 1024;
@@ -17,7 +19,10 @@ pub const RENEWAL: Duration = Duration::from_secs(600);
 const FIRST_RETRY: Duration = Duration::from_secs(2);
 
 #[derive(Default)]
-pub struct Notices(BTreeMap<Key, Notice>);
+pub struct Notices {
+    by_key: BTreeMap<Key, Notice>,
+    detail: Detail,
+}
 
 /// A pod has one Event for each cause.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -54,29 +59,9 @@ struct Notice {
     is_impossible: bool,
 }
 
-struct Message {
-    what: String,
-    fix: String,
-}
-
-impl Message {
-    fn of(finding: &Finding) -> Self {
-        let error = finding.call.as_ref().and_then(|call| call.error.as_ref());
-        let error = error.map_or_else(String::new, |error| format!(", {error}"));
-        let fix = (!finding.next_step.is_empty())
-            .then(|| (Name::new(&finding.advice), Name::new(&finding.next_step)));
-        Self {
-            what: format!("{} [{}{error}]", finding.headline(), finding.cause),
-            fix: fix.map_or_else(String::new, |(advice, step)| {
-                format!(". Fix: {advice}: {step}")
-            }),
-        }
-    }
-}
-
 impl Notice {
     fn message(&self) -> Option<String> {
-        let Message { what, fix } = self.messages.values().next()?;
+        let Message { what, next } = self.messages.values().next()?;
         let more = match self.messages.len() - 1 {
             0 => String::new(),
             more => format!(" (and {more} more like it)"),
@@ -85,8 +70,8 @@ impl Notice {
             what[..what.floor_char_boundary(MAX_MESSAGE_BYTES - more.len())].to_owned();
         message += &more;
         // Half a command could do anything.
-        if message.len() + fix.len() <= MAX_MESSAGE_BYTES {
-            message += fix;
+        if message.len() + next.len() <= MAX_MESSAGE_BYTES {
+            message += next;
         }
         Some(message)
     }
@@ -112,11 +97,18 @@ impl Notice {
 }
 
 impl Notices {
+    pub fn new(detail: Detail) -> Self {
+        Self {
+            by_key: BTreeMap::new(),
+            detail,
+        }
+    }
+
     pub fn observe(&mut self, record: &Record) {
         let (Body::Finding(found), Some(pod)) = (&record.body, &record.pod) else {
             return;
         };
-        let (id, finding, notices) = (found.identity().0, &found.finding, &mut self.0);
+        let (id, finding, notices) = (found.identity().0, &found.finding, &mut self.by_key);
         if found.cleared || !finding.blocking {
             let of_pod = notices.iter_mut().filter(|(key, _)| key.uid == pod.uid);
             return of_pod.for_each(|(_, notice)| drop(notice.messages.remove(id)));
@@ -140,18 +132,19 @@ impl Notices {
             retry: None,
             is_impossible: false,
         });
-        notice.messages.insert(id.to_owned(), Message::of(finding));
+        let message = Message::new(finding, namespace, name, self.detail);
+        notice.messages.insert(id.to_owned(), message);
     }
 
     /// The Event that is due first, and when.
     pub fn next_due(&mut self, now: Instant) -> Option<(Instant, Draft)> {
-        self.0.retain(|_, notice| !notice.is_spent(now));
+        self.by_key.retain(|_, notice| !notice.is_spent(now));
         let due = self
-            .0
+            .by_key
             .iter()
             .filter_map(|(key, it)| Some((it.due(now)?, key)));
         let (due, key) = due.min()?;
-        let notice = &self.0[key];
+        let notice = &self.by_key[key];
         let draft = Draft {
             key: key.clone(),
             message: notice.message()?,
@@ -162,7 +155,7 @@ impl Notices {
     }
 
     pub fn settle(&mut self, draft: Draft, outcome: Outcome, now: Instant) {
-        let Some(notice) = self.0.get_mut(&draft.key) else {
+        let Some(notice) = self.by_key.get_mut(&draft.key) else {
             return;
         };
         let retry = notice.retry.take();
@@ -232,7 +225,7 @@ mod tests {
         assert_eq!(due(notices, now), Some(RENEWAL));
         notices.observe(&finding("b", json!({})));
         assert_eq!(due(notices, now), Some(AFTER_CHANGE));
-        assert_eq!(notices.0.len(), 1);
+        assert_eq!(notices.by_key.len(), 1);
     }
 
     #[test]
@@ -257,13 +250,13 @@ mod tests {
         notices.observe(&finding("a", json!({"summary": "it has changed"})));
         assert_eq!(due(notices, now), None);
         notices.observe(&finding("a", json!({"cleared": true})));
-        assert_eq!((due(notices, now), notices.0.len()), (None, 0));
+        assert_eq!((due(notices, now), notices.by_key.len()), (None, 0));
     }
 
     #[test]
     fn a_message_is_one_bounded_line_without_half_a_command() {
         for length in 470..520 {
-            let mut notices = Notices::default();
+            let mut notices = Notices::new(Detail::Full);
             let summary = format!("\n\u{1b}[2J{}", "é".repeat(length));
             notices.observe(&finding("a", json!({"summary": summary})));
             let message = notices.next_due(Instant::now()).unwrap().1.message;

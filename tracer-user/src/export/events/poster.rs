@@ -21,6 +21,7 @@ use tracer_core::model::Name;
 use tracer_core::model::record::Record;
 use tracing::warn;
 
+use super::message::Detail;
 use super::notices::{Draft, Key, Notices, Outcome, RENEWAL};
 use crate::sources::api::{ApiError, ApiServer};
 
@@ -41,7 +42,6 @@ pub struct Events {
     _poster: JoinSet<()>,
 }
 
-#[derive(Default)]
 struct Shared {
     notices: Mutex<Notices>,
     changed: Notify,
@@ -54,8 +54,11 @@ impl Shared {
 }
 
 impl Events {
-    pub fn start(server: ApiServer, counters: Counters) -> Self {
-        let shared = Arc::new(Shared::default());
+    pub fn start(server: ApiServer, detail: Detail, counters: Counters) -> Self {
+        let shared = Arc::new(Shared {
+            notices: Mutex::new(Notices::new(detail)),
+            changed: Notify::new(),
+        });
         let poster = Poster {
             server,
             shared: Arc::clone(&shared),
