@@ -135,8 +135,18 @@ fn a_bad_setting_keeps_the_daemon_from_starting() {
     let site = Site::new();
     let endpoint = Collector::endpoint(own_address(), "grpc");
     let mut command = site.command(&["--otlp-endpoint", &endpoint]);
-    command.env("OTEL_EXPORTER_OTLP_PROTOCOL", "http/json");
+    command.env("OTEL_EXPORTER_OTLP_HEADERS", "no value");
     run(&mut command)
         .exits(2)
-        .complains("OTEL_EXPORTER_OTLP_PROTOCOL");
+        .complains("OTEL_EXPORTER_OTLP_HEADERS");
+}
+
+#[test]
+fn an_unknown_protocol_is_only_a_warning() {
+    let site = Site::new();
+    let endpoint = Collector::endpoint(own_address(), "http/protobuf");
+    let mut command = site.command(&["--otlp-endpoint", &endpoint]);
+    command.env("OTEL_EXPORTER_OTLP_PROTOCOL", "http/json");
+    let daemon = Daemon::start(&mut command, &site.socket);
+    daemon.stop().complains("OTEL_EXPORTER_OTLP_PROTOCOL");
 }

@@ -1,5 +1,6 @@
 //! Where and how to export, from the options and the standard `OTEL_*` variables.
 
+use std::net::Ipv6Addr;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -8,6 +9,7 @@ use clap::ValueEnum;
 use hyper::header::{HeaderName, HeaderValue};
 use hyper::{HeaderMap, Uri};
 use percent_encoding::percent_decode_str;
+use tracing::warn;
 
 use crate::cli::{OtlpArgs, Protocol};
 
@@ -64,6 +66,15 @@ fn parsed<T>(setting: Option<Setting>, parse: impl FnOnce(&str) -> Result<T>) ->
     setting.map(|setting| setting.parse(parse)).transpose()
 }
 
+/// For an enum or a number, of which the OpenTelemetry specification says that a bad value gives a
+/// warning and is ignored. An operator may set these variables for every pod of a cluster.
+fn lenient<T>(setting: Option<Setting>, parse: impl FnOnce(&str) -> Result<T>) -> Option<T> {
+    let value = setting?.parse(parse);
+    value
+        .inspect_err(|error| warn!("{error:#}; the default is used"))
+        .ok()
+}
+
 fn is(setting: Option<Setting>, word: &str) -> bool {
     setting.is_some_and(|setting| setting.value.eq_ignore_ascii_case(word))
 }
@@ -88,14 +99,18 @@ impl Config {
         };
         let protocol = match args.otlp_protocol {
             Some(protocol) => protocol,
-            None => parsed(variables.exporter("PROTOCOL"), protocol)?.unwrap_or(Protocol::Http),
+            None => lenient(variables.exporter("PROTOCOL"), protocol).unwrap_or(Protocol::Http),
         };
         let is_insecure = is(variables.exporter("INSECURE"), "true");
         let is_base = match &*endpoint.name {
             "--otlp-endpoint" => !endpoint.value.ends_with(TRACES_PATH),
             name => !name.contains("_TRACES_"),
         };
-        let endpoint = endpoint.parse(|text| url(text, protocol, is_base, is_insecure))?;
+        let node_ip = variables.get("NODE_IP").map(|setting| setting.value);
+        let endpoint = endpoint.parse(|text| {
+            let text = with_brackets(text, node_ip.as_deref());
+            url(&text, protocol, is_base, is_insecure)
+        })?;
 
         let path = |suffix| Some(PathBuf::from(variables.exporter(suffix)?.value));
         let identity = match (path("CLIENT_CERTIFICATE"), path("CLIENT_KEY")) {
@@ -111,20 +126,20 @@ impl Config {
         if let Some(service) = variables.get("OTEL_SERVICE_NAME") {
             resource.push(("service.name".to_owned(), service.value));
         }
-        let timeout = parsed(variables.exporter("TIMEOUT"), milliseconds)?;
+        let timeout = lenient(variables.exporter("TIMEOUT"), milliseconds);
         let batching = |suffix| variables.get(&format!("OTEL_BSP_{suffix}"));
-        let queue_size = parsed(batching("MAX_QUEUE_SIZE"), size)?.unwrap_or(4096);
-        let batch_size = parsed(batching("MAX_EXPORT_BATCH_SIZE"), size)?.unwrap_or(256);
+        let queue_size = lenient(batching("MAX_QUEUE_SIZE"), size).unwrap_or(4096);
+        let batch_size = lenient(batching("MAX_EXPORT_BATCH_SIZE"), size).unwrap_or(256);
         Ok(Some(Self {
             endpoint,
             protocol,
             headers: parsed(variables.exporter("HEADERS"), headers)?.unwrap_or_default(),
             timeout: Some(timeout.unwrap_or(Duration::from_secs(10))).filter(|t| !t.is_zero()),
-            gzip: parsed(variables.exporter("COMPRESSION"), is_gzip)?.unwrap_or(false),
+            gzip: lenient(variables.exporter("COMPRESSION"), is_gzip).unwrap_or(false),
             authorities: path("CERTIFICATE"),
             identity,
             resource,
-            delay: parsed(batching("SCHEDULE_DELAY"), milliseconds)?
+            delay: lenient(batching("SCHEDULE_DELAY"), milliseconds)
                 .unwrap_or(Duration::from_secs(1)),
             queue_size,
             batch_size: batch_size.min(queue_size),
@@ -139,6 +154,21 @@ impl Config {
     pub fn destination(&self) -> String {
         let url = self.endpoint.to_string();
         url.split('?').next().unwrap_or_default().to_owned()
+    }
+}
+
+/// `http://$(NODE_IP):4318` has no brackets around an IPv6 address. Its last group is taken for
+/// the port, unless it is part of the node's address.
+fn with_brackets(text: &str, node_ip: Option<&str>) -> String {
+    let start = text.find("://").map_or(0, |at| at + "://".len());
+    let authority = text[start..].split(['/', '?']).next().unwrap_or_default();
+    let before_port = authority.rsplit_once(':').and_then(|(host, port)| {
+        (port.parse::<u16>().is_ok() && node_ip != Some(authority)).then_some(host)
+    });
+    let mut hosts = before_port.into_iter().chain([authority]);
+    match hosts.find(|host| host.parse::<Ipv6Addr>().is_ok()) {
+        Some(host) => text.replacen(host, &format!("[{host}]"), 1),
+        None => text.to_owned(),
     }
 }
 
@@ -286,19 +316,46 @@ mod tests {
     }
 
     #[test]
+    fn an_ipv6_address_gets_its_brackets() {
+        let node = ("NODE_IP", "fd00::1:5");
+        for (given, meant) in [
+            ("http://fd00::1:5:4318", "http://[fd00::1:5]:4318/v1/traces"),
+            ("http://fd00::1:5/otlp", "http://[fd00::1:5]/otlp/v1/traces"),
+            ("http://fd00::a", "http://[fd00::a]/v1/traces"),
+            ("http://[fd00::1]:4318", "http://[fd00::1]:4318/v1/traces"),
+            ("http://10.0.0.1:4318", "http://10.0.0.1:4318/v1/traces"),
+        ] {
+            assert_eq!(endpoint(&[node, ("ENDPOINT", given)]), meant);
+        }
+    }
+
+    #[test]
+    fn an_unknown_enum_or_a_bad_number_is_ignored() {
+        let variables = [
+            ("ENDPOINT", "http://c.invalid"),
+            ("PROTOCOL", "http/json"),
+            ("COMPRESSION", "zstd"),
+            ("TIMEOUT", "10s"),
+            ("OTEL_BSP_MAX_QUEUE_SIZE", "0"),
+        ];
+        let config = config(&variables).unwrap().unwrap();
+        assert!(config.protocol == Protocol::Http && !config.gzip);
+        assert_eq!(
+            (config.timeout, config.queue_size),
+            (Some(Duration::from_secs(10)), 4096)
+        );
+    }
+
+    #[test]
     fn a_bad_value_is_refused_by_its_variable_and_no_secret_is_quoted() {
         for (name, value) in [
             ("TRACES_ENDPOINT", "c.invalid:4318"),
             ("TRACES_ENDPOINT", "ftp://c.invalid"),
             ("TRACES_ENDPOINT", "http://c.invalid:99999"),
             ("TRACES_ENDPOINT", "http://me:secret@c.invalid"),
-            ("PROTOCOL", "http/json"),
             ("HEADERS", "secret"),
             ("HEADERS", "a=secret%0A"),
-            ("TIMEOUT", "10s"),
-            ("COMPRESSION", "zstd"),
             ("CLIENT_KEY", "/key.pem"),
-            ("OTEL_BSP_MAX_QUEUE_SIZE", "0"),
         ] {
             let refused = config(&[("ENDPOINT", "http://c.invalid"), (name, value)]);
             let message = format!("{:#}", refused.err().unwrap());
