@@ -148,8 +148,9 @@ fn ask(node: Option<&str>, pods: &[&Pod], kubectl: &Kubectl, cli: &Cli) -> Vec<R
     };
     let answer = |pod: &&Pod| {
         let asked = daemon.as_ref().map_err(String::clone).and_then(|daemon| {
+            // Any pod can claim to be a mirror, and the daemon knows which ones are.
             daemon
-                .why(Some(pod.uid_on_node()))
+                .why(Some(&pod.metadata.uid))
                 .map_err(|error| format!("{error:#}"))
         });
         asked.or_else(

@@ -18,7 +18,7 @@ use tokio::time::{Instant, MissedTickBehavior, interval, sleep, timeout};
 use tracer_core::node::observation::{ApiEvent, ApiPod};
 
 use super::error::ApiError;
-use super::mirror::OrdinaryUids;
+use super::mirror::UidOwners;
 use super::pod_object::{PodObject, on_node};
 use super::server::{ApiServer, within};
 use crate::sources::error::no_answer;
@@ -40,7 +40,7 @@ pub struct PodWatch {
     /// `None` until the first list.
     last_list: Option<Instant>,
     backoff: ExponentialBackoff,
-    uids: OrdinaryUids,
+    uids: UidOwners,
     is_node_name_confirmed: bool,
     is_failure_reported: bool,
 }
@@ -52,7 +52,7 @@ impl PodWatch {
             changes: None,
             last_list: None,
             backoff: backoff(),
-            uids: OrdinaryUids::default(),
+            uids: UidOwners::default(),
             is_node_name_confirmed: false,
             is_failure_reported: false,
         }
@@ -141,8 +141,7 @@ impl PodWatch {
         }
         self.is_node_name_confirmed = true;
         self.changes = Some(changes);
-        self.uids = OrdinaryUids::of(&pods);
-        Ok(pods.into_iter().map(|pod| self.uids.add(pod)).collect())
+        Ok(self.uids.relist(pods))
     }
 }
 
