@@ -7,6 +7,23 @@ metadata:
   labels:
     pod-security.kubernetes.io/enforce: privileged
 ---
+# GKE admits a pod of a system priority class only where a quota covers that class.
+apiVersion: v1
+kind: ResourceQuota
+metadata:
+  name: podhold
+  namespace: "podhold"
+  labels:
+    app.kubernetes.io/name: podhold
+    app.kubernetes.io/instance: "podhold"
+    app.kubernetes.io/version: "0.2.0"
+spec:
+  # It is there to admit, not to limit.
+  hard: {pods: 1G}
+  scopeSelector:
+    matchExpressions:
+      - {scopeName: PriorityClass, operator: In, values: ["system-node-critical"]}
+---
 apiVersion: v1
 kind: ServiceAccount
 metadata:
@@ -42,6 +59,31 @@ rules:
   - apiGroups: [""]
     resources: [pods]
     verbs: [list, watch]
+  # To confirm the node's name, when it has no pods.
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [get]
+  # The volume and the claim behind a staging mount that is held.
+  - apiGroups: [storage.k8s.io]
+    resources: [volumeattachments]
+    verbs: [get]
+  - apiGroups: [""]
+    resources: [persistentvolumes]
+    verbs: [get, list]
+  # Whether kubelet still reaches the API server.
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [get]
+  # The webhooks that reject changes to pods because nothing answers for them.
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
+    verbs: [list]
+  - apiGroups: [discovery.k8s.io]
+    resources: [endpointslices]
+    verbs: [list]
+  - apiGroups: [""]
+    resources: [namespaces, services]
+    verbs: [get]
   - apiGroups: [""]
     resources: [events]
     verbs: [create, patch]
@@ -61,6 +103,22 @@ metadata:
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: podhold}
 subjects:
   - {kind: ServiceAccount, name: podhold, namespace: "podhold"}
+---
+# OpenShift admits a privileged pod only if its service account may use these constraints.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: podhold-scc
+  namespace: "podhold"
+  labels:
+    app.kubernetes.io/name: podhold
+    app.kubernetes.io/instance: "podhold"
+    app.kubernetes.io/version: "0.2.0"
+rules:
+  - apiGroups: [security.openshift.io]
+    resources: [securitycontextconstraints]
+    resourceNames: ["privileged"]
+    verbs: [use]
 ---
 # What `kubectl podhold` needs, beside reading the pod that it is asked about.
 apiVersion: rbac.authorization.k8s.io/v1
@@ -83,6 +141,19 @@ rules:
     resources: [serviceaccounts/token]
     resourceNames: [podhold-reader]
     verbs: [create]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: podhold-scc
+  namespace: "podhold"
+  labels:
+    app.kubernetes.io/name: podhold
+    app.kubernetes.io/instance: "podhold"
+    app.kubernetes.io/version: "0.2.0"
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: podhold-scc}
+subjects:
+  - {kind: ServiceAccount, name: podhold, namespace: "podhold"}
 ---
 apiVersion: apps/v1
 kind: DaemonSet

@@ -15,9 +15,11 @@ history:
   size: 32Mi
 
 events:
-  # Post a Warning Event on each stuck pod. It names the holder to all who can read that
-  # namespace's Events.
+  # Post a Warning Event on each stuck pod.
   enabled: true
+  # Name holders, paths, logged errors and the fix in it. All who can read that namespace's Events
+  # then see them, even those of another namespace.
+  details: false
 
 clusterDetails:
   # Let the daemons read node Leases, PersistentVolumes, and admission webhooks with their
@@ -95,6 +97,12 @@ windows:
 
 # It has to be there on the very nodes that are tainted and short of memory.
 priorityClassName: system-node-critical
+# What some clusters ask for before they admit the pods. Elsewhere it has no effect.
+admission:
+  # A ResourceQuota for the priority class, for GKE.
+  resourceQuota: true
+  # OpenShift's constraints that the service account may use. Empty grants none.
+  securityContextConstraints: privileged
 tolerations:
   - operator: Exists
 affinity: {}

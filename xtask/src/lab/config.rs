@@ -18,6 +18,7 @@ use crate::command::Run;
 
 pub const CONTAINERD: &str = "/run/lab/containerd.toml";
 pub const KUBELET: &str = "/run/lab/kubelet.json";
+pub const ADMISSION: &str = "/run/lab/admission.json";
 pub const CERTIFICATES: &str = "/run/lab/pki";
 /// The API server makes this itself, and it is its own authority.
 pub const API_CERTIFICATE: &str = "/run/lab/pki/apiserver.crt";
@@ -59,6 +60,7 @@ pub fn write(state: &Path, tools: &Tools) -> Result<()> {
         outside(CNI_NETWORKS).join("10-lab.conflist"),
         pod_network().to_string(),
     )?;
+    fs::write(outside(ADMISSION), admission().to_string())?;
     fs::write(outside(CONTAINERD), containerd())?;
     fs::write(outside(KUBELET), kubelet().to_string())?;
     Ok(())
@@ -81,6 +83,24 @@ fn kubeconfig(token: &str) -> Value {
         "users": [{"name": "admin", "user": {"token": token}}],
         "contexts": [{"name": "lab", "context": {"cluster": "lab", "user": "admin"}}],
         "current-context": "lab",
+    })
+}
+
+/// As on GKE, a pod of a system priority class needs a ResourceQuota that covers it.
+fn admission() -> Value {
+    let critical = json!({
+        "scopeName": "PriorityClass",
+        "operator": "In",
+        "values": ["system-node-critical", "system-cluster-critical"],
+    });
+    json!({
+        "apiVersion": "apiserver.config.k8s.io/v1",
+        "kind": "AdmissionConfiguration",
+        "plugins": [{"name": "ResourceQuota", "configuration": {
+            "apiVersion": "apiserver.config.k8s.io/v1",
+            "kind": "ResourceQuotaConfiguration",
+            "limitedResources": [{"resource": "pods", "matchScopes": [critical]}],
+        }}],
     })
 }
 

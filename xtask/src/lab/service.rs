@@ -5,8 +5,8 @@ use std::process::Command;
 use clap::ValueEnum;
 
 use super::config::{
-    API_CERTIFICATE, CERTIFICATES, CONTAINERD, FLEX_VOLUME_PLUGINS, KUBELET, SERVICE_ACCOUNT_KEY,
-    TOKENS,
+    ADMISSION, API_CERTIFICATE, CERTIFICATES, CONTAINERD, FLEX_VOLUME_PLUGINS, KUBELET,
+    SERVICE_ACCOUNT_KEY, TOKENS,
 };
 use super::layout::{KUBECONFIG, KUBELET_KUBECONFIG, LOGS, NODE_ADDRESS, STATE};
 
@@ -93,7 +93,7 @@ impl Service {
                 "--etcd-servers {ETCD_URL} --bind-address 127.0.0.1 --advertise-address {NODE_ADDRESS}
                  --cert-dir {CERTIFICATES} --token-auth-file {TOKENS} --authorization-mode RBAC
                  --allow-privileged --kubelet-preferred-address-types Hostname
-                 --service-cluster-ip-range 10.96.0.0/24
+                 --service-cluster-ip-range 10.96.0.0/24 --admission-control-config-file {ADMISSION}
                  --service-account-issuer https://kubernetes.default.svc
                  --service-account-key-file {SERVICE_ACCOUNT_KEY}
                  --service-account-signing-key-file {SERVICE_ACCOUNT_KEY}"

@@ -94,6 +94,8 @@ spec:
             - --log-level={{ .Values.logLevel | default "off" }}
             {{- if not .Values.events.enabled }}
             - --no-events
+            {{- else if .Values.events.details }}
+            - --event-details
             {{- end }}
             {{- range $own.extraArgs }}
             - {{ quote . }}

@@ -205,7 +205,7 @@ fn the_chart_explains_a_stuck_pod_through_kubectl_prometheus_and_otlp() {
             receiver.wait_for(json!({"name": "finding: held"}));
             let early = receiver.spans_of(&pod.uid);
             early.assert_none(json!({"parent": null}));
-            let event = await_event(&pod, &holder);
+            let event = await_event(&pod);
             assert!(
                 event.contains("Warning") && event.contains("TeardownStuck"),
                 "{event}"

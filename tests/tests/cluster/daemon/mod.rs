@@ -3,6 +3,7 @@
 mod deployed;
 mod plugin;
 mod restarts;
+mod shared_cluster;
 
 use std::env;
 use std::process::Command;
@@ -30,15 +31,14 @@ fn hold_and_delete(pod: &Pod) -> Actor {
     holder
 }
 
-/// Waits until `kubectl describe` names the holder, and returns that line.
+/// Waits until `kubectl describe` says that the pod is held, and returns that line.
 #[track_caller]
-fn await_event(pod: &Pod, holder: &Actor) -> String {
-    let named = format!("held by log-shipper (pid {})", holder.pid());
-    poll(&named, || {
+fn await_event(pod: &Pod) -> String {
+    poll("an Event", || {
         let description = kubectl(&["describe", "pod", &pod.name]);
         description
             .lines()
-            .find(|line| line.contains(&named))
+            .find(|line| line.contains("[held"))
             .map(str::to_owned)
     })
 }

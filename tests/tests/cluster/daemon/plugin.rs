@@ -110,8 +110,8 @@ fn on_the_hosts_network_only_a_readers_token_for_podhold_is_admitted() {
         with_token(&["reader", "--audience=podhold"]).is(200, "web-0");
 
         pod.await_condition("condition=Ready");
-        let holder = hold_and_delete(&pod);
-        super::await_event(&pod, &holder);
+        let _holder = hold_and_delete(&pod);
+        super::await_event(&pod);
         kubectl_podhold(&["why", "web-0"])
             .exits(1)
             .says("log-shipper");

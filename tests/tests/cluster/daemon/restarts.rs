@@ -52,7 +52,7 @@ fn the_daemon_recovers_from_each_restart_and_says_what_it_missed() {
         let finding = daemon
             .stream("")
             .wait_for(json!({"cause": "held", "basis": "observed"}));
-        await_event(&pod, &holder);
+        await_event(&pod);
         collector.wait_for(json!({"name": "finding: held"}));
 
         for (service, source) in [
