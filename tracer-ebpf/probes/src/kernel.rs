@@ -182,6 +182,17 @@ pub const fn word(text: &[u8; 8]) -> u64 {
     u64::from_le_bytes(*text)
 }
 
+/// The process that a pidfd stands for, as the loader sees it, or 0. Linux 6.9 moved the
+/// `struct pid` from the file to its inode.
+#[inline(always)]
+pub fn pid_of_pidfd(file: Address) -> u32 {
+    let mut pid = file.follow(Field::FilePrivate);
+    if pid.is_null() {
+        pid = file.follow(Field::FileInode).follow(Field::InodePrivate);
+    }
+    number_in_loader_namespace(pid.0)
+}
+
 #[derive(Clone, Copy)]
 pub struct Task(pub Address);
 

@@ -100,3 +100,46 @@ fn only_a_kill_that_is_refused_to_root_is_reported() {
     });
     assert_eq!(senders, [pid(&runtime)]);
 }
+
+#[test]
+fn an_unusual_signal_counts_only_from_a_runtime() {
+    let node = Node::new();
+    let cgroup = PodCgroup::new(&node.pod("web"));
+    let [reloaded, stopped] = [(); 2].map(|()| cgroup.start_container());
+    let mut probes = Probes::attach(host(&node), Attach::Tracepoint).unwrap();
+    for (sender, target, signal) in [
+        ("logrotate", &reloaded, libc::SIGUSR1),
+        ("runc", &stopped, libc::SIGCONT),
+        ("runc", &stopped, libc::SIGUSR1),
+    ] {
+        Actor::named(sender).must(syscall!(SYS_kill, target.process.pid(), signal));
+    }
+    let targets = [&reloaded, &stopped].map(|container| pid(&container.process));
+    let signalled = collect(&mut probes, 1, |event| match event {
+        Observation::Signalled(it) => Some(it.target.pid).filter(|pid| targets.contains(pid)),
+        _ => None,
+    });
+    assert_eq!(signalled, [targets[1]]);
+}
+
+/// As crun sends it.
+#[test]
+fn a_signal_that_is_refused_through_a_pidfd_is_reported() {
+    let node = Node::new();
+    let cgroup = PodCgroup::new(&node.pod("web"));
+    let mut container = cgroup.start_container();
+    become_user(&mut container.process, 1000);
+    let mut probes = Probes::attach(host(&node), Attach::Cheapest).unwrap();
+    let mut runtime = Actor::named("crun");
+    let pidfd = runtime.must(syscall!(SYS_pidfd_open, container.process.pid(), 0));
+    runtime.must(syscall!(SYS_setresuid, 0, 1, 0));
+    let sent = runtime.call(syscall!(SYS_pidfd_send_signal, pidfd, libc::SIGUSR1, 0, 0));
+    assert_eq!(sent, Err(rustix::io::Errno::PERM));
+    let targets = collect(&mut probes, 1, |event| match event {
+        Observation::KillDenied { target, sender, .. } if sender.pid == pid(&runtime) => {
+            Some(target)
+        }
+        _ => None,
+    });
+    assert_eq!(targets, [pid(&container.process)]);
+}

@@ -27,6 +27,8 @@ numbered! {
         Close,
         Dup,
         Kill,
+        /// `pidfd_send_signal`, which crun uses, and runc if it is built with Go 1.23 or later.
+        KillByPidfd,
     }
 
     pub enum EventKind {
@@ -40,7 +42,7 @@ numbered! {
         /// A descriptor from a traced open was closed.
         Close,
         Signal,
-        /// A stop signal was refused to root outside the pods. `value` is its target.
+        /// A signal was refused to root outside the pods. `value` is its target.
         KillDenied,
         /// A pod's process, or one that made a traced open, is gone.
         Exit,
@@ -129,5 +131,7 @@ shared! {
         pub cgroup: Span,
         /// Of a signal: 1 if its target's parent is in the same container.
         pub is_to_child: u32,
+        /// Of an unusual signal, which counts only from a runtime: the name of its sender.
+        pub sender: [u8; 16],
     }
 }

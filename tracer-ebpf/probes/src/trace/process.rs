@@ -8,8 +8,8 @@ use aya_ebpf::programs::RawTracePointContext;
 
 use super::ring::{self, Priority, current_process, current_thread};
 use super::{argument, cgroup};
-use crate::abi::{EventKind, Field, Loss, TraceSlot};
-use crate::kernel::{Address, Task};
+use crate::abi::{EventKind, Field, Loss, Syscall, TraceSlot};
+use crate::kernel::{Address, Task, pid_of_pidfd};
 use crate::scratch::{Scratch, scratch};
 
 /// Descriptors from traced opens, by process and number.
@@ -38,8 +38,11 @@ const PF_EXITING: u32 = 4;
 const SEND_SIG_PRIV: u64 = 1;
 
 /// SIGKILL, SIGTERM, and what common images set as their stop signal: SIGINT,
-/// SIGQUIT, SIGWINCH and systemd's SIGRTMIN+3.
-const STOP_SIGNALS: u64 = 1 << 9 | 1 << 15 | 1 << 2 | 1 << 3 | 1 << 28 | 1 << 37;
+/// SIGQUIT, SIGWINCH and systemd's SIGRTMIN+3. These count from any sender.
+const USUAL_STOP_SIGNALS: u64 = 1 << 9 | 1 << 15 | 1 << 2 | 1 << 3 | 1 << 28 | 1 << 37;
+/// Any other can be a stop signal too, except 0, SIGCHLD, SIGCONT and SIGSTOP. With those a
+/// runtime checks on, pauses and resumes a process.
+const NEVER_STOP_SIGNALS: u64 = 1 | 1 << 17 | 1 << 18 | 1 << 19;
 
 #[inline(always)]
 pub fn remember_descriptor(fd: u32) {
@@ -125,23 +128,28 @@ fn send_about(scratch: &mut Scratch, task: Task, priority: Priority) {
 }
 
 #[inline(always)]
-fn is_stop_signal(signal: u32) -> bool {
-    signal < u64::BITS && STOP_SIGNALS >> signal & 1 != 0
+fn is_among(signals: u64, signal: u32) -> bool {
+    signal < u64::BITS && signals >> signal & 1 != 0
 }
 
 /// A signal that a security module refuses never reaches `signal_generate`. Only root's counts:
 /// the runtime is root, and anybody else's is refused as a matter of course.
 #[unsafe(no_mangle)]
 #[inline(never)]
-pub extern "C" fn kill_denied(slot: u32) -> u32 {
+pub extern "C" fn kill_denied(slot: u32, syscall: u32) -> u32 {
     let scratch = scratch!(slot);
     let [target, signal, ..] = scratch.trace.arguments;
     let sender = Task::current();
     scratch.len = 0;
     scratch.event.reset(EventKind::KillDenied);
-    scratch.event.value = target as i32;
+    scratch.event.value = if syscall == Syscall::KillByPidfd as u32 {
+        pid_of_pidfd(sender.file(target as u32)) as i32
+    } else {
+        target as i32
+    };
     let is_root = bpf_get_current_uid_gid() as u32 == 0;
-    if is_root && is_stop_signal(signal as u32) && cgroup::push_pod_cgroup(slot, sender.0.0) == 0 {
+    let may_stop = !is_among(NEVER_STOP_SIGNALS, signal as u32);
+    if is_root && may_stop && cgroup::push_pod_cgroup(slot, sender.0.0) == 0 {
         send_about(scratch, sender, Priority::FileRemoval);
     }
     0
@@ -152,7 +160,7 @@ pub extern "C" fn kill_denied(slot: u32) -> u32 {
 fn signal_generate(context: RawTracePointContext) -> u32 {
     const SLOT: u32 = TraceSlot::Signal as u32;
     let signal = argument(&context, 0) as u32;
-    if !is_stop_signal(signal) {
+    if is_among(NEVER_STOP_SIGNALS, signal) {
         return 0;
     }
     let info = argument(&context, 1);
@@ -168,8 +176,15 @@ fn signal_generate(context: RawTracePointContext) -> u32 {
     scratch.event.value = signal as i32;
     let parent = Task(target.0.follow(Field::TaskParent));
     scratch.event.is_to_child = share_cgroups(target, parent).into();
-    if cgroup::push_pod_cgroup(SLOT, target.0.0) != 0 {
+    if cgroup::push_pod_cgroup(SLOT, target.0.0) == 0 {
+        return 0;
+    }
+    if is_among(USUAL_STOP_SIGNALS, signal) {
         send_about(scratch, target, Priority::Essential);
+    } else {
+        // A profiler sends these by the thousand.
+        scratch.event.sender = Task::current().comm();
+        send_about(scratch, target, Priority::FileRemoval);
     }
     0
 }

@@ -90,6 +90,7 @@ impl Event {
             target: NO_PATH,
             cgroup: NO_SPAN,
             is_to_child: 0,
+            sender: [0; 16],
         };
     }
 

@@ -106,9 +106,10 @@ pub fn leave(registers: Address, result: i32) -> u32 {
         return 0;
     };
     let is_open = call.is(Syscall::Open) || call.is(Syscall::OpenAt) || call.is(Syscall::OpenAt2);
+    let is_kill = call.is(Syscall::Kill) || call.is(Syscall::KillByPidfd);
     let has_opened = is_open && result >= 0;
     if (has_opened && !path_call::may_be_of_a_pod(result as u32))
-        || (call.is(Syscall::Kill) && !matches!(-result, EPERM | EACCES))
+        || (is_kill && !matches!(-result, EPERM | EACCES))
         // The entry is an earlier call's, whose exit the kernel skipped.
         || number(registers) != call.number.into()
     {
@@ -124,8 +125,8 @@ pub fn leave(registers: Address, result: i32) -> u32 {
     }
     let outcome = if has_opened {
         path_call::opened(slot, began, result)
-    } else if call.is(Syscall::Kill) {
-        process::kill_denied(slot)
+    } else if is_kill {
+        process::kill_denied(slot, call.syscall.into())
     } else {
         path_call::by_text(slot, call.syscall.into(), began, result)
     };

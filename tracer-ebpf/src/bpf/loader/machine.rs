@@ -20,6 +20,7 @@ const COMPAT_COMMON: Numbers = &[
     (Syscall::Rmdir, &[40]),
     (Syscall::Dup, &[41, 63]),
     (Syscall::Umount, &[52]),
+    (Syscall::KillByPidfd, &[424]),
     (Syscall::OpenAt2, &[437]),
 ];
 
@@ -55,6 +56,7 @@ mod arch {
         (Syscall::OpenAt, &[257]),
         (Syscall::UnlinkAt, &[263]),
         (Syscall::RenameAt, &[264, 316]),
+        (Syscall::KillByPidfd, &[424]),
         (Syscall::OpenAt2, &[437]),
     ];
     pub const COMPAT: Numbers = &[
@@ -90,6 +92,7 @@ mod arch {
         (Syscall::OpenAt, &[56]),
         (Syscall::Close, &[57]),
         (Syscall::Kill, &[129]),
+        (Syscall::KillByPidfd, &[424]),
         (Syscall::OpenAt2, &[437]),
     ];
     pub const COMPAT: Numbers = &[

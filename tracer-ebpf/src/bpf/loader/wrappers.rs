@@ -30,18 +30,20 @@ macro_rules! wrappers {
 wrappers! {
     "__x64_sys_", true: [
         openat open creat openat2 unlink unlinkat rmdir rename renameat renameat2 umount
-        kill close dup dup2 dup3
+        kill pidfd_send_signal close dup dup2 dup3
     ];
     "__ia32_compat_sys_", false: [open openat];
     "__ia32_sys_", false: [
         creat openat2 unlink unlinkat rmdir rename renameat renameat2 umount oldumount
-        kill close dup dup2 dup3
+        kill pidfd_send_signal close dup dup2 dup3
     ];
 }
 
 #[cfg(target_arch = "aarch64")]
 wrappers! {
-    "__arm64_sys_", true: [openat openat2 unlinkat renameat renameat2 umount kill close dup dup3];
+    "__arm64_sys_", true: [
+        openat openat2 unlinkat renameat renameat2 umount kill pidfd_send_signal close dup dup3
+    ];
     "__arm64_compat_sys_", false: [open openat];
     "__arm64_sys_", false: [creat unlink rmdir rename dup2];
 }

@@ -8,6 +8,7 @@ use tracer_core::model::{ContainerId, Errno, Fd, Moment, NodePath, Op, Pid, Span
 use tracer_core::node::cgroup::CgroupOwner;
 use tracer_core::node::mount::{MountId, NamespaceId};
 use tracer_core::node::observation::{Actor, Call, Observation, Signal};
+use tracer_core::node::runtimes::sends_signals;
 use zerocopy::FromBytes;
 
 use super::errno;
@@ -41,6 +42,12 @@ fn actor(event: &Event, data: &[u8]) -> Actor {
         comm: comm(&event.comm),
         cgroup: cgroup.and_then(|names| CgroupOwner::of(walked_path(names).0.as_bytes())),
     }
+}
+
+/// An image can name any stop signal, as haproxy's names SIGUSR1. But from anybody other than the
+/// runtime, an unusual one asks for a reload or the like.
+fn may_be_stop_signal(event: &Event) -> bool {
+    event.sender[0] == 0 || sends_signals(&comm(&event.sender))
 }
 
 impl Decoder {
@@ -81,6 +88,7 @@ impl Decoder {
                 pid: Pid(event.pid),
                 fd: Fd(event.value as u32),
             },
+            EventKind::Signal if !may_be_stop_signal(&event) => return None,
             EventKind::Signal => {
                 let target = actor(&event, data);
                 Observation::Signalled(Signal {
@@ -95,7 +103,7 @@ impl Decoder {
             }
             EventKind::KillDenied => Observation::KillDenied {
                 at,
-                target: Pid(event.value.try_into().ok()?),
+                target: Pid(event.value.try_into().ok().filter(|pid| *pid != 0)?),
                 sender: actor(&event, data),
             },
             EventKind::Exit => Observation::Exited {
