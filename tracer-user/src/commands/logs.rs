@@ -47,10 +47,12 @@ pub fn run(args: &LogsArgs, out: &mut Output) -> anyhow::Result<Exit> {
 
     let mut digest = parser.digest();
     digest.gaps.extend(gaps);
-    let mut report = logged::verdicts(&digest, args.pod.as_deref()).or_else(|error| match error {
-        SelectError::Unknown(pod) => bail!("no line names a pod \"{pod}\" together with its UID; give the UID, or leave out --pod"),
-        error => Err(error.into()),
-    })?;
+    let mut report = match logged::verdicts(&digest, args.pod.as_deref()) {
+        Err(SelectError::Unknown(pod)) => bail!(
+            "no line names a pod \"{pod}\" together with its UID; give the UID, or leave out --pod"
+        ),
+        report => report?,
+    };
     let end = digest
         .coverage
         .values()

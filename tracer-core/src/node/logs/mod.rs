@@ -28,10 +28,12 @@ mod ledger;
 mod parser;
 mod pasted;
 mod pod_errors;
+mod reading;
 mod reason;
 mod record;
 mod runtime;
 mod scan;
+mod stream;
 #[cfg(test)]
 pub(crate) mod tests;
 mod ticket;
