@@ -43,7 +43,8 @@ impl Actor {
     /// Listens on a unix socket, bound by a relative name so that any length of path will do.
     pub fn listen(&mut self, path: &Path) -> RawFd {
         let socket = self.with_new_socket(libc::SYS_bind, path);
-        self.must(syscall!(SYS_listen, socket, 128));
+        // Nothing accepts, and every podhold on the machine connects to a process named kubelet.
+        self.must(syscall!(SYS_listen, socket, 4096));
         socket
     }
 

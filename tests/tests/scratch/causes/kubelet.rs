@@ -38,7 +38,7 @@ fn a_pod_deleted_while_kubelet_is_down() {
     let _api = Api::start(&mut case.node, [PodObject::running(&case.pod).overdue()]);
     case.kill_kubelet();
     // Nobody has signalled the container, so it is not to blame.
-    case.cold_and_live(kubelet_is_down("containers"));
+    case.cold_and_live(kubelet_is_down("pod_worker"));
 }
 
 /// A restart resets every back-off, so kubelet gets its time anew.
