@@ -178,6 +178,15 @@ fn nor_is_an_eviction_that_fails_but_a_restart_that_fails_is() {
     let node = Scenario::at(Gate::Sandbox, 20).not_deleted();
     let node = node.logs(Operation::TearDownNetwork, FailureKind::Other, "no agent");
     node.why().is_stuck(Cause::NetworkTeardown);
+    let earlier_sandbox = crate::model::ContainerId::parse("0e".repeat(32));
+    node.clone()
+        .change_error(|it| it.subject.container = earlier_sandbox)
+        .why()
+        .finds(&[]);
+    node.clone()
+        .change_error(|it| it.is_of_status = true)
+        .why()
+        .finds(&[]);
     node.change_error(|it| it.is_for_restart = true)
         .why()
         .finds(&[]);

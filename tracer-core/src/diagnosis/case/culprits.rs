@@ -9,7 +9,23 @@ use crate::node::runtimes;
 
 /// The node's own daemons, by how their command names begin. kubelet, the runtime and its shims
 /// are known apart from these.
-const SYSTEM_PROGRAMS: [&str; 7] = ["systemd", "dbus-", "sshd", "dockerd", "k3s", "rke2", "k0s"];
+const SYSTEM_PROGRAMS: [&str; 15] = [
+    "systemd",
+    "dbus-",
+    "sshd",
+    "auditd",
+    "NetworkManager",
+    "dockerd",
+    "k3s",
+    "rke2",
+    "k0s",
+    "machined",
+    "multipathd",
+    "iscsid",
+    "dmeventd",
+    "rpcbind",
+    "rpc.",
+];
 
 /// The parent of every kernel thread.
 const KTHREADD: Pid = Pid(2);

@@ -105,11 +105,21 @@ impl Case<'_> {
             (Gate::Sandbox..=Gate::Claims).contains(&error.operation.gate())
                 && error.writer == LogWriter::Kubelet
                 && !error.is_for_restart
+                && !error.is_of_status
+                && !self.has_other_sandbox(error)
         };
         let mut errors = self.errors.iter().copied().filter(is_of_teardown);
         self.workers.is_empty()
             && self.has_run()
             && errors.any(|error| self.persists(error) && self.is_recent(error))
+    }
+
+    /// kubelet also stops a live pod's earlier sandboxes, as it collects garbage.
+    fn has_other_sandbox(&self, error: &LoggedError) -> bool {
+        let running = self.runtime_containers(ContainerState::Running);
+        let mut sandboxes = running.filter(|listed| listed.container.is_sandbox);
+        let named = error.subject.container.as_ref();
+        sandboxes.any(|listed| named.is_some_and(|id| *id != listed.container.id))
     }
 
     /// Whether the teardown is known, and not only concluded from processes that have gone.

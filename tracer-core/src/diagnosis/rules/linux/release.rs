@@ -363,7 +363,7 @@ mod tests {
 
     #[test]
     fn a_process_that_the_node_depends_on_is_never_ended() {
-        for comm in ["systemd-udevd", "containerd-shim", "sshd"] {
+        for comm in ["systemd-udevd", "containerd-shim", "sshd", "multipathd"] {
             holding(|node| node.process(HOLDER, comm)).advises(Risk::Reads, "ls -l");
         }
     }
