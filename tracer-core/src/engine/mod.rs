@@ -4,6 +4,7 @@ mod answers;
 mod checkpoint;
 mod debouncer;
 mod events;
+mod judgement;
 mod questions;
 mod scan;
 mod snapshot;

@@ -8,6 +8,7 @@ pub mod logs;
 pub mod mount;
 pub mod observation;
 pub mod os;
+mod pod_objects;
 pub(crate) mod registry;
 pub mod runtimes;
 pub mod source;

@@ -2,13 +2,14 @@
 
 use std::collections::{BTreeMap, HashMap};
 
+use super::pod_objects::PodObjects;
 use super::registry::PodRegistry;
 use crate::model::{Gap, Moment, Name, NodePath, Pid, PodUid};
 use crate::node::layout::{Area, Place, Roots};
 use crate::node::mount::{Device, Mount, MountId};
 use crate::node::observation::{
-    ApiEvent, ApiPod, ClusterDetails, Container, ContainerPath, HeldMount, Hold, Inspection,
-    Kubelet, LogDigest, Process, Runtime, RuntimeVersion, Survey,
+    ClusterDetails, Container, ContainerPath, HeldMount, Hold, Inspection, Kubelet, LogDigest,
+    Process, Runtime, RuntimeVersion, Survey,
 };
 use crate::node::os::Os;
 use crate::node::runtimes::{RUNTIMES, RuntimeKind};
@@ -43,59 +44,6 @@ pub struct PodMount<'a> {
     pub is_own: bool,
 }
 
-/// What the API server has said of this node's pods.
-#[derive(Default)]
-pub struct Api {
-    /// The latest list, with the changes since. It outlasts an outage.
-    listed: Option<BTreeMap<PodUid, ApiPod>>,
-    /// Why the API server cannot be reached now.
-    failure: Option<String>,
-}
-
-impl Api {
-    pub fn apply(&mut self, event: ApiEvent) {
-        match (event, &mut self.listed) {
-            (ApiEvent::Failed(reason), _) => self.failure = Some(reason),
-            (ApiEvent::Listed(pods), listed) => {
-                *listed = Some(pods.into_iter().map(|pod| (pod.uid.clone(), pod)).collect());
-                self.failure = None;
-            }
-            (ApiEvent::Changed(pod), Some(listed)) => _ = listed.insert(pod.uid.clone(), pod),
-            (ApiEvent::Removed(pod), Some(listed)) => _ = listed.remove(&pod.uid),
-            (_, None) => {}
-        }
-    }
-
-    /// Every pod of the node, if the API server can be reached.
-    pub fn pods(&self) -> Option<&BTreeMap<PodUid, ApiPod>> {
-        self.listed.as_ref().filter(|_| self.failure.is_none())
-    }
-
-    /// During an outage only the pods that were ending are known, since that cannot be undone.
-    pub fn known_pods(&self) -> impl Iterator<Item = &ApiPod> {
-        let pods = self.listed.iter().flat_map(BTreeMap::values);
-        pods.filter(|pod| self.still_holds(pod))
-    }
-
-    pub fn pod(&self, uid: &PodUid) -> Option<&ApiPod> {
-        self.listed
-            .as_ref()?
-            .get(uid)
-            .filter(|pod| self.still_holds(pod))
-    }
-
-    fn still_holds(&self, pod: &ApiPod) -> bool {
-        self.failure.is_none() || pod.reason().is_some()
-    }
-
-    fn gap(&self) -> Option<Gap> {
-        match &self.failure {
-            Some(reason) => Some(Gap::ApiFailed(reason.clone())),
-            None => self.listed.is_none().then_some(Gap::ApiNotAsked),
-        }
-    }
-}
-
 /// A stretch of scans in which kubelet or the runtime was not there.
 #[derive(Clone, Copy)]
 pub struct Outage {
@@ -125,7 +73,7 @@ pub struct NodeState {
     pub runtime_version: Option<RuntimeVersion>,
     /// `None` unless podhold knows the runtime. It outlasts the runtime's process.
     pub runtime_kind: Option<&'static RuntimeKind>,
-    pub api: Api,
+    pub api: PodObjects,
     pub cluster: ClusterDetails,
     pub logs: LogDigest,
     pub kubelet_outage: Option<Outage>,
@@ -157,7 +105,7 @@ impl NodeState {
             inspection: Inspection::default(),
             holds: HoldIndex::default(),
             runtime: Runtime::default(),
-            api: Api::default(),
+            api: PodObjects::default(),
             cluster: ClusterDetails::default(),
             logs: LogDigest::default(),
             members: HashMap::new(),

@@ -53,6 +53,20 @@ impl PodHistory {
         }
     }
 
+    /// Whether something was traced that a scan which began then cannot have seen.
+    pub fn has_events_after(&self, scan: Moment) -> bool {
+        self.timeline.progress >= Some(scan)
+            || self
+                .timeline
+                .start()
+                .is_some_and(|(start, _)| start >= scan)
+            || self
+                .calls
+                .failures
+                .values()
+                .any(|failure| failure.open_since > scan)
+    }
+
     pub fn note_holder(&mut self, holder: PastHolder) {
         if !self.past_holders.contains(&holder) {
             if self.past_holders.len() >= MAX_PAST_HOLDERS {

@@ -4,7 +4,7 @@ use super::{blind_spots, is_volume_explained, obstacle};
 use crate::diagnosis::case::Case;
 use crate::diagnosis::history::calls::Failure;
 use crate::model::{Cause, Debounce, Effect, Errno, Finding, Name, NextStep, NodePath, Op};
-use crate::node::layout::Area;
+use crate::node::layout::{Area, Place};
 use crate::node::observation::FailureKind;
 use crate::node::state::PodMount;
 
@@ -41,11 +41,12 @@ fn is_unexplained(case: &Case, failure: &Failure, earlier: &[Finding]) -> bool {
             .any(|finding| finding.explains_busy(&failure.place))
 }
 
-fn trace_next(case: &Case) -> NextStep {
-    NextStep::reads(
+fn busy(case: &Case, place: &Place, summary: String) -> Finding {
+    let next = NextStep::reads(
         "trace the next attempt, which names a holder that comes and goes",
         case.podhold("why --wait 130s"),
-    )
+    );
+    obstacle(case, Cause::BusyUnexplained, place, summary, next)
 }
 
 fn traced(case: &Case, op: Op, path: &NodePath, failure: &Failure) -> Finding {
@@ -62,25 +63,19 @@ fn traced(case: &Case, op: Op, path: &NodePath, failure: &Failure) -> Finding {
     // A passing stat is enough to fail one attempt. The runtime makes the next within 50 ms.
     let quote = case.quote_for(place);
     let has_repeated = failure.attempts > 1 || quote.is_some_and(|quote| quote.count > 1);
-    let finding = obstacle(
-        case,
-        Cause::BusyUnexplained,
-        place,
-        summary,
-        trace_next(case),
-    )
-    .at(path)
-    .traced(Some(failure.as_call(op, case.now())))
-    .debounce(if matches!(place.area, Area::Rootfs(_)) {
-        Debounce::Brief
-    } else {
-        Debounce::None
-    })
-    .evidence([
-        format!("called by {}", failure.caller),
-        "a call that is still in progress holds a mount too".to_owned(),
-    ])
-    .evidence(blind_spots(case));
+    let finding = busy(case, place, summary)
+        .at(path)
+        .traced(Some(failure.as_call(op, case.now())))
+        .debounce(if matches!(place.area, Area::Rootfs(_)) {
+            Debounce::Brief
+        } else {
+            Debounce::None
+        })
+        .evidence([
+            format!("called by {}", failure.caller),
+            "a call that is still in progress holds a mount too".to_owned(),
+        ])
+        .evidence(blind_spots(case));
     if finding.blocking && !has_repeated {
         finding.effect(Effect::Delays)
     } else {
@@ -104,19 +99,13 @@ fn logged(case: &Case, PodMount { mount, place, .. }: &PodMount) -> Option<Findi
         "{} was busy at kubelet's last attempt, and nothing holds it now",
         case.label(&place.area)
     );
-    let finding = obstacle(
-        case,
-        Cause::BusyUnexplained,
-        place,
-        summary,
-        trace_next(case),
-    )
-    .at(&mount.point)
-    .effect(Effect::Delays)
-    // A second scan may catch a holder that comes and goes.
-    .debounce(Debounce::Transient)
-    .evidence(["if its holder has let go, the next attempt succeeds".to_owned()])
-    .evidence(blind_spots(case));
+    let finding = busy(case, place, summary)
+        .at(&mount.point)
+        .effect(Effect::Delays)
+        // A second scan may catch a holder that comes and goes.
+        .debounce(Debounce::Transient)
+        .evidence(["if its holder has let go, the next attempt succeeds".to_owned()])
+        .evidence(blind_spots(case));
     Some(finding)
 }
 

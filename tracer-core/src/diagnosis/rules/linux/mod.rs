@@ -16,6 +16,7 @@ mod node_disk;
 mod not_attempted;
 mod release;
 mod second_mount;
+mod spawner;
 mod staged_volume;
 mod undeletable;
 mod unkillable;
