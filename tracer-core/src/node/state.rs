@@ -334,7 +334,13 @@ impl NodeState {
     pub fn gaps(&self) -> Vec<Gap> {
         let api = self.api.gap();
         let runtime = match self.runtime.clone() {
-            Runtime::NotAsked => Some(Gap::RuntimeNotFound),
+            Runtime::NotAsked => Some(match self.survey.runtime_endpoint.clone() {
+                Some(endpoint) => Gap::RuntimeFailed {
+                    endpoint,
+                    reason: "no answer yet".to_owned(),
+                },
+                None => Gap::RuntimeNotFound,
+            }),
             Runtime::Silent { endpoint, reason } | Runtime::Unusable { endpoint, reason } => {
                 Some(Gap::RuntimeFailed { endpoint, reason })
             }

@@ -108,7 +108,8 @@ impl Round {
                 });
             }
             let is_awaited = pace == Pace::Interactive && !slot.missed_last_deadline;
-            slot.wait_until = Some(asked + if is_awaited { deadline * 2 } else { BRIEF_WAIT });
+            // A source keeps its own deadline, but on a starved node it may start late.
+            slot.wait_until = Some(asked + if is_awaited { deadline * 4 } else { BRIEF_WAIT });
         }
     }
 
