@@ -13,6 +13,7 @@ pub mod guest;
 pub mod imports;
 pub mod lab;
 pub mod lint;
+pub mod node;
 pub mod paths;
 pub mod probes;
 pub mod root;

@@ -5,10 +5,11 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::process::{Command, ExitCode, ExitStatus};
 
-use anyhow::Result;
+use anyhow::{Context, Result, bail};
 use clap::{Parser, Subcommand};
 use xtask::guest::{self, Kernel};
 use xtask::lab::{Action, Lab, Service, Tools, layout};
+use xtask::node::{self, Containerd, Lifetime, Node};
 use xtask::{api, bench, churn, demo, deploy, dist, imports, lint, probes, root, test, windows};
 
 /// Development tasks for podhold. Each installs what it needs.
@@ -57,6 +58,9 @@ enum Task {
     /// Run a one-node Kubernetes cluster in namespaces of its own
     #[command(subcommand)]
     Lab(LabTask),
+    /// Run a node with systemd and cgroup v2 under QEMU
+    #[command(subcommand)]
+    Node(NodeTask),
     /// Test podhold on Debian's kernels under QEMU
     Guest {
         /// Those for x86-64, if absent
@@ -104,6 +108,27 @@ enum LabTask {
     Service { action: Action, service: Service },
 }
 
+#[derive(Subcommand)]
+enum NodeTask {
+    /// Boot the node. `test --tier node` uses it for as long as it is up
+    Up {
+        #[arg(long, value_enum, default_value_t, value_name = "RELEASE")]
+        containerd: Containerd,
+    },
+    /// End the node and remove all that it made
+    Down,
+    /// Run a shell command as root on the node
+    Exec {
+        #[arg(required = true, trailing_var_arg = true, allow_hyphen_values = true)]
+        words: Vec<String>,
+    },
+    /// Run kubectl as the administrator of the node's cluster
+    Kubectl {
+        #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+        arguments: Vec<OsString>,
+    },
+}
+
 fn main() -> ExitCode {
     perform(Task::parse()).unwrap_or_else(|error| {
         // Without a backtrace, which would bury the output of the program that failed.
@@ -125,6 +150,7 @@ fn perform(task: Task) -> Result<ExitCode> {
         Task::Image { name, podhold } => deploy::image::run(&name, podhold)?,
         Task::Manifest => deploy::manifest::update()?,
         Task::Lab(task) => return lab(task),
+        Task::Node(task) => return node(task),
         Task::Guest { kernel, filter } => guest::run(kernel, filter.as_deref())?,
         Task::Windows { cargo_arguments } => windows::cargo(&cargo_arguments)?,
         Task::Churn(options) => churn::run(options)?,
@@ -157,6 +183,35 @@ fn lab(task: LabTask) -> Result<ExitCode> {
             command.args(arguments).current_dir(env::current_dir()?);
             command.envs(env::var_os("TERM").map(|terminal| ("TERM", terminal)));
             return Ok(exit_code(Lab::detached()?.spawn(command)?.wait()?));
+        }
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn node(task: NodeTask) -> Result<ExitCode> {
+    // Before sudo, so that the cache stays the user's.
+    Tools::install()?;
+    root::escalate(&[])?;
+    let running = || Node::find()?.context("no node is up: boot one with `cargo xtask node up`");
+    match task {
+        NodeTask::Up { containerd } => {
+            if let Some(reason) = node::why_unavailable() {
+                bail!("this machine cannot run the node: {reason}");
+            }
+            Node::start(containerd, Lifetime::Detached)?;
+            eprintln!(
+                "The node is up. Give pods `nodeName: {}` and `image: {}`.\n\
+                 Try: cargo xtask node kubectl get nodes",
+                node::NAME,
+                layout::IMAGE
+            );
+        }
+        NodeTask::Down => Node::stop()?,
+        NodeTask::Exec { words } => {
+            return Ok(exit_code(running()?.shell(&words.join(" ")).status()?));
+        }
+        NodeTask::Kubectl { arguments } => {
+            return Ok(exit_code(running()?.kubectl().args(arguments).status()?));
         }
     }
     Ok(ExitCode::SUCCESS)

@@ -17,6 +17,9 @@ const SCRATCH_TESTS: [&str; 2] = ["scratch", "regression"];
 const CLUSTER_TESTS: &str = "cluster";
 /// Cluster tests mostly wait for kubelet, so more of them fit than there are cores.
 const CLUSTER_TEST_THREADS: &str = "8";
+const NODE_TESTS: &str = "node";
+/// Under emulation on a busy machine, a pod can take minutes to start or to go.
+const NODE_PATIENCE: &str = "PODHOLD_TEST_PATIENCE=600";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 pub enum Tier {
@@ -30,13 +33,21 @@ pub enum Tier {
     Windows,
     /// Tracing and holders on other kernels, under QEMU
     Guest,
+    /// The unit, chart and plugin on a node with systemd, cgroup v2 and NFS, under QEMU. It runs
+    /// only when it is asked for
+    Node,
 }
 
-/// Runs each of `tiers`, also after one has failed. None means all.
+/// Runs each of `tiers`, also after one has failed. None means all but the node.
 pub fn run(tiers: &[Tier], filter: Option<&str>) -> Result<()> {
     let is_chosen = |tier: &&Tier| {
-        // A guest takes minutes to find that nothing matches a filter.
-        let is_usual = filter.is_none() || **tier != Tier::Guest;
+        let is_usual = match tier {
+            // A guest takes minutes to find that nothing matches a filter.
+            Tier::Guest => filter.is_none(),
+            // Under emulation, podhold's deadlines hold only on a machine that is otherwise idle.
+            Tier::Node => false,
+            _ => true,
+        };
         tiers.contains(tier) || (tiers.is_empty() && is_usual)
     };
     let chosen = Vec::from_iter(Tier::value_variants().iter().filter(is_chosen));
@@ -69,19 +80,25 @@ impl Tier {
         match self {
             Self::Unit => unit(filter),
             Self::Scratch => {
-                let mut test = cargo_test_as_root()?;
+                let mut test = cargo_test_as_root(&[])?;
                 test.args(SCRATCH_TESTS.map(|name| format!("--test={name}")));
                 test.args(filter).run()
             }
             Self::Cluster => {
                 Tools::install()?;
-                let mut test = cargo_test_as_root()?;
+                let mut test = cargo_test_as_root(&[])?;
                 test.args(["--test", CLUSTER_TESTS, "--"]);
                 test.args(["--test-threads", CLUSTER_TEST_THREADS]);
                 test.args(filter).run()
             }
             Self::Windows => windows::test(filter),
             Self::Guest => guest::run(None, filter),
+            Self::Node => {
+                Tools::install()?;
+                let mut test = cargo_test_as_root(&[NODE_PATIENCE])?;
+                test.args(["--test", NODE_TESTS, "--", "--test-threads", "1"]);
+                test.args(filter).run()
+            }
         }
     }
 }
@@ -89,7 +106,8 @@ impl Tier {
 fn unit(filter: Option<&str>) -> Result<()> {
     let programs = Programs::build()?;
     let names = programs.integration_test_names();
-    let names = names.filter(|name| *name != CLUSTER_TESTS && !SCRATCH_TESTS.contains(name));
+    let needs_root = [SCRATCH_TESTS, [CLUSTER_TESTS, NODE_TESTS]].concat();
+    let names = names.filter(|name| !needs_root.contains(name));
     let mut test = cargo_test();
     test.args(["--lib", "--bins"]);
     test.args(names.map(|name| format!("--test={name}")));
@@ -123,12 +141,13 @@ fn cargo_test() -> Command {
     command
 }
 
-/// Cargo stays the user's, and only the test programs run as root.
-fn cargo_test_as_root() -> Result<Command> {
+/// Cargo stays the user's, and only the test programs run as root, with these `variables`.
+fn cargo_test_as_root(variables: &[&str]) -> Result<Command> {
     install_checkers();
     deploy::install_tools()?;
     let programs = Programs::build()?;
     let mut runner = root::prefix()?;
+    runner.extend(variables.iter().map(ToString::to_string));
     runner.push(format!(
         "PODHOLD_TEST_BINARY={}",
         programs.binary("podhold")?.display()

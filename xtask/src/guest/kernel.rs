@@ -78,7 +78,7 @@ pub fn arm64_busybox(mirror: &Mirror) -> Result<PathBuf> {
 
 /// The Debian mirror that this machine's apt uses.
 pub struct Mirror {
-    main: String,
+    pub main: String,
     security: String,
 }
 
@@ -109,13 +109,13 @@ impl Mirror {
 }
 
 /// apt with one source, and all its state in one directory.
-struct PrivateApt<'a> {
+pub struct PrivateApt<'a> {
     state: &'a Path,
     architecture: &'static str,
 }
 
 impl<'a> PrivateApt<'a> {
-    fn new(
+    pub fn new(
         state: &'a Path,
         archive: &str,
         release: &str,
@@ -167,7 +167,7 @@ impl<'a> PrivateApt<'a> {
             .to_owned())
     }
 
-    fn unpack(&self, package: &str, dir: &Path) -> Result<()> {
+    pub fn unpack(&self, package: &str, dir: &Path) -> Result<()> {
         self.command("apt-get").args(["download", package]).read()?;
         let file = super::find_file(self.state, "*.deb")?
             .with_context(|| format!("apt did not save {package}"))?;

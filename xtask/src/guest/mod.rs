@@ -17,7 +17,7 @@ use std::time::Instant;
 use anyhow::{Context, Result, ensure};
 
 pub use self::kernel::Kernel;
-use self::kernel::Mirror;
+pub(crate) use self::kernel::{Mirror, PrivateApt};
 use crate::build::Programs;
 use crate::command::Run;
 use crate::cross;
@@ -121,7 +121,7 @@ pub fn run(only: Option<Kernel>, filter: Option<&str>) -> Result<()> {
 }
 
 /// A file under `dir` whose name matches the shell pattern `name`.
-fn find_file(dir: &Path, name: &str) -> Result<Option<PathBuf>> {
+pub(crate) fn find_file(dir: &Path, name: &str) -> Result<Option<PathBuf>> {
     let found = Command::new("find")
         .arg(dir)
         .args(["-type", "f", "-name", name, "-print", "-quit"])

@@ -8,7 +8,7 @@ mod cgroups;
 mod cleanup;
 mod config;
 mod host;
-mod image;
+pub(crate) mod image;
 mod init;
 pub mod layout;
 mod loop_devices;

@@ -33,9 +33,9 @@ const SYSTEM_PACKAGES: &[Package] = &[
 
 /// Where the programs are that `PATH` doesn't lead to.
 pub struct Tools {
-    pub(super) kubernetes: PathBuf,
+    pub(crate) kubernetes: PathBuf,
     pub(super) cni_plugins: PathBuf,
-    pub(super) busybox: Busybox,
+    pub(crate) busybox: Busybox,
 }
 
 impl Tools {
