@@ -155,8 +155,26 @@ fn effect_of_waiting(case: &Case) -> Effect {
     }
 }
 
+/// A thread that flushes a file as it closes it has given up the descriptor, so nothing says where
+/// the file is. It must be on the one network file system in reach, if there is only one.
+fn sole_network_device(case: &Case, process: &Process, thread: &Thread) -> Option<Device> {
+    // A process that exits has left its mount namespace, and the pod's volumes stand for that.
+    let of_process = case.node.survey.mounts.iter();
+    let of_process = of_process.filter(|mount| Some(mount.namespace) == process.namespace);
+    let mut devices = of_process
+        .chain(case.mounts.iter().map(|own| own.mount))
+        .filter(|mount| mount.has_server() && !mount.is_fuse())
+        .map(|mount| mount.device);
+    let first = devices.next()?;
+    let is_sole = devices.all(|device| device == first);
+    (is_sole && thread.waits_for == Some(KernelWait::NetworkServer)).then_some(first)
+}
+
 fn waits_in_kernel(case: &Case, process: &Process, thread: &Thread) -> Finding {
-    let mount = thread.device.and_then(|device| {
+    let device = thread
+        .device
+        .or_else(|| sole_network_device(case, process, thread));
+    let mount = device.and_then(|device| {
         case.node
             .survey
             .mounts
