@@ -2,6 +2,7 @@
 
 mod cgroups;
 mod mounts;
+mod node;
 mod paths;
 mod snapshots;
 mod timing;
