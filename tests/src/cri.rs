@@ -10,7 +10,7 @@ pub struct Task {
     /// The sandbox that this belongs to. A sandbox has its own id here.
     pub sandbox_id: String,
     pub pod: PodIdentity,
-    /// `None` once it has exited.
+    /// `None` once it has exited. 0 for a sandbox that is ready without a process, as CRI-O's are.
     pub pid: Option<i32>,
     /// The OCI `config.json`.
     pub spec: Value,

@@ -1,5 +1,6 @@
-//! `cri-stand-in SOCKET TASKS`: a container runtime that reports what the file TASKS says, until
-//! standard input closes. It is a process of its own so that a test can stop or kill it.
+//! `cri-stand-in SOCKET TASKS NAME VERSION`: a container runtime that reports what the file TASKS
+//! says, until standard input closes. It is a process of its own so that a test can stop or
+//! kill it.
 
 mod messages;
 
@@ -20,21 +21,25 @@ use tonic::transport::Server;
 use tonic_prost::ProstCodec;
 use tower::service_fn;
 
-use messages::{ContainerList, ListRequest, SandboxList, StatusRequest, StatusResponse};
+use messages::{ContainerList, ListRequest, SandboxList, StatusRequest, StatusResponse, Version};
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Result<()> {
     let arguments: Vec<_> = env::args_os().skip(1).map(PathBuf::from).collect();
-    let [socket, tasks] = &arguments[..] else {
-        bail!("usage: cri-stand-in SOCKET TASKS");
+    let [socket, tasks, name, release] = &arguments[..] else {
+        bail!("usage: cri-stand-in SOCKET TASKS NAME VERSION");
     };
     let connections = UnixListenerStream::new(UnixListener::bind(socket)?);
     let tasks = tasks.clone();
+    let version = Version {
+        runtime_name: name.display().to_string(),
+        runtime_version: release.display().to_string(),
+    };
     let service = service_fn(move |request| {
-        let tasks = read_tasks(&tasks);
+        let (tasks, version) = (read_tasks(&tasks), version.clone());
         async move {
             Ok::<_, Infallible>(match tasks {
-                Ok(tasks) => route(request, &tasks).await,
+                Ok(tasks) => route(request, &version, &tasks).await,
                 Err(error) => Status::internal(error.to_string()).into_http(),
             })
         }
@@ -50,19 +55,20 @@ fn read_tasks(path: &Path) -> Result<Vec<Task>> {
     Ok(serde_json::from_slice(&fs::read(path)?)?)
 }
 
-async fn route(request: Request<Body>, tasks: &[Task]) -> Response<Body> {
+async fn route(request: Request<Body>, version: &Version, tasks: &[Task]) -> Response<Body> {
     let (sandboxes, containers): (Vec<_>, Vec<_>) =
         tasks.iter().partition(|task| task.is_sandbox());
     let status_among = |tasks: &[&Task], asked: StatusRequest| {
         let task = tasks.iter().find(|task| task.id == asked.id);
         let task = task.ok_or_else(|| Status::not_found(asked.id))?;
-        Ok(StatusResponse::new(task, asked.verbose))
+        Ok(StatusResponse::new(task, version, asked.verbose))
     };
     match request
         .uri()
         .path()
         .strip_prefix("/runtime.v1.RuntimeService/")
     {
+        Some("Version") => unary(request, |(): ()| Ok(version.clone())).await,
         Some("ListPodSandbox") => {
             let items = || sandboxes.iter().copied().map(Into::into).collect();
             unary(request, |_: ListRequest| Ok(SandboxList { items: items() })).await

@@ -1,6 +1,7 @@
 //! The parts of CRI's `runtime.v1` that podhold reads, with the field numbers of `api.proto`.
 
 use std::collections::HashMap;
+use std::path::Path;
 
 use podhold_tests::cri::{CONTAINER_NAME, Task};
 use prost::Message;
@@ -10,6 +11,14 @@ const SANDBOX_READY: i32 = 0;
 const SANDBOX_NOT_READY: i32 = 1;
 const CONTAINER_RUNNING: i32 = 1;
 const CONTAINER_EXITED: i32 = 2;
+
+#[derive(Clone, Message)]
+pub struct Version {
+    #[prost(string, tag = "2")]
+    pub runtime_name: String,
+    #[prost(string, tag = "3")]
+    pub runtime_version: String,
+}
 
 /// The stand-in applies no filter.
 #[derive(Message)]
@@ -133,12 +142,21 @@ impl From<&Task> for Container {
 }
 
 impl StatusResponse {
-    pub fn new(task: &Task, verbose: bool) -> Self {
-        let details = json!({
+    pub fn new(task: &Task, version: &Version, verbose: bool) -> Self {
+        let mut details = json!({
             "sandboxID": task.sandbox_id,
             "pid": task.pid.unwrap_or(0),
             "runtimeSpec": task.spec,
         });
+        if task.pid == Some(0) {
+            // https://github.com/cri-o/cri-o/blob/f954a17e505f8931e91004403b5f5eac71ab6085/server/sandbox_status.go#L97-L102
+            details = json!({"runtimeSpec": task.spec});
+        }
+        if task.is_sandbox() && version.runtime_name == "containerd" {
+            // https://github.com/containerd/containerd/blob/301026e58c619e63d09c0ec411012e54c0124b03/internal/cri/server/podsandbox/types/sandbox_info.go#L30-L40
+            let netns = task.spec["linux"]["namespaces"][0]["path"].as_str();
+            details["netNamespaceClosed"] = json!(netns.is_some_and(|it| !Path::new(it).exists()));
+        }
         let info = verbose.then(|| ("info".into(), details.to_string()));
         Self {
             status: Some(task.into()),

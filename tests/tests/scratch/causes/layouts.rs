@@ -1,32 +1,18 @@
 //! Other runtimes' trees, static pods, and finding the kubelet root unaided.
 
 use std::os::unix::fs::symlink;
-use std::path::Path;
 
 use podhold_tests::{Actor, Json, actor_binary};
 use rustix::io::Errno;
 use serde_json::json;
 
-use super::{Case, assert_mentions, held_by, with};
+use super::{Case, assert_mentions, held_by};
 use crate::stage::{
-    Api, Confinement, Cri, Hierarchy, Naming, PidNamespace, Pod, PodCgroup, PodObject,
-    RuntimeState, make_file, mounts, random_hex, random_uid,
+    Api, Confinement, Hierarchy, Naming, PidNamespace, Pod, PodCgroup, PodObject, RuntimeState,
+    make_file, mounts, random_hex, random_uid,
 };
 
 impl Case {
-    fn check_held_rootfs(&self, rootfs: &Path) {
-        let mut holder = Actor::start();
-        holder.chdir(rootfs);
-        let place = json!({"phase": "rootfs", "gate": "tasks", "path": rootfs});
-        self.cold(with(held_by(&holder), place));
-        let mut watch = self.node.podhold.watch();
-        mounts::assert_busy(rootfs);
-        self.await_finding(
-            &mut watch,
-            &json!({"cause": "held", "path": rootfs, "basis": "observed"}),
-        );
-    }
-
     fn check_held_volume(&mut self) {
         let mut holder = Actor::start();
         holder.open(self.pod.memory_volume("cache"));
@@ -34,18 +20,7 @@ impl Case {
     }
 }
 
-#[test]
-fn cri_o() {
-    let mut case = Case::new();
-    let cgroup = PodCgroup::of_kind(&case.pod, Hierarchy::V2, Naming::Systemd("crio"));
-    let container = cgroup.start_container();
-    let bundle = RuntimeState::new(&mut case.node).crio_container(&case.pod, &container);
-    case.verdict().assert_matches(json!({"state": "running"}));
-    drop(container);
-    let _cri = Cri::start(&mut case.node, &[bundle.exited()]);
-    case.check_held_rootfs(&bundle.rootfs);
-}
-
+/// Docker unmounts a rootfs lazily.
 #[test]
 fn docker() {
     let mut case = Case::new();
@@ -54,7 +29,11 @@ fn docker() {
     let bundle = RuntimeState::new(&mut case.node).docker_container(&case.pod, &container);
     case.verdict().assert_matches(json!({"state": "running"}));
     drop(container);
-    case.check_held_rootfs(&bundle.rootfs);
+    let mut holder = Actor::start();
+    holder.chdir(&bundle.rootfs);
+    case.verdict()["findings"].assert_none(json!({"cause": "held"}));
+    let holders = case.node.podhold.holders(&case.pod);
+    holders.only(json!({"pid": holder.pid(), "blocking": false}));
 }
 
 #[test]
@@ -117,13 +96,6 @@ fn the_root_is_found_from_kubelets_command_line() {
 #[test]
 fn the_root_is_found_when_it_is_a_separate_argument() {
     check_root_is_found("kubelet", |root| vec!["--root-dir".into(), root.into()]);
-}
-
-#[test]
-fn the_root_is_found_from_the_command_line_of_k3s() {
-    check_root_is_found("k3s", |root| {
-        vec!["agent".into(), format!("--kubelet-arg=root-dir={root}")]
-    });
 }
 
 /// In a pid namespace, where the only kubelet to find is the test's.

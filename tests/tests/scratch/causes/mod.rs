@@ -2,7 +2,9 @@
 
 mod cgroups;
 mod containers;
+mod cri_o;
 mod csi;
+mod distributions;
 mod forgotten;
 mod fuse;
 mod healthy;

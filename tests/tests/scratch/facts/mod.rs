@@ -1,6 +1,7 @@
 //! What the Linux source reads from the kernel, before any rule has judged it.
 
 mod kubelet;
+mod layouts;
 mod read_errors;
 mod scale;
 mod signals;

@@ -21,11 +21,15 @@ impl Kubelet {
     }
 
     pub fn start_as(node: &Node, command_line: &[&str]) -> Self {
+        Self::serving(node, Actor::posing_as(command_line))
+    }
+
+    /// Has `process` leave what only a kubelet leaves in its root.
+    pub fn serving(node: &Node, mut process: Actor) -> Self {
         make_file(
             node.root.join("cpu_manager_state"),
             r#"{"policyName":"none"}"#,
         );
-        let mut process = Actor::posing_as(command_line);
         process.listen(&make_dir(node.root.join("pod-resources")).join("kubelet.sock"));
         Self { process }
     }

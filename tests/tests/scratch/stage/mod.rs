@@ -2,8 +2,10 @@
 
 mod api;
 mod cgroup;
+mod cri_o;
 mod csi;
 mod devices;
+pub mod distributions;
 mod ids;
 mod kubelet;
 pub mod mounts;
@@ -17,6 +19,7 @@ mod terminal;
 
 pub use api::{Api, NODE_NAME};
 pub use cgroup::{Container, Hierarchy, Naming, PodCgroup};
+pub use cri_o::CriOPod;
 pub use csi::{BlockVolume, CSI_DRIVER, CsiVolume, start_csi_driver};
 pub use devices::{LoopDevice, SwapFile, mount_new_disk};
 pub use ids::{random_hex, random_uid};
@@ -26,5 +29,5 @@ pub use pid_namespace::PidNamespace;
 pub use pod::Pod;
 pub use pod_object::PodObject;
 pub use podhold::{Confinement, Podhold};
-pub use runtime::{Bundle, Cri, RuntimeState};
+pub use runtime::{Bundle, CONTAINERD, Cri, RuntimeState};
 pub use terminal::assert_safe_for_a_terminal;

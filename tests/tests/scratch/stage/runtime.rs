@@ -15,6 +15,9 @@ use super::{Container, Node, Pod, make_dir, make_file, mounts, random_hex, rando
 const STAND_IN: &str = env!("CARGO_BIN_EXE_cri-stand-in");
 const LOG: &str = "log/containerd.log";
 
+/// Its name and version, as CRI gives them.
+pub const CONTAINERD: [&str; 2] = ["containerd", "v1.7.27"];
+
 /// containerd's state directory.
 pub struct RuntimeState {
     dir: PathBuf,
@@ -32,6 +35,11 @@ impl RuntimeState {
     pub fn new(node: &mut Node) -> Self {
         let dir = node.outside("run/containerd");
         node.podhold.set("--runtime-state", &dir);
+        Self::at(node, dir)
+    }
+
+    /// At a place that podhold has to find.
+    pub fn at(node: &Node, dir: PathBuf) -> Self {
         Self {
             dir,
             snapshots: node.outside("snapshots"),
@@ -46,7 +54,9 @@ impl RuntimeState {
         bundle
     }
 
-    /// Also gives the mount that stands for the sandbox's network namespace.
+    /// Also gives the mount that stands for the sandbox's [network namespace].
+    ///
+    /// [network namespace]: https://github.com/containerd/containerd/blob/301026e58c619e63d09c0ec411012e54c0124b03/pkg/netns/netns_linux.go#L71
     pub fn sandbox(&self, pod: &Pod, container: &Container) -> (Bundle, PathBuf) {
         let netns = make_file(format!("/run/netns/cni-{}", random_uid()), "");
         mounts::bind("/proc/self/ns/net".as_ref(), &netns);
@@ -75,15 +85,6 @@ impl RuntimeState {
         bundle
     }
 
-    /// CRI-O leaves nothing in containerd's directory, so only CRI tells the pod.
-    pub fn crio_container(&self, pod: &Pod, container: &Container) -> Bundle {
-        self.bundle(
-            pod,
-            container,
-            self.merged_layer("containers/storage/overlay"),
-        )
-    }
-
     fn merged_layer(&self, store: &str) -> PathBuf {
         self.snapshots
             .join(store)
@@ -97,12 +98,9 @@ impl RuntimeState {
     }
 
     fn bundle(&self, pod: &Pod, container: &Container, rootfs: PathBuf) -> Bundle {
-        let snapshot = self.snapshots.join(&container.id);
-        let layers = ["lower", "upper", "work"]
-            .map(|layer| format!("{layer}dir={}", make_dir(snapshot.join(layer)).display()));
-        make_file(snapshot.join("lower/data"), [0; 4096]);
-        mounts::mount("overlay", &rootfs, "overlay", &layers.join(","));
+        let rootfs = mount_overlay(&self.snapshots.join(&container.id), rootfs);
         let sandbox_id = format!("{:0<64}", pod.uid.replace('-', ""));
+        // https://github.com/containerd/containerd/blob/301026e58c619e63d09c0ec411012e54c0124b03/internal/cri/annotations/annotations.go#L36-L70
         let spec = json!({
             "ociVersion": "1.0.2",
             "root": {"path": rootfs},
@@ -125,6 +123,25 @@ impl RuntimeState {
         };
         Bundle { task, rootfs }
     }
+}
+
+/// A root file system with a file `data`, whose layers are in `snapshot`.
+pub(super) fn mount_overlay(snapshot: &Path, rootfs: PathBuf) -> PathBuf {
+    let data = make_file(snapshot.join("lower/data"), [0; 4096]);
+    mount_layers(data.parent().unwrap(), snapshot, &rootfs);
+    rootfs
+}
+
+/// From now on, what is written under `directory` goes to `snapshot`.
+pub(super) fn mount_over(directory: &Path, snapshot: &Path) {
+    mount_layers(directory, snapshot, directory);
+}
+
+fn mount_layers(lower: &Path, snapshot: &Path, target: &Path) {
+    let [upper, work] = ["upper", "work"].map(|layer| make_dir(snapshot.join(layer)));
+    let [lower, upper, work] = [lower, &upper, &work].map(Path::display);
+    let options = format!("lowerdir={lower},upperdir={upper},workdir={work}");
+    mounts::mount("overlay", target, "overlay", &options);
 }
 
 impl Bundle {
@@ -152,7 +169,7 @@ pub struct Cri {
 impl Cri {
     /// Reports `tasks`, and a stopped sandbox for each container whose own is not among them.
     pub fn start(node: &mut Node, tasks: &[Task]) -> Self {
-        Self::launch(node, tasks, Command::new(STAND_IN))
+        Self::start_given(node, tasks, Command::new(STAND_IN))
     }
 
     /// With its standard error in a file, which podhold takes for the runtime's log.
@@ -160,7 +177,7 @@ impl Cri {
         let mut shell = Command::new("sh");
         shell.args(["-c", r#"exec "$@" 2>>"$0""#]);
         shell.arg(node.scratch.join(LOG)).arg(STAND_IN);
-        let cri = Self::launch(node, tasks, shell);
+        let cri = Self::start_given(node, tasks, shell);
         cri.log_info("containerd successfully booted in 0.031s");
         cri
     }
@@ -172,7 +189,27 @@ impl Cri {
         writeln!(log, r#"time="{now:.9}" level=info msg="{message}""#).unwrap();
     }
 
-    fn launch(node: &mut Node, tasks: &[Task], mut command: Command) -> Self {
+    /// On a socket that podhold has to find. `runtime` is its name and its version.
+    pub fn start_at(node: &Node, socket: &Path, runtime: [&str; 2], tasks: &[Task]) -> Self {
+        make_dir(socket.parent().unwrap());
+        let _ = fs::remove_file(socket);
+        Self::launch(node, socket.into(), runtime, tasks, Command::new(STAND_IN))
+    }
+
+    fn start_given(node: &mut Node, tasks: &[Task], command: Command) -> Self {
+        let socket = node.scratch.join("containerd.sock");
+        node.podhold
+            .set("--runtime-endpoint", format!("unix://{}", socket.display()));
+        Self::launch(node, socket, CONTAINERD, tasks, command)
+    }
+
+    fn launch(
+        node: &Node,
+        socket: PathBuf,
+        runtime: [&str; 2],
+        tasks: &[Task],
+        mut command: Command,
+    ) -> Self {
         let mut tasks = tasks.to_vec();
         for task in tasks.clone() {
             if !tasks.iter().any(|known| known.id == task.sandbox_id) {
@@ -185,13 +222,12 @@ impl Cri {
                 });
             }
         }
-        let [socket, file] = ["cri.sock", "tasks.json"].map(|name| node.scratch.join(name));
+        let file = node.scratch.join("tasks.json");
         fs::write(&file, json!(tasks).to_string()).unwrap();
 
-        let server = Running::start(command.arg(&socket).arg(file).stdin(Stdio::piped()));
+        command.arg(&socket).arg(file).args(runtime);
+        let server = Running::start(command.stdin(Stdio::piped()));
         eventually("the CRI socket", || UnixStream::connect(&socket).ok());
-        node.podhold
-            .set("--runtime-endpoint", format!("unix://{}", socket.display()));
         Self {
             server,
             socket,
