@@ -1,6 +1,6 @@
 //! Pods that wait for a disk that is read-only, full, slow or frozen.
 
-use std::fs::{self, File};
+use std::fs::{self, DirEntry, File};
 use std::io::{self, ErrorKind, Read};
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -62,8 +62,7 @@ fn the_nodes_disk_is_read_only() {
     });
 }
 
-/// Takes the last inode of a file system, and returns the directory that has them. A disk without
-/// free blocks does not stop a teardown for certain.
+/// Takes the last inode of a file system, and returns the directory that has them.
 fn fill(filesystem: &Path) -> PathBuf {
     let dir = node::make_dir(filesystem.join("ballast"));
     let mut files = (0_u32..1 << 20).map(|index| File::create(dir.join(index.to_string())));
@@ -76,6 +75,11 @@ fn fill(filesystem: &Path) -> PathBuf {
 fn the_nodes_disk_is_full() {
     on_own_node(|| {
         let (mut trial, pod) = start_on_small_disk();
+        // containerd frees these just before it writes. Keeping them open stands in for a runaway
+        // writer that takes whatever is freed, without the race.
+        let work_dirs = fs::read_dir("/var/lib/containerd/io.containerd.runtime.v2.task/k8s.io");
+        let open = |entry: io::Result<DirEntry>| File::open(entry.unwrap().path()).unwrap();
+        let _kept = Vec::from_iter(work_dirs.unwrap().map(open));
         let ballast = fill(Path::new(NODE_DISK));
         pod.delete();
         node::await_repeated(Service::Containerd, &["no space left on device"]);

@@ -171,7 +171,8 @@ fn a_starved_node_is_drained() {
         let remaining = || pods.iter().filter(|pod| pod.dir().exists()).count();
 
         let quota = NodeQuota::leave();
-        let mut trial = Trial::of_healthy_node(&View::BOTH);
+        // Its scans wait for the starved runtime and API server.
+        let mut trial = Trial::of_healthy_node(&View::BOTH).with_slow_daemon();
         let busy_loops = quota.starve();
         let deletion = Running::start(Command::new("kubectl").args([
             "delete",

@@ -25,6 +25,7 @@ pub struct Trial {
     /// The UIDs that were asked about. `None` stands for the whole node.
     subjects: BTreeSet<Option<String>>,
     true_alarms: Vec<Value>,
+    is_daemon_prompt: bool,
     step: Option<Step>,
     rows: Vec<Row>,
     mistakes: Vec<String>,
@@ -62,10 +63,18 @@ impl Trial {
             views,
             subjects: BTreeSet::new(),
             true_alarms: Vec::new(),
+            is_daemon_prompt: true,
             step: None,
             rows: Vec::new(),
             mistakes: Vec::new(),
         }
+    }
+
+    /// Lets `why` give up on the daemon and scan by itself, as it does after ten seconds. The
+    /// daemon's records are checked all the same.
+    pub fn with_slow_daemon(mut self) -> Self {
+        self.is_daemon_prompt = false;
+        self
     }
 
     /// Asks about a pod, once from each cold start and once from the daemon, and checks the
@@ -112,7 +121,7 @@ impl Trial {
         let earlier_mistakes = self.mistakes.len();
         for (answer, (view, mut as_text)) in answers.iter().zip(self.questions(uid)) {
             assert!(
-                !answer.stderr.contains("the daemon"),
+                !self.is_daemon_prompt || !answer.stderr.contains("the daemon"),
                 "it has not answered\n{answer}"
             );
             if let Err(mistake) = expected.check(answer, uid.is_some()) {
