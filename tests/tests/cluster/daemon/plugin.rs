@@ -28,6 +28,8 @@ fn an_unscheduled_pod_and_a_finalizer_are_explained_from_the_api() {
             .exits(2)
             .complains("kubectl debug node/labnode");
 
+        // Only a pod that had a node has gaps and evidence.
+        let mut listing = Listing::default();
         for pod in [&unscheduled, &finished] {
             pod.delete();
             pod.await_condition("jsonpath={.metadata.deletionGracePeriodSeconds}=0");
@@ -38,13 +40,12 @@ fn an_unscheduled_pod_and_a_finalizer_are_explained_from_the_api() {
             let report = kubectl_podhold(&["why", &pod.uid[..13], "-A", "-o", "json"])
                 .exits(1)
                 .json();
-            let mut listing = Listing::default();
             listing.add_fields("why", &report);
-            listing.assert_covers_every_release("plugin");
             let finding = report["pods"][0]["findings"].only(json!({"cause": "finalizer"}));
             run(Command::new("sh").args(["-c", finding["next_step"].text()])).exits(0);
             pod.await_gone();
         }
+        listing.assert_covers_every_release("plugin");
         kubectl_podhold(&["why", "plugin-finished"])
             .exits(2)
             .complains("no pod");
