@@ -3,6 +3,7 @@
 mod browser;
 mod compare;
 mod interface;
+mod logs;
 mod pages;
 mod releases;
 mod report;

@@ -3,6 +3,7 @@
 mod api_server;
 mod holder_lists;
 mod kubelet_kubeconfig;
+mod logs;
 mod options;
 mod output;
 mod record;

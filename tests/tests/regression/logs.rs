@@ -1,0 +1,201 @@
+//! `podhold logs`, on files as they arrive. The parser's own tests have the formats of the lines.
+
+use std::process::Command;
+
+use podhold_tests::{Json, run};
+use serde_json::json;
+
+use crate::stage::*;
+
+/// Made up, in kubelet's format.
+const TICKET: &str = include_str!("../../logs/ticket.md");
+const UID: &str = "3f2a9c1e-7b44-4d0a-9e55-0c1d2e3f4a5b";
+
+fn with_ticket() -> Desk {
+    let desk = Desk::new();
+    desk.write("ticket.md", TICKET);
+    desk
+}
+
+fn shell(desk: &Desk, script: &str) {
+    run(Command::new("sh")
+        .args(["-c", script])
+        .current_dir(desk.path("")))
+    .exits(0);
+}
+
+fn success() -> String {
+    format!(
+        "I0304 10:12:16.000000 812 operation_generator.go:803] UnmountVolume.TearDown succeeded for volume \
+         \"kubernetes.io/csi/disk.csi.example.com^vol-7\" pod \"{UID}\" (UID: \"{UID}\").\n"
+    )
+}
+
+#[test]
+fn a_ticket_gives_the_document_of_why() {
+    let answer = with_ticket()
+        .podhold("logs ticket.md -o json")
+        .exits(1)
+        .json();
+    let [pod] = answer["pods"].items() else {
+        panic!("{answer:#}")
+    };
+    pod.assert_matches(
+        json!({"uid": UID, "name": "web-0", "state": "stuck", "gate": {"name": "volumes"}}),
+    );
+    let [finding] = pod["findings"].items() else {
+        panic!("{answer:#}")
+    };
+    finding.assert_matches(json!({
+        "cause": "csi_error", "basis": "logged", "blocking": true,
+        "culprit": {"kind": "csi_driver", "name": "disk.csi.example.com"},
+        "logged": {"message": "the array is offline", "count": 2},
+        "next_step": format!("podhold why {UID}"), "step": {"run_on": "node", "risk": "reads"},
+    }));
+    assert!(answer["gaps"][0].text().contains("only logs were read"));
+}
+
+#[test]
+fn the_manual_shows_the_real_output() {
+    let output = with_ticket().podhold("logs ticket.md").exits(1).stdout;
+    assert!(
+        include_str!("../../../docs/logs.md").contains(&output),
+        "{output}"
+    );
+}
+
+#[test]
+fn a_log_gives_one_answer_however_it_was_saved() {
+    let desk = with_ticket();
+    let windows = format!("\u{feff}{}", TICKET.replace('\n', "\r\n"));
+    desk.write("crlf", &windows);
+    desk.write(
+        "le",
+        Vec::from_iter(windows.encode_utf16().flat_map(u16::to_le_bytes)),
+    );
+    desk.write(
+        "be",
+        Vec::from_iter(TICKET.encode_utf16().flat_map(u16::to_be_bytes)),
+    );
+    desk.write("latin1", [b"Gr\xfc\xdfe\n", TICKET.as_bytes()].concat());
+    desk.write(
+        "sparse",
+        [&[0; 70_000], &b"\n"[..], TICKET.as_bytes()].concat(),
+    );
+    shell(
+        &desk,
+        "gzip -c le > packed; (head -n 5 ticket.md | gzip; tail -n +6 ticket.md | gzip) > joined",
+    );
+    shell(
+        &desk,
+        "fold -w 100 ticket.md > folded; fold -s -w 80 ticket.md | sed 's/^/> /' > mail",
+    );
+
+    let answer = desk.podhold("logs ticket.md").exits(1).stdout;
+    for file in [
+        "crlf", "le", "be", "latin1", "sparse", "packed", "joined", "folded", "mail",
+    ] {
+        assert_eq!(
+            desk.podhold(&format!("logs {file}")).exits(1).stdout,
+            answer,
+            "{file}"
+        );
+    }
+    assert_eq!(
+        desk.podhold_reading("packed", "logs -").exits(1).stdout,
+        answer
+    );
+}
+
+#[test]
+fn a_success_in_another_file_ends_an_error_in_either_order() {
+    let desk = with_ticket();
+    desk.write("later", success());
+    for files in ["ticket.md later", "later ticket.md"] {
+        let answer = desk
+            .podhold(&format!("logs {files} -o json"))
+            .exits(0)
+            .json();
+        assert_eq!(
+            answer["pods"].only(json!({"uid": UID}))["findings"],
+            json!([])
+        );
+    }
+    desk.podhold("logs later")
+        .exits(0)
+        .says("no teardown that is failing");
+}
+
+#[test]
+fn one_pod_can_be_asked_for() {
+    let desk = with_ticket();
+    desk.write("other", success().replace(UID, "other"));
+    desk.podhold("logs ticket.md other --pod shop/web-0")
+        .exits(1)
+        .says("the array is offline");
+    desk.podhold("logs ticket.md --pod db-0")
+        .exits(2)
+        .complains("no line names a pod \"db-0\"");
+}
+
+#[test]
+fn a_logs_text_reaches_neither_the_terminal_nor_the_step() {
+    let desk = Desk::new();
+    let hostile = TICKET
+        .replace("the array is offline", "$(reboot) \x1b]0;x\x07 \u{202e}")
+        .replace(UID, "reboot");
+    desk.write("hostile", hostile);
+    let text = desk
+        .podhold("logs hostile")
+        .exits(1)
+        .says("# $(reboot) \\x1b]0;x\\x07 \\u{202e}")
+        .stdout;
+    assert!(!text.contains(['\x1b', '\x07', '\u{202e}']));
+    let answer = desk.podhold("logs hostile -o json").exits(1).json();
+    assert_eq!(answer["pods"][0]["findings"][0]["next_step"], "podhold why");
+}
+
+#[test]
+fn a_packed_log_that_is_cut_off_still_counts_and_says_so() {
+    let desk = with_ticket();
+    shell(
+        &desk,
+        "(cat ticket.md; seq 100000) | gzip | head -c 100000 > short",
+    );
+    desk.podhold("logs short")
+        .exits(1)
+        .says("the array is offline")
+        .says("short is cut off");
+}
+
+#[test]
+fn a_file_that_is_no_log_is_named_with_the_cause() {
+    let desk = with_ticket();
+    desk.write("empty", "");
+    desk.write("prose", "My pod does not go away.\n");
+    desk.write("journal", b"LPKSHHRH\0\0\0\0");
+    desk.write("evtx", b"ElfFile\0\0\0\0\0");
+    desk.write("zip", b"PK\x03\x04");
+    desk.write("folder/file", "");
+    shell(
+        &desk,
+        "tar czf bundle ticket.md; (gzip -c ticket.md | head -c -8; printf 12345678) > damaged",
+    );
+    for (file, cause) in [
+        ("empty", "no line of empty is from kubelet"),
+        ("prose", "no line of prose is from kubelet"),
+        ("journal", "journal is a binary journal"),
+        ("evtx", "evtx is a binary event log"),
+        ("zip", "zip is a zip archive"),
+        ("bundle", "bundle is a tar archive"),
+        ("damaged", "cannot read damaged"),
+        ("folder", "folder is a directory"),
+        ("missing", "cannot read missing"),
+    ] {
+        let outcome = desk
+            .podhold(&format!("logs {file}"))
+            .exits(2)
+            .complains(cause);
+        assert_eq!(outcome.stdout, "");
+    }
+}
