@@ -158,11 +158,19 @@ fn effect_of_waiting(case: &Case) -> Effect {
 /// A thread that flushes a file as it closes it has given up the descriptor, so nothing says where
 /// the file is. It must be on the one network file system in reach, if there is only one.
 fn sole_network_device(case: &Case, process: &Process, thread: &Thread) -> Option<Device> {
-    // A process that exits has left its mount namespace, and the pod's volumes stand for that.
-    let of_process = case.node.survey.mounts.iter();
-    let of_process = of_process.filter(|mount| Some(mount.namespace) == process.namespace);
-    let mut devices = of_process
-        .chain(case.mounts.iter().map(|own| own.mount))
+    let node = case.node;
+    let mounts = || {
+        node.survey
+            .mounts
+            .iter()
+            .chain(node.inspection.mounts.iter())
+    };
+    // A process that exits has left its namespace, and a hostPath can have led it anywhere.
+    let namespace = process
+        .namespace
+        .filter(|own| mounts().any(|mount| mount.namespace == *own));
+    let mut devices = mounts()
+        .filter(|mount| namespace.is_none_or(|own| mount.namespace == own))
         .filter(|mount| mount.has_server() && !mount.is_fuse())
         .map(|mount| mount.device);
     let first = devices.next()?;
