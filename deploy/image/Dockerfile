@@ -4,11 +4,11 @@
 # With FILES=staged nothing is pulled or compiled: the context's rootfs/ is the image.
 ARG FILES=compiled
 
-FROM docker.io/library/rust:1.95-alpine AS compiler
-RUN apk add --no-cache ca-certificates gcc musl-dev
+# The same static binary as in the release archive, which is the one that is measured.
+FROM docker.io/library/rust:1.95-bookworm AS compiler
 WORKDIR /source
 COPY . .
-RUN cargo build --locked --release --package podhold \
+RUN cargo rustc --locked --release --package podhold --bin podhold -- -Ctarget-feature=+crt-static \
  && install -D target/release/podhold /rootfs/usr/bin/podhold \
  && install -D -m 644 /etc/ssl/certs/ca-certificates.crt /rootfs/etc/ssl/certs/ca-certificates.crt
 

@@ -60,6 +60,11 @@ impl Running {
         kill_process(self.innermost(), signal).expect("signal a running command");
     }
 
+    /// Of the program itself.
+    pub fn pid(&self) -> i32 {
+        self.innermost().as_raw_pid()
+    }
+
     /// Sends SIGSTOP and waits until it has taken effect.
     pub fn stop(&self) {
         self.signal(Signal::STOP);

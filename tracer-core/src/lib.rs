@@ -57,6 +57,7 @@
 //!     device: mounts.get(MountId(2)).unwrap().device,
 //!     path: NodePath::new("/tls.key"),
 //!     is_truncated: false,
+//!     more: 0,
 //! };
 //! let inspection = Inspection { mounts, holds: vec![hold], ..Inspection::default() };
 //!
@@ -91,5 +92,5 @@ pub mod wording;
 pub use self::compat::*;
 pub use self::diagnosis::Mode;
 pub use self::engine::{
-    Checkpoint, Engine, Scope, Settings, Snapshot, SnapshotError, UnderWay, Urgency, Wanted,
+    Checkpoint, Engine, OptionalSource, Scope, Settings, Snapshot, SnapshotError, UnderWay, Urgency, Wanted,
 };

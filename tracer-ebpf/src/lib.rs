@@ -31,6 +31,9 @@ impl LinuxHost {
         check_privilege()?;
         // The probes will need the kernel's BTF, and a second core is idle now.
         let _ = std::thread::Builder::new().spawn(bpf::loader::Kernel::get);
-        Self::discover(options)
+        let options = options.clone();
+        let mut discovery = host::watchdog::Watched::start(move || Self::discover(&options));
+        let discovered = discovery.wait();
+        discovered.map_err(|stall| LocateError::Stalled(stall.to_string()))?
     }
 }

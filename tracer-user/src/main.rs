@@ -21,12 +21,21 @@ use tracer_core::model::text;
 use tracing_subscriber::filter::{LevelFilter, Targets};
 use tracing_subscriber::prelude::*;
 
-use crate::cli::Cli;
+use crate::cli::{Cli, Command};
 use crate::exit::Exit;
 
 fn main() -> ExitCode {
     platform::tune_allocator();
     let cli = Cli::parse();
+    ExitCode::from(match cli.command {
+        Command::Why(_) | Command::Holders(_) | Command::Snapshot(_) => {
+            platform::in_worker(|| status_of(cli))
+        }
+        _ => status_of(cli),
+    })
+}
+
+fn status_of(cli: Cli) -> u8 {
     log_to_stderr(cli.log_level);
     let exit = run(cli).unwrap_or_else(|error| {
         if output::is_reader_gone(&error) {
@@ -37,7 +46,7 @@ fn main() -> ExitCode {
         let _ = writeln!(io::stderr(), "podhold: {}", lines.join("\n"));
         Exit::Failed
     });
-    ExitCode::from(exit as u8)
+    exit as u8
 }
 
 /// The libraries say in many lines what a verdict says in one, so only `trace` shows them.

@@ -87,7 +87,7 @@ impl System {
         Ok((archive, name))
     }
 
-    fn build(self, program: &str) -> Result<PathBuf> {
+    pub fn build(self, program: &str) -> Result<PathBuf> {
         let mut arguments = vec![
             "--locked",
             "--release",

@@ -143,7 +143,19 @@ pub const CGROUP_REMOVAL: Duration = Duration::from_millis(500);
 /// Housekeeping removes a deleted pod's directory. If it stays for five rounds, the object does too.
 pub const DIRECTORY_WAIT: Duration = Duration::from_secs(10);
 
+// When the daemon traces system calls.
+
+/// After any change in a teardown. It takes in kubelet's first five attempts on a volume, and the
+/// removal of the pod's directory.
+pub const TRACE_AFTER_CHANGE: Duration = DIRECTORY_WAIT;
+
+/// Before an expected retry. It covers the daemon's half-second tick and the estimate's error.
+pub const RETRY_LEAD: Duration = Duration::from_secs(2);
+
 // Bounds on memory and work.
+
+/// The holders in a finding's record. With paths of the greatest length, it is under 4 MiB.
+pub const MAX_RECORDED_HOLDERS: usize = 128;
 
 /// How long a pod is remembered once it is gone. Its logs go about a minute later.
 pub const POD_MEMORY: Duration = Duration::from_secs(180);

@@ -7,7 +7,7 @@ use sha2::{Digest, Sha256};
 
 use crate::diagnosis::Mode;
 use crate::diagnosis::thresholds::{
-    ATTEMPTS_ALWAYS_REPORTED, BRIEF_DEBOUNCE, COLD_DEBOUNCE, LIVE_DEBOUNCE, REPEAT_INTERVAL,
+    ATTEMPTS_ALWAYS_REPORTED, BRIEF_DEBOUNCE, COLD_DEBOUNCE, LIVE_DEBOUNCE, MAX_RECORDED_HOLDERS, REPEAT_INTERVAL,
     WAITING_DEBOUNCE,
 };
 use crate::model::record::FindingRecord;
@@ -48,7 +48,8 @@ impl Key {
         Self(finding.cause, finding.subject.clone(), path)
     }
 
-    fn record(&self, uid: &PodUid, finding: Finding, cleared: bool) -> FindingRecord {
+    fn record(&self, uid: &PodUid, mut finding: Finding, cleared: bool) -> FindingRecord {
+        finding.holders.truncate(MAX_RECORDED_HOLDERS);
         let Self(cause, subject, path) = self;
         let hash = Sha256::new()
             .chain_update(format!("{uid}\0{cause}\0{subject}\0"))
@@ -177,6 +178,12 @@ impl Debouncer {
             last_reported: Some((last_reported, at)),
         };
         self.entries.insert(Key::of(&entry.latest), entry);
+    }
+
+    /// Whether a confirmed finding blocks.
+    pub fn is_blocked(&self) -> bool {
+        let mut entries = self.entries.values();
+        entries.any(|entry| entry.last_reported.is_some() && entry.latest.blocking)
     }
 
     /// How many findings there are, confirmed or not.

@@ -3,7 +3,7 @@
 use super::tracked_pod::TrackedPod;
 use super::{Engine, Urgency};
 use crate::diagnosis::history::calls::News;
-use crate::diagnosis::thresholds::{MANY_FILES, MAX_API_DELAY};
+use crate::diagnosis::thresholds::{MANY_FILES, MAX_API_DELAY, STEP_GAP};
 use crate::model::record::{Body, CallRecord, Loss};
 use crate::model::{Errno, Moment, Nanoseconds, Op, Pid, PodUid};
 use crate::node::cgroup::CgroupOwner;
@@ -60,7 +60,15 @@ impl Engine {
                         ..
                     },
             } => {
-                self.step(&uid, at, |pod| pod.history.timeline.remove_cgroup(at));
+                let since = self.node.calls_traced_since;
+                let was_untraced = since.is_none_or(|since| at.since(since) < STEP_GAP);
+                self.step(&uid, at, |pod| {
+                    let timeline = &mut pod.history.timeline;
+                    if was_untraced && timeline.start().is_none() {
+                        timeline.noticed = Some(at);
+                    }
+                    timeline.remove_cgroup(at);
+                });
             }
             Observation::CgroupRemoved { .. } => {}
             Observation::Container(container) => {
@@ -204,6 +212,7 @@ impl Engine {
                 .as_ref()
                 .is_some_and(|run| run.span.end == call.span.end);
         let failure = pod.history.calls.failure(call.op, &call.path);
+        let is_known_burst = failure.is_some_and(|it| it.is_in_burst() && it.explanation.is_some());
         if news != News::None
             && failure.is_some_and(|failure| !failure.is_in_burst())
             && self.records_failures
@@ -214,6 +223,7 @@ impl Engine {
         }
         self.reschedule(match news {
             News::First => Urgency::Now,
+            News::Repeat if is_known_burst => Urgency::Routine,
             News::Repeat => Urgency::Retry,
             News::None if has_become_slow => Urgency::Now,
             News::None if has_moved => Urgency::Soon,
@@ -230,8 +240,14 @@ impl Engine {
                 .for_each(|pod| self.learn_object(at, pod, false)),
             ApiEvent::Changed(pod) | ApiEvent::Removed(pod) => self.learn_object(at, pod, true),
         }
+        if let ApiEvent::Removed(object) = &event {
+            self.pod(&object.uid, at).changed = Some(at);
+        }
+        // The statuses of running pods change all the time.
+        let is_routine = matches!(&event, ApiEvent::Changed(pod) if pod.reason().is_none())
+            || matches!(event, ApiEvent::Failed(_));
         self.node.api.apply(event);
-        self.reschedule(Urgency::Soon);
+        self.reschedule(if is_routine { Urgency::Routine } else { Urgency::Soon });
     }
 
     fn learn_object(&mut self, at: Moment, object: &ApiPod, is_live: bool) {

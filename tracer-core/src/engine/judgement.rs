@@ -9,6 +9,7 @@ use crate::diagnosis::Mode;
 use crate::diagnosis::case::{Case, Life};
 use crate::diagnosis::history::PastHolder;
 use crate::diagnosis::history::calls::Explanation;
+use crate::diagnosis::history::timeline::Sign;
 use crate::diagnosis::rules;
 use crate::diagnosis::thresholds::{DRAIN_SIZE, MAX_PAST_HOLDERS, OVERDUE, STARVED_PRESSURE};
 use crate::model::record::Body;
@@ -19,7 +20,11 @@ impl Engine {
     /// Ends the scan that [`plan`](Self::plan) was made for.
     pub fn diagnose(&mut self, inspection: Inspection, now: Moment) {
         self.journal(|| super::Input::Inspection(Box::new(inspection.clone()), now));
+        if let Some(stall) = &inspection.stall {
+            self.node.set_stall(stall.clone());
+        }
         if self.node.is_unreadable() {
+            self.judge_stall();
             return self.reschedule(Urgency::Routine);
         }
         self.node.set_inspection(inspection);
@@ -37,6 +42,16 @@ impl Engine {
                 .retain(|_, failure| failure.open_since > scan);
         }
         self.has_scanned = true;
+    }
+
+    /// All other findings stay as they are, since nothing says that they are over.
+    fn judge_stall(&mut self) {
+        let (uid, stall) = (PodUid::of_node(), self.node.survey.stall.as_ref());
+        if let Some(finding) = stall.and_then(|stall| rules::stalled_disk(&self.node, stall)) {
+            let earlier = self.pods[&uid].debouncer.confirmed();
+            let findings = std::iter::once(finding).chain(earlier).collect();
+            self.set_findings(&uid, findings, self.node.survey.clock.moment);
+        }
     }
 
     /// A pod that is stuck even by a slow node's limits is no sign that the node is slow.
@@ -81,13 +96,14 @@ impl Engine {
 
     fn apply(&mut self, judgement: Judgement, now: Moment) {
         let (uid, scan) = (&judgement.uid, self.node.survey.clock.moment);
-        let is_first = !self.has_scanned;
+        let (is_first, traced_since) = (!self.has_scanned, self.node.calls_traced_since);
         let Some(pod) = self.pods.get_mut(uid) else {
             return;
         };
         // A pod that a source has only just shown to be ending may have been for long.
         let has_known_start = pod.history.gate.is_some();
         pod.history.note_gate(judgement.gate, scan, has_known_start);
+        pod.history.note_tracing(traced_since, scan);
         pod.history
             .timeline
             .forget_survived_signals(judgement.oldest_stop_signal);
@@ -106,6 +122,13 @@ impl Engine {
         let has_vanished = pod.gone_since.is_some_and(is_caught_up)
             && pod.history.timeline.directory_removed.is_none()
             && !pod.history.has_events_after(scan);
+
+        let was_untraced = traced_since.is_none_or(|since| since > pod.last_seen);
+        let has_no_record = !pod.is_reported && pod.closed.is_none();
+        if has_vanished && was_untraced && has_no_record && pod.mounted.volumes > 0 {
+            pod.history.timeline.noticed.get_or_insert(scan);
+            pod.history.timeline.sign = Sign::Certain;
+        }
 
         self.set_findings(uid, judgement.findings, scan);
         if has_vanished && self.is_confirmed(uid) {
@@ -159,9 +182,13 @@ impl Engine {
         let Some(pod) = self.pods.get_mut(uid) else {
             return;
         };
+        let was_blocked = pod.debouncer.is_blocked();
         let records = pod
             .debouncer
             .update(uid, findings, at, pod.history.timeline.progress, mode);
+        if was_blocked != pod.debouncer.is_blocked() {
+            pod.changed = Some(at);
+        }
         let urgency = if pod.debouncer.has_unconfirmed() {
             Urgency::Soon
         } else if pod.debouncer.count() == 0 {

@@ -8,7 +8,9 @@ mod judgement;
 mod questions;
 mod scan;
 mod snapshot;
+mod sources;
 mod teardown;
+mod tracing;
 mod tracked_pod;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -19,6 +21,7 @@ pub use self::checkpoint::Checkpoint;
 pub use self::questions::Wanted;
 use self::snapshot::{Input, Journal};
 pub use self::snapshot::{Snapshot, SnapshotError};
+pub use self::sources::OptionalSource;
 pub use self::teardown::UnderWay;
 use self::tracked_pod::TrackedPod;
 use crate::diagnosis::Mode;
@@ -90,8 +93,10 @@ pub struct Engine {
 
 impl Engine {
     pub fn new(settings: Settings, clock: Clock) -> Self {
+        let mut node = NodeState::new(settings.node_name, settings.roots);
+        node.calls_traced_since = Some(Moment(i64::MIN));
         Self {
-            node: NodeState::new(settings.node_name, settings.roots),
+            node,
             mode: settings.mode,
             pods: BTreeMap::from([(PodUid::of_node(), TrackedPod::default())]),
             scope: Scope::default(),

@@ -6,6 +6,8 @@ use super::tracked_pod::TrackedPod;
 use super::{Engine, Urgency};
 use crate::diagnosis::Mode;
 use crate::diagnosis::case::{Case, Life};
+use crate::diagnosis::history::timeline::Mounted;
+use crate::node::layout::Area;
 use crate::diagnosis::thresholds::{MAX_CLOSED_PODS, POD_MEMORY};
 use crate::model::{Gap, Moment, Phase, PodUid};
 use crate::node::observation::{ClusterQuestions, Plan, Survey};
@@ -28,6 +30,11 @@ impl Engine {
         // What a survey that failed lacks may well exist, so nothing may be concluded from it.
         if survey.gaps.iter().any(Gap::prevents_verdict) {
             (self.node.survey.clock, self.node.survey.gaps) = (survey.clock, survey.gaps);
+            if let Some(stall) = survey.stall {
+                self.node.set_stall(stall);
+            } else {
+                self.node.survey.stall = None;
+            }
             return;
         }
         let now = survey.clock.moment;
@@ -48,7 +55,16 @@ impl Engine {
             let devices: Vec<_> = devices
                 .map(|mount| (mount.device, (mount.source.clone(), mount.point.clone())))
                 .collect();
+            let mounted = Mounted {
+                has_rootfs: (self.node.mounts(uid))
+                    .any(|mount| mount.is_own && matches!(mount.place.area, Area::Rootfs(_))),
+                volumes: survey.directories.get(uid).map_or(0, |it| it.volumes.len()),
+            };
             let pod = self.pod(uid, now);
+            // Events can be behind a survey, so what has gone already may yet be heard going.
+            if !pod.history.timeline.has_stop() && !pod.is_reported && mounted.volumes > 0 {
+                pod.mounted = mounted;
+            }
             pod.is_local |= has_directory || uid.is_of_node();
             pod.history.devices.extend(devices);
         }
@@ -121,6 +137,11 @@ impl Engine {
             _ if self.scope.all_holders => true,
             _ => case.life != Life::Running,
         }
+    }
+
+    /// Whether the latest scan could not read the node.
+    pub fn is_node_unreadable(&self) -> bool {
+        self.node.is_unreadable()
     }
 
     /// Whether the logs could add to this scan. Valid from the survey on.

@@ -32,9 +32,8 @@ impl Engine {
             let timeline = &pod.history.timeline;
             let has_begun = pod.is_local && !pod.is_reported && timeline.start().is_some();
             if has_begun && (self.is_confirmed(uid) || timeline.may_go_on(self.clock.moment)) {
-                let findings = pod.debouncer.confirmed();
                 under_way.all += 1;
-                under_way.blocked += usize::from(findings.iter().any(|found| found.blocking));
+                under_way.blocked += usize::from(pod.debouncer.is_blocked());
             }
         }
         under_way
@@ -193,8 +192,8 @@ impl Engine {
             self.announce(uid, Some(Phase::PodDir));
         }
         let clock = self.clock;
-        let pod = self.pod(uid, now);
-        pod.is_reported = true;
+        self.pod(uid, now).is_reported = true;
+        let pod = &self.pods[uid];
         let timeline = &pod.history.timeline;
         let Some((start, start_marker)) = timeline.start() else {
             return;
@@ -212,7 +211,7 @@ impl Engine {
             started_at: clock.wall_time(start),
             start_marker,
             reason: pod.reason,
-            complete: ending == Ending::Seen && !pod.history.began_untraced && !pod.is_interrupted,
+            complete: ending == Ending::Seen && !pod.history.began_untraced && !pod.is_interrupted && !self.has_missed_calls(pod, start),
             finished: ending != Ending::NotYet,
         };
         if pod.history.timeline.directory_removed.is_some() {

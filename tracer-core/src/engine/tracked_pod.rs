@@ -2,7 +2,7 @@
 
 use super::debouncer::Debouncer;
 use crate::diagnosis::history::PodHistory;
-use crate::diagnosis::history::timeline::Timeline;
+use crate::diagnosis::history::timeline::{Mounted, Timeline};
 use crate::model::{Moment, Reason};
 
 #[derive(Default)]
@@ -25,6 +25,10 @@ pub struct TrackedPod {
     /// Its teardown's record has been written, though its directory may stay.
     pub is_reported: bool,
     pub reason: Option<Reason>,
+    /// What its teardown has to remove, by the scans before that began.
+    pub mounted: Mounted,
+    /// When a finding last came or went, or its object went.
+    pub changed: Option<Moment>,
     pub last_seen: Moment,
 }
 
@@ -45,5 +49,6 @@ impl TrackedPod {
         self.is_interrupted = false;
         self.is_reported = false;
         self.reason = None;
+        self.mounted = Mounted::default();
     }
 }

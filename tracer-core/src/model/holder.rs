@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::call::Fd;
 use super::handle::{AccessMask, HandleValue};
 use super::id::{Name, Pid, PodRef};
-use super::lenient::{is_default, optional_whole, or_default, or_true, yes};
+use super::lenient::{is_default, optional_whole, or_default, or_true, whole_or_zero, yes};
 use super::open_enum::open_enum;
 use super::path::NodePath;
 
@@ -146,6 +146,9 @@ pub struct Holder {
         skip_serializing_if = "is_default"
     )]
     pub truncated: bool,
+    /// How many more files the process holds on the same mount, which only `holders` lists.
+    #[serde(default, deserialize_with = "whole_or_zero", skip_serializing_if = "is_default")]
+    pub more: u32,
 }
 
 impl Holder {
@@ -204,6 +207,7 @@ impl Holder {
             since: None,
             released: false,
             truncated: false,
+            more: 0,
         }
     }
 }

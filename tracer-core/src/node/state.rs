@@ -1,6 +1,7 @@
 //! The latest state of the whole node, indexed by pod.
 
 use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
 
 use super::pod_objects::PodObjects;
 use super::registry::PodRegistry;
@@ -9,7 +10,7 @@ use crate::node::layout::{Area, Place, Roots};
 use crate::node::mount::{Device, Mount, MountId};
 use crate::node::observation::{
     ClusterDetails, Container, ContainerPath, HeldMount, Hold, Inspection, Kubelet, LogDigest,
-    Process, Runtime, RuntimeVersion, Survey,
+    Process, Runtime, RuntimeVersion, Stall, Survey,
 };
 use crate::node::os::Os;
 use crate::node::runtimes::{RUNTIMES, RuntimeKind};
@@ -82,10 +83,12 @@ pub struct NodeState {
     pub is_slow: bool,
     /// The probes are attached, so that a call would not go unnoticed.
     pub is_traced: bool,
+    /// Since when that has held for system calls, which the daemon leaves alone at rest.
+    pub calls_traced_since: Option<Moment>,
     /// The mounts that sit on a pod's directories under another path, each with kubelet's path.
     second_mounts: HashMap<PodUid, Vec<(MountId, NodePath)>>,
     members: HashMap<PodUid, Vec<Pid>>,
-    mounts: BTreeMap<PodUid, Vec<(MountId, Place)>>,
+    mounts: BTreeMap<PodUid, Vec<(MountId, Arc<Place>)>>,
 }
 
 impl NodeState {
@@ -100,6 +103,7 @@ impl NodeState {
             runtime_outage: None,
             is_slow: false,
             is_traced: false,
+            calls_traced_since: None,
             second_mounts: HashMap::new(),
             survey: Survey::default(),
             inspection: Inspection::default(),
@@ -216,10 +220,11 @@ impl NodeState {
         for mount in self.survey.mounts.iter() {
             for place in self.registry.places(&mount.point) {
                 if !matches!(place.area, Area::Cgroup | Area::Layer(_) | Area::Bundle(_)) {
-                    self.mounts
-                        .entry(place.uid.clone())
-                        .or_default()
-                        .push((mount.id, place));
+                    let mounts = self.mounts.entry(place.uid.clone()).or_default();
+                    // Leaked mounts come by the thousand in one place.
+                    let same = mounts.last().filter(|(_, last)| **last == place);
+                    let place = same.map_or_else(|| Arc::new(place), |(_, last)| last.clone());
+                    mounts.push((mount.id, place));
                 }
             }
         }
@@ -261,6 +266,11 @@ impl NodeState {
         self.survey.gaps.iter().any(Gap::prevents_verdict)
     }
 
+    pub fn set_stall(&mut self, stall: Stall) {
+        self.survey.gaps = vec![stall.gap()];
+        self.survey.stall = Some(stall);
+    }
+
     pub fn set_inspection(&mut self, inspection: Inspection) {
         self.holds = HoldIndex::index(&inspection.holds);
         self.inspection = inspection;
@@ -268,7 +278,7 @@ impl NodeState {
 
     /// The pods that have something under the kubelet root, or an object.
     pub fn present_pods(&self) -> impl Iterator<Item = &PodUid> {
-        let has_volume = |mounts: &[(MountId, Place)]| {
+        let has_volume = |mounts: &[(MountId, Arc<Place>)]| {
             mounts
                 .iter()
                 .any(|(_, place)| place.area.volume_name().is_some())

@@ -54,6 +54,7 @@ impl Scenario {
             device: mount.device,
             path: mount.to_fs_path(path).unwrap(),
             is_truncated: false,
+            more: 0,
         });
         self
     }

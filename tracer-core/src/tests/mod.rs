@@ -12,7 +12,7 @@ pub use insta::assert_snapshot;
 
 pub use self::answer::Answer;
 pub use self::scenario::{
-    APP, DRIVER, DRIVER_PID, KUBELET, NODE_DISK, RUNTIME, Scenario, WORKER, ago, csi_mount,
+    APP, DRIVER, DRIVER_PID, KUBELET, NODE_DISK, RUNTIME, Scenario, WORKER, ago, clock, csi_mount,
     empty_dir, pod_path, seconds, staging, uid, wall_ago,
 };
 pub use crate::model::{

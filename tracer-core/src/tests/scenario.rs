@@ -40,7 +40,7 @@ pub fn wall_ago(count: u64) -> Timestamp {
     clock(ago(count)).wall
 }
 
-pub(super) fn clock(moment: Moment) -> Clock {
+pub fn clock(moment: Moment) -> Clock {
     let wall = "2026-01-15T10:00:00Z".parse().unwrap();
     let now = Clock {
         moment: ago(0),

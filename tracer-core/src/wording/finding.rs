@@ -173,10 +173,12 @@ fn write_holders(f: &mut Formatter<'_>, finding: &Finding, now: Timestamp) -> fm
         let label = if is_kept { "kept by" } else { "held by" };
         row(f, label, STRONG, holds[0].who())?;
         let shown = if owners.len() > 2 { 1 } else { HOLDS_SHOWN };
+        let unlisted: usize = holds.iter().map(|hold| hold.more as usize).sum();
+        let more = holds.len().saturating_sub(shown) + unlisted;
         for (index, hold) in holds.iter().take(shown).enumerate() {
             let mut what = holder::what(hold, finding.path.as_ref(), now);
-            if index + 1 == shown && holds.len() > shown {
-                what += &format!(" (and {} more)", holds.len() - shown);
+            if index + 1 == shown.min(holds.len()) && more > 0 {
+                what += &format!(" (and {more} more)");
             }
             row(f, "", PLAIN, what)?;
         }

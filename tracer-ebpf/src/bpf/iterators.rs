@@ -1,24 +1,22 @@
 //! Holds as the BPF iterators report them.
 
-use std::collections::HashMap;
 use std::fs::File;
-use std::io::{self, Read};
+use std::io;
 use std::os::fd::AsRawFd;
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
 use aya::maps::{self, Array, MapData};
 use aya::programs::Iter;
-use tracer_core::model::{Fd, Gap, HolderKind, Pid};
-use tracer_core::node::mount::{Device, MountId, MountTable, NamespaceId, PeerGroup};
-use tracer_core::node::observation::{HeldMount, Hold, HoldOwner};
-use zerocopy::{FromBytes, FromZeros};
+use tracer_core::model::Gap;
+use tracer_core::node::mount::{MountTable, NamespaceId};
+use zerocopy::FromZeros;
 
-use crate::abi::{self, Attachment, HoldKind, MountFilter};
+use super::hold_records::{self, LoopDevices, MINOR_BITS};
+use crate::abi::MountFilter;
 use crate::bpf::loader::{Kernel, LoadError, MAX_DEVICES, Object, Purpose};
-use crate::bpf::names::{comm, slice, walked_path};
 use crate::host::deadline::BoundedWorkers;
-use crate::host::inspect::{KernelScan, KernelScanner, Loop, Wanted};
+use crate::host::inspect::{HoldList, KernelScan, KernelScanner, Loop, Wanted};
 
 const TASKS: (&str, &str) = ("scan_tasks", "task");
 const FILES: (&str, &str) = ("scan_files", "task_file");
@@ -27,7 +25,6 @@ const MAPPINGS: (&str, &str) = ("scan_mappings", "task_vma");
 const MAPPINGS_DEADLINE: Duration = Duration::from_millis(1200);
 /// Each takes a descriptor for the length of the scan.
 const MAX_LOOPS: usize = 512;
-const MINOR_BITS: u32 = 20;
 
 /// Loads beside the first survey, and is waited for only if a plan has mounts.
 pub struct LazyIterators {
@@ -71,6 +68,7 @@ pub struct Iterators {
     kernel: &'static Kernel,
     /// `task_vma` came with Linux 5.12.
     has_mappings: bool,
+    scans: u32,
     filter: Array<MapData, MountFilter>,
     devices: maps::HashMap<MapData, u32, u8>,
     loop_directories: maps::HashMap<MapData, u32, u8>,
@@ -92,17 +90,6 @@ fn replace(
         .map_err(failed)
 }
 
-fn read_all(mut iterator: File) -> io::Result<Vec<u8>> {
-    let mut bytes = Vec::new();
-    loop {
-        match iterator.read_to_end(&mut bytes) {
-            // The kernel takes a break after a million elements that gave no output.
-            Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
-            result => return result.map(|_| bytes),
-        }
-    }
-}
-
 impl Iterators {
     fn load() -> Result<Self, LoadError> {
         let kernel = Kernel::get()?;
@@ -121,6 +108,7 @@ impl Iterators {
             .inspect_err(|error| tracing::debug!("mappings are read from /proc: {error}"));
         Ok(Self {
             has_mappings: mappings.is_ok(),
+            scans: 0,
             filter: object.take_map("MOUNT_FILTER")?,
             devices: object.take_map("DEVICES")?,
             loop_directories: object.take_map("LOOP_DIRECTORIES")?,
@@ -148,9 +136,11 @@ impl Iterators {
         loops: &[Loop],
     ) -> Result<KernelScan, LoadError> {
         static MAPPING_SCANS: BoundedWorkers = BoundedWorkers::new();
-        self.filter
-            .set(0, mount_filter(wanted, table, node), 0)
-            .map_err(failed)?;
+        let mut holds = HoldList::new(wanted.every_path);
+        let mut filter = mount_filter(wanted, table, node);
+        self.scans = self.scans.wrapping_add(1);
+        (filter.scan, filter.paths_in_a_row) = (self.scans, holds.listed_of_each());
+        self.filter.set(0, filter, 0).map_err(failed)?;
         replace(
             &mut self.devices,
             // Those that do not fit lose only their holders in namespaces that no process shows.
@@ -169,9 +159,9 @@ impl Iterators {
                 directory => directories.push((directory.map_err(failed)?, device)),
             }
         }
-        let loops: HashMap<i32, &Loop> = directories
+        let loops: LoopDevices = directories
             .iter()
-            .map(|(file, device)| (file.as_raw_fd(), *device))
+            .map(|(file, device)| (file.as_raw_fd(), device.device()))
             .collect();
         replace(
             &mut self.loop_directories,
@@ -179,10 +169,16 @@ impl Iterators {
         )?;
 
         let mappings = self.has_mappings.then(|| self.open(MAPPINGS)).transpose()?;
-        let mappings =
-            mappings.map(|iterator| MAPPING_SCANS.start(MAPPINGS_DEADLINE, || read_all(iterator)));
-        let mut bytes = read_all(self.open(FILES)?).map_err(failed)?;
-        bytes.extend(read_all(self.open(TASKS)?).map_err(failed)?);
+        let mappings = mappings.map(|iterator| {
+            let mut holds = HoldList::new(wanted.every_path);
+            MAPPING_SCANS.start(MAPPINGS_DEADLINE, move || {
+                hold_records::read(iterator, &LoopDevices::new(), &mut holds).map(|()| holds)
+            })
+        });
+        for iterator in [FILES, TASKS] {
+            hold_records::read(self.open(iterator)?, &loops, &mut holds).map_err(failed)?;
+        }
+        let mut holds = holds.into_vec();
         let mut gaps = self.unseen_kinds();
         if wanted.devices.len() > MAX_DEVICES {
             gaps.push(Gap::Unread {
@@ -192,7 +188,7 @@ impl Iterators {
         }
         if let Some(job) = mappings {
             match job.wait() {
-                Ok(mappings) => bytes.extend(mappings.map_err(failed)?),
+                Ok(mappings) => holds.extend(mappings.map_err(failed)?.into_vec()),
                 Err(missed) => gaps.push(Gap::Unread {
                     what: "mapped files",
                     reason: missed.to_string(),
@@ -200,7 +196,7 @@ impl Iterators {
             }
         }
         Ok(KernelScan {
-            holds: decode_all(&bytes, &loops),
+            holds,
             gaps,
             has_mappings: self.has_mappings,
             has_loops,
@@ -228,66 +224,3 @@ fn mount_filter(wanted: &Wanted, table: &MountTable, node: NamespaceId) -> Mount
     filter
 }
 
-fn decode_all(mut bytes: &[u8], loops: &HashMap<i32, &Loop>) -> Vec<Hold> {
-    let mut holds = Vec::new();
-    while let Ok((record, rest)) = abi::Hold::read_from_prefix(bytes)
-        && let Some((data, rest)) = rest.split_at_checked(record.data_len.into())
-    {
-        holds.extend(decode(&record, data, loops));
-        bytes = rest;
-    }
-    // A file is mapped in several pieces.
-    holds.dedup();
-    holds
-}
-
-fn decode(record: &abi::Hold, data: &[u8], loops: &HashMap<i32, &Loop>) -> Option<Hold> {
-    let kind = match HoldKind::from_repr(record.kind)? {
-        HoldKind::Fd => HolderKind::Fd,
-        HoldKind::Cwd => HolderKind::Cwd,
-        HoldKind::Root => HolderKind::Root,
-        HoldKind::Exe => HolderKind::Exe,
-        HoldKind::Mmap => HolderKind::Mmap,
-        HoldKind::Socket => HolderKind::Socket,
-        HoldKind::InFlightFd => HolderKind::InFlightFd,
-        HoldKind::IoUring => HolderKind::IoUring,
-        HoldKind::Loop => HolderKind::Loop,
-    };
-    let owner = match kind {
-        HolderKind::Loop => HoldOwner::Kernel(loops.get(&record.fd)?.device()),
-        _ => HoldOwner::Process {
-            pid: Pid(record.pid),
-            comm: comm(&record.comm),
-            fd: record.fd.try_into().ok().map(Fd),
-        },
-    };
-    let id = MountId(record.mount_id);
-    let mount = match Attachment::from_repr(record.attachment)? {
-        Attachment::Listed => HeldMount::Listed(id),
-        Attachment::Detached => HeldMount::Detached,
-        attachment => HeldMount::Unlisted {
-            id,
-            site: walked_path(slice(data, record.site)).0,
-            groups: record
-                .groups
-                .into_iter()
-                .filter(|group| *group != 0)
-                .map(PeerGroup)
-                .collect(),
-            is_shielded: attachment == Attachment::Shielded,
-        },
-    };
-    let (path, is_truncated) = walked_path(slice(data, record.path));
-    let device = Device {
-        major: record.device >> MINOR_BITS,
-        minor: record.device & ((1 << MINOR_BITS) - 1),
-    };
-    Some(Hold {
-        kind,
-        owner,
-        mount,
-        device,
-        path,
-        is_truncated,
-    })
-}

@@ -1,5 +1,6 @@
 //! What runs in the kernel: loading it, tracing calls, and iterating over holders.
 
+mod hold_records;
 pub mod iterators;
 pub mod loader;
 mod names;

@@ -1,7 +1,7 @@
 //! The file system as one mount namespace has it.
 
 use std::fs;
-use std::io::{self, Read};
+use std::io::{self, BufReader, Read};
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
@@ -10,7 +10,7 @@ use std::path::PathBuf;
 use rustix::fs::{Mode, OFlags};
 use rustix::net::{AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
 use tracer_core::model::{NodePath, Pid};
-use tracer_core::node::mount::{Mount, MountTable, NamespaceId, parse_mountinfo};
+use tracer_core::node::mount::{Mount, MountTable, NamespaceId, read_mountinfo};
 
 use crate::host::procfs::{Task, as_path};
 
@@ -79,17 +79,21 @@ impl NodeFs {
         as_path(&[base.as_bytes(), path.as_bytes()].concat()).to_owned()
     }
 
-    pub fn mounts(&self) -> io::Result<Vec<Mount>> {
-        Self::mounts_of(&self.task(), self.namespace)
+    /// Its mounts. It shares with `earlier` those that have not changed.
+    pub fn mounts(&self, earlier: &MountTable) -> io::Result<MountTable> {
+        let mut mounts = Vec::new();
+        Self::visit_mounts(&self.task(), self.namespace, |mount| mounts.push(earlier.share(mount)))?;
+        Ok(earlier.updated(mounts))
     }
 
-    pub fn mounts_of(task: &Task, namespace: NamespaceId) -> io::Result<Vec<Mount>> {
-        match task.read("mountinfo") {
+    pub fn visit_mounts(task: &Task, namespace: NamespaceId, visit: impl FnMut(Mount)) -> io::Result<()> {
+        let file = fs::File::open(task.path("mountinfo"));
+        match file.and_then(|file| read_mountinfo(BufReader::new(file), namespace, visit)) {
             // A task that is exiting has left its namespace.
-            Err(error) if error.raw_os_error() == Some(libc::EINVAL) => {
+            Err(error) if matches!(error.raw_os_error(), Some(libc::EINVAL | libc::ESRCH)) => {
                 Err(io::ErrorKind::NotFound.into())
             }
-            text => Ok(parse_mountinfo(&text?, namespace)),
+            result => result,
         }
     }
 

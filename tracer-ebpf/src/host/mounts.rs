@@ -1,15 +1,16 @@
 //! The mount table of kubelet's namespace.
 
 use std::fs::File;
-use std::io::{self, Read};
+use std::io;
 use std::os::unix::fs::FileExt;
 
-use rustix::event::{PollFd, PollFlags, Timespec};
 use tracer_core::model::NodePath;
 use tracer_core::node::layout::{NodeFiles, ReadFailures, Subject};
-use tracer_core::node::mount::{MountTable, parse_mountinfo};
+use tracer_core::node::mount::MountTable;
 
+use super::discovery::LinuxHost;
 use super::fs::NodeFs;
+use super::mount_changes::is_touched;
 
 pub const MOUNTS: Subject = Subject::Essential("the node's mounts");
 
@@ -23,19 +24,15 @@ pub struct NodeMounts {
 }
 
 impl NodeMounts {
-    pub fn read(fs: NodeFs, failures: &ReadFailures) -> Self {
-        let mut text = Vec::new();
-        let file = File::open(fs.task().path("mountinfo"))
-            .and_then(|mut file| file.read_to_end(&mut text).map(|_| file));
-        if let Err(error) = &file {
+    pub fn read(node: &LinuxHost, failures: &ReadFailures) -> Self {
+        let fs = node.fs();
+        // Opened first, so that it knows of every later change.
+        let mountinfo = File::open(fs.task().path("mountinfo")).ok();
+        let mounts = node.read_mounts(&fs);
+        if let Err(error) = &mounts {
             failures.note(MOUNTS, fs.task(), error);
         }
-        Self {
-            mounts: parse_mountinfo(&text, fs.namespace).into_iter().collect(),
-            mountinfo: file.ok(),
-            has_changed: false.into(),
-            fs,
-        }
+        Self { mounts: mounts.unwrap_or_default(), mountinfo, has_changed: false.into(), fs }
     }
 
     pub fn resolve_locally(&self, path: &NodePath) -> NodePath {
@@ -49,9 +46,7 @@ impl NodeMounts {
         };
         // A read waits for a mount that is being made.
         let _ = file.read_at(&mut [0], 0);
-        let mut poll = [PollFd::new(file, PollFlags::PRI)];
-        // The kernel tells of each change only once.
-        if rustix::event::poll(&mut poll, Some(&Timespec::default())) != Ok(0) {
+        if is_touched(file) {
             self.has_changed.set(true);
         }
         self.has_changed.get()

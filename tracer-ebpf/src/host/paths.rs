@@ -94,7 +94,9 @@ fn aliases(anchors: &[Anchor], table: &MountTable) -> Vec<(NodePath, NodePath)> 
         root,
     } in anchors
     {
-        for mount in table.iter().filter(|mount| mount.device == home.device) {
+        // Only the top of a stack shows, and an explosion makes stacks of thousands.
+        let is_covered = |mount: &Mount| table.children(mount).any(|it| it.point == mount.point);
+        for mount in table.iter().filter(|mount| mount.device == home.device && !is_covered(mount)) {
             let whole = mount
                 .from_fs_path(fs_path)
                 .map(|alias| (alias, (*root).clone()));
@@ -122,9 +124,9 @@ fn aliases(anchors: &[Anchor], table: &MountTable) -> Vec<(NodePath, NodePath)> 
 impl View {
     pub fn read(node: &LinuxHost, fs: NodeFs) -> Self {
         let (roots, home) = (TracedRoots::of(node), node.fs());
-        let read = |fs: &NodeFs| MountTable::from_iter(fs.mounts().unwrap_or_default());
-        let node_table = read(&home);
-        let foreign_table = (fs.namespace != home.namespace).then(|| read(&fs));
+        let node_table = node.read_mounts(&home).unwrap_or_default();
+        let foreign_table =
+            (fs.namespace != home.namespace).then(|| fs.mounts(&node_table).unwrap_or_default());
         let table = foreign_table.as_ref().unwrap_or(&node_table);
         let mut aliases = aliases(&anchors(&roots, &node_table, home.namespace), table);
         if foreign_table.is_none() {

@@ -98,6 +98,10 @@ pub struct DaemonArgs {
     #[arg(default_value = "32Mi")]
     pub history_size: u64,
 
+    /// When to trace system calls, where that costs every process something
+    #[arg(long, env = "PODHOLD_TRACE", value_name = "WHEN", default_value = "on-demand")]
+    pub trace: Trace,
+
     /// Post no Kubernetes Events on stuck pods
     #[arg(long, env = "PODHOLD_NO_EVENTS", value_parser = clap::builder::BoolishValueParser::new())]
     pub no_events: bool,
@@ -108,6 +112,14 @@ pub struct DaemonArgs {
 
     #[command(flatten)]
     pub otlp: OtlpArgs,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+pub enum Trace {
+    /// From the first sign of a teardown to its end, and around a stuck pod's retries
+    OnDemand,
+    /// All the time, which also tells when a holder opened its file
+    Always,
 }
 
 #[derive(Args)]

@@ -87,6 +87,9 @@ impl Export {
             if let Some(cut_off) = reader.cut_off() {
                 warn!("{cut_off}");
             }
+            if let Some(damage) = reader.damage() {
+                warn!("{damage}");
+            }
         }
         ensure!(has_records, "there is no whole record to export");
         self.add(traces.finish()).await?;

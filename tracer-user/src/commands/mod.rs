@@ -27,7 +27,7 @@ pub async fn run(cli: Cli) -> anyhow::Result<Exit> {
         Command::Holders(args) => holders::run(&args, node, out).await,
         Command::Snapshot(args) => snapshot::run(&args, node, out).await,
         Command::Logs(args) => logs::run(&args, out),
-        Command::Watch(args) => watch::run(&args, node, out).await,
+        Command::Watch(args) => watch::run(&args, node, cli.output).await,
         Command::Daemon(args) => daemon::run(&args, node).await,
         Command::Record(args) => record::run(&args, node, out).await,
         Command::Report(args) => report::run(&args, out),

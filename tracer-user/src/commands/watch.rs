@@ -5,26 +5,25 @@ use anyhow::anyhow;
 use crate::cli::{NodeArgs, WatchArgs};
 use crate::daemon::client::{Client, Lines, Unselected};
 use crate::exit::Exit;
-use crate::output::{Format, Output};
+use crate::output::{Format, QueuedOutput};
 use crate::platform::{self, Interrupts};
 use crate::session::{Session, Use};
 
-pub async fn run(args: &WatchArgs, node: &NodeArgs, out: &mut Output) -> anyhow::Result<Exit> {
+pub async fn run(args: &WatchArgs, node: &NodeArgs, format: Format) -> anyhow::Result<Exit> {
     let mut interrupts = Interrupts::listen()?;
+    let mut out = QueuedOutput::stdout(format);
     let mut pod = args.pod.clone();
     // The daemon keeps only the calls that block.
     if !args.calls
         && let Some(daemon) = Client::find(node).await?
     {
-        match subscribe(&daemon, &mut pod, out.format()).await {
-            Ok(mut lines) => loop {
-                tokio::select! {
-                    biased;
-                    () = interrupts.next() => return Ok(Exit::Clear),
-                    lines = lines.next() => match lines {
-                        Some(lines) => out.write(&lines)?,
-                        None => break daemon.give_up(&anyhow!("it has stopped")),
-                    },
+        match subscribe(&daemon, &mut pod, format).await {
+            Ok(lines) => tokio::select! {
+                biased;
+                () = interrupts.next() => return out.finish(|_| Ok(())).await.map(|()| Exit::Clear),
+                relayed = relay(lines, &mut out) => {
+                    relayed?;
+                    daemon.give_up(&anyhow!("it has stopped"));
                 }
             },
             Err(error) if error.is::<Unselected>() => return Err(error),
@@ -34,15 +33,29 @@ pub async fn run(args: &WatchArgs, node: &NodeArgs, out: &mut Output) -> anyhow:
     let mut session = Session::open(node, Use::Live { calls: args.calls }).await?;
     platform::leave_working_directory();
     session.focus(pod.as_deref())?;
-    loop {
-        tokio::select! {
-            biased;
-            () = interrupts.next() => break,
-            records = session.next_records() => out.records(&records)?,
-        }
+    tokio::select! {
+        biased;
+        () = interrupts.next() => {}
+        failed = follow(&mut session, &mut out) => failed?,
     }
-    out.records(&session.close().await)?;
+    let records = session.close().await;
+    out.finish(move |out| out.records(&records)).await?;
     Ok(Exit::Clear)
+}
+
+async fn relay(mut lines: Lines, out: &mut QueuedOutput) -> anyhow::Result<()> {
+    while let Some(lines) = lines.next().await {
+        out.write(move |out| out.write(&lines)).await?;
+    }
+    Ok(())
+}
+
+/// It ends only with an error. Cancelling it loses nothing.
+async fn follow(session: &mut Session, out: &mut QueuedOutput) -> anyhow::Result<()> {
+    loop {
+        let records = session.next_records().await;
+        out.write(move |out| out.records(&records)).await?;
+    }
 }
 
 /// Replaces `pod` with its UID.

@@ -129,7 +129,11 @@ fn is_absent(error: &anyhow::Error) -> bool {
 fn mismatch(info: &Info, args: &NodeArgs) -> Option<&'static str> {
     let is_its_root = |node: LocalNode| node.roots().kubelet.to_text() == info.kubelet_root;
     let rules_out_kubelet = args.kubeconfig.is_some() || args.no_kubelet_kubeconfig;
-    if args.kubelet_root.is_some() && !LocalNode::locate(args).is_ok_and(is_its_root) {
+    // Only another spelling needs the disk, which may have stalled.
+    let is_spelt_otherwise = |root: &PathBuf| root != Path::new(&info.kubelet_root);
+    if args.kubelet_root.as_ref().is_some_and(is_spelt_otherwise)
+        && !LocalNode::locate(args).is_ok_and(is_its_root)
+    {
         Some("watches another kubelet root")
     } else if !info.ready {
         Some("has no probes attached")

@@ -13,6 +13,7 @@ mod history;
 mod http;
 mod protocol;
 mod questions;
+mod reachability;
 mod sinks;
 
 use std::sync::Arc;
@@ -29,6 +30,7 @@ use tracing::{error, info};
 use self::history::History;
 use self::http::{DaemonState, Health, Listeners, Servers};
 use self::questions::Questions;
+use self::reachability::Reachability;
 use self::sinks::Sinks;
 use crate::cli::{DaemonArgs, NodeArgs};
 use crate::export::events::{Detail, Events};
@@ -49,6 +51,8 @@ pub struct Daemon {
     questions: Questions,
     state: Arc<DaemonState>,
     servers: Servers,
+    reachability: Reachability,
+    started: Instant,
 }
 
 impl Daemon {
@@ -93,7 +97,7 @@ impl Daemon {
         let servers = listeners.serve(&state, args);
 
         let sources = sources::all(node, &located, api);
-        let mut session = Session::new(located, sources, Use::Live { calls: false });
+        let mut session = Session::new(located, sources, Use::Daemon(args.trace));
         session.engine.record_failures();
         session.engine.continue_after(past.last_seq);
         let stopped = past.stopped;
@@ -102,8 +106,8 @@ impl Daemon {
                 .engine
                 .restore(checkpoint, clock, stopped.unwrap_or(clock.wall));
         }
-        let traced = session.trace().await;
-        if let Err(error) = &traced {
+        let started = Instant::now();
+        if let Err(error) = session.trace().await {
             error!(
                 "not ready: verdicts will come from scans alone, and nothing is timed: {error:#}"
             );
@@ -121,14 +125,16 @@ impl Daemon {
             questions,
             state,
             servers,
+            reachability: Reachability::default(),
+            started,
         };
+        daemon.reachability.update(&daemon.session.engine, &daemon.state.metrics);
         daemon.publish();
         daemon.sinks.feed.forget_findings_up_to(past.last_seq);
+        daemon.state.health.set_tracer(daemon.session.pulse());
         daemon.upkeep();
-        daemon.state.set_ready(traced.is_ok());
         let pods = count(daemon.session.engine.pods_on_node(), "pod");
         info!("watching {pods} under {}", daemon.state.kubelet_root);
-        platform::release_start_up_code();
         Ok(daemon)
     }
 
@@ -149,7 +155,7 @@ impl Daemon {
             // A verdict must not be ahead of the timeline that goes with it.
             self.publish();
             if has_scanned {
-                self.state.health.note_scan();
+                self.reachability.update(&self.session.engine, &self.state.metrics);
                 self.questions.answer(&self.session.engine);
             }
             self.questions.prepare(&mut self.session.engine);
@@ -166,13 +172,18 @@ impl Daemon {
     }
 
     fn upkeep(&mut self) {
-        self.state.metrics.observe_engine(&self.session.engine);
+        let (session, metrics) = (&self.session, &self.state.metrics);
+        self.state.health.note_engine(session.scan_age(), session.engine.is_node_unreadable());
+        metrics.observe_engine(&session.engine);
+        let running = self.started.elapsed();
+        let always = session.pulse().map(|_| running).unwrap_or_default();
+        metrics.observe_tracing(session.traced_time().unwrap_or(always), running);
         self.sinks.upkeep(self.session.engine.checkpoints());
         platform::release_freed_memory();
     }
 
     async fn shut_down(mut self) {
-        self.state.set_ready(false);
+        self.state.health.set_tracer(None);
         drop(self.questions);
         self.session.detach().await;
         let (records, checkpoints) = finish(&mut self.session.engine);

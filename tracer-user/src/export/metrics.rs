@@ -1,7 +1,9 @@
 //! The records as Prometheus metrics. No label has a value that a pod can choose.
 
 use std::collections::{BTreeMap, HashSet};
+use std::sync::atomic::AtomicU64;
 use std::sync::{Mutex, PoisonError};
+use std::time::Duration;
 
 use prometheus_client::encoding::{prometheus_text, text};
 use prometheus_client::metrics::counter::Counter;
@@ -11,7 +13,7 @@ use prometheus_client::metrics::histogram::Histogram;
 use prometheus_client::registry::{Metric, Registry};
 use serde::Serialize;
 use strum::IntoEnumIterator;
-use tracer_core::Engine;
+use tracer_core::{Engine, OptionalSource};
 use tracer_core::model::record::{Body, FindingRecord, Record, Teardown};
 use tracer_core::model::{Cause, LossSite, Phase, PodUid, VolumeType};
 
@@ -40,6 +42,9 @@ pub struct Metrics {
     pods: Gauge,
     under_way: Gauge,
     pub attached: Gauge,
+    traced_seconds: Counter<f64, AtomicU64>,
+    traced_share: Gauge<f64, AtomicU64>,
+    sources: Family<Label, Gauge>,
     pub streams: Gauge,
     pub stream_dropped: Counter,
     pub refused: Counter,
@@ -130,7 +135,10 @@ impl Metrics {
                 "teardowns_under_way",
                 "Teardowns that have begun and not ended",
             ),
-            attached: all.add("probes_attached", "Whether calls are being traced"),
+            attached: all.add("probes_attached", "Whether calls can be traced"),
+            traced_seconds: all.add("syscall_hooks_attached_seconds", "For how long the system call hooks have been attached"),
+            traced_share: all.add("syscall_hooks_attached_ratio", "The share of the daemon's life for which they were"),
+            sources: all.add("source_reachable", "Whether the API server, the runtime and the logs can be reached"),
             streams: all.add("stream_clients", "Clients that follow the stream"),
             stream_dropped: all.add("stream_dropped_records", "Records that slow clients missed"),
             refused: all.add("refused_connections", "Connections that were over a limit"),
@@ -245,6 +253,15 @@ impl Metrics {
     pub fn observe_engine(&self, engine: &Engine) {
         self.pods.set(engine.pods_on_node() as i64);
         self.under_way.set(engine.under_way().all as i64);
+    }
+
+    pub fn observe_tracing(&self, traced: Duration, running: Duration) {
+        self.traced_seconds.inc_by((traced.as_secs_f64() - self.traced_seconds.get()).max(0.0));
+        self.traced_share.set(traced.div_duration_f64(running).min(1.0));
+    }
+
+    pub fn observe_source(&self, source: OptionalSource, is_reachable: bool) {
+        self.sources.get_or_create(&label("source", source.to_string())).set(is_reachable.into());
     }
 
     /// The content type and the text, in OpenMetrics for a scraper that accepts it.

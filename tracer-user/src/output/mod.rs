@@ -1,6 +1,7 @@
 //! Results on standard output, as text for people or as JSON.
 
 mod json;
+mod queued;
 mod stream;
 
 use std::fmt::Display;
@@ -13,6 +14,7 @@ use serde::Serialize;
 use tracer_core::model::record::Record;
 
 pub use self::json::{write_document as write_json_document, write_line as write_json_line};
+pub use self::queued::QueuedOutput;
 pub use self::stream::Story;
 pub use tracer_core::wording::style::{self, Heading};
 pub use tracer_core::wording::{HolderLists, Verdicts};

@@ -3,6 +3,7 @@
 use std::io;
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
 
 use tokio::net::UnixStream;
 use tokio::signal::unix::{Signal, SignalKind, signal};
@@ -80,6 +81,12 @@ impl LocalNode {
 
 pub async fn connect(socket: &Path) -> io::Result<UnixStream> {
     UnixStream::connect(socket).await
+}
+
+/// What all of podhold's threads have used so far.
+pub fn cpu_time() -> Duration {
+    let time = rustix::time::clock_gettime(rustix::time::ClockId::ProcessCPUTime);
+    time.try_into().unwrap_or_default()
 }
 
 /// Started from inside a volume, podhold would be one of its holders.

@@ -9,8 +9,9 @@ mod local;
 mod service;
 #[cfg(windows)]
 mod windows;
+mod worker;
 
-pub use self::allocator::{release_freed_memory, release_start_up_code, tune_allocator};
+pub use self::allocator::{release_freed_memory, tune_allocator};
 pub use self::endpoint::RuntimeEndpoint;
 pub use self::job::Job;
 #[cfg(target_os = "linux")]
@@ -19,3 +20,4 @@ pub use self::local::*;
 pub use self::service::Service;
 #[cfg(windows)]
 pub use self::windows::*;
+pub use self::worker::in_worker;

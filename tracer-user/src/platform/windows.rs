@@ -119,3 +119,8 @@ impl Interrupts {
         }
     }
 }
+
+/// Scans are paced by the clock here.
+pub fn cpu_time() -> std::time::Duration {
+    std::time::Duration::ZERO
+}

@@ -9,6 +9,7 @@ use super::error::{Fault, LONGEST_LINE};
 pub struct Lines<Input> {
     input: Input,
     line: Vec<u8>,
+    pub longest: usize,
     number: u64,
     /// How many line breaks have been read.
     breaks: u64,
@@ -28,6 +29,7 @@ impl<Input: BufRead> Lines<Input> {
         Self {
             input,
             line: Vec::new(),
+            longest: LONGEST_LINE,
             number: 0,
             breaks: 0,
             follows_return: false,
@@ -39,6 +41,11 @@ impl<Input: BufRead> Lines<Input> {
     /// Of the present line, from 1.
     pub fn number(&self) -> u64 {
         self.number
+    }
+
+    /// Of the present line.
+    pub fn len(&self) -> usize {
+        self.line.len()
     }
 
     /// Whether the input was compressed, and lacks its end.
@@ -101,7 +108,7 @@ impl<Input: BufRead> Lines<Input> {
             let end = memchr::memchr2(b'\n', b'\r', buffer);
             let part = &buffer[..end.unwrap_or(buffer.len())];
             let length = part.len();
-            self.is_too_long = self.line.len() + length > LONGEST_LINE;
+            self.is_too_long = self.line.len() + length > self.longest;
             if self.is_too_long {
                 return Ok(());
             }

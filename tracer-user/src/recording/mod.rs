@@ -15,10 +15,11 @@ use std::io::{self, BufRead, Read};
 use std::path::Path;
 
 use tracer_core::model::record::Record;
+use tracer_core::model::text::count;
 use tracer_core::model::{Name, ParseError};
 
 pub use self::encoding::decode;
-pub use self::error::{CutOff, Error, Fault};
+pub use self::error::{CutOff, Error, Fault, LONGEST_HISTORY_LINE};
 use self::lines::Lines;
 
 /// The path that stands for standard input.
@@ -32,6 +33,22 @@ pub struct Reader {
     lines: Lines<Box<dyn BufRead + Send>>,
     cut_off: Option<CutOff>,
     has_failed: bool,
+    /// Of a file of the daemon's history, which a failing disk can damage anywhere.
+    skipped: Option<Skipped>,
+}
+
+#[derive(Default)]
+struct Skipped {
+    lines: usize,
+    bytes: usize,
+    /// What kept the rest of the file from being read.
+    error: Option<io::Error>,
+}
+
+fn is_of_history(path: &Path) -> bool {
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    let number = name.strip_prefix("history-").and_then(|rest| rest.strip_suffix(".jsonl"));
+    number.is_some_and(|number| number.parse::<u64>().is_ok())
 }
 
 impl Reader {
@@ -42,6 +59,11 @@ impl Reader {
         }
         let origin = Name::new(path.as_os_str().as_encoded_bytes());
         match File::open(path) {
+            Ok(file) if is_of_history(path) => {
+                let mut reader = Self::new(origin, file)?;
+                (reader.skipped, reader.lines.longest) = (Some(Skipped::default()), LONGEST_HISTORY_LINE);
+                Ok(reader)
+            }
             Ok(file) => Self::new(origin, file),
             Err(source) => Err(Error::Read { origin, source }),
         }
@@ -54,6 +76,7 @@ impl Reader {
             origin,
             cut_off: None,
             has_failed: false,
+            skipped: None,
         })
     }
 
@@ -71,6 +94,16 @@ impl Reader {
         self.cut_off.as_ref()
     }
 
+    /// Once all is read: the warning to give, if a damaged part of a history was passed over.
+    pub fn damage(&self) -> Option<String> {
+        let Skipped { lines, bytes, error } = self.skipped.as_ref()?;
+        let skipped = format!("{} of {} skipped", count(*lines, "line"), count(*bytes, "byte"));
+        let rest = |error| format!("the rest after line {} cannot be read: {error}", self.lines.number());
+        let parts = (*lines > 0).then_some(skipped).into_iter().chain(error.as_ref().map(rest));
+        let parts = Vec::from_iter(parts);
+        (!parts.is_empty()).then(|| format!("{} is damaged: {}", self.origin, parts.join("; ")))
+    }
+
     fn read(&mut self) -> io::Result<Option<Result<Record, Fault>>> {
         while self.lines.advance()? {
             let parse = |text| Record::parse(text).map_err(|error| Fault::of(error, text));
@@ -83,7 +116,13 @@ impl Reader {
                 Err(Fault::Parse(ParseError::CutOff)) if self.line() == "{" => {
                     return Ok(Some(Err(Fault::Indented)));
                 }
-                Err(fault) => return Ok(Some(Err(fault))),
+                Err(fault) => match &mut self.skipped {
+                    Some(skipped) => {
+                        skipped.lines += 1;
+                        skipped.bytes += self.lines.len();
+                    }
+                    None => return Ok(Some(Err(fault))),
+                },
             }
         }
         if self.lines.ended_early() {
@@ -113,6 +152,10 @@ impl Iterator for Reader {
             })),
             Err(source) => {
                 self.has_failed = true;
+                if let Some(skipped) = &mut self.skipped {
+                    skipped.error = Some(source);
+                    return None;
+                }
                 let origin = self.origin.clone();
                 Some(Err(Error::Read { origin, source }))
             }

@@ -55,8 +55,8 @@ impl Report {
     }
 }
 
-/// Adds one recording, and gives the warning that it calls for.
-fn add(tally: &mut Tally, path: &Path) -> Result<Option<String>> {
+/// Adds one recording, and gives the warnings that it calls for.
+fn add(tally: &mut Tally, path: &Path) -> Result<Vec<String>> {
     let mut reader = Reader::open(path)?;
     let mut is_empty = true;
     for record in reader.by_ref() {
@@ -65,7 +65,8 @@ fn add(tally: &mut Tally, path: &Path) -> Result<Option<String>> {
     }
     tally.end_recording();
     let empty = is_empty.then(|| format!("{} has no records", reader.origin()));
-    Ok(reader.cut_off().map(ToString::to_string).or(empty))
+    let short = reader.cut_off().map(ToString::to_string).or(empty);
+    Ok(reader.damage().into_iter().chain(short).collect())
 }
 
 /// The file itself, or the recordings in a directory.

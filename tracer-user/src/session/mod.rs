@@ -17,13 +17,14 @@ use tokio::task::{JoinSet, spawn_blocking};
 use tokio::time::{Instant, Interval, MissedTickBehavior, interval, timeout_at};
 use tracer_core::model::record::{Body, Record, Start};
 use tracer_core::node::observation::Observation;
-use tracer_core::{Engine, Mode, Settings};
+use tracer_core::{Engine, Mode, Settings, Urgency};
 
 pub use self::inquiry::Inquiry;
 use self::scan::{Progress, Scans};
 pub use self::select::NoAnswer;
 use self::trace_reader::TraceReader;
-use crate::cli::NodeArgs;
+pub use self::trace_reader::Pulse;
+use crate::cli::{NodeArgs, Trace};
 use crate::platform::{self, LocalNode};
 use crate::sources::{self, ApiServer, KubeletFallback, Source};
 
@@ -41,11 +42,14 @@ pub enum Use {
     Snapshot { waits: bool },
     /// A stream of records, with one for each call or without.
     Live { calls: bool },
+    /// The same for good, so at the least cost to the node.
+    Daemon(Trace),
 }
 
 pub struct Session {
     pub engine: Engine,
     pub node: LocalNode,
+    usage: Use,
     scans: Scans,
     reader: Option<TraceReader>,
     sender: mpsc::Sender<Vec<Observation>>,
@@ -86,7 +90,7 @@ impl Session {
             node_name: node.name().clone(),
             mode: match usage {
                 Use::Once | Use::Wait | Use::Snapshot { .. } => Mode::Once,
-                Use::Live { .. } => Mode::Live,
+                Use::Live { .. } | Use::Daemon(_) => Mode::Live,
             },
             records_calls: usage == Use::Live { calls: true },
         };
@@ -100,6 +104,7 @@ impl Session {
                 _ => Engine::new(settings, platform::clock()),
             },
             node,
+            usage,
             reader: None,
             sender,
             batches,
@@ -149,19 +154,55 @@ impl Session {
     pub async fn trace(&mut self) -> anyhow::Result<()> {
         let node = self.node.clone();
         let tracer = spawn_blocking(move || node.tracer()).await??;
+        self.scans.hears_changes = matches!(self.usage, Use::Daemon(_)) && tracer.control().is_some();
         self.reader = Some(TraceReader::start(tracer, self.sender.clone())?);
         Ok(())
     }
 
+    /// `None` unless the probes are attached.
+    pub fn pulse(&self) -> Option<Pulse> {
+        self.reader.as_ref().map(TraceReader::pulse)
+    }
+
+    /// For how long system calls have been traced, unless that is all the time.
+    pub fn traced_time(&self) -> Option<Duration> {
+        Some(self.reader.as_ref()?.control.as_ref()?.traced_time())
+    }
+
+    /// For how long the scan that is under way has run.
+    pub fn scan_age(&self) -> Duration {
+        self.scans.age()
+    }
+
+    /// Has system calls traced for as long as the engine wants them, and passes on a change.
+    fn steer_tracer(&mut self) {
+        let Some(control) = self.reader.as_ref().and_then(|reader| reader.control.as_ref()) else {
+            return;
+        };
+        if control.take_change() {
+            self.engine.reschedule(Urgency::Routine);
+        }
+        if self.usage == Use::Daemon(Trace::OnDemand) {
+            // An event that is still queued may be the start of a teardown.
+            let is_wanted = self.engine.wants_calls();
+            if is_wanted || self.batches.is_empty() {
+                control.want_calls(is_wanted);
+            }
+            self.engine.set_traced_since(control.traced_since());
+        }
+    }
+
     /// Narrows the session to the pod that the operator named, if any.
     pub fn focus(&mut self, selector: Option<&str>) -> anyhow::Result<()> {
-        self.engine.set_scope(self.engine.scope_of(selector)?);
+        let scope = self.engine.scope_of(selector);
+        self.engine.set_scope(scope.map_err(|error| NoAnswer::explain(error, &self.engine))?);
         Ok(())
     }
 
     /// Waits for one thing to happen, and tells the engine. Returns whether that
     /// ended a scan. Cancelling it loses nothing.
     pub async fn step(&mut self) -> bool {
+        self.steer_tracer();
         tokio::select! {
             // A flood of events must not hold up a scan.
             biased;
@@ -179,6 +220,12 @@ impl Session {
     }
 
     fn observe(&mut self, batch: Vec<Observation>) {
+        // The tracer may have begun by itself, for this very batch.
+        if self.usage == Use::Daemon(Trace::OnDemand)
+            && let Some(control) = self.reader.as_ref().and_then(|it| it.control.as_ref())
+        {
+            self.engine.set_traced_since(control.traced_since());
+        }
         for observation in batch {
             self.engine.observe(observation);
         }
@@ -242,7 +289,7 @@ impl Session {
         }
         // What the last events brought has yet to be diagnosed.
         self.follow_until(Instant::now()).await;
-        if self.engine.urgency() > tracer_core::Urgency::Routine {
+        if self.engine.urgency() > Urgency::Routine {
             self.scan().await;
         }
     }

@@ -15,6 +15,8 @@ use crate::sources::Source;
 
 pub struct Scans {
     pub sources: Vec<Box<dyn Source>>,
+    /// The tracer tells when the node changes, so the clock is only a fallback.
+    pub hears_changes: bool,
     mode: Mode,
     scanner: Arc<Mutex<Box<dyn Scanner>>>,
     stage: Stage,
@@ -23,6 +25,9 @@ pub struct Scans {
     /// When the last scan began, and how long it took.
     began: Instant,
     took: Option<Duration>,
+    /// The CPU time that podhold had used when it began, and how much it then used.
+    cpu_before: Duration,
+    cpu: Duration,
 }
 
 enum Stage {
@@ -54,6 +59,9 @@ impl Scans {
             before_inspection: Round::second(),
             began: Instant::now(),
             took: None,
+            hears_changes: false,
+            cpu_before: Duration::ZERO,
+            cpu: Duration::ZERO,
         }
     }
 
@@ -61,11 +69,15 @@ impl Scans {
         !matches!(self.stage, Stage::Idle)
     }
 
+    pub fn age(&self) -> Duration {
+        if self.is_under_way() { self.began.elapsed() } else { Duration::ZERO }
+    }
+
     /// Does nothing if a scan is under way.
     pub fn begin(&mut self, engine: &mut Engine) {
         if !self.is_under_way() {
             engine.begin_scan();
-            self.began = Instant::now();
+            (self.began, self.cpu_before) = (Instant::now(), platform::cpu_time());
             self.stage = Stage::Surveying(self.scan(|scanner| scanner.survey()));
         }
     }
@@ -81,6 +93,12 @@ impl Scans {
             Stage::Surveying(survey) => {
                 let survey = joined(survey).await;
                 self.after_survey.deliver_late_answers(engine);
+                // No answer could be used, and the logs may be on the same disk.
+                if survey.stall.is_some() {
+                    engine.set_survey(survey);
+                    self.stage = Stage::Inspected(Box::default());
+                    return Progress::Surveyed;
+                }
                 self.after_survey
                     .ask(&mut self.sources, pace, |source, deadline| {
                         source.after_survey(&survey, deadline)
@@ -121,11 +139,21 @@ impl Scans {
             engine.tick(clock);
             engine.diagnose(*inspection, clock.moment);
             self.took = Some(self.began.elapsed());
+            self.cpu = platform::cpu_time().saturating_sub(self.cpu_before);
         }
     }
 
     /// On a large node, scans that are not urgent take a bounded share of one CPU.
     fn next_scan(&self, urgency: Urgency) -> Instant {
+        let paced = |times_its_cost, [least, most]: [u64; 2]| {
+            let [least, most] = [least, most].map(Duration::from_secs);
+            self.began + (self.cpu * times_its_cost).clamp(least, most)
+        };
+        match urgency {
+            Urgency::Routine if self.hears_changes => return paced(100, [2, 60]),
+            Urgency::Idle if self.hears_changes => return paced(1000, [5, 120]),
+            _ => {}
+        }
         let (interval_ms, times_its_cost) = match urgency {
             Urgency::Now => (0, 1),
             Urgency::Retry => (100, 2),

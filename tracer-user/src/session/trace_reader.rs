@@ -9,7 +9,7 @@ use tokio::sync::{mpsc, oneshot};
 use tracer_core::model::Moment;
 use tracer_core::model::record::AttachMode;
 use tracer_core::node::observation::Observation;
-use tracer_core::node::source::Tracer;
+use tracer_core::node::source::{TraceControl, Tracer};
 
 use crate::platform;
 
@@ -19,6 +19,7 @@ const POLL_TIMEOUT: Duration = Duration::from_millis(100);
 pub struct TraceReader {
     pub attach_mode: AttachMode,
     pub since: Moment,
+    pub control: Option<Arc<dyn TraceControl>>,
     shared: Arc<Shared>,
     /// Closed when the thread has sent its last batch.
     end: oneshot::Receiver<()>,
@@ -27,6 +28,19 @@ pub struct TraceReader {
 struct Shared {
     should_stop: AtomicBool,
     heard_until: AtomicI64,
+    /// When the thread last came back from its tracer.
+    polled: AtomicI64,
+}
+
+/// Shows whether the thread is still at work.
+#[derive(Clone)]
+pub struct Pulse(Arc<Shared>);
+
+impl Pulse {
+    pub fn silence(&self) -> Duration {
+        let polled = Moment(self.0.polled.load(Ordering::Relaxed));
+        platform::clock().moment.since(polled)
+    }
 }
 
 impl TraceReader {
@@ -38,11 +52,13 @@ impl TraceReader {
         let shared = Arc::new(Shared {
             should_stop: AtomicBool::new(false),
             heard_until: AtomicI64::new(since.0),
+            polled: AtomicI64::new(since.0),
         });
         let (running, end) = oneshot::channel();
         let reader = Self {
             attach_mode: tracer.attach_mode(),
             since,
+            control: tracer.control(),
             shared: Arc::clone(&shared),
             end,
         };
@@ -53,6 +69,7 @@ impl TraceReader {
                 while !shared.should_stop.load(Ordering::Relaxed) {
                     let before = platform::clock().moment - tracer.lag();
                     tracer.poll(POLL_TIMEOUT, &mut events);
+                    shared.polled.store(platform::clock().moment.0, Ordering::Relaxed);
                     let heard_until = events.iter().rev().find_map(Observation::moment);
                     if !events.is_empty() && batches.blocking_send(mem::take(&mut events)).is_err()
                     {
@@ -74,6 +91,10 @@ impl TraceReader {
     /// The events up to this moment have been sent.
     pub fn heard_until(&self) -> Moment {
         Moment(self.shared.heard_until.load(Ordering::Acquire))
+    }
+
+    pub fn pulse(&self) -> Pulse {
+        Pulse(Arc::clone(&self.shared))
     }
 
     pub fn stop(&self) {

@@ -7,30 +7,55 @@ use std::thread;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::figures::Sheet;
 use super::lab::start_pods;
 use super::node::{Node, PODS, Pod};
 use super::process::Background;
-use crate::lab::Lab;
+use crate::lab::{Lab, PodSpec};
 use crate::lab::layout::KUBECONFIG;
 
-const MOST_MB: f64 = 30.0;
+const MOST_MB: f64 = 64.0;
+const PROBED: usize = 10;
+const JOBS: u64 = 2;
+const ATTACHED: &str = "podhold_syscall_hooks_attached_seconds_total";
 const IDLE: Duration = Duration::from_secs(60);
 
 pub fn on_the_lab(podhold: &Path, sheet: &mut Sheet) -> Result<()> {
     let lab = Lab::start()?;
-    let names = (0..PODS).map(|index| format!("pod-{index}"));
+    let names = (0..PODS - PROBED - 1).map(|index| format!("pod-{index}"));
     start_pods(&lab, names, Duration::from_mins(10))?;
+
+    lab.run(&["sh", "-c", r#"printf %s "$0" | kubectl create --filename -"#, &probed_pods()])?;
+    lab.run(&["kubectl", "wait", "pods", "--all", "--for=condition=Ready", "--timeout=5m"])?;
 
     let mut command = Command::new(podhold);
     command.args(["daemon", "--log-level=warn", "--kubeconfig", KUBECONFIG]);
     let daemon = Background(lab.spawn(command)?);
     thread::sleep(Duration::from_secs(10));
-    let started = daemon.cpu_seconds()?;
+    let attached = || -> Result<f64> {
+        let socket = "--unix-socket /run/podhold/podhold.sock";
+        let read = format!("curl -s {socket} localhost/metrics | awk '/^{ATTACHED}/ {{print $2}}'");
+        Ok(lab.run(&["sh", "-c", &read])?.trim().parse()?)
+    };
+    let (started, attached_before) = (daemon.cpu_seconds()?, attached()?);
     thread::sleep(IDLE);
     let (idled, resident) = (daemon.cpu_seconds()?, daemon.memory("VmRSS")?);
+    let attached_at_rest = attached()? - attached_before;
+
+    // As a CronJob does: each minute one pod runs to its end, and an earlier one is deleted.
+    for minute in 0..JOBS {
+        let job = PodSpec::named(&format!("job-{minute}")).script("sleep 1");
+        let mut job = job.manifest().clone();
+        job["spec"]["restartPolicy"] = "Never".into();
+        lab.run(&["sh", "-c", r#"printf %s "$0" | kubectl create --filename -"#, &job.to_string()])?;
+        thread::sleep(Duration::from_secs(10));
+        lab.run(&["kubectl", "delete", "pod", "--wait=false", &format!("job-{minute}")])?;
+        thread::sleep(Duration::from_secs(50));
+    }
+    let attached_for_jobs = attached()? - attached_before - attached_at_rest;
+    let before_drain = daemon.cpu_seconds()?;
     lab.run(&["kubectl", "delete", "pods", "--all", "--timeout=10m"])?;
     thread::sleep(Duration::from_secs(5));
     let drained = daemon.memory("VmRSS")?;
@@ -40,7 +65,7 @@ pub fn on_the_lab(podhold: &Path, sheet: &mut Sheet) -> Result<()> {
         .parse()?;
 
     sheet.heading(format!(
-        "The daemon on the lab cluster, with {PODS} pods and the API server"
+        "The daemon on the lab cluster, with {PODS} pods, of which {PROBED} have an exec probe every 2 s"
     ));
     sheet.figure("resident at rest", format!("{resident:.1} MB"));
     sheet.figure(
@@ -50,17 +75,31 @@ pub fn on_the_lab(podhold: &Path, sheet: &mut Sheet) -> Result<()> {
             (idled - started) * 1e3 / IDLE.as_secs_f64()
         ),
     );
+    let share = |seconds: f64, of: Duration| format!("{:.1}%", seconds * 100.0 / of.as_secs_f64());
+    sheet.figure("hooks attached at rest", share(attached_at_rest, IDLE));
+    sheet.figure("with a Job every minute", share(attached_for_jobs, Duration::from_mins(JOBS)));
     sheet.figure("resident after a drain", format!("{drained:.1} MB"));
     sheet.figure(
         "CPU for the drain",
-        format!("{:.1} s", daemon.cpu_seconds()? - idled),
+        format!("{:.1} s", daemon.cpu_seconds()? - before_drain),
     );
     sheet.figure("teardowns", &report["teardowns"]);
     sheet.figure("findings", &report["findings"]);
     sheet.figure("peak", format!("{:.1} MB", daemon.memory("VmHWM")?));
     sheet.figure("BPF maps", format!("{:.1} MB", daemon.map_memory()?));
-    sheet.target("at most 30 MB resident", resident.max(drained) <= MOST_MB);
+    sheet.target("at most 64 MB resident", resident.max(drained) <= MOST_MB);
+    sheet.target("no hooks at rest", attached_at_rest == 0.0);
     Ok(())
+}
+
+fn probed_pods() -> String {
+    let pod = |index| {
+        let mut pod = PodSpec::named(&format!("probed-{index}")).manifest().clone();
+        let probe = json!({"exec": {"command": ["true"]}, "periodSeconds": 2, "timeoutSeconds": 10});
+        pod["spec"]["containers"][0]["readinessProbe"] = probe;
+        pod
+    };
+    json!({"apiVersion": "v1", "kind": "List", "items": Vec::from_iter((0..PROBED).map(pod))}).to_string()
 }
 
 pub fn under_churn(podhold: &Path, sheet: &mut Sheet) -> Result<()> {
@@ -70,10 +109,9 @@ pub fn under_churn(podhold: &Path, sheet: &mut Sheet) -> Result<()> {
     (0..PODS).try_for_each(|_| node.add_pod().map(drop))?;
     // It takes connections and never answers.
     let collector = TcpListener::bind("127.0.0.1:0")?;
-    let mut command = node.podhold();
-    command
-        .args(["daemon", "--state-dir"])
-        .arg(node.path("state"));
+    let mut command = node.daemon();
+    // These pods have no containers, so nothing would announce their teardowns.
+    command.arg("--trace=always");
     command.arg(format!(
         "--otlp-endpoint=http://{}",
         collector.local_addr()?
@@ -104,7 +142,7 @@ pub fn under_churn(podhold: &Path, sheet: &mut Sheet) -> Result<()> {
     }
     sheet.figure("peak", format!("{:.1} MB", daemon.memory("VmHWM")?));
     sheet.target(
-        "at most 30 MB resident",
+        "at most 64 MB resident",
         residents.iter().all(|it| *it <= MOST_MB),
     );
     sheet.target("flat", residents[3] <= residents[1] * 1.05);

@@ -1,6 +1,9 @@
 //! `cargo xtask bench`: what podhold costs, beside its peers and against its targets.
 
+mod cgroup;
 mod daemon;
+mod daemon_cpu;
+mod daemon_memory;
 mod endurance;
 mod figures;
 mod lab;
@@ -21,7 +24,7 @@ use rustix::mount::MountPropagationFlags;
 use rustix::thread::UnshareFlags;
 
 use self::figures::Sheet;
-use crate::build::Programs;
+use crate::dist::System;
 use crate::lab::Tools;
 use crate::root;
 use crate::setup::apt::{self, Package};
@@ -51,17 +54,19 @@ pub enum Part {
     Lab,
     /// The daemon's memory over 10,000 teardowns, with its queues full
     DaemonChurn,
-    /// The daemon's memory and CPU on the lab cluster with 110 pods
+    /// The daemon's CPU on nodes with many processes or mounts
+    DaemonCpu,
+    /// The daemon's peak memory on the worst nodes
+    DaemonMemory,
+    /// The daemon on the lab cluster with 110 pods, exec probes and a Job every minute
     DaemonLab,
 }
 
-/// Measures `podhold`, or else a release build. Without `parts`, it runs them all.
+/// Measures `podhold`, or else the binary that is shipped. Without `parts`, it runs them all.
 pub fn run(parts: &[Part], podhold: Option<PathBuf>) -> Result<()> {
     let podhold = match podhold {
         Some(path) => path.canonicalize()?,
-        None => Programs::build_with(&["--release", "--package", "podhold"])?
-            .binary("podhold")?
-            .to_owned(),
+        None => System::Linux.build("podhold")?,
     };
     let parts = match parts {
         [] => Part::value_variants(),
@@ -89,6 +94,8 @@ pub fn run(parts: &[Part], podhold: Option<PathBuf>) -> Result<()> {
             Part::Logs => logs::run(&podhold, &mut sheet),
             Part::Lab => lab::run(&podhold, &mut sheet),
             Part::DaemonChurn => daemon::under_churn(&podhold, &mut sheet),
+            Part::DaemonCpu => daemon_cpu::run(&podhold, &mut sheet),
+            Part::DaemonMemory => daemon_memory::run(&podhold, &mut sheet),
             Part::DaemonLab => daemon::on_the_lab(&podhold, &mut sheet),
         }?;
     }

@@ -3,13 +3,16 @@
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::time::Duration;
 
 use anyhow::Result;
 use rustix::io::FdFlags;
-use rustix::mount::{MountFlags, UnmountFlags};
+use rustix::mount::{MountFlags, MountPropagationFlags, UnmountFlags};
 use tempfile::TempDir;
 
 use super::process::Background;
+use crate::command::Run;
+use crate::wait;
 
 const VOLUMES: [&str; 3] = ["empty-dir/cache", "secret/tls", "projected/kube-api-access"];
 const DESCRIPTORS_EACH: usize = 100;
@@ -40,6 +43,15 @@ pub fn mount_tmpfs(point: &Path) -> Result<()> {
         MountFlags::empty(),
         None,
     )?)
+}
+
+/// Doubles a stack of bind mounts until it has `count`, as a Bidirectional mount does at each
+/// restart of its container.
+pub fn stack_mounts(point: &Path, count: usize) -> Result<()> {
+    fs::create_dir_all(point)?;
+    rustix::mount::mount_bind(point, point)?;
+    rustix::mount::mount_change(point, MountPropagationFlags::SHARED)?;
+    (0..count.ilog2()).try_for_each(|_| Ok(rustix::mount::mount_bind(point, point)?))
 }
 
 impl Node {
@@ -85,7 +97,37 @@ impl Node {
         let mut command = Command::new(&self.podhold);
         command.arg("--kubelet-root").arg(self.path("kubelet"));
         command.arg("--pod-logs").arg(self.path("logs"));
+        command.arg("--socket").arg(self.path("socket"));
         command
+    }
+
+    /// A daemon on this node alone. It has yet to be started.
+    pub fn daemon(&self) -> Command {
+        let mut command = self.podhold();
+        command.args(["daemon", "--log-level=error", "--state-dir"]).arg(self.path("state"));
+        command
+    }
+
+    /// Returns once its first scan is over.
+    pub fn start_daemon(&self, command: &mut Command) -> Result<Background> {
+        let daemon = Background::start(command)?;
+        wait::until("the daemon", Duration::from_secs(60), || self.ask("/readyz").map(drop))?;
+        Ok(daemon)
+    }
+
+    /// The body of the daemon's answer.
+    pub fn ask(&self, route: &str) -> Result<String> {
+        let mut curl = Command::new("curl");
+        curl.args(["--silent", "--fail", "--unix-socket"]).arg(self.path("socket"));
+        curl.arg(format!("http://localhost{route}")).read()
+    }
+
+    /// Processes that do nothing, until there are `count`.
+    pub fn fill_with_processes(&mut self, count: usize) -> Result<()> {
+        while self.processes.len() < count {
+            self.processes.push(hold(&[])?);
+        }
+        Ok(())
     }
 
     /// It counts as starting until it is [stopped](Pod::stop).

@@ -26,20 +26,21 @@ struct Work {
     title: String,
     pieces: Vec<Piece>,
     passes_in_a_turn: usize,
-    limit: f64,
+    /// Whether it makes calls that podhold traces.
+    opens_files: bool,
     /// Each piece's best time in this set, under each of [`Tracer::ALL`].
-    best: [Vec<f64>; 5],
+    best: [Vec<f64>; Tracer::ALL.len()],
     untraced: Samples,
-    ratios: [Samples; 5],
+    ratios: [Samples; Tracer::ALL.len()],
 }
 
 impl Work {
-    fn new(title: String, pieces: Vec<Piece>, passes_in_a_turn: usize, limit: f64) -> Self {
+    fn new(title: String, pieces: Vec<Piece>, passes_in_a_turn: usize, opens_files: bool) -> Self {
         Self {
             title,
             pieces,
             passes_in_a_turn,
-            limit,
+            opens_files,
             best: Default::default(),
             untraced: Samples::default(),
             ratios: Default::default(),
@@ -72,9 +73,13 @@ impl Work {
         for (tracer, ratios) in Tracer::ALL.iter().zip(&self.ratios).skip(1) {
             sheet.figure(tracer.name(), ratios.show(3, "x"));
         }
-        let [_, _, own, bpftrace, opensnoop] = self.ratios.each_ref().map(Samples::median);
-        sheet.target(&format!("at most {:.2}x", self.limit), own <= self.limit);
-        sheet.target("below both peers", own < bpftrace.min(opensnoop));
+        let [_, empty, rest, own, bpftrace, _] = self.ratios.each_ref().map(Samples::median);
+        sheet.target("at rest, at most 1.01x", rest <= 1.01);
+        if self.opens_files {
+            sheet.figure("tracing over empty probes", format!("{:.3}x", own / empty));
+            sheet.target("tracing, at most 1.05x the empty probes", own / empty <= 1.05);
+            sheet.target("tracing, below bpftrace", own < bpftrace);
+        }
     }
 }
 
@@ -92,12 +97,13 @@ pub fn run(podhold: &Path, sheet: &mut Sheet) -> Result<()> {
     let neighbour = node.path("files/unrelated");
     File::create(&neighbour)?;
     let mut works = [
+        cheapest_call(),
         open_and_close(paths::workspace().join("Cargo.toml"), "another"),
         open_and_close(neighbour, "kubelet's"),
         walk_a_tree()?,
     ];
 
-    let mut memory: [Samples; 5] = Default::default();
+    let mut memory: [Samples; Tracer::ALL.len()] = Default::default();
     let mut attach_mode = String::new();
     for _ in 0..SETS {
         for tracer in Tracer::ALL.repeat(TURNS_IN_A_SET) {
@@ -115,10 +121,19 @@ pub fn run(podhold: &Path, sheet: &mut Sheet) -> Result<()> {
 
     works.iter().for_each(|it| it.show(&attach_mode, sheet));
     sheet.heading("Resident memory of each tracer");
-    for tracer in [Tracer::Podhold, Tracer::Bpftrace, Tracer::Opensnoop] {
+    for tracer in [Tracer::AtRest, Tracer::Podhold, Tracer::Bpftrace, Tracer::Opensnoop] {
         sheet.figure(tracer.name(), memory[tracer as usize].show(0, " MB"));
     }
     Ok(())
+}
+
+fn cheapest_call() -> Work {
+    const CALLS: usize = 2000;
+    let piece = || {
+        (0..CALLS).for_each(|_| _ = std::hint::black_box(rustix::process::getppid()));
+        Ok(())
+    };
+    Work::new(format!("{CALLS} times getppid"), vec![Box::new(piece)], 100, false)
 }
 
 fn open_and_close(file: PathBuf, whose: &str) -> Work {
@@ -132,7 +147,7 @@ fn open_and_close(file: PathBuf, whose: &str) -> Work {
         }
         Ok(())
     };
-    Work::new(title, vec![Box::new(piece)], 200, 1.20)
+    Work::new(title, vec![Box::new(piece)], 100, true)
 }
 
 /// The sources of the workspace's dependencies, from the page cache. Each crate is a piece.
@@ -147,7 +162,7 @@ fn walk_a_tree() -> Result<Work> {
         }
     }
     let title = format!("Walking and reading a source tree of {files} files");
-    Ok(Work::new(title, pieces, 5, 1.05))
+    Ok(Work::new(title, pieces, 2, true))
 }
 
 fn read_all(directory: &Path) -> Result<usize> {

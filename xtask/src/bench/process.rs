@@ -7,7 +7,7 @@ use std::sync::mpsc::{self, Receiver};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 
@@ -34,11 +34,19 @@ impl Background {
 
     /// In user and kernel mode, of all its threads so far.
     pub fn cpu_seconds(&self) -> Result<f64> {
-        let stat = fs::read_to_string(format!("/proc/{}/stat", self.0.id()))?;
-        let (_, fields) = stat.rsplit_once(')').context("it has no name")?;
-        let times = fields.split_whitespace().skip(11).take(2);
-        let ticks = times.map(str::parse::<f64>).sum::<Result<f64, _>>()?;
-        Ok(ticks / rustix::param::clock_ticks_per_second() as f64)
+        let (mut clock, mut time) = (0, libc::timespec { tv_sec: 0, tv_nsec: 0 });
+        // SAFETY: each call writes only the one value that it is given.
+        let has_failed = unsafe {
+            libc::clock_getcpuclockid(self.0.id() as libc::pid_t, &mut clock) != 0
+                || libc::clock_gettime(clock, &mut time) != 0
+        };
+        ensure!(!has_failed, "the process has ended");
+        Ok(time.tv_sec as f64 + time.tv_nsec as f64 / 1e9)
+    }
+
+    /// Whether it has a program on `sys_enter`.
+    pub fn hooks_system_calls(&self) -> bool {
+        self.descriptors().is_ok_and(|all| all.iter().any(|info| info.contains("sys_enter")))
     }
 
     fn descriptors(&self) -> Result<Vec<String>> {

@@ -19,6 +19,8 @@ pub enum Tracer {
     None,
     /// Programs that do nothing, on the tracepoints that podhold uses.
     Empty,
+    /// The daemon, with no teardown under way.
+    AtRest,
     Podhold,
     Bpftrace,
     Opensnoop,
@@ -33,9 +35,10 @@ pub enum Attached {
 }
 
 impl Tracer {
-    pub const ALL: [Self; 5] = [
+    pub const ALL: [Self; 6] = [
         Self::None,
         Self::Empty,
+        Self::AtRest,
         Self::Podhold,
         Self::Bpftrace,
         Self::Opensnoop,
@@ -45,7 +48,8 @@ impl Tracer {
         match self {
             Self::None => "untraced",
             Self::Empty => "empty probes",
-            Self::Podhold => "podhold watch",
+            Self::AtRest => "podhold daemon, at rest",
+            Self::Podhold => "podhold, tracing",
             Self::Bpftrace => "bpftrace, prefix filter",
             Self::Opensnoop => "opensnoop",
         }
@@ -58,6 +62,14 @@ impl Tracer {
                 attach_empty(c"sys_enter")?,
                 attach_empty(c"sys_exit")?,
             ])),
+            Self::AtRest => {
+                let daemon = node.start_daemon(&mut node.daemon())?;
+                wait::until("the daemon to rest", Duration::from_secs(30), || {
+                    ensure!(!daemon.hooks_system_calls(), "it is tracing");
+                    Ok(())
+                })?;
+                Ok(Attached::Peer(daemon))
+            }
             Self::Podhold => Watch::start(node.podhold()).map(Attached::Podhold),
             Self::Bpftrace => start_peer("bpftrace", &["-e", PREFIX_FILTER]),
             Self::Opensnoop => start_peer("opensnoop", &[]),

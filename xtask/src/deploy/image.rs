@@ -9,20 +9,18 @@ use std::process::Command;
 use anyhow::{Context, Result};
 
 use super::tools::BUILDAH;
-use crate::build::Programs;
+use crate::dist::System;
 use crate::command::Run;
 use crate::setup::apt;
 use crate::{paths, root};
 
 const AUTHORITIES: &str = "/etc/ssl/certs/ca-certificates.crt";
 
-/// Around `podhold`, or else a release build.
+/// Around `podhold`, or else the binary of a release archive.
 pub fn run(name: &str, podhold: Option<PathBuf>) -> Result<()> {
     let podhold = match podhold {
         Some(path) => path,
-        None => Programs::build_with(&["--release", "--package", "podhold"])?
-            .binary("podhold")?
-            .to_owned(),
+        None => System::Linux.build("podhold")?,
     };
     let archive = paths::target().join("podhold-image.tar");
     build(&podhold, name, &archive)?;

@@ -1,6 +1,7 @@
 //! The daemon on the node: as the chart installs it, and while all around it restarts.
 
 mod deployed;
+mod on_demand;
 mod plugin;
 mod restarts;
 mod shared_cluster;

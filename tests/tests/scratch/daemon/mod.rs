@@ -5,7 +5,9 @@ mod clients;
 mod export;
 mod history;
 mod limits;
+mod on_demand;
 mod releases;
+mod sick_node;
 mod routes;
 mod traces;
 
@@ -51,8 +53,10 @@ impl Site {
         }
     }
 
+    /// Most of these pods have no container, so nothing would announce their umounts.
     fn command(&self, arguments: &[&str]) -> Command {
         let mut command = self.node.podhold.command(&["daemon"]);
+        command.env("PODHOLD_TRACE", "always");
         command.arg("--state-dir").arg(&self.state).args(arguments);
         command
     }

@@ -218,7 +218,7 @@ impl Case<'_> {
 
     fn holder(&self, hold: &Hold, path: NodePath, via: Via) -> Holder {
         let mut holder = Holder::new(hold.kind, path, via);
-        holder.truncated = hold.is_truncated;
+        (holder.truncated, holder.more) = (hold.is_truncated, hold.more);
         match &hold.owner {
             HoldOwner::Kernel(device) if hold.kind == HolderKind::Loop => {
                 holder.device = Some(Name::new(device))

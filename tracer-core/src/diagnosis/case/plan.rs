@@ -57,7 +57,7 @@ impl<'a> Case<'a> {
         let is_under_way = self.life.is_ending() && !self.is_finished();
         // CRI-O deletes the network first, while the sandbox is still ready.
         plan.wants_cni_calls |=
-            is_under_way && (self.is_idle() || self.gate == Some(Gate::Sandbox));
+            is_under_way && (self.keeps_network() || self.gate == Some(Gate::Sandbox));
         plan.wants_waiting_calls |= is_under_way || self.gate == Some(Gate::Tasks);
         plan.wants_mount_helpers |= self.never_started();
     }

@@ -4,6 +4,7 @@ pub mod calls;
 pub mod timeline;
 
 use std::collections::{BTreeMap, VecDeque};
+use std::time::Duration;
 
 use self::calls::CallHistory;
 use self::timeline::Timeline;
@@ -31,6 +32,8 @@ pub struct GateSighting {
     pub first_seen: Moment,
     /// The scan before found the pod elsewhere, so `first_seen` is when it reached the gate.
     pub has_known_start: bool,
+    /// The longest that calls have been traced without a break while it was there.
+    pub traced_for: Duration,
 }
 
 #[derive(PartialEq, Eq)]
@@ -49,7 +52,14 @@ impl PodHistory {
                 gate,
                 first_seen: now,
                 has_known_start,
+                traced_for: Duration::ZERO,
             });
+        }
+    }
+
+    pub fn note_tracing(&mut self, since: Option<Moment>, now: Moment) {
+        if let Some((seen, since)) = self.gate.as_mut().zip(since) {
+            seen.traced_for = seen.traced_for.max(now.since(since.max(seen.first_seen)));
         }
     }
 

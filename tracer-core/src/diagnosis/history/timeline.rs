@@ -39,6 +39,13 @@ pub struct VolumeTimes {
     pub is_announced: bool,
 }
 
+/// What a pod has on the node that only a traced call shows going.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Mounted {
+    pub has_rootfs: bool,
+    pub volumes: usize,
+}
+
 /// The daemon keeps it across upgrades, so a field that is renamed is forgotten then.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -57,6 +64,9 @@ pub struct Timeline {
     pub volumes: BTreeMap<Name, VolumeTimes>,
     pub cgroup_removed: Option<Moment>,
     pub directory_removed: Option<Moment>,
+    /// When podhold noticed a teardown whose first steps it had not traced.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub noticed: Option<Moment>,
     pub sign: Sign,
     /// When a step last succeeded.
     pub progress: Option<Moment>,
@@ -108,6 +118,20 @@ impl Timeline {
         self.stop.is_some()
     }
 
+    /// Whether there is more to it than the exits of `exec` probes.
+    pub fn has_stop(&self) -> bool {
+        self.sandbox.is_some() || self.start().is_some()
+    }
+
+    /// Whether all of this was seen to go.
+    pub fn has_removed(&self, mounted: Mounted) -> bool {
+        let ended = self.volumes.values().filter(|times| times.has_ended);
+        (self.rootfs.is_some() || !mounted.has_rootfs)
+            && !self.is_rootfs_busy
+            && ended.count() >= mounted.volumes
+            && self.noticed.is_none()
+    }
+
     /// Moves every moment to another clock.
     pub fn convert(&mut self, convert: impl Fn(Moment) -> Moment) {
         let Self {
@@ -122,6 +146,7 @@ impl Timeline {
             volumes,
             cgroup_removed,
             directory_removed,
+            noticed,
             sign: _,
             progress,
             announced: _,
@@ -137,6 +162,7 @@ impl Timeline {
             last_exit,
             cgroup_removed,
             directory_removed,
+            noticed,
             progress,
         ]
         .into_iter()
@@ -378,7 +404,9 @@ impl Timeline {
         }
         let stop = self.stop.map(|at| (at, StartMarker::StopSignal));
         let call = self.first_call().map(|at| (at, StartMarker::TeardownCall));
-        stop.into_iter().chain(call).min_by_key(|(at, _)| *at)
+        let noticed = self.noticed.map(|at| (at, StartMarker::TeardownCall));
+        let starts = [stop, call, noticed].into_iter().flatten();
+        starts.min_by_key(|(at, _)| *at)
     }
 
     fn first_call(&self) -> Option<Moment> {

@@ -6,6 +6,7 @@ mod linux;
 mod review;
 mod windows;
 
+pub use self::linux::stalled_disk::judge as stalled_disk;
 use crate::diagnosis::case::Case;
 use crate::model::{Cause, Effect, Finding, Gate, Name, NextStep};
 use crate::node::layout::{Area, Place};

@@ -5,7 +5,7 @@ mod table;
 
 use std::fmt;
 
-pub use mountinfo::{parse_mountinfo, unescape};
+pub use mountinfo::{parse_mountinfo, read_mountinfo, unescape};
 pub use table::{MountTable, Reach};
 
 use serde::{Deserialize, Serialize};

@@ -1,6 +1,7 @@
 //! The kernel's `mountinfo` format. Paths in it are bytes, so it is not read as text.
 
 use std::borrow::Cow;
+use std::io::{self, BufRead};
 
 use super::{Device, Mount, MountId, NamespaceId, PeerGroup};
 use crate::model::{Name, NodePath, mask_credentials};
@@ -11,6 +12,25 @@ pub fn parse_mountinfo(text: &[u8], namespace: NamespaceId) -> Vec<Mount> {
     lines
         .filter_map(|line| parse_line(line, namespace))
         .collect()
+}
+
+/// The same, with one line in memory at a time.
+pub fn read_mountinfo(
+    text: impl BufRead,
+    namespace: NamespaceId,
+    mut visit: impl FnMut(Mount),
+) -> io::Result<()> {
+    let mut names = None;
+    for line in text.split(b'\n') {
+        if let Some(mut mount) = parse_line(&line?, namespace) {
+            // Leaked mounts come in runs, which can share these.
+            let own = (mount.fs_type, mount.source, mount.root);
+            let shared = names.take().filter(|last| *last == own).unwrap_or(own);
+            (mount.fs_type, mount.source, mount.root) = names.insert(shared).clone();
+            visit(mount);
+        }
+    }
+    Ok(())
 }
 
 fn number(field: &[u8]) -> Option<u32> {

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use super::survey::{Process, RunState};
+use super::survey::{Process, RunState, Stall};
 use super::windows::{WindowsInspection, WindowsPlan};
 use crate::model::{ContainerId, Fd, Gap, HolderKind, Moment, Name, NodePath, Op, Pid, PodUid};
 use crate::node::mount::{Device, MountId, MountTable, PeerGroup};
@@ -100,6 +100,9 @@ pub struct Inspection {
     /// The directories that the kernel's NFS server exports.
     pub nfs_exports: Vec<NfsExport>,
     pub windows: WindowsInspection,
+    /// The read that this inspection was given up on.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub stall: Option<Stall>,
     #[serde(with = "crate::model::gap_variants")]
     pub gaps: Vec<Gap>,
 }
@@ -140,6 +143,9 @@ pub struct Hold {
     /// Within the file system.
     pub path: NodePath,
     pub is_truncated: bool,
+    /// How many more the same process has on the same mount, which are not listed.
+    #[serde(default)]
+    pub more: u32,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

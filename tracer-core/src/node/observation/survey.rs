@@ -1,6 +1,7 @@
 //! The state of the whole node that is cheap to read.
 
 use std::collections::BTreeMap;
+use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
@@ -8,7 +9,7 @@ use super::event::Actor;
 use super::windows::WindowsSurvey;
 use crate::model::{Clock, ContainerId, Gap, Name, NodePath, Pid, PodName, PodUid, Volume};
 use crate::node::distributions::Installation;
-use crate::node::mount::{MountId, MountTable, NamespaceId};
+use crate::node::mount::{Mount, MountId, MountTable, NamespaceId};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -41,9 +42,47 @@ pub struct Survey {
     pub disks: Vec<Disk>,
     pub pressure: Pressure,
     pub windows: WindowsSurvey,
+    /// The read that this survey was given up on.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub stall: Option<Stall>,
     /// What could not be read. After a [`Gap::NodeUnreadable`] the engine discards the survey.
     #[serde(with = "crate::model::gap_variants")]
     pub gaps: Vec<Gap>,
+}
+
+/// A read of podhold's own that has not returned.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Stall {
+    /// `None` if the scan is late for no reason that can be seen.
+    pub path: Option<NodePath>,
+    /// The file system of that path, if one call has slept on it all the time.
+    pub mount: Option<Mount>,
+    pub waits_in: Option<Name>,
+    pub seconds: u64,
+}
+
+impl Stall {
+    pub fn gap(&self) -> Gap {
+        Gap::NodeUnreadable {
+            what: "the node's files",
+            reason: self.to_string(),
+        }
+    }
+}
+
+impl fmt::Display for Stall {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let seconds = self.seconds;
+        match (&self.path, &self.mount) {
+            (Some(path), Some(Mount { point, fs_type, source, .. })) => write!(
+                f,
+                "the file system at {point}, {fs_type} on {source}, has not answered a read of \
+                 {path} for {seconds} s"
+            ),
+            (Some(path), None) => write!(f, "after {seconds} s, podhold still waits to read {path}"),
+            (None, _) => write!(f, "the scan has not ended after {seconds} s"),
+        }
+    }
 }
 
 /// A directory in which kubelet has had a CSI driver stage a volume.

@@ -7,6 +7,8 @@ pub const MOUNT_ID_LIMIT: usize = 1 << 18;
 /// How far up a chain of slave mounts a record reaches.
 pub const GROUP_CHAIN_LEN: usize = 8;
 
+pub const NO_PATH: u16 = u16::MAX;
+
 numbered! {
     pub enum HoldKind {
         Fd,
@@ -44,6 +46,10 @@ shared! {
     pub struct MountFilter {
         pub wanted: [u8; MOUNT_ID_LIMIT / 8],
         pub ignored: [u8; MOUNT_ID_LIMIT / 8],
+        /// Of one process's holds on one mount in a row, only this many get a path.
+        pub paths_in_a_row: u32,
+        /// It tells this scan's rows from the last one's.
+        pub scan: u32,
     }
 
     /// A reference to a mount. Its spans count from the end of this header.
@@ -60,7 +66,7 @@ shared! {
         pub mount_id: u32,
         pub device: u32,
         pub comm: [u8; 16],
-        /// Within the mount's file system.
+        /// Within the mount's file system. It starts at `NO_PATH` if it was left out.
         pub path: Span,
         /// Unlisted mounts: the mountpoint, within the parent's file system.
         pub site: Span,

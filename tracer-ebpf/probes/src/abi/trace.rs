@@ -7,7 +7,9 @@ pub const SYSCALL_LIMIT: usize = 512;
 /// How many calls can be worked on at once on one CPU.
 pub const SYSCALL_SLOTS: u32 = 3;
 /// The table of calls under way has two to this power entries.
-pub const ENTERED_BITS: u32 = 14;
+pub const ENTERED_BITS: u32 = 12;
+/// Its size in words: four for each entry, and four more.
+pub const ENTERED_WORDS: usize = 4 * ((1 << ENTERED_BITS) + 1);
 pub const ROOT_COUNT: usize = 4;
 /// How much of a path's text the filter looks at.
 pub const PREFIX_LEN: usize = 256;
@@ -48,6 +50,8 @@ numbered! {
         Exit,
         CgroupCreated,
         CgroupRemoved,
+        /// The last process has left a cgroup of a pod.
+        CgroupEmptied,
     }
 
     /// Why an event never reached the loader.

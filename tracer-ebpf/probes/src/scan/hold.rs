@@ -4,7 +4,7 @@ use aya_ebpf::helpers::generated as helpers;
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::{Array, HashMap};
 
-use crate::abi::{Attachment, Field, Hold, MOUNT_ID_LIMIT, MountFilter, Span};
+use crate::abi::{Attachment, Field, Hold, MOUNT_ID_LIMIT, MountFilter, NO_PATH, Span};
 use crate::kernel::{self, Address, Path};
 use crate::scratch::{DATA_LIMIT, Scratch, scratch};
 use crate::walk;
@@ -109,7 +109,11 @@ pub extern "C" fn note_path(slot: u32, kind: u32, mount: u64, dentry: u64) -> u3
         return 0;
     };
     scratch.len += HEADER;
-    scratch.scan.hold.path = push_path(scratch, slot, Address(dentry), start);
+    scratch.scan.hold.path = if is_wanted && is_far_into_a_row(slot, mount.0) != 0 {
+        Span { start: NO_PATH, len: 0 }
+    } else {
+        push_path(scratch, slot, Address(dentry), start)
+    };
     if !is_wanted {
         scratch.scan.hold.site = push_path(scratch, slot, mount.follow(Field::MountPoint), start);
     }
@@ -122,6 +126,31 @@ pub extern "C" fn note_path(slot: u32, kind: u32, mount: u64, dentry: u64) -> u3
         helpers::bpf_probe_read_kernel(header.cast(), HEADER as u32, (&raw const scan.hold).cast())
     };
     0
+}
+
+/// The latest holds, as far as they are of one task on one mount.
+#[repr(C)]
+pub struct Row {
+    task: u64,
+    mount: u64,
+    scan: u32,
+    len: u32,
+}
+
+/// A path takes a walk, and nobody reads those of a process's thousands of files.
+#[unsafe(no_mangle)]
+#[inline(never)]
+extern "C" fn is_far_into_a_row(slot: u32, mount: u64) -> u32 {
+    let scan = &mut scratch!(slot).scan;
+    let Some(filter) = MOUNT_FILTER.get(0) else {
+        return 0;
+    };
+    let (task, row) = (scan.task.0.0, &mut scan.row);
+    if (row.task, row.mount, row.scan) != (task, mount, filter.scan) {
+        *row = Row { task, mount, scan: filter.scan, len: 0 };
+    }
+    row.len += 1;
+    (row.len > filter.paths_in_a_row).into()
 }
 
 /// Appends a dentry's path within its file system to the record at `record`.

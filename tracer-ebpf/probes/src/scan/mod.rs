@@ -29,6 +29,7 @@ pub struct ScanState {
     /// The mount of this element's previous record, and how many records it has had.
     last_mount: Address,
     repeats: u64,
+    row: hold::Row,
     queue: socket::Queue,
     table: io_uring::Table,
 }

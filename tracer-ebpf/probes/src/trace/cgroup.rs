@@ -115,3 +115,12 @@ fn cgroup_mkdir(context: RawTracePointContext) -> u32 {
 fn cgroup_rmdir(context: RawTracePointContext) -> u32 {
     report(&context, EventKind::CgroupRemoved)
 }
+
+/// It tells a container that ends by itself from an `exec` probe that does.
+#[raw_tracepoint]
+fn cgroup_notify_populated(context: RawTracePointContext) -> u32 {
+    if argument(&context, 2) as u32 != 0 {
+        return 0;
+    }
+    report(&context, EventKind::CgroupEmptied)
+}

@@ -10,79 +10,110 @@ use aya_ebpf::maps::{Array, HashMap};
 
 use super::ring;
 use super::syscall::Call;
-use crate::abi::{ENTERED_BITS, Loss};
-use crate::kernel::Task;
+use crate::abi::{ENTERED_BITS, ENTERED_WORDS, Loss};
+use crate::kernel::{Task, volatile};
 
+/// One value, so that the loader can clear it with one call.
 #[map]
-static ENTERED: Array<Entry> = Array::with_max_entries(1, 0);
+static ENTERED: Array<Table> = Array::with_max_entries(1, 0);
 
 #[map]
 static SPILLED: HashMap<u64, Entry> = HashMap::with_max_entries(1, 0);
 
-/// The size of `SPILLED`. It spares every other system call a look-up.
-static mut SPILLED_COUNT: u64 = 0;
+#[repr(C)]
+struct Table {
+    slots: [Slot; 1 << ENTERED_BITS],
+    /// The size of `SPILLED`. It spares every other system call a look-up.
+    spilled: u64,
+    padding: [u64; 3],
+}
+
+const _: () = assert!(size_of::<Table>() == ENTERED_WORDS * size_of::<u64>());
+
+#[repr(C)]
+struct Slot {
+    /// How many threads have it, or are asking for it. Two CPUs can ask at once, and Linux 5.10
+    /// has no compare-and-swap for programs. So each adds one, and only one that then finds
+    /// itself alone takes the slot.
+    claims: u64,
+    /// The address of its owner's task, or 0.
+    thread: u64,
+    entry: Entry,
+}
 
 #[derive(Clone, Copy)]
 #[repr(C)]
 pub struct Entry {
-    /// The address of the thread's task, or 0 if the entry is free.
-    thread: u64,
     pub began: u64,
     pub call: Call,
     padding: u32,
 }
 
-/// Neighbouring threads get different cache lines.
+/// The thread's slot, and the count of spilled calls.
 #[inline(always)]
-fn home(thread: u64) -> Option<&'static mut Entry> {
-    let index = (thread.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (u64::BITS - ENTERED_BITS)) as u32;
-    // SAFETY: it points to a map value, which only the thread that it names writes.
-    ENTERED.get_ptr_mut(index).map(|at| unsafe { &mut *at })
+fn home(thread: u64) -> Option<(&'static mut Slot, *mut u64)> {
+    let index = thread.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (u64::BITS - ENTERED_BITS);
+    // SAFETY: it points to a map value. Only a slot's owner writes more of it than its claims.
+    let table = unsafe { &mut *ENTERED.get_ptr_mut(0)? };
+    Some((table.slots.get_mut(index as usize)?, &raw mut table.spilled))
 }
 
 #[inline(always)]
 pub fn note(call: Call) {
     let thread = Task::current().0.0;
     let entry = Entry {
-        thread,
         call,
         began: ring::now(),
         padding: 0,
     };
-    match home(thread) {
-        Some(home) if home.thread == 0 || home.thread == thread => *home = entry,
-        _ => spill(&entry),
+    let Some((slot, spilled)) = home(thread) else {
+        return;
+    };
+    // It still has the slot if the kernel skipped its last exit.
+    if slot.thread == thread || claim(slot) {
+        (slot.entry, slot.thread) = (entry, thread);
+    } else if SPILLED.insert(thread, entry, BPF_NOEXIST.into()).is_ok() {
+        // SAFETY: it points into a map value.
+        unsafe { ring::add(spilled, 1) };
+    } else {
+        ring::count(Loss::TableFull);
     }
 }
 
-#[inline(never)]
-fn spill(entry: &Entry) {
-    match SPILLED.insert(entry.thread, entry, BPF_NOEXIST.into()) {
-        // SAFETY: it points to a static.
-        Ok(()) => unsafe { ring::add(&raw mut SPILLED_COUNT, 1) },
-        Err(_) => ring::count(Loss::TableFull),
+#[inline(always)]
+fn claim(slot: &mut Slot) -> bool {
+    // SAFETY: it points into a map value.
+    unsafe { ring::add(&raw mut slot.claims, 1) };
+    let is_alone = volatile(&slot.claims) == 1;
+    if !is_alone {
+        // SAFETY: as above.
+        unsafe { ring::add(&raw mut slot.claims, -1) };
     }
+    is_alone
 }
 
 /// `None` if the call is not traced, began before the probes, or was refused by seccomp.
 #[inline(always)]
 pub fn take() -> Option<Entry> {
     let thread = Task::current().0.0;
-    let home = home(thread)?;
-    if home.thread == thread {
-        let entry = *home;
-        // SAFETY: a reference is valid. Volatile, so that it comes after the read.
-        unsafe { core::ptr::write_volatile(&mut home.thread, 0) };
+    let (slot, spilled) = home(thread)?;
+    if slot.thread == thread {
+        let entry = slot.entry;
+        // SAFETY: both point into a map value. Volatile, so that they come after the read.
+        unsafe {
+            core::ptr::write_volatile(&mut slot.thread, 0);
+            ring::add(&raw mut slot.claims, -1);
+        }
         return Some(entry);
     }
-    // SAFETY: an aligned read of a static; this thread's own addition is visible to it.
-    if unsafe { core::ptr::read_volatile(&raw const SPILLED_COUNT) } == 0 {
+    // SAFETY: an aligned read of a map value; this thread's own addition is visible to it.
+    if unsafe { core::ptr::read_volatile(spilled) } == 0 {
         return None;
     }
-    // SAFETY: only this thread removes its entry.
+    // SAFETY: only this thread removes its entry while the programs are attached.
     let entry = *unsafe { SPILLED.get(thread) }?;
     let _ = SPILLED.remove(thread);
-    // SAFETY: it points to a static.
-    unsafe { ring::add(&raw mut SPILLED_COUNT, -1) };
+    // SAFETY: it points into a map value.
+    unsafe { ring::add(spilled, -1) };
     Some(entry)
 }

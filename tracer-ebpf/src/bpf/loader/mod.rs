@@ -22,7 +22,7 @@ pub use self::error::LoadError;
 use self::layout::Layout;
 use self::link::Reads;
 use self::wrappers::{TASK_WORK, WRAPPERS, Wrapper};
-use crate::abi::{ENTERED_BITS, Machine, MountFilter, Roots, SYSCALL_SLOTS, ScanSlot, TraceSlot};
+use crate::abi::{Machine, MountFilter, Roots, SYSCALL_SLOTS, ScanSlot, TraceSlot};
 use crate::host::procfs::Task;
 
 static OBJECT: &[u8] = include_bytes!("../../../probes/podhold.bpf.o");
@@ -36,7 +36,7 @@ const FUNCTION_BEGINNINGS: [&[u8; 6]; 6] = [
 pub const MAX_DEVICES: usize = 16_384;
 
 /// The entries of each map, when tracing and when scanning.
-const MAP_SIZES: [(&str, [u32; 2]); 10] = [
+const MAP_SIZES: [(&str, [u32; 2]); 9] = [
     (
         "SCRATCH",
         [
@@ -46,7 +46,6 @@ const MAP_SIZES: [(&str, [u32; 2]); 10] = [
     ),
     // In bytes. A burst of 20,000 removals fits while podhold is busy with a scan.
     ("EVENTS", [4 << 20, 1]),
-    ("ENTERED", [1 << ENTERED_BITS, 1]),
     ("SPILLED", [4096, 1]),
     ("DESCRIPTORS", [16_384, 1]),
     ("OPENERS", [4096, 1]),

@@ -12,6 +12,8 @@ use tracer_core::node::runtimes::sends_signals;
 use zerocopy::FromBytes;
 
 use super::errno;
+use super::filter::LocalPods;
+use super::switch::Switch;
 use crate::abi::{Event, EventKind, PathArgument};
 use crate::bpf::names::{comm, slice, walked_path};
 use crate::host::discovery::LinuxHost;
@@ -26,6 +28,8 @@ const RECENT_CONTAINERS: usize = 32;
 pub struct Decoder {
     node: Arc<LinuxHost>,
     pub views: Views,
+    local_pods: LocalPods,
+    switch: Arc<Switch>,
     /// Successful umounts whose thread has yet to be back in user space.
     umounting: HashMap<u32, Call>,
     recent_containers: VecDeque<ContainerId>,
@@ -51,8 +55,10 @@ fn may_be_stop_signal(event: &Event) -> bool {
 }
 
 impl Decoder {
-    pub fn new(node: Arc<LinuxHost>) -> Self {
+    pub fn new(node: Arc<LinuxHost>, local_pods: LocalPods, switch: Arc<Switch>) -> Self {
         Self {
+            local_pods,
+            switch,
             views: Views::new(Arc::clone(&node)),
             node,
             umounting: HashMap::new(),
@@ -91,13 +97,18 @@ impl Decoder {
             EventKind::Signal if !may_be_stop_signal(&event) => return None,
             EventKind::Signal => {
                 let target = actor(&event, data);
+                let is_to_child = event.is_to_child != 0
+                    || self.node.first_processes.is_known_to_be_later(&target);
+                // kubelet kills only what it has asked to stop, but also a probe that is late.
+                if !is_to_child && event.value != libc::SIGKILL {
+                    target.cgroup.iter().for_each(|owner| self.note_sign(owner));
+                }
                 Observation::Signalled(Signal {
                     at,
                     target_started: moment(event.began),
                     is_kill: event.value == libc::SIGKILL,
                     is_term: event.value == libc::SIGTERM,
-                    is_to_child: event.is_to_child != 0
-                        || self.node.first_processes.is_known_to_be_later(&target),
+                    is_to_child,
                     target,
                 })
             }
@@ -120,13 +131,29 @@ impl Decoder {
                 );
                 Observation::CgroupCreated { at, owner }
             }
-            EventKind::CgroupRemoved => Observation::CgroupRemoved {
-                at,
-                owner: CgroupOwner::of(slice(data, event.cgroup))?,
-            },
+            EventKind::CgroupRemoved => {
+                let owner = CgroupOwner::of(slice(data, event.cgroup))?;
+                self.note_sign(&owner);
+                Observation::CgroupRemoved { at, owner }
+            }
+            EventKind::CgroupEmptied => {
+                self.note_sign(&CgroupOwner::of(slice(data, event.cgroup))?);
+                return None;
+            }
         };
         out.push(observation);
         Some(())
+    }
+
+    /// Calls may be about to follow.
+    fn note_sign(&self, owner: &CgroupOwner) {
+        if self.local_pods.may_have(&owner.uid) {
+            self.switch.note_sign();
+        }
+    }
+
+    pub fn awaits_umount(&self) -> bool {
+        !self.umounting.is_empty()
     }
 
     /// A short-lived container's bundle may be gone before the next survey.

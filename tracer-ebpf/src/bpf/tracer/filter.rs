@@ -3,12 +3,13 @@
 use std::collections::BTreeSet;
 use std::mem::MaybeUninit;
 use std::os::fd::OwnedFd;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use aya::maps::lpm_trie::Key;
 use aya::maps::{Array, HashMap, LpmTrie, MapData};
 use rustix::fs::inotify::{self, CreateFlags, WatchFlags};
 use rustix::fs::{Mode, OFlags};
-use tracer_core::model::NodePath;
+use tracer_core::model::{NodePath, PodUid};
 
 use crate::abi::{PREFIX_LEN, ROOT_COUNT, Roots};
 use crate::bpf::loader::{LoadError, Object};
@@ -20,15 +21,28 @@ const PODS: usize = 0;
 
 /// The maps by which the probes tell a pod's path from any other.
 pub struct Filter {
-    pub roots: TracedRoots,
     /// What each root was when the probes noted it, and its watch.
     known: [Option<(Identity, i32)>; ROOT_COUNT],
     inodes: Array<MapData, Roots>,
     prefixes: LpmTrie<MapData, [u8; PREFIX_LEN], u8>,
     uid_map: HashMap<MapData, u64, u8>,
-    uids: BTreeSet<u64>,
+    pub uids: LocalPods,
     /// A watch keeps an inode at its address, and unlike a descriptor holds no mount.
     pub watches: OwnedFd,
+}
+
+/// The starts of the UIDs in kubelet's directory. Other kubelets can share the kernel.
+#[derive(Clone, Default)]
+pub struct LocalPods(Arc<Mutex<BTreeSet<u64>>>);
+
+impl LocalPods {
+    fn keys(&self) -> MutexGuard<'_, BTreeSet<u64>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn may_have(&self, uid: &PodUid) -> bool {
+        uid_key(uid.as_str().as_bytes()).is_none_or(|key| self.keys().contains(&key))
+    }
 }
 
 fn failed(error: impl std::error::Error + 'static) -> LoadError {
@@ -41,33 +55,33 @@ fn uid_key(name: &[u8]) -> Option<u64> {
 
 impl Filter {
     /// It lets nothing through until it has been refreshed.
-    pub fn new(object: &mut Object, node: &LinuxHost) -> Result<Self, LoadError> {
+    pub fn new(object: &mut Object) -> Result<Self, LoadError> {
         Ok(Self {
-            roots: TracedRoots::of(node),
             known: [None; ROOT_COUNT],
             inodes: object.take_map("ROOTS")?,
             prefixes: object.take_map("PREFIXES")?,
             uid_map: object.take_map("POD_UIDS")?,
-            uids: BTreeSet::new(),
+            uids: LocalPods::default(),
             watches: inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK).map_err(failed)?,
         })
     }
 
     /// Catches up with roots that have appeared or been replaced, and pods that have gone.
-    pub fn refresh(&mut self, node: &LinuxHost) -> Result<(), LoadError> {
+    /// A root is learnt from the probe on open, so `attach` is called first.
+    pub fn refresh(&mut self, node: &LinuxHost, attach: impl Fn()) -> Result<(), LoadError> {
         let fs = node.fs();
         if !fs.is_reachable() {
             return Ok(());
         }
-        self.roots = TracedRoots::of(node);
         let mut has_changed = false;
-        for (index, root) in self.roots.clone().slots().iter().enumerate() {
+        for (index, root) in TracedRoots::of(node).slots().iter().enumerate() {
             let present = root
                 .as_ref()
                 .and_then(|root| Some((root, fs.identity(root).ok()?)));
             if present.map(|(_, identity)| identity)
                 != self.known[index].map(|(identity, _)| identity)
             {
+                attach();
                 self.learn(&fs, index, present)?;
                 has_changed = true;
             }
@@ -81,13 +95,14 @@ impl Filter {
         };
         let uids: BTreeSet<u64> = pods.iter().filter_map(|name| uid_key(name)).collect();
         // These only widen the filter, so a full map loses no call that uses kubelet's own path.
-        for gone in self.uids.difference(&uids) {
+        let mut known = self.uids.keys();
+        for gone in known.difference(&uids) {
             let _ = self.uid_map.remove(gone);
         }
-        for new in uids.difference(&self.uids) {
+        for new in uids.difference(&known) {
             let _ = self.uid_map.insert(new, 0, 0);
         }
-        self.uids = uids;
+        *known = uids;
         Ok(())
     }
 
@@ -111,7 +126,7 @@ impl Filter {
             return Ok(());
         };
         let events = if index == PODS {
-            WatchFlags::CREATE
+            WatchFlags::CREATE | WatchFlags::DELETE
         } else {
             WatchFlags::DELETE_SELF
         };
@@ -159,15 +174,18 @@ impl Filter {
         }
     }
 
-    /// Adds the pods whose directories have just been made.
-    pub fn admit_new_pods(&mut self) {
+    /// Adds the pods whose directories have just been made. Returns whether any has come or gone.
+    pub fn admit_new_pods(&mut self) -> bool {
         let mut buffer = [MaybeUninit::uninit(); 4096];
         let mut events = inotify::Reader::new(&self.watches, &mut buffer);
+        let mut has_changed = false;
         while let Ok(event) = events.next() {
+            has_changed = true;
             if let Some(key) = event.file_name().and_then(|name| uid_key(name.to_bytes())) {
-                self.uids.insert(key);
+                self.uids.keys().insert(key);
                 let _ = self.uid_map.insert(key, 0, 0);
             }
         }
+        has_changed
     }
 }

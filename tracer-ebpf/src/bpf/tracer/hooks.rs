@@ -5,20 +5,19 @@ use std::os::fd::{AsFd, AsRawFd};
 use aya::programs::{FEntry, FExit, ProgramError, ProgramFd, RawTracePoint};
 use tracer_core::model::record::AttachMode;
 
+use super::syscalls::SyscallTracepoints;
 use crate::bpf::loader::wrappers::{TASK_WORK, WRAPPERS};
 use crate::bpf::loader::{Kernel, LoadError, Object};
 use crate::host::procfs::{self, Task};
 
 /// Each program is named for its tracepoint.
-const LIFECYCLE: [&str; 4] = [
+const LIFECYCLE: [&str; 5] = [
     "signal_generate",
     "sched_process_exit",
     "cgroup_mkdir",
     "cgroup_rmdir",
+    "cgroup_notify_populated",
 ];
-/// In both modes the exit comes first, so that no call is entered whose exit goes unseen.
-const SYSCALLS: [&str; 2] = ["sys_exit", "sys_enter"];
-
 /// Where system calls are to be heard.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Attach {
@@ -33,6 +32,8 @@ pub enum Attach {
 pub struct Hooks {
     pub mode: AttachMode,
     attached: Vec<Attached>,
+    /// `None` with fentry, which is slow to attach and costs other calls nothing.
+    pub tracepoints: Option<SyscallTracepoints>,
 }
 
 struct Attached {
@@ -67,11 +68,11 @@ impl Hooks {
         mut prove: impl FnMut() -> Result<(), LoadError>,
     ) -> Result<Self, LoadError> {
         let mut attempt = |mode| {
-            let attached = match mode {
-                AttachMode::Fentry => to_functions(kernel, object),
-                _ => to_tracepoints(object, &SYSCALLS),
-            }?;
-            prove().map(|()| Self { mode, attached })
+            let (attached, tracepoints) = match mode {
+                AttachMode::Fentry => (to_functions(kernel, object)?, None),
+                _ => (Vec::new(), Some(SyscallTracepoints::attached(object)?)),
+            };
+            prove().map(|()| Self { mode, attached, tracepoints })
         };
         let mut hooks = match choice {
             Attach::Fentry => attempt(AttachMode::Fentry),
@@ -87,12 +88,14 @@ impl Hooks {
 
     /// The kernel never runs a program twice at once on a CPU, and counts the runs that it skips.
     pub fn skipped_runs(&self) -> u64 {
-        let misses = |attached: &Attached| {
-            let fd = attached.program.as_fd().as_raw_fd();
+        let misses = |program: &ProgramFd| {
+            let fd = program.as_fd().as_raw_fd();
             let info = Task::own().read(&format!("fdinfo/{fd}")).ok()?;
             procfs::field::<u64>(&info, "recursion_misses")
         };
-        self.attached.iter().filter_map(misses).sum()
+        let lasting = self.attached.iter().map(|attached| &attached.program);
+        let switched = self.tracepoints.iter().flat_map(SyscallTracepoints::programs);
+        lasting.chain(switched).filter_map(misses).sum()
     }
 }
 

@@ -5,9 +5,13 @@ mod errno;
 mod filter;
 mod hooks;
 mod losses;
+mod switch;
+mod syscalls;
+mod upkeep;
 
 use std::os::fd::AsFd;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use aya::maps::{MapData, RingBuf};
@@ -15,13 +19,16 @@ use aya_log::EbpfLogger;
 use rustix::event::{PollFd, PollFlags, Timespec};
 use tracer_core::model::record::AttachMode;
 use tracer_core::node::observation::Observation;
-use tracer_core::node::source::Tracer;
+use tracer_core::node::source::{TraceControl, Tracer};
 
 use self::decode::Decoder;
 use self::filter::Filter;
 pub use self::hooks::Attach;
 use self::hooks::Hooks;
 use self::losses::Losses;
+use self::switch::Switch;
+use self::upkeep::Upkeep;
+use crate::host::paths::TracedRoots;
 use crate::bpf::loader::{Kernel, LoadError, Object, Purpose};
 use crate::host::clock::clock;
 use crate::host::discovery::LinuxHost;
@@ -31,12 +38,11 @@ const UPKEEP_INTERVAL: Duration = Duration::from_secs(1);
 
 pub struct Probes {
     node: Arc<LinuxHost>,
-    /// `None` once detached.
-    hooks: Option<Hooks>,
+    switch: Arc<Switch>,
     attach_mode: AttachMode,
     ring: RingBuf<MapData>,
     logger: EbpfLogger<&'static dyn log::Log>,
-    filter: Filter,
+    _upkeep: Upkeep,
     decoder: Decoder,
     losses: Losses,
     last_upkeep: Instant,
@@ -57,18 +63,20 @@ impl Probes {
         node: Arc<LinuxHost>,
         choice: Attach,
     ) -> Result<Self, LoadError> {
-        let mut filter = Filter::new(&mut object, &node)?;
+        let mut filter = Filter::new(&mut object)?;
         // The filter learns its roots from the probe on open, which proves that it fires.
-        let hooks = Hooks::attach(kernel, &mut object, choice, || filter.refresh(&node))?;
+        let hooks = Hooks::attach(kernel, &mut object, choice, || filter.refresh(&node, || ()))?;
+        let (attach_mode, switch) = (hooks.mode, Arc::new(Switch::new(hooks)));
         Ok(Self {
             ring: object.take_map("EVENTS")?,
             logger: EbpfLogger::init(&mut object.0)
                 .map_err(|error| LoadError::during("read the probes' log", error))?,
-            filter,
-            decoder: Decoder::new(Arc::clone(&node)),
+            decoder: Decoder::new(Arc::clone(&node), filter.uids.clone(), Arc::clone(&switch)),
             losses: Losses::new(object.take_map("LOST")?),
-            attach_mode: hooks.mode,
-            hooks: Some(hooks),
+            _upkeep: Upkeep::start(Arc::clone(&node), filter, Arc::clone(&switch))
+                .map_err(|error| LoadError::during("start a thread", error))?,
+            attach_mode,
+            switch,
             node,
             last_upkeep: Instant::now(),
         })
@@ -76,18 +84,19 @@ impl Probes {
 
     /// Returns whether there was an event.
     fn read_batch(&mut self, events: &mut Vec<Observation>) -> bool {
+        let mut roots = None;
         for count in 0..BATCH {
             let Some(event) = self.ring.next() else {
                 return count > 0;
             };
-            self.decoder.decode(&event, &self.filter.roots, events);
+            let roots = roots.get_or_insert_with(|| TracedRoots::of(&self.node));
+            self.decoder.decode(&event, roots, events);
         }
         true
     }
 
     fn report_losses(&mut self, events: &mut Vec<Observation>) {
-        let skipped = self.hooks.as_ref().map_or(0, Hooks::skipped_runs);
-        self.losses.report(skipped, events);
+        self.losses.report(self.switch.skipped_runs(), events);
     }
 
     fn keep_up(&mut self, events: &mut Vec<Observation>) {
@@ -96,9 +105,6 @@ impl Probes {
         self.logger.flush();
         self.decoder.release_umounts(Some(clock().moment), events);
         self.decoder.views.expire();
-        if let Err(error) = self.filter.refresh(&self.node) {
-            tracing::warn!("some calls may go unseen: {error}");
-        }
     }
 }
 
@@ -107,15 +113,19 @@ impl Tracer for Probes {
         self.attach_mode
     }
 
+    fn control(&self) -> Option<Arc<dyn TraceControl>> {
+        Some(self.switch.clone())
+    }
+
     fn poll(&mut self, timeout: Duration, events: &mut Vec<Observation>) {
         if !self.read_batch(events) {
-            let mut sources = [self.ring.as_fd(), self.filter.watches.as_fd()]
-                .map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN));
+            let mut sources = [PollFd::from_borrowed_fd(self.ring.as_fd(), PollFlags::IN)];
             // It fails only when a signal interrupts it.
             let _ = rustix::event::poll(&mut sources, Timespec::try_from(timeout).ok().as_ref());
             self.read_batch(events);
         }
-        self.filter.admit_new_pods();
+        let awaits_umount = self.decoder.awaits_umount();
+        self.switch.awaits_umount.store(awaits_umount, Ordering::Relaxed);
         if self.last_upkeep.elapsed() >= UPKEEP_INTERVAL {
             self.keep_up(events);
         }
@@ -123,8 +133,15 @@ impl Tracer for Probes {
 
     fn finish(&mut self, events: &mut Vec<Observation>) {
         self.report_losses(events);
-        self.hooks = None;
+        self.switch.finish();
         while self.read_batch(events) {}
         self.decoder.release_umounts(None, events);
+    }
+}
+
+/// Others may still have the switch.
+impl Drop for Probes {
+    fn drop(&mut self) {
+        self.switch.finish();
     }
 }

@@ -43,6 +43,8 @@ pub enum LocateError {
         "several kubelets are running; choose one with `nsenter -m -p -t PID podhold ...`, or with --kubelet-root:{0}"
     )]
     SeveralKubelets(String),
+    #[error("no verdict is possible, because {0}")]
+    Stalled(String),
     #[error("{option} {path} cannot be used: {reason}", path = .path.display())]
     BadOption {
         option: &'static str,

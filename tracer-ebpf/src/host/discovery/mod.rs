@@ -19,6 +19,7 @@ use std::time::Duration;
 use tracer_core::model::{Name, NodePath, Pid};
 use tracer_core::node::distributions::Installation;
 use tracer_core::node::layout::Roots;
+use tracer_core::node::mount::MountTable;
 use tracer_core::node::observation::{Container, Kubelet};
 
 use self::kubelet::KubeletProcess;
@@ -66,6 +67,8 @@ pub struct LinuxHost {
     present: Mutex<Present>,
     /// The last one that was seen, which may have exited.
     runtime_process: Mutex<Option<RuntimeProcess>>,
+    /// The latest that anybody has read, so that the next can share its mounts.
+    mounts: Mutex<MountTable>,
     pub(crate) first_processes: FirstProcesses,
     pub(crate) registrars: Registrars,
 }
@@ -154,6 +157,7 @@ impl LinuxHost {
                 site,
             }),
             runtime_process: Mutex::default(),
+            mounts: Mutex::default(),
             first_processes: FirstProcesses::default(),
             registrars: Registrars::default(),
             roots,
@@ -169,6 +173,13 @@ impl LinuxHost {
 
     pub(crate) fn fs(&self) -> NodeFs {
         self.present().site.fs.clone()
+    }
+
+    /// The mounts of kubelet's namespace, which `fs` is.
+    pub(crate) fn read_mounts(&self, fs: &NodeFs) -> io::Result<MountTable> {
+        let latest = || self.mounts.lock().unwrap_or_else(PoisonError::into_inner);
+        let earlier = latest().clone();
+        fs.mounts(&earlier).inspect(|table| *latest() = table.clone())
     }
 
     /// Catches up with a kubelet or a runtime that has stopped or started.
@@ -216,7 +227,8 @@ impl LinuxHost {
     }
 
     pub fn kubelet(&self) -> Kubelet {
-        let site = &self.present().site;
+        // Nobody else may wait for the disk that this can read.
+        let site = self.present().site.clone();
         match &site.kubelet {
             Some(kubelet) => Kubelet::Running(kubelet.pid),
             None if site.has_hidden_kubelet => Kubelet::Running(Pid::HIDDEN),
@@ -226,12 +238,11 @@ impl LinuxHost {
     }
 
     pub fn runtime_endpoint(&self) -> Option<RuntimeEndpoint> {
-        let present = self.present();
-        let path = present.runtime.endpoint.clone()?;
+        let path = self.present().runtime.endpoint.clone()?;
         // One that was given may be a socket that is mounted into podhold's own pod.
         let own = NodeFs::own();
         let is_own = self.given.endpoint.is_some() && own.exists(&path);
-        let socket = if is_own { &own } else { &present.site.fs }.reach(&path);
+        let socket = if is_own { own } else { self.fs() }.reach(&path);
         Some(RuntimeEndpoint { path, socket })
     }
 

@@ -1,6 +1,7 @@
 //! Every reference to the mounts in a plan, and to their copies in other namespaces.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
 
 use tracer_core::model::{Gap, Pid};
 use tracer_core::node::layout::{ReadFailures, Subject};
@@ -19,26 +20,55 @@ const FIRST_PID_NAMESPACE: u32 = 0xefff_fffc;
 
 const OTHER_MOUNTS: Subject = Subject::Detail("the mounts of other namespaces");
 
+/// Of other namespaces, this many mounts are kept in all, and then this many of each.
+const MOST_OTHER_MOUNTS: usize = 8192;
+const FIRST_MOUNTS: usize = 256;
+/// Beyond those, this many of each file system that a rule may look for.
+const MOST_OF_A_DEVICE: usize = 16;
+
 /// The mounts of kubelet's namespace and of every one in `members`.
-pub fn all_mounts(
+///
+/// An explosion of mounts is copied into each namespace that receives them. The iterators describe
+/// a held mount that is in no table, so with those `may_leave_out` loses no holder.
+fn all_mounts(
     node: &NodeMounts,
     members: impl Iterator<Item = (NamespaceId, Task)>,
+    may_leave_out: bool,
     failures: &ReadFailures,
 ) -> MountTable {
     let mut seen = BTreeSet::from([node.fs.namespace]);
-    let mut mounts: Vec<_> = node.mounts.iter().cloned().collect();
+    let mut others = Vec::new();
     for (namespace, task) in members {
-        if !seen.contains(&namespace)
-            && let Some(table) = failures
-                .check(OTHER_MOUNTS, &task, NodeFs::mounts_of(&task, namespace))
-                .filter(|table| !table.is_empty())
-        {
+        if seen.contains(&namespace) {
+            continue;
+        }
+        let (start, mut of_device) = (others.len(), HashMap::new());
+        let read = NodeFs::visit_mounts(&task, namespace, |mount| {
+            let is_early = others.len() < MOST_OTHER_MOUNTS.max(start + FIRST_MOUNTS);
+            let mut is_of_note = || {
+                let count: &mut usize = of_device.entry(mount.device).or_default();
+                *count += 1;
+                *count <= MOST_OF_A_DEVICE
+            };
+            let has_storage =
+                mount.is_on_block_device() || mount.has_server() || mount.upper_dir.is_some();
+            if !may_leave_out || is_early || (has_storage && is_of_note()) {
+                others.push(Arc::new(mount));
+            }
+        });
+        if failures.check(OTHER_MOUNTS, &task, read).is_some() && others.len() > start {
             seen.insert(namespace);
-            mounts.extend(table);
+        } else {
+            others.truncate(start);
         }
     }
+    if others.is_empty() {
+        return node.mounts.clone();
+    }
     // An id that was freed and used again meanwhile keeps the meaning that the plan gave it.
-    mounts.into_iter().rev().collect()
+    others.reverse();
+    others.extend_from_slice(node.mounts.shared());
+    MountTable::of_shared(others)
 }
 
 pub fn read(
@@ -58,7 +88,7 @@ pub fn read(
             .iter()
             .filter_map(|(pid, process)| Some((process.namespace?, Task::process(*pid))))
     };
-    inspection.mounts = all_mounts(node, members(), failures);
+    inspection.mounts = all_mounts(node, members(), true, failures);
     if !wants_holds {
         return;
     }
@@ -71,6 +101,7 @@ pub fn read(
     let wanted = |table: &MountTable| Wanted {
         mounts: plan.relevant_mounts(table, &devices),
         devices: devices.clone(),
+        every_path: !plan.directories.is_empty(),
     };
 
     let loops = bound_loops(failures);
@@ -95,6 +126,7 @@ pub fn read(
             inspection.mounts = all_mounts(
                 node,
                 threads.filter_map(|(_, thread)| Some((thread.mount_namespace()?, thread))),
+                false,
                 failures,
             );
             proc_holds::files(processes, &wanted(&inspection.mounts), failures, inspection);

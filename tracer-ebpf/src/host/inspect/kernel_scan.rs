@@ -27,6 +27,8 @@ pub struct Wanted {
     pub mounts: BTreeSet<MountId>,
     /// On these, a mount that no table places is of interest too.
     pub devices: BTreeSet<Device>,
+    /// Each hold is to be listed, and not just the first few of each process.
+    pub every_path: bool,
 }
 
 pub struct KernelScan {

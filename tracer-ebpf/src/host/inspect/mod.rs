@@ -6,6 +6,7 @@ mod devices;
 mod drivers;
 mod fuse;
 mod helpers;
+mod hold_list;
 mod holds;
 mod jobs;
 mod kernel_scan;
@@ -21,10 +22,12 @@ mod waiting;
 use tracer_core::node::layout::ReadFailures;
 use tracer_core::node::observation::{HoldOwner, Inspection, Plan};
 
+pub use self::hold_list::HoldList;
 pub use self::holds::pid_namespace_gap;
 use self::jobs::collect;
 pub use self::kernel_scan::{KernelScan, KernelScanner, Loop, Wanted};
 pub use self::progress::ServerWaiters;
+pub use self::syscall::FileCall;
 use crate::host::discovery::LinuxHost;
 use crate::host::mounts::NodeMounts;
 use crate::host::survey::Processes;
@@ -60,7 +63,7 @@ pub fn read(
         &mut inspection,
     );
     inspection.threads = threads::read(plan, failures);
-    let wait_details = threads::wait_details(&inspection.threads);
+    let wait_details = threads::wait_details(&surveyed.mounts, &inspection.threads);
     inspection.freezes = threads::freezes(fs, plan, failures);
     drivers::read(node, surveyed, plan, failures, &mut inspection);
     tree::read(surveyed, &node.roots, plan, failures, &mut inspection);

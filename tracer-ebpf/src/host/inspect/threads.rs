@@ -51,7 +51,7 @@ pub struct WaitDetails {
 }
 
 /// `None` if no thread is stuck.
-pub fn wait_details(threads: &[Thread]) -> Option<Job<BTreeMap<Pid, WaitDetails>>> {
+pub fn wait_details(known: &MountTable, threads: &[Thread]) -> Option<Job<BTreeMap<Pid, WaitDetails>>> {
     static READS: BoundedWorkers = BoundedWorkers::new();
     let is_stuck = |thread: &&Thread| {
         thread.is_dying || thread.state == RunState::Uninterruptible || thread.waits_for.is_some()
@@ -61,6 +61,7 @@ pub fn wait_details(threads: &[Thread]) -> Option<Job<BTreeMap<Pid, WaitDetails>
         .filter(is_stuck)
         .map(|thread| thread.id)
         .collect();
+    let known = known.clone();
     let read = move || {
         let mut tables = BTreeMap::new();
         let mut filesystem = |id: Pid| {
@@ -68,7 +69,7 @@ pub fn wait_details(threads: &[Thread]) -> Option<Job<BTreeMap<Pid, WaitDetails>
             let call = FileCall::read(&task).ok()??;
             let mounts = tables
                 .entry(fs.namespace)
-                .or_insert_with(|| MountTable::from_iter(fs.mounts().unwrap_or_default()));
+                .or_insert_with(|| fs.mounts(&known).unwrap_or_default());
             let mount = match call.descriptor {
                 Some(fd) => mounts.get(mount_of_descriptor(&task, fd).ok()?),
                 None => mounts.containing(fs.namespace, &fs.resolve_locally(mounts, &call.path)),

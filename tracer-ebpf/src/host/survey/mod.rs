@@ -19,7 +19,7 @@ use crate::host::mounts::{MOUNTS, NodeMounts};
 
 pub fn read(node: &LinuxHost, bundles: &mut Bundles) -> (Survey, NodeMounts) {
     let (clock, failures) = (clock(), ReadFailures::default());
-    let surveyed = NodeMounts::read(node.fs(), &failures);
+    let surveyed = NodeMounts::read(node, &failures);
     // Without the mount table, nothing keeps a read out of a pod's mounts.
     let mut survey = if failures.gaps().is_empty() {
         read_with_mounts(node, &surveyed, bundles, &failures)

@@ -9,7 +9,7 @@ use super::journal::{self, Journal};
 
 /// So the history is at least seven eighths full.
 const SEGMENTS: u64 = 8;
-/// Enough to hold the last record, whatever its size.
+/// Enough for the last record, unless that is a large one.
 const LEAST_TAIL: u64 = 128 << 10;
 
 struct Segment {
@@ -41,16 +41,23 @@ fn list(directory: &Path) -> Vec<Segment> {
 pub fn read_tail(directory: &Path, bytes: u64, mut visit: impl FnMut(&Record, &str)) -> usize {
     let segments = list(directory);
     let total: u64 = segments.iter().map(|segment| segment.size).sum();
-    let (mut skip, mut bad) = (total.saturating_sub(bytes.max(LEAST_TAIL)), 0);
+    let (mut skip, mut bad, mut read) = (total.saturating_sub(bytes.max(LEAST_TAIL)), 0, 0);
     for Segment { number, size } in segments {
-        if skip < size {
-            journal::read(&path(directory, number), skip, |line| {
-                match Record::parse(line) {
-                    Ok(Some(record)) => visit(&record, line),
-                    Ok(None) => {}
-                    Err(_) => bad += 1,
-                }
-            });
+        // The last record has the number to go on from, wherever it begins.
+        for offset in [skip, 0] {
+            if skip < size && (offset == skip || read == 0) {
+                journal::read(&path(directory, number), offset, |line| {
+                    read += 1;
+                    match Record::parse(line) {
+                        Ok(Some(record)) => visit(&record, line),
+                        Ok(None) => {}
+                        Err(_) => bad += 1,
+                    }
+                });
+            }
+            if offset == 0 {
+                break;
+            }
         }
         skip = skip.saturating_sub(size);
     }

@@ -2,6 +2,7 @@
 
 mod connections;
 mod guard;
+mod health;
 mod query;
 mod reply;
 mod routes;
@@ -21,7 +22,8 @@ use tracing::info;
 
 use self::connections::{Audience, Connections};
 use self::guard::Guard;
-pub use self::state::{DaemonState, Health};
+pub use self::health::Health;
+pub use self::state::DaemonState;
 use crate::cli::DaemonArgs;
 use crate::platform::LocalListener;
 

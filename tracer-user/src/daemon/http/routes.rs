@@ -18,6 +18,7 @@ use serde_json::{Value, json};
 use tracer_core::model::record::SCHEMA;
 use tracer_core::model::{self, Basis, Finding, PodUid, Report, SelectError, Verdict};
 
+use super::health::Trouble;
 use super::query::Query;
 use super::reply::{self, JSON_LINES, Refusal, Reply, TEXT};
 use super::state::DaemonState;
@@ -75,25 +76,21 @@ async fn refuse_writes(request: Request) -> Result<Request, Refusal> {
 
 async fn metrics(daemon: Daemon, headers: HeaderMap) -> Response {
     let accept = headers.get(header::ACCEPT).and_then(|it| it.to_str().ok());
+    daemon.metrics.attached.set(daemon.health.can_trace().is_ok().into());
     let (content_type, text) = daemon.metrics.encode(accept.unwrap_or_default());
     reply::typed(content_type, text)
 }
 
 async fn healthz(daemon: Daemon) -> Reply {
-    probe(
-        daemon.health.is_alive(),
-        "no scan of the node has ended for minutes",
-    )
+    probe(daemon.health.liveness())
 }
 
 async fn readyz(daemon: Daemon) -> Reply {
-    probe(daemon.health.is_ready(), "the probes are not attached")
+    probe(daemon.health.readiness())
 }
 
-fn probe(is_well: bool, trouble: &str) -> Reply {
-    if !is_well {
-        return Err(Refusal::new(StatusCode::SERVICE_UNAVAILABLE, trouble));
-    }
+fn probe(health: Result<(), Trouble>) -> Reply {
+    health.map_err(|trouble| Refusal::new(StatusCode::SERVICE_UNAVAILABLE, trouble))?;
     Ok(reply::typed(TEXT, "ok\n"))
 }
 
@@ -106,7 +103,7 @@ async fn info(daemon: Daemon) -> Response {
         kubelet_root: daemon.kubelet_root.to_text().into(),
         api_server: api.is_some_and(|api| api.has_credentials()),
         kubelet_kubeconfig: api.is_some_and(|api| api.kubelet_kubeconfig().is_some()),
-        ready: daemon.health.is_ready(),
+        ready: daemon.health.can_trace().is_ok(),
     })
 }
 

@@ -62,10 +62,15 @@ impl Follower {
         }
     }
 
-    /// Keeps nothing but the places.
-    pub fn rest(&mut self) {
+    /// Keeps nothing but the places, and says which log has none.
+    pub fn rest(&mut self) -> Vec<Gap> {
         self.rewind();
         self.logs.iter_mut().for_each(|log| log.locate(&self.find));
+        let gap = |log: &Log| {
+            let reason = log.place.as_ref().err()?.clone();
+            Some(Gap::Unread { what: log.name(), reason })
+        };
+        self.logs.iter().filter_map(gap).collect()
     }
 
     fn rewind(&mut self) {

@@ -36,7 +36,7 @@ pub struct LogSource {
     /// `None` with `--no-logs`.
     shared: Option<Arc<Shared>>,
     last_wanted: Option<Instant>,
-    has_looked_for_logs: bool,
+    last_rest: Option<Instant>,
 }
 
 struct Shared {
@@ -57,7 +57,7 @@ impl LogSource {
         Self {
             shared: (!args.no_logs).then(shared),
             last_wanted: None,
-            has_looked_for_logs: false,
+            last_rest: None,
         }
     }
 }
@@ -71,31 +71,27 @@ impl Source for LogSource {
         let observe = |digest| vec![Observation::Logs(Box::new(digest))];
         let shared = self.shared.clone();
         if engine.wants_logs() {
-            (self.last_wanted, self.has_looked_for_logs) = (Some(Instant::now()), true);
+            self.last_wanted = Some(Instant::now());
             return Some(Box::pin(
                 async move { observe(read(shared, deadline).await) },
             ));
         }
-        let has_become_idle = self
-            .last_wanted
-            .take_if(|at| at.elapsed() > IDLE_AFTER)
-            .is_some();
-        if self.has_looked_for_logs && !has_become_idle {
+        let is_recent = |at: Option<Instant>| at.is_some_and(|at| at.elapsed() < IDLE_AFTER);
+        if is_recent(self.last_wanted) || is_recent(self.last_rest) {
             return None;
         }
         // Only a running kubelet shows where its log is, so that is noted ahead of need.
-        self.has_looked_for_logs = true;
-        if let Some(shared) = shared {
-            spawn_blocking(move || {
-                shared
-                    .follower
-                    .try_lock()
-                    .map(|mut follower| follower.rest())
-                    .is_ok()
-            });
-        }
-        has_become_idle
-            .then(|| -> Answer { Box::pin(async move { observe(LogDigest::default()) }) })
+        self.last_rest = Some(Instant::now());
+        Some(Box::pin(async move {
+            let Some(shared) = shared else {
+                return observe(read(None, deadline).await);
+            };
+            let rest = spawn_blocking(move || Some(shared.follower.try_lock().ok()?.rest()));
+            match timeout(deadline, rest).await {
+                Ok(Ok(Some(gaps))) => observe(LogDigest { gaps, ..LogDigest::default() }),
+                _ => Vec::new(),
+            }
+        }))
     }
 }
 

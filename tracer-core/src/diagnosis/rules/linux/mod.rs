@@ -18,6 +18,7 @@ mod release;
 mod second_mount;
 mod spawner;
 mod staged_volume;
+pub mod stalled_disk;
 mod undeletable;
 mod unkillable;
 

@@ -31,7 +31,7 @@ fn witness(case: &Case) -> Option<&'static str> {
         && case
             .pod
             .gate
-            .is_some_and(|seen| case.now().since(seen.first_seen) >= MAX_BACK_OFF);
+            .is_some_and(|seen| seen.traced_for >= MAX_BACK_OFF);
     if was_traced {
         return Some("no umount of it has been traced");
     }

@@ -5,11 +5,14 @@
 
 use std::fs;
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use kube::Config;
 use kube::config::{AuthInfo, Cluster, KubeConfigOptions, Kubeconfig};
+use tokio::runtime::Handle;
 use tokio::task::spawn_blocking;
+use tokio::time::timeout;
 use tracer_core::model::NodePath;
 use tracer_ebpf::{LinuxHost, TrustedFile, Unavailable};
 
@@ -17,7 +20,7 @@ use super::KubeletCredentials;
 use super::exec_plugin::Plugin;
 use crate::platform::LocalNode;
 use crate::sources::api::credentials;
-use crate::sources::error::root_cause;
+use crate::sources::error::{no_answer, root_cause};
 
 /// `None` if no verified kubelet runs with a kubeconfig.
 pub async fn load(node: &LocalNode) -> Result<Option<KubeletCredentials>> {
@@ -33,18 +36,28 @@ pub async fn load(node: &LocalNode) -> Result<Option<KubeletCredentials>> {
 
 async fn connect(host: Arc<LinuxHost>, file: TrustedFile) -> Result<KubeletCredentials> {
     let path = file.path.clone();
-    let (kubeconfig, plugin) = spawn_blocking(move || read(&host, &file)).await??;
-    let config = Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default()).await;
-    let mut config = config.map_err(|error| anyhow!(root_cause(&error)))?;
+    let (mut config, plugin) = off_thread(move || {
+        let (kubeconfig, plugin) = read(&host, &file)?;
+        let options = KubeConfigOptions::default();
+        let config = Handle::current().block_on(Config::from_custom_kubeconfig(kubeconfig, &options));
+        Ok((config.map_err(|error| anyhow!(root_cause(&error)))?, plugin))
+    })
+    .await?;
     let expires = match plugin {
         Some(plugin) => plugin.authenticate(&mut config.auth_info).await?,
         None => None,
     };
     Ok(KubeletCredentials {
-        client: credentials::client(config)?,
+        client: off_thread(|| credentials::client(config)).await?,
         kubeconfig: path,
         expires,
     })
+}
+
+/// kubelet keeps its certificate under its root, whose disk may have stalled.
+async fn off_thread<T: Send + 'static>(read: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
+    const DEADLINE: Duration = Duration::from_secs(2);
+    timeout(DEADLINE, spawn_blocking(read)).await.map_err(|_| anyhow!(no_answer(DEADLINE)))??
 }
 
 /// Returns a kubeconfig that runs nothing, and whose files podhold can open.
