@@ -92,5 +92,6 @@ pub mod wording;
 pub use self::compat::*;
 pub use self::diagnosis::Mode;
 pub use self::engine::{
-    Checkpoint, Engine, OptionalSource, Scope, Settings, Snapshot, SnapshotError, UnderWay, Urgency, Wanted,
+    Checkpoint, Engine, OptionalSource, Scope, Settings, Snapshot, SnapshotError, UnderWay,
+    Urgency, Wanted,
 };

@@ -45,7 +45,10 @@ impl NodeScanner {
             server_waiters: inspect::ServerWaiters::default(),
             last: None,
         };
-        Self { reader: Arc::new(Mutex::new(reader)), stalled: None }
+        Self {
+            reader: Arc::new(Mutex::new(reader)),
+            stalled: None,
+        }
     }
 
     /// The holders that no scan on this node can see.
@@ -91,7 +94,10 @@ impl Scanner for NodeScanner {
     fn inspect(&mut self, plan: &Plan) -> Inspection {
         let plan = plan.clone();
         let inspection = self.read(move |reader| reader.inspect(&plan));
-        inspection.unwrap_or_else(|stall| Inspection { stall: Some(*stall), ..Inspection::default() })
+        inspection.unwrap_or_else(|stall| Inspection {
+            stall: Some(*stall),
+            ..Inspection::default()
+        })
     }
 }
 

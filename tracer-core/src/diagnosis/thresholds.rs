@@ -154,9 +154,6 @@ pub const RETRY_LEAD: Duration = Duration::from_secs(2);
 
 // Bounds on memory and work.
 
-/// The holders in a finding's record. With paths of the greatest length, it is under 4 MiB.
-pub const MAX_RECORDED_HOLDERS: usize = 128;
-
 /// How long a pod is remembered once it is gone. Its logs go about a minute later.
 pub const POD_MEMORY: Duration = Duration::from_secs(180);
 

@@ -7,7 +7,7 @@ use sha2::{Digest, Sha256};
 
 use crate::diagnosis::Mode;
 use crate::diagnosis::thresholds::{
-    ATTEMPTS_ALWAYS_REPORTED, BRIEF_DEBOUNCE, COLD_DEBOUNCE, LIVE_DEBOUNCE, MAX_RECORDED_HOLDERS, REPEAT_INTERVAL,
+    ATTEMPTS_ALWAYS_REPORTED, BRIEF_DEBOUNCE, COLD_DEBOUNCE, LIVE_DEBOUNCE, REPEAT_INTERVAL,
     WAITING_DEBOUNCE,
 };
 use crate::model::record::FindingRecord;
@@ -48,8 +48,7 @@ impl Key {
         Self(finding.cause, finding.subject.clone(), path)
     }
 
-    fn record(&self, uid: &PodUid, mut finding: Finding, cleared: bool) -> FindingRecord {
-        finding.holders.truncate(MAX_RECORDED_HOLDERS);
+    fn record(&self, uid: &PodUid, finding: Finding, cleared: bool) -> FindingRecord {
         let Self(cause, subject, path) = self;
         let hash = Sha256::new()
             .chain_update(format!("{uid}\0{cause}\0{subject}\0"))

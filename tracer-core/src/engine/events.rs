@@ -247,7 +247,11 @@ impl Engine {
         let is_routine = matches!(&event, ApiEvent::Changed(pod) if pod.reason().is_none())
             || matches!(event, ApiEvent::Failed(_));
         self.node.api.apply(event);
-        self.reschedule(if is_routine { Urgency::Routine } else { Urgency::Soon });
+        self.reschedule(if is_routine {
+            Urgency::Routine
+        } else {
+            Urgency::Soon
+        });
     }
 
     fn learn_object(&mut self, at: Moment, object: &ApiPod, is_live: bool) {

@@ -7,9 +7,9 @@ use super::{Engine, Urgency};
 use crate::diagnosis::Mode;
 use crate::diagnosis::case::{Case, Life};
 use crate::diagnosis::history::timeline::Mounted;
-use crate::node::layout::Area;
 use crate::diagnosis::thresholds::{MAX_CLOSED_PODS, POD_MEMORY};
 use crate::model::{Gap, Moment, Phase, PodUid};
+use crate::node::layout::Area;
 use crate::node::observation::{ClusterQuestions, Plan, Survey};
 
 impl Engine {

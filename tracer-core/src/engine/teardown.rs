@@ -211,7 +211,10 @@ impl Engine {
             started_at: clock.wall_time(start),
             start_marker,
             reason: pod.reason,
-            complete: ending == Ending::Seen && !pod.history.began_untraced && !pod.is_interrupted && !self.has_missed_calls(pod, start),
+            complete: ending == Ending::Seen
+                && !pod.history.began_untraced
+                && !pod.is_interrupted
+                && !self.has_missed_calls(pod, start),
             finished: ending != Ending::NotYet,
         };
         if pod.history.timeline.directory_removed.is_some() {

@@ -85,7 +85,13 @@ mod tests {
         engine.wants_calls()
     }
 
-    fn call(node: &Scenario, op: Op, path: NodePath, error: Option<Errno>, age: u64) -> Observation {
+    fn call(
+        node: &Scenario,
+        op: Op,
+        path: NodePath,
+        error: Option<Errno>,
+        age: u64,
+    ) -> Observation {
         Observation::Call(Call {
             op,
             path,
@@ -115,7 +121,10 @@ mod tests {
         let node = Scenario::running().exec(Pid(301), WORKER, &["probe"], 1);
         let mut engine = node.start(Mode::Live, ago(100));
         let process = node.actor(Pid(301));
-        engine.observe(Observation::Exited { at: ago(90), process });
+        engine.observe(Observation::Exited {
+            at: ago(90),
+            process,
+        });
         assert!(!wants_calls(&mut engine, ago(90)));
         engine.observe(signal(&node, 80));
         assert!(wants_calls(&mut engine, ago(79)));
@@ -142,7 +151,11 @@ mod tests {
             let node = Scenario::running().without_api();
             let mut engine = node.start(Mode::Live, ago(100));
             engine.set_traced_since(Some(ago(9)));
-            let owner = CgroupOwner { uid: uid(), container: None, is_monitor: false };
+            let owner = CgroupOwner {
+                uid: uid(),
+                container: None,
+                is_monitor: false,
+            };
             if is_heard {
                 engine.observe(signal(&node, 10));
                 engine.observe(call(&node, Op::Umount, empty_dir(), None, 8));

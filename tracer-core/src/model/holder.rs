@@ -147,7 +147,11 @@ pub struct Holder {
     )]
     pub truncated: bool,
     /// How many more files the process holds on the same mount, which only `holders` lists.
-    #[serde(default, deserialize_with = "whole_or_zero", skip_serializing_if = "is_default")]
+    #[serde(
+        default,
+        deserialize_with = "whole_or_zero",
+        skip_serializing_if = "is_default"
+    )]
     pub more: u32,
 }
 

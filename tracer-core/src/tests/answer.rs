@@ -151,6 +151,7 @@ impl Scenario {
     }
 }
 
+#[expect(clippy::wrong_self_convention, reason = "these assert, and chain")]
 impl Answer {
     #[track_caller]
     pub fn checked(report: Report<Verdict>) -> Self {

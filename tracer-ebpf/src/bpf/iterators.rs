@@ -223,4 +223,3 @@ fn mount_filter(wanted: &Wanted, table: &MountTable, node: NamespaceId) -> Mount
     }
     filter
 }
-

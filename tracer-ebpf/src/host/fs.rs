@@ -82,11 +82,17 @@ impl NodeFs {
     /// Its mounts. It shares with `earlier` those that have not changed.
     pub fn mounts(&self, earlier: &MountTable) -> io::Result<MountTable> {
         let mut mounts = Vec::new();
-        Self::visit_mounts(&self.task(), self.namespace, |mount| mounts.push(earlier.share(mount)))?;
+        Self::visit_mounts(&self.task(), self.namespace, |mount| {
+            mounts.push(earlier.share(mount))
+        })?;
         Ok(earlier.updated(mounts))
     }
 
-    pub fn visit_mounts(task: &Task, namespace: NamespaceId, visit: impl FnMut(Mount)) -> io::Result<()> {
+    pub fn visit_mounts(
+        task: &Task,
+        namespace: NamespaceId,
+        visit: impl FnMut(Mount),
+    ) -> io::Result<()> {
         let file = fs::File::open(task.path("mountinfo"));
         match file.and_then(|file| read_mountinfo(BufReader::new(file), namespace, visit)) {
             // A task that is exiting has left its namespace.

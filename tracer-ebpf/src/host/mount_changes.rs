@@ -28,9 +28,12 @@ impl MountChanges {
     /// Whether the table differs from what it was at the last check that read it.
     pub fn check(&mut self, fs: &NodeFs) -> bool {
         // The open file must not keep alive a namespace that kubelet has left.
-        self.table.take_if(|(namespace, _)| *namespace != fs.namespace || !fs.is_reachable());
+        self.table
+            .take_if(|(namespace, _)| *namespace != fs.namespace || !fs.is_reachable());
         let started = Instant::now();
-        if self.next_read > Some(started) || self.table.as_ref().is_some_and(|(_, it)| !is_touched(it)) {
+        if self.next_read > Some(started)
+            || self.table.as_ref().is_some_and(|(_, it)| !is_touched(it))
+        {
             return false;
         }
         let hash = self.read(fs).ok();

@@ -32,7 +32,12 @@ impl NodeMounts {
         if let Err(error) = &mounts {
             failures.note(MOUNTS, fs.task(), error);
         }
-        Self { mounts: mounts.unwrap_or_default(), mountinfo, has_changed: false.into(), fs }
+        Self {
+            mounts: mounts.unwrap_or_default(),
+            mountinfo,
+            has_changed: false.into(),
+            fs,
+        }
     }
 
     pub fn resolve_locally(&self, path: &NodePath) -> NodePath {

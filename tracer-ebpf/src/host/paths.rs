@@ -96,7 +96,10 @@ fn aliases(anchors: &[Anchor], table: &MountTable) -> Vec<(NodePath, NodePath)> 
     {
         // Only the top of a stack shows, and an explosion makes stacks of thousands.
         let is_covered = |mount: &Mount| table.children(mount).any(|it| it.point == mount.point);
-        for mount in table.iter().filter(|mount| mount.device == home.device && !is_covered(mount)) {
+        for mount in table
+            .iter()
+            .filter(|mount| mount.device == home.device && !is_covered(mount))
+        {
             let whole = mount
                 .from_fs_path(fs_path)
                 .map(|alias| (alias, (*root).clone()));

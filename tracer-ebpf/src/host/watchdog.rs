@@ -53,11 +53,22 @@ impl<T: Send + 'static> Watched<T> {
             // Nobody waits any more if it has been given up on.
             let _ = sender.send(catch_unwind(AssertUnwindSafe(work)));
         })));
-        let run = move || job.lock().ok().and_then(|mut job| job.take()).map(|job| job());
+        let run = move || {
+            job.lock()
+                .ok()
+                .and_then(|mut job| job.take())
+                .map(|job| job())
+        };
         if thread::Builder::new().spawn(run.clone()).is_err() {
             run();
         }
-        Self { result, thread, started: Instant::now(), asleep: Duration::ZERO, sleep: None }
+        Self {
+            result,
+            thread,
+            started: Instant::now(),
+            asleep: Duration::ZERO,
+            sleep: None,
+        }
     }
 
     /// After a stall it can be asked again, and then takes only a moment.
@@ -76,7 +87,8 @@ impl<T: Send + 'static> Watched<T> {
         let task = self.thread.get().map(|id| Task::process(*id));
         let sleep = task.as_ref().and_then(Sleep::of);
         let earlier = self.sleep.take();
-        let is_same = |earlier: &Sleep| sleep.as_ref().is_some_and(|it| it.number == earlier.number);
+        let is_same =
+            |earlier: &Sleep| sleep.as_ref().is_some_and(|it| it.number == earlier.number);
         self.sleep = earlier.filter(is_same).or(sleep);
         let mut stall = Stall {
             path: self.sleep.as_ref().map(|sleep| sleep.on_the_node().1),
@@ -120,7 +132,9 @@ impl Sleep {
         match Vec::from_iter(self.path.components().take(3))[..] {
             [b"proc", pid, b"root"] => (
                 procfs::number(pid).map(Pid),
-                self.path.below(&self.path.truncated_to(3)).unwrap_or_default(),
+                self.path
+                    .below(&self.path.truncated_to(3))
+                    .unwrap_or_default(),
             ),
             _ => (None, self.path.clone()),
         }
@@ -132,6 +146,8 @@ impl Sleep {
         let mut above = Vec::new();
         let keep = |mount: Mount| above.extend(path.is_within(&mount.point).then_some(mount));
         NodeFs::visit_mounts(&fs.task(), fs.namespace, keep).ok()?;
-        MountTable::from_iter(above).containing(fs.namespace, &path).cloned()
+        MountTable::from_iter(above)
+            .containing(fs.namespace, &path)
+            .cloned()
     }
 }

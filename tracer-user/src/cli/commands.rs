@@ -99,7 +99,12 @@ pub struct DaemonArgs {
     pub history_size: u64,
 
     /// When to trace system calls, where that costs every process something
-    #[arg(long, env = "PODHOLD_TRACE", value_name = "WHEN", default_value = "on-demand")]
+    #[arg(
+        long,
+        env = "PODHOLD_TRACE",
+        value_name = "WHEN",
+        default_value = "on-demand"
+    )]
     pub trace: Trace,
 
     /// Post no Kubernetes Events on stuck pods

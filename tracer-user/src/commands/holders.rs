@@ -5,6 +5,7 @@ use std::path::{Component, Path};
 
 use anyhow::ensure;
 use jiff::Timestamp;
+use tokio::time::Instant;
 use tracer_core::model::{Holdings, NodePath, Report, text};
 use tracer_core::{Engine, Scope};
 
@@ -36,7 +37,9 @@ async fn scan(
     if let Some(device) = path.clone().filter(is_device) {
         session.engine.ask_about_device(device);
     }
+    let first_scan = Instant::now();
     session.scan().await;
+    session.settle(first_scan).await;
     Ok((session.engine.holdings(path.as_ref()), session.engine.now()))
 }
 

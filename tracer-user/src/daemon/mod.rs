@@ -128,7 +128,9 @@ impl Daemon {
             reachability: Reachability::default(),
             started,
         };
-        daemon.reachability.update(&daemon.session.engine, &daemon.state.metrics);
+        daemon
+            .reachability
+            .update(&daemon.session.engine, &daemon.state.metrics);
         daemon.publish();
         daemon.sinks.feed.forget_findings_up_to(past.last_seq);
         daemon.state.health.set_tracer(daemon.session.pulse());
@@ -155,7 +157,8 @@ impl Daemon {
             // A verdict must not be ahead of the timeline that goes with it.
             self.publish();
             if has_scanned {
-                self.reachability.update(&self.session.engine, &self.state.metrics);
+                self.reachability
+                    .update(&self.session.engine, &self.state.metrics);
                 self.questions.answer(&self.session.engine);
             }
             self.questions.prepare(&mut self.session.engine);
@@ -173,7 +176,9 @@ impl Daemon {
 
     fn upkeep(&mut self) {
         let (session, metrics) = (&self.session, &self.state.metrics);
-        self.state.health.note_engine(session.scan_age(), session.engine.is_node_unreadable());
+        self.state
+            .health
+            .note_engine(session.scan_age(), session.engine.is_node_unreadable());
         metrics.observe_engine(&session.engine);
         let running = self.started.elapsed();
         let always = session.pulse().map(|_| running).unwrap_or_default();

@@ -13,9 +13,9 @@ use prometheus_client::metrics::histogram::Histogram;
 use prometheus_client::registry::{Metric, Registry};
 use serde::Serialize;
 use strum::IntoEnumIterator;
-use tracer_core::{Engine, OptionalSource};
 use tracer_core::model::record::{Body, FindingRecord, Record, Teardown};
 use tracer_core::model::{Cause, LossSite, Phase, PodUid, VolumeType};
+use tracer_core::{Engine, OptionalSource};
 
 use super::{events, otlp};
 
@@ -136,9 +136,18 @@ impl Metrics {
                 "Teardowns that have begun and not ended",
             ),
             attached: all.add("probes_attached", "Whether calls can be traced"),
-            traced_seconds: all.add("syscall_hooks_attached_seconds", "For how long the system call hooks have been attached"),
-            traced_share: all.add("syscall_hooks_attached_ratio", "The share of the daemon's life for which they were"),
-            sources: all.add("source_reachable", "Whether the API server, the runtime and the logs can be reached"),
+            traced_seconds: all.add(
+                "syscall_hooks_attached_seconds",
+                "For how long the system call hooks have been attached",
+            ),
+            traced_share: all.add(
+                "syscall_hooks_attached_ratio",
+                "The share of the daemon's life for which they were",
+            ),
+            sources: all.add(
+                "source_reachable",
+                "Whether the API server, the runtime and the logs can be reached",
+            ),
             streams: all.add("stream_clients", "Clients that follow the stream"),
             stream_dropped: all.add("stream_dropped_records", "Records that slow clients missed"),
             refused: all.add("refused_connections", "Connections that were over a limit"),
@@ -256,12 +265,16 @@ impl Metrics {
     }
 
     pub fn observe_tracing(&self, traced: Duration, running: Duration) {
-        self.traced_seconds.inc_by((traced.as_secs_f64() - self.traced_seconds.get()).max(0.0));
-        self.traced_share.set(traced.div_duration_f64(running).min(1.0));
+        self.traced_seconds
+            .inc_by((traced.as_secs_f64() - self.traced_seconds.get()).max(0.0));
+        self.traced_share
+            .set(traced.div_duration_f64(running).min(1.0));
     }
 
     pub fn observe_source(&self, source: OptionalSource, is_reachable: bool) {
-        self.sources.get_or_create(&label("source", source.to_string())).set(is_reachable.into());
+        self.sources
+            .get_or_create(&label("source", source.to_string()))
+            .set(is_reachable.into());
     }
 
     /// The content type and the text, in OpenMetrics for a scraper that accepts it.

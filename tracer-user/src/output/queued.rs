@@ -31,16 +31,26 @@ impl QueuedOutput {
                 let _ = done.send(write(&mut out));
             }
         });
-        Self { writes, results, writer }
+        Self {
+            writes,
+            results,
+            writer,
+        }
     }
 
     /// Waits until it is written. If that is cancelled, the write still goes on.
-    pub async fn write(&mut self, write: impl FnOnce(&mut Output) -> Result<()> + Send + 'static) -> Result<()> {
+    pub async fn write(
+        &mut self,
+        write: impl FnOnce(&mut Output) -> Result<()> + Send + 'static,
+    ) -> Result<()> {
         let _ = self.writes.send(Box::new(write));
         self.results.recv().await.unwrap_or(Ok(()))
     }
 
-    pub async fn finish(mut self, last: impl FnOnce(&mut Output) -> Result<()> + Send + 'static) -> Result<()> {
+    pub async fn finish(
+        mut self,
+        last: impl FnOnce(&mut Output) -> Result<()> + Send + 'static,
+    ) -> Result<()> {
         let _ = self.writes.send(Box::new(last));
         drop(self.writes);
         if timeout(PATIENCE, self.writer).await.is_err() {

@@ -48,8 +48,12 @@ mod linux {
     }
 
     fn has_stuck_thread() -> bool {
-        let threads = fs::read_dir("/proc/self/task").into_iter().flatten().flatten();
-        let mut states = threads.filter_map(|thread| fs::read_to_string(thread.path().join("stat")).ok());
+        let threads = fs::read_dir("/proc/self/task")
+            .into_iter()
+            .flatten()
+            .flatten();
+        let mut states =
+            threads.filter_map(|thread| fs::read_to_string(thread.path().join("stat")).ok());
         states.any(|stat| stat.contains(") D "))
     }
 
@@ -94,6 +98,8 @@ mod linux {
                 libc::raise(signal);
             }
         }
-        ended.and_then(|(_, status)| status.exit_status()).map_or(2, |status| status as u8)
+        ended
+            .and_then(|(_, status)| status.exit_status())
+            .map_or(2, |status| status as u8)
     }
 }

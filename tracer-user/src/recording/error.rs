@@ -5,9 +5,7 @@ use std::{fmt, io};
 use tracer_core::model::{Name, ParseError};
 
 /// Several times the longest record that podhold writes.
-pub(super) const LONGEST_LINE: usize = 8 << 20;
-/// The daemon of release 0.1.0 listed every descriptor of a holder.
-pub const LONGEST_HISTORY_LINE: usize = 256 << 20;
+pub const LONGEST_LINE: usize = 8 << 20;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {

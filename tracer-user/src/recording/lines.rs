@@ -9,7 +9,6 @@ use super::error::{Fault, LONGEST_LINE};
 pub struct Lines<Input> {
     input: Input,
     line: Vec<u8>,
-    pub longest: usize,
     number: u64,
     /// How many line breaks have been read.
     breaks: u64,
@@ -29,7 +28,6 @@ impl<Input: BufRead> Lines<Input> {
         Self {
             input,
             line: Vec::new(),
-            longest: LONGEST_LINE,
             number: 0,
             breaks: 0,
             follows_return: false,
@@ -108,7 +106,7 @@ impl<Input: BufRead> Lines<Input> {
             let end = memchr::memchr2(b'\n', b'\r', buffer);
             let part = &buffer[..end.unwrap_or(buffer.len())];
             let length = part.len();
-            self.is_too_long = self.line.len() + length > self.longest;
+            self.is_too_long = self.line.len() + length > LONGEST_LINE;
             if self.is_too_long {
                 return Ok(());
             }

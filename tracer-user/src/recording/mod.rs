@@ -19,7 +19,7 @@ use tracer_core::model::text::count;
 use tracer_core::model::{Name, ParseError};
 
 pub use self::encoding::decode;
-pub use self::error::{CutOff, Error, Fault, LONGEST_HISTORY_LINE};
+pub use self::error::{CutOff, Error, Fault, LONGEST_LINE};
 use self::lines::Lines;
 
 /// The path that stands for standard input.
@@ -47,7 +47,9 @@ struct Skipped {
 
 fn is_of_history(path: &Path) -> bool {
     let name = path.file_name().unwrap_or_default().to_string_lossy();
-    let number = name.strip_prefix("history-").and_then(|rest| rest.strip_suffix(".jsonl"));
+    let number = name
+        .strip_prefix("history-")
+        .and_then(|rest| rest.strip_suffix(".jsonl"));
     number.is_some_and(|number| number.parse::<u64>().is_ok())
 }
 
@@ -59,12 +61,10 @@ impl Reader {
         }
         let origin = Name::new(path.as_os_str().as_encoded_bytes());
         match File::open(path) {
-            Ok(file) if is_of_history(path) => {
-                let mut reader = Self::new(origin, file)?;
-                (reader.skipped, reader.lines.longest) = (Some(Skipped::default()), LONGEST_HISTORY_LINE);
-                Ok(reader)
-            }
-            Ok(file) => Self::new(origin, file),
+            Ok(file) => Ok(Self {
+                skipped: is_of_history(path).then(Skipped::default),
+                ..Self::new(origin, file)?
+            }),
             Err(source) => Err(Error::Read { origin, source }),
         }
     }
@@ -96,10 +96,26 @@ impl Reader {
 
     /// Once all is read: the warning to give, if a damaged part of a history was passed over.
     pub fn damage(&self) -> Option<String> {
-        let Skipped { lines, bytes, error } = self.skipped.as_ref()?;
-        let skipped = format!("{} of {} skipped", count(*lines, "line"), count(*bytes, "byte"));
-        let rest = |error| format!("the rest after line {} cannot be read: {error}", self.lines.number());
-        let parts = (*lines > 0).then_some(skipped).into_iter().chain(error.as_ref().map(rest));
+        let Skipped {
+            lines,
+            bytes,
+            error,
+        } = self.skipped.as_ref()?;
+        let skipped = format!(
+            "{} of {} skipped",
+            count(*lines, "line"),
+            count(*bytes, "byte")
+        );
+        let rest = |error| {
+            format!(
+                "the rest after line {} cannot be read: {error}",
+                self.lines.number()
+            )
+        };
+        let parts = (*lines > 0)
+            .then_some(skipped)
+            .into_iter()
+            .chain(error.as_ref().map(rest));
         let parts = Vec::from_iter(parts);
         (!parts.is_empty()).then(|| format!("{} is damaged: {}", self.origin, parts.join("; ")))
     }

@@ -4,7 +4,6 @@ use std::time::Duration;
 
 use tokio::time::{Instant, timeout_at};
 use tracer_core::Engine;
-use tracer_core::diagnosis::thresholds::SECOND_SCAN_AFTER;
 use tracer_core::model::Gap;
 
 use super::{Session, Use};
@@ -60,10 +59,7 @@ impl Inquiry {
             None if session.engine.may_be_removing() => sample_removals(&mut session).await,
             None => {}
         }
-        if session.engine.is_unsettled() {
-            session.follow_until(first_scan + SECOND_SCAN_AFTER).await;
-            session.scan().await;
-        }
+        session.settle(first_scan).await;
         Ok(session.engine)
     }
 }

@@ -15,6 +15,7 @@ use futures_util::future::join_all;
 use tokio::sync::mpsc;
 use tokio::task::{JoinSet, spawn_blocking};
 use tokio::time::{Instant, Interval, MissedTickBehavior, interval, timeout_at};
+use tracer_core::diagnosis::thresholds::SECOND_SCAN_AFTER;
 use tracer_core::model::record::{Body, Record, Start};
 use tracer_core::node::observation::Observation;
 use tracer_core::{Engine, Mode, Settings, Urgency};
@@ -22,8 +23,8 @@ use tracer_core::{Engine, Mode, Settings, Urgency};
 pub use self::inquiry::Inquiry;
 use self::scan::{Progress, Scans};
 pub use self::select::NoAnswer;
-use self::trace_reader::TraceReader;
 pub use self::trace_reader::Pulse;
+use self::trace_reader::TraceReader;
 use crate::cli::{NodeArgs, Trace};
 use crate::platform::{self, LocalNode};
 use crate::sources::{self, ApiServer, KubeletFallback, Source};
@@ -154,7 +155,8 @@ impl Session {
     pub async fn trace(&mut self) -> anyhow::Result<()> {
         let node = self.node.clone();
         let tracer = spawn_blocking(move || node.tracer()).await??;
-        self.scans.hears_changes = matches!(self.usage, Use::Daemon(_)) && tracer.control().is_some();
+        self.scans.hears_changes =
+            matches!(self.usage, Use::Daemon(_)) && tracer.control().is_some();
         self.reader = Some(TraceReader::start(tracer, self.sender.clone())?);
         Ok(())
     }
@@ -176,7 +178,11 @@ impl Session {
 
     /// Has system calls traced for as long as the engine wants them, and passes on a change.
     fn steer_tracer(&mut self) {
-        let Some(control) = self.reader.as_ref().and_then(|reader| reader.control.as_ref()) else {
+        let Some(control) = self
+            .reader
+            .as_ref()
+            .and_then(|reader| reader.control.as_ref())
+        else {
             return;
         };
         if control.take_change() {
@@ -195,7 +201,8 @@ impl Session {
     /// Narrows the session to the pod that the operator named, if any.
     pub fn focus(&mut self, selector: Option<&str>) -> anyhow::Result<()> {
         let scope = self.engine.scope_of(selector);
-        self.engine.set_scope(scope.map_err(|error| NoAnswer::explain(error, &self.engine))?);
+        self.engine
+            .set_scope(scope.map_err(|error| NoAnswer::explain(error, &self.engine))?);
         Ok(())
     }
 
@@ -246,6 +253,14 @@ impl Session {
     pub async fn scan(&mut self) {
         self.scans.begin(&mut self.engine);
         while !self.step().await {}
+    }
+
+    /// Scans once more if a finding of the scan that began at `first_scan` may be over in a moment.
+    pub async fn settle(&mut self, first_scan: Instant) {
+        if self.engine.is_unsettled() {
+            self.follow_until(first_scan + SECOND_SCAN_AFTER).await;
+            self.scan().await;
+        }
     }
 
     /// Goes on until `deadline`, and to the end of the scan that is under way then.

@@ -70,7 +70,11 @@ impl Scans {
     }
 
     pub fn age(&self) -> Duration {
-        if self.is_under_way() { self.began.elapsed() } else { Duration::ZERO }
+        if self.is_under_way() {
+            self.began.elapsed()
+        } else {
+            Duration::ZERO
+        }
     }
 
     /// Does nothing if a scan is under way.

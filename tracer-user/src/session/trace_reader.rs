@@ -69,7 +69,9 @@ impl TraceReader {
                 while !shared.should_stop.load(Ordering::Relaxed) {
                     let before = platform::clock().moment - tracer.lag();
                     tracer.poll(POLL_TIMEOUT, &mut events);
-                    shared.polled.store(platform::clock().moment.0, Ordering::Relaxed);
+                    shared
+                        .polled
+                        .store(platform::clock().moment.0, Ordering::Relaxed);
                     let heard_until = events.iter().rev().find_map(Observation::moment);
                     if !events.is_empty() && batches.blocking_send(mem::take(&mut events)).is_err()
                     {

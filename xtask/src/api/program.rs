@@ -176,7 +176,11 @@ fn call(syntax: Syntax, path: &str, outer_generics: &Value, function: &Value) ->
     let (signature, arguments) = signature(syntax, outer_generics, function, "this")?;
     let qualifier = |name: &str| {
         let is_set = function["header"][format!("is_{name}")] == true;
-        is_set.then(|| format!("{name} ")).unwrap_or_default()
+        if is_set {
+            format!("{name} ")
+        } else {
+            String::new()
+        }
     };
     let qualifiers = qualifier("const") + &qualifier("unsafe");
     Ok(format!(

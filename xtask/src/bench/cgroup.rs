@@ -16,18 +16,33 @@ pub struct MemoryCgroup {
 impl MemoryCgroup {
     pub fn new() -> Result<Self> {
         let own = fs::read_to_string("/proc/self/cgroup")?;
-        let path = |marker| own.lines().find_map(|line| Some(line.split_once(marker)?.1));
+        let path = |marker| {
+            own.lines()
+                .find_map(|line| Some(line.split_once(marker)?.1))
+        };
         let (parent, peak_file) = match path(":memory:/") {
-            Some(own) => (Path::new("/sys/fs/cgroup/memory").join(own), "memory.max_usage_in_bytes"),
-            None => (Path::new("/sys/fs/cgroup").join(path("0::/").unwrap_or("")), "memory.peak"),
+            Some(own) => (
+                Path::new("/sys/fs/cgroup/memory").join(own),
+                "memory.max_usage_in_bytes",
+            ),
+            None => (
+                Path::new("/sys/fs/cgroup").join(path("0::/").unwrap_or("")),
+                "memory.peak",
+            ),
         };
         let directory = parent.join(format!("podhold-bench-{}", process::id()));
-        fs::create_dir(&directory).with_context(|| format!("cannot make {}", directory.display()))?;
-        Ok(Self { directory, peak_file })
+        fs::create_dir(&directory)
+            .with_context(|| format!("cannot make {}", directory.display()))?;
+        Ok(Self {
+            directory,
+            peak_file,
+        })
     }
 
     pub fn admit(&self, command: &mut Command) -> Result<()> {
-        let members = File::options().write(true).open(self.directory.join("cgroup.procs"))?;
+        let members = File::options()
+            .write(true)
+            .open(self.directory.join("cgroup.procs"))?;
         // SAFETY: the closure makes one call, and neither allocates nor locks.
         unsafe { command.pre_exec(move || (&members).write_all(b"0")) };
         Ok(())

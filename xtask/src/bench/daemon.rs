@@ -13,8 +13,8 @@ use super::figures::Sheet;
 use super::lab::start_pods;
 use super::node::{Node, PODS, Pod};
 use super::process::Background;
-use crate::lab::{Lab, PodSpec};
 use crate::lab::layout::KUBECONFIG;
+use crate::lab::{Lab, PodSpec};
 
 const MOST_MB: f64 = 64.0;
 const PROBED: usize = 10;
@@ -27,8 +27,20 @@ pub fn on_the_lab(podhold: &Path, sheet: &mut Sheet) -> Result<()> {
     let names = (0..PODS - PROBED - 1).map(|index| format!("pod-{index}"));
     start_pods(&lab, names, Duration::from_mins(10))?;
 
-    lab.run(&["sh", "-c", r#"printf %s "$0" | kubectl create --filename -"#, &probed_pods()])?;
-    lab.run(&["kubectl", "wait", "pods", "--all", "--for=condition=Ready", "--timeout=5m"])?;
+    lab.run(&[
+        "sh",
+        "-c",
+        r#"printf %s "$0" | kubectl create --filename -"#,
+        &probed_pods(),
+    ])?;
+    lab.run(&[
+        "kubectl",
+        "wait",
+        "pods",
+        "--all",
+        "--for=condition=Ready",
+        "--timeout=5m",
+    ])?;
 
     let mut command = Command::new(podhold);
     command.args(["daemon", "--log-level=warn", "--kubeconfig", KUBECONFIG]);
@@ -46,12 +58,23 @@ pub fn on_the_lab(podhold: &Path, sheet: &mut Sheet) -> Result<()> {
 
     // As a CronJob does: each minute one pod runs to its end, and an earlier one is deleted.
     for minute in 0..JOBS {
-        let job = PodSpec::named(&format!("job-{minute}")).script("sleep 1");
+        let job = PodSpec::named(&format!("job-{minute}")).running("sleep 1");
         let mut job = job.manifest().clone();
         job["spec"]["restartPolicy"] = "Never".into();
-        lab.run(&["sh", "-c", r#"printf %s "$0" | kubectl create --filename -"#, &job.to_string()])?;
+        lab.run(&[
+            "sh",
+            "-c",
+            r#"printf %s "$0" | kubectl create --filename -"#,
+            &job.to_string(),
+        ])?;
         thread::sleep(Duration::from_secs(10));
-        lab.run(&["kubectl", "delete", "pod", "--wait=false", &format!("job-{minute}")])?;
+        lab.run(&[
+            "kubectl",
+            "delete",
+            "pod",
+            "--wait=false",
+            &format!("job-{minute}"),
+        ])?;
         thread::sleep(Duration::from_secs(50));
     }
     let attached_for_jobs = attached()? - attached_before - attached_at_rest;
@@ -77,7 +100,10 @@ pub fn on_the_lab(podhold: &Path, sheet: &mut Sheet) -> Result<()> {
     );
     let share = |seconds: f64, of: Duration| format!("{:.1}%", seconds * 100.0 / of.as_secs_f64());
     sheet.figure("hooks attached at rest", share(attached_at_rest, IDLE));
-    sheet.figure("with a Job every minute", share(attached_for_jobs, Duration::from_mins(JOBS)));
+    sheet.figure(
+        "with a Job every minute",
+        share(attached_for_jobs, Duration::from_mins(JOBS)),
+    );
     sheet.figure("resident after a drain", format!("{drained:.1} MB"));
     sheet.figure(
         "CPU for the drain",
@@ -94,12 +120,16 @@ pub fn on_the_lab(podhold: &Path, sheet: &mut Sheet) -> Result<()> {
 
 fn probed_pods() -> String {
     let pod = |index| {
-        let mut pod = PodSpec::named(&format!("probed-{index}")).manifest().clone();
-        let probe = json!({"exec": {"command": ["true"]}, "periodSeconds": 2, "timeoutSeconds": 10});
+        let mut pod = PodSpec::named(&format!("probed-{index}"))
+            .manifest()
+            .clone();
+        let probe =
+            json!({"exec": {"command": ["true"]}, "periodSeconds": 2, "timeoutSeconds": 10});
         pod["spec"]["containers"][0]["readinessProbe"] = probe;
         pod
     };
-    json!({"apiVersion": "v1", "kind": "List", "items": Vec::from_iter((0..PROBED).map(pod))}).to_string()
+    json!({"apiVersion": "v1", "kind": "List", "items": Vec::from_iter((0..PROBED).map(pod))})
+        .to_string()
 }
 
 pub fn under_churn(podhold: &Path, sheet: &mut Sheet) -> Result<()> {

@@ -30,7 +30,9 @@ pub fn run(podhold: &Path, sheet: &mut Sheet) -> Result<()> {
     let _holder = hold(&[stuck.volume().join("held")])?;
     stuck.stop()?;
 
-    sheet.heading(format!("The daemon's CPU with {PODS} pods and {PROCESSES} processes"));
+    sheet.heading(format!(
+        "The daemon's CPU with {PODS} pods and {PROCESSES} processes"
+    ));
     measure(&nodes, &stuck, [5.0, 20.0], sheet)?;
 
     let many = nodes[0].path("many");
@@ -51,7 +53,12 @@ fn measure(nodes: &[Node; 2], stuck: &Pod, limits: [f64; 2], sheet: &mut Sheet) 
     // kubelet's back-off has reached its longest, so one retry falls in the window.
     ensure!(stuck.is_busy(), "the pod is not stuck");
     thread::sleep(SETTLING);
-    let used = || daemons.iter().map(Background::cpu_seconds).collect::<Result<Vec<_>>>();
+    let used = || {
+        daemons
+            .iter()
+            .map(Background::cpu_seconds)
+            .collect::<Result<Vec<_>>>()
+    };
     let (before, started) = (used()?, Instant::now());
     thread::sleep(WINDOW - SETTLING);
     stuck.is_busy();
@@ -63,6 +70,9 @@ fn measure(nodes: &[Node; 2], stuck: &Pod, limits: [f64; 2], sheet: &mut Sheet) 
         sheet.figure(state, format!("{millicores:.1} millicores"));
         sheet.target(&format!("at most {limit} {state}"), millicores <= limit);
     }
-    ensure!(nodes[1].ask("/v1/why")?.contains("sleep"), "the holder is not named");
+    ensure!(
+        nodes[1].ask("/v1/why")?.contains("sleep"),
+        "the holder is not named"
+    );
     Ok(())
 }

@@ -21,8 +21,12 @@ type Stage = fn(&Pod) -> Result<Vec<Background>>;
 
 pub fn run(podhold: &Path, sheet: &mut Sheet) -> Result<()> {
     let cases: [(&str, Stage); 4] = [
-        ("one descriptor", |pod| Ok(vec![hold(&[pod.volume().join("held")])?])),
-        ("100,000 descriptors", |pod| hold_many(&pod.volume(), 100_000)),
+        ("one descriptor", |pod| {
+            Ok(vec![hold(&[pod.volume().join("held")])?])
+        }),
+        ("100,000 descriptors", |pod| {
+            hold_many(&pod.volume(), 100_000)
+        }),
         ("30,000 descriptors with paths of 3,500 bytes", |pod| {
             let deep = (0..14).fold(pod.volume(), |path, _| path.join("d".repeat(240)));
             hold_many(&deep, 30_000)
@@ -44,13 +48,21 @@ pub fn run(podhold: &Path, sheet: &mut Sheet) -> Result<()> {
             // A table that changes is read anew beside the last.
             mount_tmpfs(&node.path(&format!("files/{round}")))?;
             thread::sleep(Duration::from_secs(1));
-            ensure!(node.ask("/v1/why")?.contains("sleep"), "the holder is not named");
+            ensure!(
+                node.ask("/v1/why")?.contains("sleep"),
+                "the holder is not named"
+            );
         }
         let (resident, charged) = (daemon.memory("VmHWM")?, cgroup.peak_mb()?);
-        sheet.heading(format!("The daemon beside {PODS} pods, of which one is stuck with {name}"));
+        sheet.heading(format!(
+            "The daemon beside {PODS} pods, of which one is stuck with {name}"
+        ));
         sheet.figure("peak resident", format!("{resident:.1} MB"));
         sheet.figure("peak of its cgroup", format!("{charged:.1} MB"));
-        sheet.figure("code in the page cache", format!("{:.1} MB", daemon.memory("RssFile")?));
+        sheet.figure(
+            "code in the page cache",
+            format!("{:.1} MB", daemon.memory("RssFile")?),
+        );
         sheet.figure("BPF maps", format!("{:.1} MB", daemon.map_memory()?));
         sheet.target("at most 64 MB", resident.max(charged) <= MOST_MB);
     }
@@ -59,7 +71,9 @@ pub fn run(podhold: &Path, sheet: &mut Sheet) -> Result<()> {
 
 fn hold_many(directory: &Path, count: usize) -> Result<Vec<Background>> {
     fs::create_dir_all(directory)?;
-    let paths: Vec<PathBuf> = (0..FILES_EACH).map(|it| directory.join(it.to_string())).collect();
+    let paths: Vec<PathBuf> = (0..FILES_EACH)
+        .map(|it| directory.join(it.to_string()))
+        .collect();
     (0..count / FILES_EACH).map(|_| hold(&paths)).collect()
 }
 

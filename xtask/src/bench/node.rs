@@ -104,21 +104,26 @@ impl Node {
     /// A daemon on this node alone. It has yet to be started.
     pub fn daemon(&self) -> Command {
         let mut command = self.podhold();
-        command.args(["daemon", "--log-level=error", "--state-dir"]).arg(self.path("state"));
+        command
+            .args(["daemon", "--log-level=error", "--state-dir"])
+            .arg(self.path("state"));
         command
     }
 
     /// Returns once its first scan is over.
     pub fn start_daemon(&self, command: &mut Command) -> Result<Background> {
         let daemon = Background::start(command)?;
-        wait::until("the daemon", Duration::from_secs(60), || self.ask("/readyz").map(drop))?;
+        wait::until("the daemon", Duration::from_secs(60), || {
+            self.ask("/readyz").map(drop)
+        })?;
         Ok(daemon)
     }
 
     /// The body of the daemon's answer.
     pub fn ask(&self, route: &str) -> Result<String> {
         let mut curl = Command::new("curl");
-        curl.args(["--silent", "--fail", "--unix-socket"]).arg(self.path("socket"));
+        curl.args(["--silent", "--fail", "--unix-socket"])
+            .arg(self.path("socket"));
         curl.arg(format!("http://localhost{route}")).read()
     }
 

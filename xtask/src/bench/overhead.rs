@@ -77,7 +77,10 @@ impl Work {
         sheet.target("at rest, at most 1.01x", rest <= 1.01);
         if self.opens_files {
             sheet.figure("tracing over empty probes", format!("{:.3}x", own / empty));
-            sheet.target("tracing, at most 1.05x the empty probes", own / empty <= 1.05);
+            sheet.target(
+                "tracing, at most 1.05x the empty probes",
+                own / empty <= 1.05,
+            );
             sheet.target("tracing, below bpftrace", own < bpftrace);
         }
     }
@@ -121,7 +124,12 @@ pub fn run(podhold: &Path, sheet: &mut Sheet) -> Result<()> {
 
     works.iter().for_each(|it| it.show(&attach_mode, sheet));
     sheet.heading("Resident memory of each tracer");
-    for tracer in [Tracer::AtRest, Tracer::Podhold, Tracer::Bpftrace, Tracer::Opensnoop] {
+    for tracer in [
+        Tracer::AtRest,
+        Tracer::Podhold,
+        Tracer::Bpftrace,
+        Tracer::Opensnoop,
+    ] {
         sheet.figure(tracer.name(), memory[tracer as usize].show(0, " MB"));
     }
     Ok(())
@@ -133,7 +141,12 @@ fn cheapest_call() -> Work {
         (0..CALLS).for_each(|_| _ = std::hint::black_box(rustix::process::getppid()));
         Ok(())
     };
-    Work::new(format!("{CALLS} times getppid"), vec![Box::new(piece)], 100, false)
+    Work::new(
+        format!("{CALLS} times getppid"),
+        vec![Box::new(piece)],
+        100,
+        false,
+    )
 }
 
 fn open_and_close(file: PathBuf, whose: &str) -> Work {

@@ -34,7 +34,13 @@ impl Background {
 
     /// In user and kernel mode, of all its threads so far.
     pub fn cpu_seconds(&self) -> Result<f64> {
-        let (mut clock, mut time) = (0, libc::timespec { tv_sec: 0, tv_nsec: 0 });
+        let (mut clock, mut time) = (
+            0,
+            libc::timespec {
+                tv_sec: 0,
+                tv_nsec: 0,
+            },
+        );
         // SAFETY: each call writes only the one value that it is given.
         let has_failed = unsafe {
             libc::clock_getcpuclockid(self.0.id() as libc::pid_t, &mut clock) != 0
@@ -46,7 +52,8 @@ impl Background {
 
     /// Whether it has a program on `sys_enter`.
     pub fn hooks_system_calls(&self) -> bool {
-        self.descriptors().is_ok_and(|all| all.iter().any(|info| info.contains("sys_enter")))
+        self.descriptors()
+            .is_ok_and(|all| all.iter().any(|info| info.contains("sys_enter")))
     }
 
     fn descriptors(&self) -> Result<Vec<String>> {

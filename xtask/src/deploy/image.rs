@@ -9,8 +9,8 @@ use std::process::Command;
 use anyhow::{Context, Result};
 
 use super::tools::BUILDAH;
-use crate::dist::System;
 use crate::command::Run;
+use crate::dist::System;
 use crate::setup::apt;
 use crate::{paths, root};
 

@@ -19,7 +19,10 @@ fn await_rest(daemon: &Daemon) {
 #[test]
 fn a_deletion_is_seen_whole_with_the_api_server_and_without() {
     on_own_node(|| {
-        for (name, option) in [("with", "--no-events"), ("without", "--no-kubelet-kubeconfig")] {
+        for (name, option) in [
+            ("with", "--no-events"),
+            ("without", "--no-kubelet-kubeconfig"),
+        ] {
             let pod = Pod::start(PodSpec::named(name).memory_volume("cache"));
             let state = format!("--state-dir=/run/{name}");
             let mut command = podhold(&["daemon", "--attach=tracepoint", option, &state]);
@@ -30,7 +33,11 @@ fn a_deletion_is_seen_whole_with_the_api_server_and_without() {
             pod.delete();
             let teardown = stream.wait_for(pod.record("teardown", json!({})));
             teardown.assert_matches(json!({"complete": true}));
-            assert_eq!(teardown["phases"].as_object().unwrap().len(), 6, "{teardown}");
+            assert_eq!(
+                teardown["phases"].as_object().unwrap().len(),
+                6,
+                "{teardown}"
+            );
             await_rest(&daemon);
             daemon.stop();
         }

@@ -7,8 +7,8 @@ mod history;
 mod limits;
 mod on_demand;
 mod releases;
-mod sick_node;
 mod routes;
+mod sick_node;
 mod traces;
 
 use std::fs;

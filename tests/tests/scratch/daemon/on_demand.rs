@@ -25,7 +25,9 @@ fn is_hooked(daemon: &Daemon) -> bool {
 
 #[track_caller]
 fn await_hooks(daemon: &Daemon, is_wanted: bool) {
-    eventually(&format!("hooks: {is_wanted}"), || (is_hooked(daemon) == is_wanted).then_some(()));
+    eventually(&format!("hooks: {is_wanted}"), || {
+        (is_hooked(daemon) == is_wanted).then_some(())
+    });
 }
 
 #[test]
@@ -38,8 +40,14 @@ fn a_probe_leaves_it_at_rest_and_a_container_that_ends_does_not() {
     let daemon = site.start_on_demand();
     await_hooks(&daemon, false);
     daemon.get("/readyz").is(200, "ok");
-    daemon.get("/v1/info").json().assert_matches(json!({"ready": true}));
-    assert_eq!(daemon.get("/metrics").metric("podhold_probes_attached"), 1.0);
+    daemon
+        .get("/v1/info")
+        .json()
+        .assert_matches(json!({"ready": true}));
+    assert_eq!(
+        daemon.get("/metrics").metric("podhold_probes_attached"),
+        1.0
+    );
 
     // The metrics are brought up to date every second.
     let attached_seconds = || {
@@ -100,7 +108,7 @@ fn a_close_that_was_missed_leaves_no_holder() {
     let pod = site.node.pod("web-0");
     let volume = pod.memory_volume("cache");
     let cgroup = PodCgroup::new(&pod);
-    let [mut first, mut second] = [(); 2].map(|()| cgroup.start_container());
+    let [mut first, second] = [(); 2].map(|()| cgroup.start_container());
     let daemon = site.start_on_demand();
     let mut stream = daemon.stream("");
     await_hooks(&daemon, false);
@@ -120,5 +128,7 @@ fn a_close_that_was_missed_leaves_no_holder() {
     mounts::assert_busy(&volume);
     drop(visitor);
     let finding = stream.wait_for(json!({"cause": "held", "basis": "observed"}));
-    finding["holders"].only(json!({})).assert_matches(json!({"comm": "log-shipper"}));
+    finding["holders"]
+        .only(json!({}))
+        .assert_matches(json!({"comm": "log-shipper"}));
 }

@@ -29,16 +29,26 @@ impl StallingDisk {
         let served = make_file(node.scratch.join("served"), "");
         let mut server = Command::new(env!("CARGO_BIN_EXE_slow-disk"));
         let server = Running::start(server.arg(&image).arg(&served).arg("/nonexistent"));
-        eventually("the disk", || (served.metadata().ok()?.len() > 0).then_some(()));
+        eventually("the disk", || {
+            (served.metadata().ok()?.len() > 0).then_some(())
+        });
         let device = LoopDevice::attach(&served);
         mounts::mount(&device.path, point, "ext4", "noatime");
-        Self { point: point.into(), served, device, server }
+        Self {
+            point: point.into(),
+            served,
+            device,
+            server,
+        }
     }
 
     /// What is in a cache would still be read.
     fn stall(&self) {
         syncfs(File::open(&self.point).unwrap()).unwrap();
-        run(Command::new("blockdev").arg("--flushbufs").arg(&self.device.path)).exits(0);
+        run(Command::new("blockdev")
+            .arg("--flushbufs")
+            .arg(&self.device.path))
+        .exits(0);
         let served = File::open(&self.served).unwrap();
         fadvise(served, 0, None, Advice::DontNeed).unwrap();
         self.server.stop();
@@ -68,7 +78,12 @@ fn a_stalled_disk_is_named_and_no_threads_pile_up() {
     daemon.process.signal(Signal::CONT);
 
     let finding = json!({"cause": "node_disk", "culprit": {"kind": "filesystem", "name": pods}});
-    let cold = site.node.podhold.json(&["why", "--no-daemon"]).exits(1).json();
+    let cold = site
+        .node
+        .podhold
+        .json(&["why", "--no-daemon"])
+        .exits(1)
+        .json();
     cold["node_findings"].only(finding.clone());
     let device = disk.device.path.to_str().unwrap();
     let one_pod = site.node.podhold.text(&["why", "--no-daemon", &pod.uid]);
@@ -84,13 +99,17 @@ fn a_stalled_disk_is_named_and_no_threads_pile_up() {
     }
     // The scan, and the upkeep of the probes' filter.
     assert!(asleep() <= 2, "{} threads", asleep());
-    eventually("readiness to fail", || (daemon.get("/readyz").status == 503).then_some(()));
+    eventually("readiness to fail", || {
+        (daemon.get("/readyz").status == 503).then_some(())
+    });
     daemon.get("/healthz").is(200, "ok");
 
     let mut stream = daemon.stream("");
     disk.recover();
     stream.wait_for(json!({"cause": "node_disk", "cleared": true}));
-    eventually("readiness", || (daemon.get("/readyz").status == 200).then_some(()));
+    eventually("readiness", || {
+        (daemon.get("/readyz").status == 200).then_some(())
+    });
 }
 
 #[test]
@@ -102,7 +121,10 @@ fn a_source_that_is_missing_has_a_metric_and_a_log_line() {
         let series = format!(r#"podhold_source_reachable{{source="{source}"}}"#);
         assert_eq!(metrics.metric(&series), 0.0);
     }
-    daemon.stop().complains("no CRI socket found").complains("no access to the API server");
+    daemon
+        .stop()
+        .complains("no CRI socket found")
+        .complains("no access to the API server");
 }
 
 #[test]
@@ -116,8 +138,11 @@ fn watch_into_a_pipe_that_nobody_reads_ends_on_a_signal() {
         eventually("the pipe to fill", || {
             (0..100).for_each(|_| drop(File::open(volume.join("data"))));
             let threads = fs::read_dir(format!("/proc/{}/task", watch.pid())).ok()?;
-            let mut waits = threads.filter_map(|it| fs::read_to_string(it.ok()?.path().join("wchan")).ok());
-            waits.any(|function| function.contains("pipe_write")).then_some(())
+            let mut waits =
+                threads.filter_map(|it| fs::read_to_string(it.ok()?.path().join("wchan")).ok());
+            waits
+                .any(|function| function.contains("pipe_write"))
+                .then_some(())
         });
         watch.signal(signal);
         watch.finish().exits(0);
@@ -140,9 +165,15 @@ fn a_damaged_block_of_the_history_is_skipped_and_counted() {
     file.seek(SeekFrom::Start(8192)).unwrap();
     file.write_all(&[0; 4096]).unwrap();
 
-    let report = site.node.podhold.json(&["report", site.state.to_str().unwrap()]);
+    let report = site
+        .node
+        .podhold
+        .json(&["report", site.state.to_str().unwrap()]);
     let report = report.exits(0).complains("is damaged: 1 line of").json();
-    assert!((6..=8).contains(&report["teardowns"]["complete"].number()), "{report}");
+    assert!(
+        (6..=8).contains(&report["teardowns"]["complete"].number()),
+        "{report}"
+    );
 }
 
 #[test]

@@ -93,18 +93,30 @@ impl Indexed {
     /// Each stack is climbed once, from its bottom.
     fn stack_on(&self, bottom: Position) -> Option<(u64, (Position, Position))> {
         let mount = self.at(bottom);
-        if self.parent(mount).is_some_and(|parent| parent.point == mount.point) {
+        if self
+            .parent(mount)
+            .is_some_and(|parent| parent.point == mount.point)
+        {
             return None;
         }
         let above = |below: &Position| {
             let children = with_key(&self.by_parent, self.at(*below).id);
-            children.filter(|it| self.at(*it).point == mount.point).last()
+            children
+                .filter(|it| self.at(*it).point == mount.point)
+                .last()
         };
         let top = std::iter::successors(Some(bottom), above).last()?;
-        Some((self.hasher.hash_one((mount.namespace, &mount.point)), (bottom, top)))
+        Some((
+            self.hasher.hash_one((mount.namespace, &mount.point)),
+            (bottom, top),
+        ))
     }
 
-    fn stacks_at(&self, namespace: NamespaceId, point: &NodePath) -> impl Iterator<Item = (Position, Position)> + use<'_> {
+    fn stacks_at(
+        &self,
+        namespace: NamespaceId,
+        point: &NodePath,
+    ) -> impl Iterator<Item = (Position, Position)> + use<'_> {
         with_key(&self.stacks, self.hasher.hash_one((namespace, point)))
     }
 }
@@ -117,13 +129,25 @@ impl MountTable {
         mounts.dedup_by_key(|mount| mount.id);
         mounts.shrink_to_fit();
         let all = 0..mounts.len() as Position;
-        let mut table = Indexed { mounts, ..Indexed::default() };
-        let children = all.clone().filter(|at| table.at(*at).parent != table.at(*at).id);
+        let mut table = Indexed {
+            mounts,
+            ..Indexed::default()
+        };
+        let children = all
+            .clone()
+            .filter(|at| table.at(*at).parent != table.at(*at).id);
         table.by_parent = sorted(children.map(|at| (table.at(at).parent, at)));
-        table.by_site = sorted(all.clone().filter_map(|at| Some((table.site_key(table.at(at))?, at))));
+        table.by_site = sorted(
+            all.clone()
+                .filter_map(|at| Some((table.site_key(table.at(at))?, at))),
+        );
         table.stacks = sorted(all.filter_map(|at| table.stack_on(at)));
         for mount in &table.mounts {
-            for (master, group) in mount.masters.iter().filter_map(|it| Some((*it, mount.group?))) {
+            for (master, group) in mount
+                .masters
+                .iter()
+                .filter_map(|it| Some((*it, mount.group?)))
+            {
                 table.slave_groups.entry(master).or_default().insert(group);
             }
         }
@@ -138,7 +162,11 @@ impl MountTable {
 
     /// A table of `mounts`, which is this one if they are its own.
     pub fn updated(&self, mounts: Vec<Arc<Mount>>) -> Self {
-        let is_own = |mount: &Arc<Mount>| self.0.get(mount.id).is_some_and(|own| Arc::ptr_eq(own, mount));
+        let is_own = |mount: &Arc<Mount>| {
+            self.0
+                .get(mount.id)
+                .is_some_and(|own| Arc::ptr_eq(own, mount))
+        };
         if mounts.len() == self.0.mounts.len() && mounts.iter().all(is_own) {
             return self.clone();
         }
@@ -184,7 +212,9 @@ impl MountTable {
             // Mounts under a covered one are hidden, so only a stack in the mount reached counts.
             let stands_in = |bottom| self.parent(self.0.at(bottom)).map(|parent| parent.id);
             let stacks = self.0.stacks_at(namespace, &point);
-            let stack = stacks.filter(|(bottom, _)| stands_in(*bottom) == reached).last();
+            let stack = stacks
+                .filter(|(bottom, _)| stands_in(*bottom) == reached)
+                .last();
             reached = stack.map(|(_, top)| self.0.at(top).id).or(reached);
         }
         self.get(reached?)
@@ -207,7 +237,9 @@ impl MountTable {
     pub fn copies<'a>(&'a self, mount: &'a Mount) -> impl Iterator<Item = &'a Mount> {
         let key = self.0.site_key(mount).into_iter();
         let at_site = key.flat_map(|key| with_key(&self.0.by_site, key));
-        at_site.map(|at| self.0.at(at)).filter(move |copy| copy.id != mount.id)
+        at_site
+            .map(|at| self.0.at(at))
+            .filter(move |copy| copy.id != mount.id)
     }
 
     /// Whether an umount with this reach would go on to `copy`.

@@ -74,12 +74,22 @@ impl fmt::Display for Stall {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let seconds = self.seconds;
         match (&self.path, &self.mount) {
-            (Some(path), Some(Mount { point, fs_type, source, .. })) => write!(
+            (
+                Some(path),
+                Some(Mount {
+                    point,
+                    fs_type,
+                    source,
+                    ..
+                }),
+            ) => write!(
                 f,
                 "the file system at {point}, {fs_type} on {source}, has not answered a read of \
                  {path} for {seconds} s"
             ),
-            (Some(path), None) => write!(f, "after {seconds} s, podhold still waits to read {path}"),
+            (Some(path), None) => {
+                write!(f, "after {seconds} s, podhold still waits to read {path}")
+            }
             (None, _) => write!(f, "the scan has not ended after {seconds} s"),
         }
     }

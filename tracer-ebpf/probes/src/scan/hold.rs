@@ -110,7 +110,10 @@ pub extern "C" fn note_path(slot: u32, kind: u32, mount: u64, dentry: u64) -> u3
     };
     scratch.len += HEADER;
     scratch.scan.hold.path = if is_wanted && is_far_into_a_row(slot, mount.0) != 0 {
-        Span { start: NO_PATH, len: 0 }
+        Span {
+            start: NO_PATH,
+            len: 0,
+        }
     } else {
         push_path(scratch, slot, Address(dentry), start)
     };
@@ -147,7 +150,12 @@ extern "C" fn is_far_into_a_row(slot: u32, mount: u64) -> u32 {
     };
     let (task, row) = (scan.task.0.0, &mut scan.row);
     if (row.task, row.mount, row.scan) != (task, mount, filter.scan) {
-        *row = Row { task, mount, scan: filter.scan, len: 0 };
+        *row = Row {
+            task,
+            mount,
+            scan: filter.scan,
+            len: 0,
+        };
     }
     row.len += 1;
     (row.len > filter.paths_in_a_row).into()

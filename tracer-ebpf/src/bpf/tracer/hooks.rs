@@ -72,7 +72,11 @@ impl Hooks {
                 AttachMode::Fentry => (to_functions(kernel, object)?, None),
                 _ => (Vec::new(), Some(SyscallTracepoints::attached(object)?)),
             };
-            prove().map(|()| Self { mode, attached, tracepoints })
+            prove().map(|()| Self {
+                mode,
+                attached,
+                tracepoints,
+            })
         };
         let mut hooks = match choice {
             Attach::Fentry => attempt(AttachMode::Fentry),
@@ -94,7 +98,10 @@ impl Hooks {
             procfs::field::<u64>(&info, "recursion_misses")
         };
         let lasting = self.attached.iter().map(|attached| &attached.program);
-        let switched = self.tracepoints.iter().flat_map(SyscallTracepoints::programs);
+        let switched = self
+            .tracepoints
+            .iter()
+            .flat_map(SyscallTracepoints::programs);
         lasting.chain(switched).filter_map(misses).sum()
     }
 }

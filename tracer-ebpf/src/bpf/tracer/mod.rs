@@ -28,10 +28,10 @@ use self::hooks::Hooks;
 use self::losses::Losses;
 use self::switch::Switch;
 use self::upkeep::Upkeep;
-use crate::host::paths::TracedRoots;
 use crate::bpf::loader::{Kernel, LoadError, Object, Purpose};
 use crate::host::clock::clock;
 use crate::host::discovery::LinuxHost;
+use crate::host::paths::TracedRoots;
 
 const BATCH: usize = 1024;
 const UPKEEP_INTERVAL: Duration = Duration::from_secs(1);
@@ -125,7 +125,9 @@ impl Tracer for Probes {
             self.read_batch(events);
         }
         let awaits_umount = self.decoder.awaits_umount();
-        self.switch.awaits_umount.store(awaits_umount, Ordering::Relaxed);
+        self.switch
+            .awaits_umount
+            .store(awaits_umount, Ordering::Relaxed);
         if self.last_upkeep.elapsed() >= UPKEEP_INTERVAL {
             self.keep_up(events);
         }

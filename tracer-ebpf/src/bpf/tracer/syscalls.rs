@@ -32,7 +32,9 @@ impl SyscallTracepoints {
         let mut programs = Vec::new();
         for (name, _) in TRACEPOINTS {
             let program: &mut RawTracePoint = object.program(name)?;
-            program.load().map_err(|error| LoadError::of_program(name, error))?;
+            program
+                .load()
+                .map_err(|error| LoadError::of_program(name, error))?;
             programs.push(program.fd().map_err(failed)?.try_clone().map_err(failed)?);
         }
         let mut tracepoints = Self {
@@ -51,7 +53,7 @@ impl SyscallTracepoints {
     /// The calls that were under way at the last detach have ended unseen. They are cleared
     /// here, when no program can still be at work on one.
     pub fn attach(&mut self) -> Result<(), LoadError> {
-        self.entered.set(0, &NO_CALLS, 0).map_err(failed)?;
+        self.entered.set(0, NO_CALLS, 0).map_err(failed)?;
         for thread in Vec::from_iter(self.spilled.keys().flatten()) {
             self.spilled.remove(&thread).map_err(failed)?;
         }
@@ -69,10 +71,18 @@ impl SyscallTracepoints {
 /// aya attaches only through its object, which is too large to keep.
 fn link(program: &ProgramFd, tracepoint: &CStr) -> io::Result<OwnedFd> {
     const BPF_RAW_TRACEPOINT_OPEN: libc::c_int = 17;
-    let attributes = [tracepoint.as_ptr() as u64, program.as_fd().as_raw_fd() as u64];
+    let attributes = [
+        tracepoint.as_ptr() as u64,
+        program.as_fd().as_raw_fd() as u64,
+    ];
     // SAFETY: the kernel reads that many bytes, and the name, which outlives the call.
     let result = unsafe {
-        libc::syscall(libc::SYS_bpf, BPF_RAW_TRACEPOINT_OPEN, attributes.as_ptr(), size_of_val(&attributes))
+        libc::syscall(
+            libc::SYS_bpf,
+            BPF_RAW_TRACEPOINT_OPEN,
+            attributes.as_ptr(),
+            size_of_val(&attributes),
+        )
     };
     if result < 0 {
         return Err(io::Error::last_os_error());

@@ -24,7 +24,11 @@ pub struct Upkeep {
 }
 
 impl Upkeep {
-    pub fn start(node: Arc<LinuxHost>, mut filter: Filter, switch: Arc<Switch>) -> io::Result<Self> {
+    pub fn start(
+        node: Arc<LinuxHost>,
+        mut filter: Filter,
+        switch: Arc<Switch>,
+    ) -> io::Result<Self> {
         let (ended, running) = io::pipe()?;
         let work = move || {
             let (mut mounts, mut refreshed) = (MountChanges::default(), Instant::now());
@@ -32,7 +36,8 @@ impl Upkeep {
                 let mut sources = [ended.as_fd(), filter.watches.as_fd()]
                     .map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN));
                 // It fails only when a signal interrupts it.
-                let _ = rustix::event::poll(&mut sources, Timespec::try_from(INTERVAL).ok().as_ref());
+                let _ =
+                    rustix::event::poll(&mut sources, Timespec::try_from(INTERVAL).ok().as_ref());
                 if !sources[0].revents().is_empty() {
                     return;
                 }
@@ -44,10 +49,14 @@ impl Upkeep {
                     }
                     has_changed |= mounts.check(&node.fs());
                 }
-                switch.has_node_changed.fetch_or(has_changed, Ordering::Relaxed);
+                switch
+                    .has_node_changed
+                    .fetch_or(has_changed, Ordering::Relaxed);
             }
         };
         thread::Builder::new().name("upkeep".into()).spawn(work)?;
-        Ok(Self { _running: running.into() })
+        Ok(Self {
+            _running: running.into(),
+        })
     }
 }

@@ -179,7 +179,8 @@ impl LinuxHost {
     pub(crate) fn read_mounts(&self, fs: &NodeFs) -> io::Result<MountTable> {
         let latest = || self.mounts.lock().unwrap_or_else(PoisonError::into_inner);
         let earlier = latest().clone();
-        fs.mounts(&earlier).inspect(|table| *latest() = table.clone())
+        fs.mounts(&earlier)
+            .inspect(|table| *latest() = table.clone())
     }
 
     /// Catches up with a kubelet or a runtime that has stopped or started.

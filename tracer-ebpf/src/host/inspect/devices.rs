@@ -27,7 +27,7 @@ fn by_path(
         device: mount.device,
         path: mount.to_fs_path(file)?,
         is_truncated: false,
-more: 0,
+        more: 0,
     })
 }
 

@@ -21,11 +21,20 @@ pub struct HoldList {
 
 impl HoldList {
     pub fn new(lists_all: bool) -> Self {
-        Self { holds: Vec::new(), lists_all, firsts: HashMap::new(), bytes: 0 }
+        Self {
+            holds: Vec::new(),
+            lists_all,
+            firsts: HashMap::new(),
+            bytes: 0,
+        }
     }
 
     pub fn listed_of_each(&self) -> u32 {
-        if self.lists_all { u32::MAX } else { LISTED_OF_EACH }
+        if self.lists_all {
+            u32::MAX
+        } else {
+            LISTED_OF_EACH
+        }
     }
 
     pub fn push(&mut self, mut hold: Hold) {
@@ -75,7 +84,11 @@ mod tests {
         for (pid, fd) in (0..1000).flat_map(|pid| (0..30).map(move |fd| (pid, fd))) {
             list.push(Hold {
                 kind: HolderKind::Fd,
-                owner: HoldOwner::Process { pid: Pid(pid), comm: Name::new("db"), fd: Some(Fd(fd)) },
+                owner: HoldOwner::Process {
+                    pid: Pid(pid),
+                    comm: Name::new("db"),
+                    fd: Some(Fd(fd)),
+                },
                 mount: HeldMount::Listed(MountId(7)),
                 device: Device { major: 0, minor: 9 },
                 path: path.clone(),

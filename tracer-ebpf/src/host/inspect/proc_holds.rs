@@ -76,7 +76,7 @@ impl Link {
             mount: HeldMount::Listed(mount.id),
             device: mount.device,
             is_truncated: path.is_none(),
-more: 0,
+            more: 0,
             path: path.unwrap_or_else(|| mount.root.join(ELISION)),
         })
     }

@@ -51,7 +51,10 @@ pub struct WaitDetails {
 }
 
 /// `None` if no thread is stuck.
-pub fn wait_details(known: &MountTable, threads: &[Thread]) -> Option<Job<BTreeMap<Pid, WaitDetails>>> {
+pub fn wait_details(
+    known: &MountTable,
+    threads: &[Thread],
+) -> Option<Job<BTreeMap<Pid, WaitDetails>>> {
     static READS: BoundedWorkers = BoundedWorkers::new();
     let is_stuck = |thread: &&Thread| {
         thread.is_dying || thread.state == RunState::Uninterruptible || thread.waits_for.is_some()

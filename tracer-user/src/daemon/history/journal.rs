@@ -4,7 +4,7 @@ use std::fs::{File, OpenOptions};
 use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom, Write};
 use std::path::Path;
 
-use crate::recording::LONGEST_HISTORY_LINE;
+use crate::recording::LONGEST_LINE;
 
 /// For a file that only its owner can read: it names other tenants' processes and files.
 pub fn options() -> OpenOptions {
@@ -79,7 +79,7 @@ pub fn read(path: &Path, offset: u64, mut visit: impl FnMut(&str)) {
         }
         let mut line = Vec::new();
         while (&mut file)
-            .take(LONGEST_HISTORY_LINE as u64)
+            .take(LONGEST_LINE as u64)
             .read_until(b'\n', &mut line)?
             > 0
         {

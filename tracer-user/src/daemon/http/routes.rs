@@ -76,7 +76,10 @@ async fn refuse_writes(request: Request) -> Result<Request, Refusal> {
 
 async fn metrics(daemon: Daemon, headers: HeaderMap) -> Response {
     let accept = headers.get(header::ACCEPT).and_then(|it| it.to_str().ok());
-    daemon.metrics.attached.set(daemon.health.can_trace().is_ok().into());
+    daemon
+        .metrics
+        .attached
+        .set(daemon.health.can_trace().is_ok().into());
     let (content_type, text) = daemon.metrics.encode(accept.unwrap_or_default());
     reply::typed(content_type, text)
 }

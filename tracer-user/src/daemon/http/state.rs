@@ -19,4 +19,3 @@ pub struct DaemonState {
     pub asker: Asker,
     pub health: Health,
 }
-

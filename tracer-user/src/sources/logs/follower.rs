@@ -68,7 +68,10 @@ impl Follower {
         self.logs.iter_mut().for_each(|log| log.locate(&self.find));
         let gap = |log: &Log| {
             let reason = log.place.as_ref().err()?.clone();
-            Some(Gap::Unread { what: log.name(), reason })
+            Some(Gap::Unread {
+                what: log.name(),
+                reason,
+            })
         };
         self.logs.iter().filter_map(gap).collect()
     }

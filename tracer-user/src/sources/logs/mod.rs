@@ -88,7 +88,10 @@ impl Source for LogSource {
             };
             let rest = spawn_blocking(move || Some(shared.follower.try_lock().ok()?.rest()));
             match timeout(deadline, rest).await {
-                Ok(Ok(Some(gaps))) => observe(LogDigest { gaps, ..LogDigest::default() }),
+                Ok(Ok(Some(gaps))) => observe(LogDigest {
+                    gaps,
+                    ..LogDigest::default()
+                }),
                 _ => Vec::new(),
             }
         }))

@@ -2,7 +2,9 @@
 //!
 //! No pod can be judged then, so this is a finding of the node, and is in no list of rules.
 
-use crate::model::{Basis, Cause, Command, Culprit, CulpritKind, Debounce, Finding, Gate, NextStep};
+use crate::model::{
+    Basis, Cause, Command, Culprit, CulpritKind, Debounce, Finding, Gate, NextStep,
+};
 use crate::node::observation::Stall;
 use crate::node::state::NodeState;
 
@@ -13,10 +15,16 @@ pub fn judge(node: &NodeState, stall: &Stall) -> Option<Finding> {
         mount.point
     );
     let next = NextStep::reads(
-        format!("see what the kernel says of {}, and repair the path to it", mount.source),
+        format!(
+            "see what the kernel says of {}, and repair the path to it",
+            mount.source
+        ),
         Command::new("dmesg --level=warn,err,crit,alert"),
     );
-    let place = stall.waits_in.as_ref().map(|function| format!("it waits in {function}"));
+    let place = stall
+        .waits_in
+        .as_ref()
+        .map(|function| format!("it waits in {function}"));
     let mut finding = Finding::new(Cause::NodeDisk, Gate::Volumes, summary, next)
         .at(&mount.point)
         .about("stalled")

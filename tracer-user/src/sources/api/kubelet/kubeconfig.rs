@@ -39,7 +39,8 @@ async fn connect(host: Arc<LinuxHost>, file: TrustedFile) -> Result<KubeletCrede
     let (mut config, plugin) = off_thread(move || {
         let (kubeconfig, plugin) = read(&host, &file)?;
         let options = KubeConfigOptions::default();
-        let config = Handle::current().block_on(Config::from_custom_kubeconfig(kubeconfig, &options));
+        let config =
+            Handle::current().block_on(Config::from_custom_kubeconfig(kubeconfig, &options));
         Ok((config.map_err(|error| anyhow!(root_cause(&error)))?, plugin))
     })
     .await?;
@@ -55,9 +56,13 @@ async fn connect(host: Arc<LinuxHost>, file: TrustedFile) -> Result<KubeletCrede
 }
 
 /// kubelet keeps its certificate under its root, whose disk may have stalled.
-async fn off_thread<T: Send + 'static>(read: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
+async fn off_thread<T: Send + 'static>(
+    read: impl FnOnce() -> Result<T> + Send + 'static,
+) -> Result<T> {
     const DEADLINE: Duration = Duration::from_secs(2);
-    timeout(DEADLINE, spawn_blocking(read)).await.map_err(|_| anyhow!(no_answer(DEADLINE)))??
+    timeout(DEADLINE, spawn_blocking(read))
+        .await
+        .map_err(|_| anyhow!(no_answer(DEADLINE)))??
 }
 
 /// Returns a kubeconfig that runs nothing, and whose files podhold can open.
@@ -88,14 +93,13 @@ fn read(host: &LinuxHost, file: &TrustedFile) -> Result<(Kubeconfig, Option<Plug
         let token = fs::read_to_string(open_at(&path)?)?;
         user.token = Some(token.trim().into());
     }
-    for path in [
+    let files = [
         &mut cluster.certificate_authority,
         &mut user.client_certificate,
         &mut user.client_key,
-    ] {
-        if let Some(path) = path {
-            *path = open_at(path)?.to_string_lossy().into_owned();
-        }
+    ];
+    for path in files.into_iter().flatten() {
+        *path = open_at(path)?.to_string_lossy().into_owned();
     }
     Ok((kubeconfig, plugin.transpose()?))
 }
