@@ -1,33 +1,25 @@
-//! Answers on standard output.
+//! What nodes have said, as one answer.
 
-use std::io::{self, Write};
+use std::collections::BTreeMap;
 
 use anyhow::Result;
 use jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tracer_core::model::record::SCHEMA;
-use tracer_core::model::{Report, Verdict, text};
+use tracer_core::model::{Command, Finding, Gap, Name, Report, Risk, RunOn, Step, Verdict};
 use tracer_core::wording::Verdicts;
 
-use crate::cli::Format;
+use crate::output::some_of;
 
-/// In both forms. The text is always worded here, so no node is trusted with the terminal.
+/// The text is always worded here, so no node is trusted with the terminal.
 pub struct Answer {
-    pub text: String,
-    /// Its pods stay JSON, so that they keep the fields of a daemon that is newer than this plugin.
+    pub report: Report<Verdict>,
+    /// The same pods as JSON, so that they keep the fields of a daemon that is newer than this plugin.
     pub document: Report<Value>,
     pub is_blocked: bool,
-}
-
-impl Answer {
-    pub fn of(report: &Report<Verdict>) -> Result<Self> {
-        Ok(Self {
-            text: Verdicts(report, Timestamp::now()).to_string(),
-            document: Report::deserialize(json!(report))?,
-            is_blocked: report.is_blocked(),
-        })
-    }
+    /// Whose answer it is.
+    pub node: Option<String>,
 }
 
 /// A report on no pod.
@@ -44,39 +36,153 @@ pub fn empty<Pod>() -> Report<Pod> {
     }
 }
 
-pub fn write(answers: &[Answer], format: Format) -> io::Result<()> {
-    match format {
-        Format::Text => {
-            let texts: Vec<&str> = answers.iter().map(|answer| &*answer.text).collect();
-            anstream::stdout().write_all(texts.join("\n").as_bytes())
+fn findings(report: &mut Report<Verdict>) -> impl Iterator<Item = &mut Finding> {
+    report
+        .pods
+        .iter_mut()
+        .flat_map(|pod| &mut pod.findings)
+        .chain(&mut report.node_findings)
+}
+
+impl Answer {
+    pub fn of(report: Report<Verdict>) -> Result<Self> {
+        Ok(Self {
+            document: Report::deserialize(json!(report))?,
+            is_blocked: report.is_blocked(),
+            report,
+            node: None,
+        })
+    }
+
+    /// The node's name in the API counts, and release 0.1.0 says of no step where it is run.
+    pub fn said_by(mut self, node: &str) -> Self {
+        for finding in findings(&mut self.report).filter(|it| !it.next_step.is_empty()) {
+            let run_on = if finding.next_step.starts_with("kubectl ") {
+                RunOn::Anywhere
+            } else {
+                RunOn::Node
+            };
+            let step = finding.step.get_or_insert(Step {
+                run_on,
+                node: None,
+                risk: Risk::default(),
+            });
+            step.node = (step.run_on == RunOn::Node).then(|| Name::new(node));
         }
-        Format::Json => {
-            let json = format!("{:#}", merged(answers));
-            writeln!(io::stdout(), "{}", text::printable_json(&json))
+        for pod in self
+            .document
+            .pods
+            .iter_mut()
+            .filter_map(Value::as_object_mut)
+        {
+            pod.insert("node".into(), node.into());
         }
+        Self {
+            node: Some(node.to_owned()),
+            ..self
+        }
+    }
+
+    /// Keeps these pods, and these of the findings that belong to no pod.
+    pub fn narrow(&mut self, pod: impl Fn(&Verdict) -> bool, of_node: impl Fn(&Finding) -> bool) {
+        let mut is_kept = self.report.pods.iter().map(&pod);
+        self.document.pods.retain(|_| is_kept.next() == Some(true));
+        self.report.pods.retain(pod);
+        self.report.node_findings.retain(&of_node);
+        self.document.node_findings.retain(of_node);
+        self.is_blocked = self.report.is_blocked();
+    }
+
+    /// A node that is asked about several pods says the same of itself each time.
+    pub fn merged(answers: Vec<Self>) -> Self {
+        let has_several = answers
+            .iter()
+            .any(|it| it.node.is_some() && it.node != answers[0].node);
+        let mut all = Self {
+            report: empty(),
+            document: empty(),
+            is_blocked: false,
+            node: None,
+        };
+        let mut gaps: BTreeMap<String, Vec<&str>> = BTreeMap::new();
+        for Self {
+            report,
+            document,
+            is_blocked,
+            node,
+        } in &answers
+        {
+            all.is_blocked |= is_blocked;
+            all.document.lost_events = all.document.lost_events.max(document.lost_events);
+            all.document.pods.extend_from_slice(&document.pods);
+            all.report.pods.extend_from_slice(&report.pods);
+            all.report.pods_on_node = all.report.pods_on_node.max(report.pods_on_node);
+            add_new(&mut all.document.gaps, &document.gaps, PartialEq::eq);
+            add_new(&mut all.document.notes, &document.notes, PartialEq::eq);
+            add_new(&mut all.report.notes, &report.notes, PartialEq::eq);
+            add_new(
+                &mut all.document.node_findings,
+                &document.node_findings,
+                is_same_finding,
+            );
+            add_new(
+                &mut all.report.node_findings,
+                &report.node_findings,
+                is_same_finding,
+            );
+            for gap in &report.gaps {
+                add_new(
+                    gaps.entry(gap.to_string()).or_default(),
+                    node.as_deref().as_slice(),
+                    PartialEq::eq,
+                );
+            }
+        }
+        all.report.gaps.extend(gaps.into_iter().map(|(gap, nodes)| {
+            if has_several && !nodes.is_empty() {
+                Gap::Other(format!("on {}: {gap}", some_of(&nodes, 3)))
+            } else {
+                Gap::Other(gap)
+            }
+        }));
+        all.report.pods.sort_by_key(|verdict| verdict.status.state);
+        all.explain_the_way_to_nodes();
+        all
+    }
+
+    fn explain_the_way_to_nodes(&mut self) {
+        let steps = findings(&mut self.report).filter(|it| it.blocking || it.lasting_fix.is_some());
+        let nodes = steps.filter_map(|finding| {
+            let is_windows = finding.path.as_ref().is_some_and(|path| path.is_windows());
+            Some((finding.step.as_ref()?.node.clone()?, is_windows))
+        });
+        for (node, is_windows) in BTreeMap::from_iter(nodes) {
+            let shell = Command::new("kubectl debug").arg(format!("node/{}", node.as_str()));
+            let shell = shell
+                .words("-it --profile=sysadmin --image=busybox -- nsenter -t 1 -m -u -i -n -p");
+            self.report.notes.push(if is_windows {
+                format!("for a step on {node}, open PowerShell there as an administrator, by SSH or Remote Desktop")
+            } else {
+                format!("for a root shell on {node}, use SSH, or: {}", String::from(shell))
+            });
+        }
+    }
+
+    pub fn text(&self) -> String {
+        Verdicts(&self.report, Timestamp::now()).to_string()
+    }
+
+    pub fn json(&self) -> Value {
+        let all = &self.document;
+        json!({
+            "schema": all.schema, "lost_events": all.lost_events, "gaps": all.gaps, "notes": all.notes,
+            "pods": all.pods, "node_findings": all.node_findings,
+        })
     }
 }
 
-/// A node that is asked about several pods says the same of itself each time.
-fn merged(answers: &[Answer]) -> Value {
-    let mut all = empty();
-    for Answer { document, .. } in answers {
-        all.lost_events = all.lost_events.max(document.lost_events);
-        all.pods.extend(&document.pods);
-        add_new(&mut all.gaps, &document.gaps, PartialEq::eq);
-        add_new(&mut all.notes, &document.notes, PartialEq::eq);
-        add_new(
-            &mut all.node_findings,
-            &document.node_findings,
-            |one, other| {
-                (&one.summary, &one.path, &one.step) == (&other.summary, &other.path, &other.step)
-            },
-        );
-    }
-    json!({
-        "schema": all.schema, "lost_events": all.lost_events, "gaps": all.gaps, "notes": all.notes,
-        "pods": all.pods, "node_findings": all.node_findings,
-    })
+fn is_same_finding(one: &Finding, other: &Finding) -> bool {
+    (&one.summary, &one.path, &one.step) == (&other.summary, &other.path, &other.step)
 }
 
 fn add_new<Item: Clone>(all: &mut Vec<Item>, items: &[Item], is_same: fn(&Item, &Item) -> bool) {

@@ -1,13 +1,25 @@
 //! The command line.
 
+use std::ffi::OsString;
 use std::path::PathBuf;
+use std::time::Duration;
 
+use clap::builder::NonEmptyStringValueParser;
 use clap::{Args, Parser, Subcommand, ValueEnum};
+use tracer_core::stats::By;
+use tracer_report::options::{duration, grouping};
 
-const AFTER_HELP: &str =
-    "Exit status: 0 nothing blocks, 1 something blocks, 2 a pod could not be explained.";
+const AFTER_HELP: &str = "\
+Examples:
+  kubectl podhold drain-check node-a           Will a drain finish, and how long will it take?
+  kubectl podhold why web-0 -n shop            Why is this pod stuck in Terminating?
+  kubectl podhold why node/node-a --follow     Why does this drain hang?
+  kubectl podhold history shop/web-0           What happened to a pod that has gone?
+  kubectl podhold report --since 24h --by workload
 
-/// Says why a pod will not go away, by asking the podhold daemon on its node
+Exit status: 0 nothing blocks, 1 something blocks, 2 a pod could not be explained.";
+
+/// Says why a pod is stuck in Terminating or a drain hangs, by asking podhold on each node
 #[derive(Parser)]
 #[command(name = "kubectl-podhold", bin_name = "kubectl podhold", version)]
 #[command(after_help = AFTER_HELP)]
@@ -44,6 +56,28 @@ pub struct Cli {
     #[arg(value_name = "NAMESPACE")]
     pub daemon_namespace: Option<String>,
 
+    /// How many nodes to ask at once
+    #[arg(
+        long,
+        global = true,
+        env = "PODHOLD_PARALLEL",
+        value_name = "N",
+        default_value = "16"
+    )]
+    #[arg(value_parser = clap::value_parser!(u16).range(1..=512))]
+    pub parallel: u16,
+
+    /// Give up on the nodes that have not answered after this long
+    #[arg(
+        long,
+        global = true,
+        env = "PODHOLD_TIMEOUT",
+        value_name = "DUR",
+        default_value = "60s"
+    )]
+    #[arg(value_parser = duration)]
+    pub timeout: Duration,
+
     /// How results are written
     #[arg(short, long, global = true, env = "PODHOLD_OUTPUT")]
     #[arg(value_name = "FORMAT", default_value = "text")]
@@ -57,17 +91,117 @@ pub enum Command {
     /// For a running pod, it says what would block its deletion.
     #[command(after_help = AFTER_HELP)]
     Why(WhyArgs),
+    /// Say whether a drain will finish, and how long it should take
+    ///
+    /// The drain that it checks is `kubectl drain --ignore-daemonsets --delete-emptydir-data`.
+    /// It changes nothing. Exits 1 if anything would block.
+    DrainCheck(DrainCheckArgs),
+    /// Show the timeline and the findings of a pod that has gone
+    History(HistoryArgs),
+    /// Write one file for a vendor's ticket. It needs the right to exec in the daemon's pod
+    Bundle(BundleArgs),
+    /// Record the teardowns of every node to a file, for a time or while a command runs
+    Record(RecordArgs),
+    /// Give the percentiles, slowest pods and findings of every node's history
+    Report(ReportArgs),
 }
 
 #[derive(Args)]
 pub struct WhyArgs {
-    /// NAME, NAMESPACE/NAME, pod/NAME, a UID or a unique UID prefix
-    #[arg(value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    /// NAME, NAMESPACE/NAME, a UID or a unique UID prefix; or pod/, node/, ns/, deploy/, sts/ or pvc/ and a name
+    #[arg(value_parser = NonEmptyStringValueParser::new())]
     pub pod: Option<String>,
 
     /// Ask this node, which also knows what is left of a pod whose object has gone
     #[arg(long, value_name = "NAME")]
     pub node: Option<String>,
+
+    /// Only the pods with these labels
+    #[arg(short = 'l', long, value_name = "LABELS", conflicts_with_all = ["pod", "node"])]
+    pub selector: Option<String>,
+
+    /// Go on, and print what changes, until no pod is being torn down. Then exit 0
+    #[arg(long)]
+    pub follow: bool,
+}
+
+#[derive(Args)]
+pub struct DrainCheckArgs {
+    #[arg(required = true, value_name = "NODE", value_parser = NonEmptyStringValueParser::new())]
+    pub nodes: Vec<String>,
+
+    /// Check a drain with --force, which also evicts the pods that no controller would replace
+    #[arg(long)]
+    pub force: bool,
+}
+
+#[derive(Args)]
+pub struct HistoryArgs {
+    /// NAME, NAMESPACE/NAME, a UID or a UID prefix; every pod if left out
+    #[arg(value_parser = NonEmptyStringValueParser::new())]
+    pub pod: Option<String>,
+
+    #[command(flatten)]
+    pub range: Range,
+}
+
+#[derive(Args)]
+pub struct Range {
+    /// Go back only this far, such as 12h
+    #[arg(long, value_name = "DUR", value_parser = duration)]
+    pub since: Option<Duration>,
+
+    /// Ask only this node; it can be given more than once
+    #[arg(long = "node", value_name = "NAME")]
+    pub nodes: Vec<String>,
+}
+
+#[derive(Args)]
+pub struct BundleArgs {
+    #[command(flatten)]
+    pub history: HistoryArgs,
+
+    /// Where to save it, as a .tar.gz
+    #[arg(short, long, value_name = "FILE")]
+    pub file: PathBuf,
+}
+
+#[derive(Args)]
+#[command(group(clap::ArgGroup::new("end").required(true).args(["duration", "command"])))]
+pub struct RecordArgs {
+    /// Where to write: gzip if it ends in .gz. An earlier one becomes FILE.old
+    #[arg(short, long)]
+    pub file: PathBuf,
+
+    /// Stop after this long
+    #[arg(long, value_name = "DUR", value_parser = duration)]
+    pub duration: Option<Duration>,
+
+    /// At the end, wait at most this long for teardowns under way
+    #[arg(long, value_name = "DUR", value_parser = duration, default_value = "35s")]
+    pub drain: Duration,
+
+    /// Record only this node; it can be given more than once
+    #[arg(long = "node", value_name = "NAME")]
+    pub nodes: Vec<String>,
+
+    /// The load to run
+    #[arg(last = true)]
+    pub command: Vec<OsString>,
+}
+
+#[derive(Args)]
+pub struct ReportArgs {
+    #[command(flatten)]
+    pub range: Range,
+
+    /// Also give each group by itself
+    #[arg(long, value_name = "GROUP", value_parser = grouping())]
+    pub by: Option<By>,
+
+    /// Also write a self-contained page
+    #[arg(long, value_name = "OUT")]
+    pub html: Option<PathBuf>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]

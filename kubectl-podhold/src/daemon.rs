@@ -1,74 +1,129 @@
-//! Finding a node's daemon, and asking it through a port-forward.
+//! Asking one node's daemon through a port-forward.
 
-use std::time::Duration;
+use std::io::Read;
+use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail};
 use serde_json::Value;
 use tracer_core::model::Gap;
-use ureq::Agent;
+use ureq::http::{Response, StatusCode};
+use ureq::{Agent, Body};
 
 use crate::answer::Answer;
-use crate::cli::Cli;
-use crate::kubectl::{Forward, Kubectl, Scope};
-use crate::objects::Pod;
+use crate::kubectl::Forward;
 use crate::reply;
 
-const LABEL: &str = "--selector=app.kubernetes.io/name=podhold";
-const USUAL_NAMESPACE: &str = "podhold";
-/// The chart's annotations on a daemon's pod.
-const PORT: &str = "podhold/api-port";
-const READER: &str = "podhold/api-reader";
-const DEADLINE: Duration = Duration::from_secs(30);
+const ANSWER_DEADLINE: Duration = Duration::from_secs(30);
+/// A stream has no end. What a daemon has at hand is 2 MiB at most, and comes at once.
+const STREAM_DEADLINE: Duration = Duration::from_secs(3);
+/// Far above a verdict on a full node, and above the history's default size.
+const LARGEST_ANSWER: u64 = 256 << 20;
 
 pub struct Daemon {
     forward: Forward,
     token: Option<String>,
     agent: Agent,
+    deadline: Instant,
+}
+
+/// A daemon's records, one on each line.
+pub struct Records {
+    pub lines: Vec<u8>,
+    /// It is of release 0.1.0, which serves only its latest records.
+    pub is_recent_only: bool,
 }
 
 impl Daemon {
-    pub fn on(node: &str, kubectl: &Kubectl, cli: &Cli) -> Result<Self> {
-        let (Pod { metadata, .. }, port) = find(node, kubectl, cli)?;
-        let scope = Scope::Namespace(&metadata.namespace);
-        let token = metadata.annotations.get(READER).map(|reader| {
-            // The cluster itself takes no token for this audience.
-            let create = ["create", "token", "--audience=podhold", "--duration=10m"];
-            ensure!(
-                !reader.starts_with('-'),
-                "{READER} names no service account"
-            );
-            let token = kubectl.read(scope, &[&create[..], &[reader]].concat())?;
-            Ok(String::from_utf8_lossy(&token).trim().to_owned())
-        });
+    pub fn new(forward: Forward, token: Option<String>, deadline: Instant) -> Self {
         let config = Agent::config_builder()
             .proxy(None)
             .max_redirects(0)
-            .http_status_as_error(false)
-            .timeout_global(Some(DEADLINE));
-        Ok(Self {
-            token: token.transpose()?,
-            forward: kubectl.forward(&metadata.namespace, &metadata.name, port)?,
+            .http_status_as_error(false);
+        Self {
+            forward,
+            token,
             agent: config.build().into(),
+            deadline,
+        }
+    }
+
+    fn get(
+        &self,
+        path: &str,
+        query: &[(&str, &str)],
+        patience: Duration,
+    ) -> Result<Response<Body>> {
+        let patience = patience.min(self.deadline.saturating_duration_since(Instant::now()));
+        let request = self
+            .agent
+            .get(format!("http://127.0.0.1:{}{path}", self.forward.port));
+        let mut request = request.query_pairs(query.iter().copied());
+        if let Some(token) = &self.token {
+            request = request.header("authorization", format!("Bearer {token}"));
+        }
+        let request = request.config().timeout_global(Some(patience)).build();
+        request.call().context("its daemon does not answer")
+    }
+
+    /// The history of one pod or of all, and perhaps more than was asked for.
+    pub fn records(&self, pod: Option<&str>, since: Option<Duration>) -> Result<Records> {
+        let since = since
+            .map(|since| since.as_secs_f64().to_string())
+            .unwrap_or_default();
+        let query = [("pod", pod.unwrap_or_default()), ("since", &since)];
+        let mut response = self.get("/v1/history", &query, Duration::MAX)?;
+        if response.status() != StatusCode::NOT_FOUND {
+            return Ok(Records {
+                lines: body(&mut response)?,
+                is_recent_only: false,
+            });
+        }
+        Ok(Records {
+            lines: self.stream(&[("after", "0")], |_| false)?,
+            is_recent_only: true,
         })
+    }
+
+    /// Its `start` record, which says its release and the kernel's.
+    pub fn start(&self) -> Result<Vec<u8>> {
+        let lines = self.stream(&[], |bytes| bytes.contains(&b'\n'))?;
+        Ok(lines
+            .split_inclusive(|byte| *byte == b'\n')
+            .next()
+            .unwrap_or_default()
+            .to_vec())
+    }
+
+    /// The whole lines that come in time, or until there are enough.
+    fn stream(&self, query: &[(&str, &str)], is_enough: impl Fn(&[u8]) -> bool) -> Result<Vec<u8>> {
+        let mut response = self.get("/v1/stream", query, STREAM_DEADLINE)?;
+        if !response.status().is_success() {
+            return body(&mut response);
+        }
+        let (mut stream, mut lines) = (response.body_mut().as_reader(), Vec::new());
+        let mut chunk = [0; 16 << 10];
+        while !is_enough(&lines)
+            && let Ok(len @ 1..) = stream.read(&mut chunk)
+        {
+            lines.extend_from_slice(&chunk[..len]);
+        }
+        lines.truncate(
+            lines
+                .iter()
+                .rposition(|byte| *byte == b'\n')
+                .map_or(0, |end| end + 1),
+        );
+        Ok(lines)
     }
 
     /// The verdict on one pod, or on each that the node is tearing down.
     pub fn why(&self, pod: Option<&str>) -> Result<Answer> {
-        let url = format!("http://127.0.0.1:{}/v1/why", self.forward.port);
-        let mut request = self.agent.get(url).query("pod", pod.unwrap_or_default());
-        if let Some(token) = &self.token {
-            request = request.header("authorization", format!("Bearer {token}"));
-        }
-        let mut response = request.call().context("its daemon does not answer")?;
-        let text = response.body_mut().read_to_string()?;
-        let status = response.status();
-        if !status.is_success() {
-            let refusal: Value = serde_json::from_str(&text).unwrap_or_default();
-            bail!(
-                "its daemon says: {}",
-                refusal["error"].as_str().unwrap_or(status.as_str())
-            );
-        }
+        let mut response = self.get(
+            "/v1/why",
+            &[("pod", pod.unwrap_or_default())],
+            ANSWER_DEADLINE,
+        )?;
+        let text = String::from_utf8(body(&mut response)?)?;
         let says = |header| response.headers().get(header).map(|value| value == "true");
         let is_blocked = says("podhold-blocked").context("it is no podhold daemon that answers")?;
         let answer = reply::read(&text)?;
@@ -87,38 +142,23 @@ impl Daemon {
     }
 }
 
-fn find(node: &str, kubectl: &Kubectl, cli: &Cli) -> Result<(Pod, u16)> {
-    let on_node = format!("--field-selector=spec.nodeName={node}");
-    let list = |scope| kubectl.list_pods::<Pod>(scope, &[LABEL, &on_node]);
-    let mut pods = match &cli.daemon_namespace {
-        Some(namespace) => list(Scope::Namespace(namespace)),
-        None => list(Scope::All).or_else(|_| list(Scope::Namespace(USUAL_NAMESPACE))),
-    }?;
-    // Any tenant can put the label on a pod, but not give it the host's namespaces.
-    pods.retain(|pod| pod.spec.host_pid || pod.spec.host_network);
-    let is_running = |pod: &Pod| pod.status.phase == "Running";
-    let is_ready = |pod: &Pod| {
-        pod.status
-            .condition("Ready")
-            .is_some_and(|it| it.status == "True")
-    };
-    let best = pods.into_iter().max_by_key(|pod| {
-        (
-            is_running(pod),
-            pod.spec.host_pid,
-            !pod.is_deleted(),
-            is_ready(pod),
-        )
-    });
-    let pod = best.context("no podhold daemon runs there")?;
-    if !is_running(&pod) {
-        bail!("its daemon, {}, is {}", pod.title(), pod.status.phase);
+/// A refusal is an error.
+fn body(response: &mut Response<Body>) -> Result<Vec<u8>> {
+    let bytes = response
+        .body_mut()
+        .with_config()
+        .limit(LARGEST_ANSWER)
+        .read_to_vec();
+    let (bytes, status) = (
+        bytes.context("its daemon's answer broke off")?,
+        response.status(),
+    );
+    if status.is_success() {
+        return Ok(bytes);
     }
-    let port = pod
-        .metadata
-        .annotations
-        .get(PORT)
-        .and_then(|port| port.parse().ok());
-    let port = port.with_context(|| format!("its daemon, {}, serves no API", pod.title()))?;
-    Ok((pod, port))
+    let refusal: Value = serde_json::from_slice(&bytes).unwrap_or_default();
+    Err(anyhow!(
+        "its daemon says: {}",
+        refusal["error"].as_str().unwrap_or(status.as_str())
+    ))
 }

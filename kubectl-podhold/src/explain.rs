@@ -23,7 +23,7 @@ pub enum NodeHealth {
 }
 
 impl NodeHealth {
-    pub fn of(node: Option<Node>) -> Self {
+    pub fn of(node: Option<&Node>) -> Self {
         let Some(node) = node else { return Self::Gone };
         let Some(ready) = node.status.condition("Ready") else {
             return Self::Unreachable("its kubelet has never reported".to_owned());
@@ -96,7 +96,7 @@ impl<'a> Explanation<'a> {
             }],
             ..answer::empty()
         };
-        let mut answer = Answer::of(&report)?;
+        let mut answer = Answer::of(report)?;
         let pod = &mut answer.document.pods[0];
         pod["remark"] = json!(self.remark);
         pod["unscheduled"] = json!(self.pod.spec.node_name.is_none());
@@ -142,6 +142,7 @@ impl<'a> Explanation<'a> {
             gate,
             reason: None,
             never_started: false,
+            ignores_sigterm: false,
             started_at,
             elapsed: elapsed.map(|time| Nanoseconds(time.try_into().unwrap_or_default())),
             gaps: Vec::from_iter(self.gap.clone()),
@@ -270,7 +271,7 @@ mod tests {
             .unwrap();
         assert!(
             answer
-                .text
+                .text()
                 .contains("Not checked: the node node-a (no daemon)")
         );
         (answer.is_blocked, answer.document.pods[0].clone())

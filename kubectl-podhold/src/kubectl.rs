@@ -30,6 +30,25 @@ pub enum Scope<'a> {
     All,
 }
 
+impl<'a> Scope<'a> {
+    pub fn of(cli: &'a Cli) -> Self {
+        match &cli.namespace {
+            _ if cli.all_namespaces => Self::All,
+            Some(namespace) => Self::Namespace(namespace),
+            None => Self::Current,
+        }
+    }
+
+    /// For messages.
+    pub fn place(self) -> String {
+        match self {
+            Self::Current => "in the current namespace (-A looks in all)".to_owned(),
+            Self::Namespace(namespace) => format!("in the namespace {namespace}"),
+            Self::All => "in any namespace".to_owned(),
+        }
+    }
+}
+
 #[derive(Deserialize)]
 struct List<T> {
     items: Vec<T>,
@@ -94,19 +113,46 @@ impl Kubectl {
         json.map(|json| parse(&json)).transpose()
     }
 
-    pub fn list_pods<T: DeserializeOwned>(
+    pub fn list<T: DeserializeOwned>(
         &self,
         scope: Scope,
+        kind: &str,
         selectors: &[&str],
     ) -> Result<Vec<T>> {
         let json = self.read(
             scope,
-            &[&["get", "pods", "--output=json"], selectors].concat(),
+            &[&["get", kind, "--output=json"], selectors].concat(),
         )?;
         Ok(parse::<List<T>>(&json)?.items)
     }
 
-    pub fn forward(&self, namespace: &str, pod: &str, port: u16) -> Result<Forward> {
+    /// The standard output of a program that is run in a pod.
+    pub fn exec(&self, namespace: &str, pod: &str, words: &[String]) -> Result<Vec<u8>> {
+        let mut command = self.command(
+            Scope::Namespace(namespace),
+            &["exec", &format!("pod/{pod}")],
+        );
+        let output = command
+            .arg("--")
+            .args(words)
+            .output()
+            .context("cannot run kubectl")?;
+        ensure!(
+            output.status.success(),
+            "{}",
+            String::from_utf8_lossy(&output.stderr).trim()
+        );
+        Ok(output.stdout)
+    }
+
+    pub fn forward(
+        &self,
+        namespace: &str,
+        pod: &str,
+        port: u16,
+        patience: Duration,
+    ) -> Result<Forward> {
+        let patience = patience.min(FORWARD_DEADLINE);
         let (pod, ports) = (format!("pod/{pod}"), format!(":{port}"));
         let arguments = ["port-forward", "--address=127.0.0.1", &pod, &ports];
         let mut command = self.command(Scope::Namespace(namespace), &arguments);
@@ -128,10 +174,10 @@ impl Kubectl {
                 let _ = sender.send(port);
             }
         });
-        match ports.recv_timeout(FORWARD_DEADLINE) {
+        match ports.recv_timeout(patience) {
             Ok(port) => forward.port = port,
             Err(mpsc::RecvTimeoutError::Timeout) => {
-                return Err(anyhow!("no port-forward within {FORWARD_DEADLINE:?}"));
+                return Err(anyhow!("no port-forward within {patience:.0?}"));
             }
             Err(mpsc::RecvTimeoutError::Disconnected) => return Err(anyhow!(forward.end())),
         }

@@ -1,4 +1,4 @@
-//! `kubectl podhold why POD`.
+//! `kubectl podhold`: before a drain, during it, and the morning after.
 //!
 //! All that it asks of the cluster goes through kubectl, so it logs in as kubectl does and
 //! may do what its user may.
@@ -6,45 +6,43 @@
 #![forbid(unsafe_code)]
 
 mod answer;
+mod bundle;
+mod claims;
 mod cli;
 mod daemon;
+mod drain;
 mod explain;
+mod fleet;
 mod kubectl;
 mod objects;
+mod output;
+mod past;
 mod reply;
+mod select;
 mod why;
 
-use std::io::{self, Write};
 use std::process::ExitCode;
 
 use clap::Parser;
-use tracer_core::model::text;
 
 use crate::cli::{Cli, Command};
+use crate::kubectl::Kubectl;
+use crate::output::Exit;
 
 fn main() -> ExitCode {
-    let cli = Cli::parse();
-    let Command::Why(args) = &cli.command;
-    let mut complaints = Vec::new();
-    let mut answers = Vec::new();
-    for answer in why::run(&cli, args).unwrap_or_else(|error| vec![Err(error)]) {
-        match answer {
-            Ok(answer) => answers.push(answer),
-            Err(error) => complaints.push(format!("{error:#}")),
-        }
-    }
-    if !answers.is_empty()
-        && let Err(error) = answer::write(&answers, cli.output)
-        && error.kind() != io::ErrorKind::BrokenPipe
-    {
-        complaints.push(format!("cannot write to standard output: {error}"));
-    }
-    for complaint in &complaints {
-        let lines: Vec<_> = complaint.lines().map(text::printable).collect();
-        let _ = writeln!(io::stderr(), "kubectl podhold: {}", lines.join("\n"));
-    }
-    if !complaints.is_empty() {
-        return ExitCode::from(2);
-    }
-    ExitCode::from(u8::from(answers.iter().any(|answer| answer.is_blocked)))
+    let cli = &Cli::parse();
+    let kubectl = &Kubectl::new(cli);
+    let outcome = match &cli.command {
+        Command::Why(args) => why::run(cli, kubectl, args),
+        Command::DrainCheck(args) => drain::run(cli, kubectl, args),
+        Command::History(args) => past::history(cli, kubectl, args),
+        Command::Bundle(args) => bundle::run(cli, kubectl, args),
+        Command::Record(args) => past::record(cli, kubectl, args),
+        Command::Report(args) => past::report(cli, kubectl, args),
+    };
+    let exit = outcome.unwrap_or_else(|error| {
+        output::complain(&format!("{error:#}"));
+        Exit::Failed
+    });
+    ExitCode::from(exit as u8)
 }

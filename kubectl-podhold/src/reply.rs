@@ -27,7 +27,7 @@ pub fn read(json: &str) -> Result<Answer> {
     if guesses.is_empty() {
         return Ok(Answer {
             document: Report::deserialize(&json).context(unreadable)?,
-            ..Answer::of(&report)?
+            ..Answer::of(report)?
         });
     }
     for finding in guesses {
@@ -45,7 +45,7 @@ pub fn read(json: &str) -> Result<Answer> {
         *finding = finding.clone().then(read_log);
     }
     report.notes.push(OLD_DAEMON.to_owned());
-    Answer::of(&report)
+    Answer::of(report)
 }
 
 /// That release advises a restart wherever it sees nothing in the way. Later ones give a `step`.
@@ -82,7 +82,11 @@ mod tests {
             "its volumes to be released",
             "Not checked: the API",
         ] {
-            assert!(answer.text.contains(words), "{words} in {}", answer.text);
+            assert!(
+                answer.text().contains(words),
+                "{words} in {}",
+                answer.text()
+            );
         }
     }
 
@@ -94,7 +98,7 @@ mod tests {
         finding["holders"] = json!([]);
         finding["next_step"] = "systemctl restart kubelet".into();
         let answer = read(&stalled.to_string()).unwrap();
-        for output in [answer.text, json!(answer.document).to_string()] {
+        for output in [answer.text(), json!(answer.document).to_string()] {
             assert!(!output.contains("systemctl restart"), "{output}");
             assert!(output.contains("journalctl") && output.contains("upgrade it"));
         }
@@ -116,7 +120,7 @@ mod tests {
         let answer = read(&report.to_string()).unwrap();
         assert_eq!(answer.document.pods, [pod]);
         for hazard in ["\x1b[2J", "\x1b]", "\x07", "\r", "\u{9b}"] {
-            assert!(!answer.text.contains(hazard), "{:?}", answer.text);
+            assert!(!answer.text().contains(hazard), "{:?}", answer.text());
         }
         let newer = read(r#"{"schema": 2}"#).err().unwrap();
         assert!(newer.to_string().contains("use a newer plugin"));

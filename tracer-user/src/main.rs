@@ -7,10 +7,9 @@ mod exit;
 mod export;
 mod output;
 mod platform;
-mod recording;
-mod report;
 mod selfcheck;
 mod session;
+mod snapshot_file;
 mod sources;
 
 use std::io::{self, Write};
@@ -28,7 +27,7 @@ fn main() -> ExitCode {
     platform::tune_allocator();
     let cli = Cli::parse();
     ExitCode::from(match cli.command {
-        Command::Why(_) | Command::Holders(_) | Command::Snapshot(_) => {
+        Command::Why(_) | Command::Holders(_) | Command::Snapshot(_) | Command::Bundle(_) => {
             platform::in_worker(|| status_of(cli))
         }
         _ => status_of(cli),

@@ -2,6 +2,8 @@
 
 mod browser;
 mod compare;
+#[cfg(unix)]
+mod fleet;
 mod interface;
 mod logs;
 mod pages;

@@ -125,6 +125,12 @@ impl Engine {
             gate: case.gate_status(findings).filter(|_| is_under_way),
             reason: case.life.reason(),
             never_started: case.never_started(),
+            ignores_sigterm: state == State::Running
+                && case.terms().shows_handlers
+                && case
+                    .first_processes()
+                    .iter()
+                    .any(|first| !first.handles_sigterm),
             started_at: start.map(|start| self.clock.wall_time(start)),
             elapsed: start.map(|start| Nanoseconds(case.now().since(start))),
             gaps: self.gaps(),

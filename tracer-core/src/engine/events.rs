@@ -5,10 +5,10 @@ use super::{Engine, Urgency};
 use crate::diagnosis::history::calls::News;
 use crate::diagnosis::thresholds::{MANY_FILES, MAX_API_DELAY, STEP_GAP};
 use crate::model::record::{Body, CallRecord, Loss};
-use crate::model::{Errno, Moment, Nanoseconds, Op, Pid, PodUid};
+use crate::model::{Errno, Moment, Nanoseconds, Op, Pid, PodUid, workload_of_controller};
 use crate::node::cgroup::CgroupOwner;
 use crate::node::layout::{self, Area, Place};
-use crate::node::observation::{Actor, ApiEvent, ApiPod, Call, Observation};
+use crate::node::observation::{Actor, ApiEvent, ApiPod, Call, Kubelet, Observation};
 use crate::node::runtimes;
 
 impl Engine {
@@ -182,6 +182,7 @@ impl Engine {
             .is_some_and(|owner| owner.uid == place.uid);
         let is_unprivileged = call.op == Op::Umount && call.error == Some(Errno::NOT_PERMITTED);
         let is_by_node = call.namespace == self.node.survey.namespace;
+        let is_by_kubelet = self.node.survey.kubelet == Kubelet::Running(call.caller.pid);
         let os = self.node.os;
         let last_scan = self.node.survey.clock.moment;
         let pod = self.pod(&place.uid, call.span.end);
@@ -195,6 +196,9 @@ impl Engine {
             pod.restart();
         }
         let progress = pod.history.timeline.progress;
+        if is_by_kubelet {
+            pod.history.timeline.kubelet_call(call, place);
+        }
         pod.history.timeline.call(call, place, is_by_node, os);
         let news = pod.history.calls.call(call, place, last_scan);
         let has_become_slow = call.op == Op::Unlink
@@ -241,7 +245,9 @@ impl Engine {
             ApiEvent::Changed(pod) | ApiEvent::Removed(pod) => self.learn_object(at, pod, true),
         }
         if let ApiEvent::Removed(object) = &event {
-            self.pod(&object.uid, at).changed = Some(at);
+            let pod = self.pod(&object.uid, at);
+            pod.changed = Some(at);
+            pod.history.timeline.remove_object(at);
         }
         // The statuses of running pods change all the time.
         let is_routine = matches!(&event, ApiEvent::Changed(pod) if pod.reason().is_none())
@@ -262,6 +268,8 @@ impl Engine {
         }
         let (clock, began) = (self.clock, self.began);
         let pod = self.pod(&object.uid, at);
+        let controller = object.controller.as_ref();
+        pod.workload = controller.and_then(|it| workload_of_controller(&it.kind, &it.name));
         if let Some(deletion) = object.deletion {
             // The timestamp is the end of the grace period, in whole seconds.
             let stamped = clock.moment_of(deletion.deadline) - deletion.grace;

@@ -196,6 +196,7 @@ impl Engine {
             node: self.node.name.clone(),
             seq: self.next_seq,
             pod: uid.map(|uid| self.node.registry.pod(uid)),
+            workload: uid.and_then(|uid| self.pods.get(uid)?.workload.clone()),
             teardown_started_at,
             body,
         });

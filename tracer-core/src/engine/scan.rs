@@ -60,7 +60,15 @@ impl Engine {
                     .any(|mount| mount.is_own && matches!(mount.place.area, Area::Rootfs(_))),
                 volumes: survey.directories.get(uid).map_or(0, |it| it.volumes.len()),
             };
+            let volumes = survey
+                .directories
+                .get(uid)
+                .into_iter()
+                .flat_map(|it| &it.volumes);
+            let drivers =
+                Vec::from_iter(volumes.filter_map(|it| Some(it.csi.as_ref()?.driver.clone())));
             let pod = self.pod(uid, now);
+            pod.drivers.extend(drivers);
             // Events can be behind a survey, so what has gone already may yet be heard going.
             if !pod.history.timeline.has_stop() && !pod.is_reported && mounted.volumes > 0 {
                 pod.mounted = mounted;

@@ -1,7 +1,10 @@
-//! Whether the sources besides the kernel can be reached.
+//! What the sources besides the kernel have said, and whether they can be reached.
+
+use std::collections::BTreeSet;
 
 use super::Engine;
-use crate::model::Gap;
+use crate::model::{Gap, LogQuote, PodUid, ResourceRef};
+use crate::node::observation::RuntimeVersion;
 
 /// A source without which podhold still works, and says less.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::Display)]
@@ -17,6 +20,41 @@ impl OptionalSource {
 }
 
 impl Engine {
+    pub fn runtime_version(&self) -> Option<&RuntimeVersion> {
+        self.node.runtime_version.as_ref()
+    }
+
+    /// The logged errors that may still hold, of these pods or of the whole node.
+    pub fn logged_errors(&self, pods: Option<&BTreeSet<PodUid>>) -> Vec<LogQuote> {
+        let Some(pods) = pods else {
+            return self
+                .node
+                .logs
+                .errors
+                .iter()
+                .map(|error| error.quote())
+                .collect();
+        };
+        let cases = self.cases().filter(|case| pods.contains(case.uid));
+        cases
+            .flat_map(|case| case.errors)
+            .map(|error| error.quote())
+            .collect()
+    }
+
+    /// Of these pods, or of all that are being torn down.
+    pub fn csi_volumes(&self, pods: Option<&BTreeSet<PodUid>>) -> Vec<ResourceRef> {
+        let mut volumes = Vec::new();
+        for case in self.cases() {
+            if pods.map_or(case.life.is_ending(), |pods| pods.contains(case.uid)) {
+                let own = case.csi_volumes();
+                volumes
+                    .extend(own.map(|(area, _, csi)| case.csi_resource(area.volume_name(), csi)));
+            }
+        }
+        volumes
+    }
+
     /// Why a source cannot be reached, as of the latest scan.
     pub fn gap_of(&self, source: OptionalSource) -> Option<Gap> {
         let is_of_runtime =

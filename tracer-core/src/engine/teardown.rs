@@ -208,6 +208,11 @@ impl Engine {
             phases: phases
                 .map(|(phase, span)| (phase, Nanoseconds(span.duration())))
                 .collect(),
+            intervals: timeline
+                .intervals()
+                .map(|(it, took)| (it, Nanoseconds(took)))
+                .collect(),
+            drivers: pod.drivers.iter().cloned().collect(),
             started_at: clock.wall_time(start),
             start_marker,
             reason: pod.reason,

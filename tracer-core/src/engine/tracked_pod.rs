@@ -1,9 +1,11 @@
 //! What is remembered of one pod between scans.
 
+use std::collections::BTreeSet;
+
 use super::debouncer::Debouncer;
 use crate::diagnosis::history::PodHistory;
 use crate::diagnosis::history::timeline::{Mounted, Timeline};
-use crate::model::{Moment, Reason};
+use crate::model::{Moment, Name, Reason};
 
 #[derive(Default)]
 pub struct TrackedPod {
@@ -29,6 +31,9 @@ pub struct TrackedPod {
     pub mounted: Mounted,
     /// When a finding last came or went, or its object went.
     pub changed: Option<Moment>,
+    pub workload: Option<Name>,
+    /// The CSI drivers that its volumes have had.
+    pub drivers: BTreeSet<Name>,
     pub last_seen: Moment,
 }
 

@@ -26,6 +26,7 @@ pub mod text;
 mod time;
 mod verdict;
 mod volume;
+mod workload;
 
 pub use self::call::*;
 pub use self::credentials::mask_credentials;
@@ -48,3 +49,4 @@ pub use self::step::*;
 pub use self::time::*;
 pub use self::verdict::*;
 pub use self::volume::*;
+pub use self::workload::*;

@@ -17,7 +17,7 @@ use super::lenient::{
 use super::loss::LossSite;
 use super::open_enum::open_enum;
 use super::path::NodePath;
-use super::phase::Phase;
+use super::phase::{Interval, Phase};
 use super::time::Nanoseconds;
 use super::verdict::Reason;
 use super::volume::VolumeType;
@@ -38,6 +38,9 @@ pub struct Record {
     pub seq: u64,
     #[serde(flatten, serialize_with = "pod_fields")]
     pub pod: Option<PodRef>,
+    /// The pod's Deployment, CronJob or other controller, if the API server has said.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub workload: Option<Name>,
     /// The teardown's start as it was first known: the same on all of its records.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub teardown_started_at: Option<Timestamp>,
@@ -48,6 +51,13 @@ pub struct Record {
 impl Record {
     pub fn node_name(&self) -> Option<&Name> {
         self.node.stated()
+    }
+
+    /// From the pod's name, if the record does not say.
+    pub fn likely_workload(&self) -> Option<Name> {
+        self.workload
+            .clone()
+            .or_else(|| self.pod.as_ref()?.likely_workload())
     }
 
     /// When what the record describes began.
@@ -271,6 +281,20 @@ pub struct Teardown {
     /// The phases that were traced. They may overlap or leave gaps.
     #[serde(default, deserialize_with = "without_nulls")]
     pub phases: BTreeMap<Phase, Nanoseconds>,
+    /// The parts of the containers' stop, and the time until the object had gone.
+    #[serde(
+        default,
+        deserialize_with = "without_nulls",
+        skip_serializing_if = "BTreeMap::is_empty"
+    )]
+    pub intervals: BTreeMap<Interval, Nanoseconds>,
+    /// The CSI drivers of its volumes.
+    #[serde(
+        default,
+        deserialize_with = "list",
+        skip_serializing_if = "Vec::is_empty"
+    )]
+    pub drivers: Vec<Name>,
     #[serde(default = "unknown_start", deserialize_with = "or_unknown_start")]
     pub started_at: Timestamp,
     #[serde(
@@ -287,6 +311,14 @@ pub struct Teardown {
     /// It has ended, whether or not its start was traced.
     #[serde(default = "yes", deserialize_with = "or_true")]
     pub finished: bool,
+}
+
+impl Teardown {
+    /// Without `pod_dir`, which is mostly a wait for kubelet's housekeeping.
+    pub fn active(&self) -> std::time::Duration {
+        let wait = self.phases.get(&Phase::PodDir).copied().unwrap_or_default();
+        self.duration.0.saturating_sub(wait.0)
+    }
 }
 
 /// Events or records were dropped.

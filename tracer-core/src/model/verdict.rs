@@ -53,6 +53,13 @@ pub struct Status {
         skip_serializing_if = "is_default"
     )]
     pub never_started: bool,
+    /// Of a running pod: a container's first process has no handler for SIGTERM.
+    #[serde(
+        default,
+        deserialize_with = "or_default",
+        skip_serializing_if = "is_default"
+    )]
+    pub ignores_sigterm: bool,
     /// When the teardown began, if that is known.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub started_at: Option<Timestamp>,

@@ -16,7 +16,7 @@ use crate::model::Nanoseconds;
 pub const CONFIDENCE: f64 = 0.95;
 /// The normal quantile for 1 - 0.05 / (2 * 12): a comparison judges two percentiles
 /// of up to six measures. With 1.96 for each, equal runs would fail far too often.
-const Z: f64 = 2.865;
+pub(super) const Z: f64 = 2.865;
 /// A phase can take no time at all, and a ratio needs something to divide by.
 const RESOLUTION: Duration = Duration::from_micros(1);
 
@@ -59,19 +59,26 @@ struct Estimate {
     above: f64,
 }
 
+/// Above which a normal variable lies with this chance, to within 0.0005 (Abramowitz and Stegun, 26.2.23).
+pub(super) fn normal_quantile(chance: f64) -> f64 {
+    let t = (-2.0 * chance.ln()).sqrt();
+    t - (2.515517 + t * (0.802853 + t * 0.010328))
+        / (1.0 + t * (1.432788 + t * (0.189269 + t * 0.001308)))
+}
+
 fn log(duration: Duration) -> f64 {
     duration.max(RESOLUTION).as_secs_f64().ln()
 }
 
 impl Estimate {
-    fn of(samples: &Distribution, quantile: Quantile) -> Option<Self> {
+    fn of(samples: &Distribution, quantile: Quantile, z: f64) -> Option<Self> {
         let value = samples.percentile(quantile.percent())?;
         let (count, share) = (
             samples.count() as f64,
             f64::from(quantile.percent()) / 100.0,
         );
         let middle = count * share + 0.5;
-        let reach = Z * (count * share * (1.0 - share)).sqrt();
+        let reach = z * (count * share * (1.0 - share)).sqrt();
         let low = samples.at_rank((middle - reach).floor() as u64)?;
         let high = samples.at_rank((middle + reach).ceil() as u64)?;
         let (below, mut above) = (log(value) - log(low), log(high) - log(value));
@@ -92,8 +99,12 @@ impl Change {
         base: &Distribution,
         new: &Distribution,
         quantile: Quantile,
+        z: f64,
     ) -> Option<Self> {
-        let (base, new) = (Estimate::of(base, quantile)?, Estimate::of(new, quantile)?);
+        let (base, new) = (
+            Estimate::of(base, quantile, z)?,
+            Estimate::of(new, quantile, z)?,
+        );
         let ratio = log(new.value) - log(base.value);
         // Rounded, so that what is judged is what is shown. Adding zero turns -0 into 0.
         let percent = |log_ratio: f64| (log_ratio.exp_m1() * 1000.0).round() / 10.0 + 0.0;

@@ -5,9 +5,9 @@ use std::fmt;
 
 use serde::Serialize;
 
-use super::change::CONFIDENCE;
-use super::{Change, Distribution, Quantile, Run};
-use crate::model::{Name, Nanoseconds, Phase};
+use super::change::{CONFIDENCE, Z};
+use super::{Change, Distribution, GroupChanges, Quantile, Run};
+use crate::model::{Interval, Name, Nanoseconds, Phase};
 
 /// With fewer, p90 is one of a run's two slowest teardowns.
 pub const MIN_SAMPLES: u64 = 20;
@@ -28,14 +28,18 @@ pub enum Measure {
     Active,
     Phase(Phase),
     VolumeType(Name),
+    Interval(Interval),
 }
 
 impl Measure {
     /// Whether it can fail a comparison. `pod_dir` is mostly a wait for a timer. One
     /// pod's volumes go together, so they are not the independent samples that the
-    /// intervals need; they show where in `volumes` the time went.
+    /// intervals need; they show where in `volumes` the time went, as the intervals do for `containers`.
     pub fn counts(&self) -> bool {
-        !matches!(self, Self::Phase(Phase::PodDir) | Self::VolumeType(_))
+        !matches!(
+            self,
+            Self::Phase(Phase::PodDir) | Self::VolumeType(_) | Self::Interval(_)
+        )
     }
 
     pub fn of<'a>(&self, run: &'a Run) -> Option<&'a Distribution> {
@@ -43,6 +47,7 @@ impl Measure {
             Self::Active => Some(&run.active),
             Self::Phase(phase) => run.phases.get(phase),
             Self::VolumeType(name) => run.volume_types.get(name),
+            Self::Interval(interval) => run.intervals.get(interval),
         }
     }
 }
@@ -53,6 +58,11 @@ impl fmt::Display for Measure {
             Self::Active => f.write_str("until the pod is gone"),
             Self::Phase(phase) => phase.fmt(f),
             Self::VolumeType(name) => name.fmt(f),
+            Self::Interval(Interval::PreStop) => f.write_str("containers: preStop"),
+            Self::Interval(Interval::Sigterm) => f.write_str("containers: after SIGTERM"),
+            Self::Interval(Interval::Sigkill) => f.write_str("containers: after SIGKILL"),
+            Self::Interval(Interval::UntilObjectGone) => f.write_str("until the object is gone"),
+            Self::Interval(other) => other.fmt(f),
         }
     }
 }
@@ -111,10 +121,13 @@ pub struct Comparison {
     pub confidence: f64,
     pub measures: Vec<Row>,
     pub stuck: Stuck,
+    /// If both runs are grouped.
+    #[serde(flatten)]
+    pub grouped: Option<GroupChanges>,
 }
 
 impl Criteria {
-    fn judge(&self, change: &Change) -> Movement {
+    pub(super) fn judge(&self, change: &Change) -> Movement {
         if change.difference() < self.min_change.0 || change.percent.abs() <= self.threshold {
             Movement::Unchanged
         } else if change.low > 0.0 {
@@ -133,7 +146,7 @@ impl Row {
         let [base, new] = [base, new].map(|run| measure.of(run).unwrap_or(&none));
         let has_enough = base.count().min(new.count()) >= MIN_SAMPLES;
         let shift = |quantile| {
-            let change = Change::between(base, new, quantile).filter(|_| has_enough)?;
+            let change = Change::between(base, new, quantile, Z).filter(|_| has_enough)?;
             Some(Shift {
                 quantile,
                 change,
@@ -186,17 +199,25 @@ impl Comparison {
         let phases: BTreeSet<_> = base.phases.keys().chain(new.phases.keys()).collect();
         let volume_types = base.volume_types.keys().chain(new.volume_types.keys());
         let volume_types: BTreeSet<_> = volume_types.cloned().collect();
+        let intervals: BTreeSet<_> = base.intervals.keys().chain(new.intervals.keys()).collect();
         let measures: Vec<Row> = std::iter::once(Measure::Active)
             .chain(phases.into_iter().copied().map(Measure::Phase))
             .chain(volume_types.into_iter().map(Measure::VolumeType))
+            .chain(intervals.into_iter().copied().map(Measure::Interval))
             .map(|measure| Row::new(measure, base, new, &criteria))
             .collect();
         let stuck = Stuck::new(base, new);
+        let grouped = base.grouped.as_ref().zip(new.grouped.as_ref());
+        let grouped = grouped.map(|(base, new)| GroupChanges::new(base, new, &criteria));
+        let mut groups = grouped.iter().flat_map(|grouped| &grouped.groups);
         // A run in which every pod got stuck has no samples, and is no less a regression.
-        let conclusion = if stuck.regressed || measures.iter().any(|row| row.regression().is_some())
-        {
+        let has_regressed = stuck.regressed
+            || measures.iter().any(|row| row.regression().is_some())
+            || groups.clone().any(|group| group.regressed);
+        let has_timed_group = groups.any(|group| group.base_count.min(group.new_count) > 0);
+        let conclusion = if has_regressed {
             Conclusion::Regression
-        } else if base.active.count().min(new.active.count()) < MIN_SAMPLES {
+        } else if base.active.count().min(new.active.count()) < MIN_SAMPLES && !has_timed_group {
             Conclusion::TooFewSamples
         } else {
             Conclusion::NoRegression
@@ -207,6 +228,7 @@ impl Comparison {
             confidence: CONFIDENCE,
             measures,
             stuck,
+            grouped,
         }
     }
 

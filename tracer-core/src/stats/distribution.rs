@@ -58,6 +58,14 @@ pub struct Distribution {
 }
 
 impl Distribution {
+    pub(super) fn of(mut samples: Vec<Duration>) -> Self {
+        samples.sort_unstable();
+        Self {
+            max: samples.last().copied().unwrap_or_default(),
+            buckets: samples.into_iter().zip(1..).collect(),
+        }
+    }
+
     pub fn count(&self) -> u64 {
         self.buckets.last().map_or(0, |(_, rank)| *rank)
     }

@@ -8,6 +8,8 @@ mod change;
 mod comparison;
 mod distribution;
 mod findings;
+mod group_changes;
+mod groups;
 mod pods;
 mod story;
 mod tally;
@@ -25,9 +27,11 @@ pub use self::comparison::{
 };
 pub use self::distribution::Distribution;
 pub use self::findings::Occurrence;
+pub use self::group_changes::{GroupChange, GroupChanges, LARGE_CHANGE};
+pub use self::groups::{By, Group, Grouping, PodsWithCause};
 pub use self::story::{Outcome, Step, Story};
 pub use self::tally::Tally;
-use crate::model::{Name, Phase};
+use crate::model::{Interval, Name, Phase};
 
 #[derive(Debug, Serialize)]
 pub struct Run {
@@ -40,6 +44,10 @@ pub struct Run {
     pub phases: BTreeMap<Phase, Distribution>,
     /// One sample for each volume that was removed.
     pub volume_types: BTreeMap<Name, Distribution>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub intervals: BTreeMap<Interval, Distribution>,
+    #[serde(flatten)]
+    pub grouped: Option<Grouping>,
     /// The slowest of the complete teardowns.
     pub slowest: Vec<Story>,
     pub stuck: List<Story>,

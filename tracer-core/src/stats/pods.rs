@@ -9,7 +9,7 @@ use jiff::Timestamp;
 
 use super::budget::{self, Budget, Key};
 use super::{Counts, List, Outcome, Step, Story};
-use crate::model::record::{FindingRecord, PhaseRecord, Record, Teardown};
+use crate::model::record::{Body, FindingRecord, PhaseRecord, Record, Teardown};
 use crate::model::{Effect, Name, Nanoseconds};
 
 /// How many stuck pods are listed, and how many other incomplete ones.
@@ -29,6 +29,12 @@ struct Mark {
     /// From its teardown record.
     outcome: Option<Outcome>,
     is_blocked: bool,
+    /// When that teardown began and ended, in seconds since 1970, if it is over.
+    seconds: Option<(u32, u32)>,
+}
+
+fn second(time: Timestamp) -> u32 {
+    time.as_second().clamp(0, u32::MAX.into()) as u32
 }
 
 /// A teardown that has no record of its end yet.
@@ -92,6 +98,35 @@ impl Pods {
         }
     }
 
+    /// Whether the record times a teardown that has been counted, as where recordings overlap.
+    /// Two recorders differ by milliseconds, and a static pod's next teardown is far later.
+    pub fn has_counted(&mut self, record: &Record) -> bool {
+        let Some(mark) = key(record).and_then(|key| self.marks.get(&key)).copied() else {
+            return false;
+        };
+        let is_during = |(start, end): (u32, u32)| {
+            (start.saturating_sub(1)..=end.saturating_add(1)).contains(&second(record.time))
+        };
+        match &record.body {
+            _ if !mark.seconds.is_some_and(is_during) => false,
+            Body::Teardown(teardown)
+                if teardown.complete && mark.outcome == Some(Outcome::Partial) =>
+            {
+                // The recorder that saw all of it takes the place of the one that did not.
+                self.counts.partial -= 1;
+                self.incomplete_count -= u64::from(!mark.is_blocked);
+                let uid = record.pod.as_ref().map(|pod| &pod.uid);
+                for list in [&mut self.incomplete, &mut self.stuck] {
+                    list.retain(|story| {
+                        (story.node.as_ref(), Some(&story.pod.uid)) != (record.node_name(), uid)
+                    });
+                }
+                false
+            }
+            body => matches!(body, Body::Phase(_) | Body::Teardown(_)),
+        }
+    }
+
     /// Notes that the record's pod is being torn down, and gives its story if there
     /// is room for one more thing in it.
     fn story(&mut self, record: &Record) -> Option<&mut Story> {
@@ -111,7 +146,8 @@ impl Pods {
         draft.until = None;
         let story = &mut draft.story;
         story.started_at = story.started_at.min(record.started_at());
-        let needed = STORY_WEIGHT + (story.steps.len() + story.causes.len() + 1) * STEP_WEIGHT;
+        let needed = STORY_WEIGHT
+            + (story.steps.len() + story.causes.len() + story.culprits.len() + 1) * STEP_WEIGHT;
         let has_room = self.budget.spend(needed.saturating_sub(draft.weight));
         has_room.then(|| {
             draft.weight = draft.weight.max(needed);
@@ -159,6 +195,14 @@ impl Pods {
         if let Some(story) = self.story(record) {
             story.blocked_at.get_or_insert(record.time);
             story.freed_at = found.cleared.then_some(record.time);
+            if story.culprits.len() < MOST_CAUSES {
+                let holder = finding.holders.iter().find(|it| it.is_someone());
+                let culprit = finding.culprit.as_ref().map(ToString::to_string);
+                let culprit = culprit.or_else(|| Some(holder?.who().to_string()));
+                story
+                    .culprits
+                    .extend(culprit.map(|it| budget::clip(&Name::new(it))));
+            }
             if story.causes.len() < MOST_CAUSES {
                 story
                     .causes
@@ -173,6 +217,9 @@ impl Pods {
         let draft = key(record).and_then(|key| {
             let mark = self.marks.entry(key).or_default();
             (mark.outcome, is_blocked) = (Some(outcome), mark.is_blocked);
+            mark.seconds = teardown
+                .finished
+                .then(|| (second(record.started_at()), second(record.time)));
             self.drafts.remove(&key)
         });
         self.budget
@@ -219,6 +266,7 @@ impl Pods {
             let earlier = list.remove(at);
             story.blocked_at = earlier.blocked_at.or(story.blocked_at);
             story.causes.extend(earlier.causes);
+            story.culprits.extend(earlier.culprits);
             story.causes = std::mem::take(&mut story.causes)
                 .into_iter()
                 .take(MOST_CAUSES)

@@ -68,6 +68,9 @@ pub struct Story {
     pub freed_at: Option<Timestamp>,
     /// What blocked it.
     pub causes: BTreeSet<Name>,
+    /// Who was behind that, in words.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub culprits: BTreeSet<Name>,
     pub steps: Vec<Step>,
 }
 
@@ -91,6 +94,7 @@ impl Story {
             blocked_at: None,
             freed_at: None,
             causes: BTreeSet::new(),
+            culprits: BTreeSet::new(),
             steps: Vec::new(),
         }
     }

@@ -7,10 +7,11 @@ use jiff::Timestamp;
 use super::budget;
 use super::distribution::Samples;
 use super::findings::Findings;
+use super::groups::Groups;
 use super::pods::Pods;
-use super::{Distribution, Node, Outcome, Overview, Run};
+use super::{By, Distribution, Node, Outcome, Overview, Run};
 use crate::model::record::{Body, Record, Teardown};
-use crate::model::{Name, Phase};
+use crate::model::{Interval, Name, Phase};
 
 /// Twice what Kubernetes supports in a cluster.
 const MOST_NODES: usize = 10_000;
@@ -24,6 +25,8 @@ pub struct Tally {
     active: Samples,
     phases: BTreeMap<Phase, Samples>,
     volume_types: BTreeMap<Name, Samples>,
+    intervals: BTreeMap<Interval, Samples>,
+    groups: Option<Groups>,
     pods: Pods,
     findings: Findings,
 }
@@ -39,8 +42,18 @@ impl Tally {
             active: Samples::default(),
             phases: BTreeMap::new(),
             volume_types: BTreeMap::new(),
+            intervals: BTreeMap::new(),
+            groups: None,
             pods: Pods::new(slowest),
             findings: Findings::default(),
+        }
+    }
+
+    /// Also tallies each group by itself.
+    pub fn grouped(self, by: Option<By>) -> Self {
+        Self {
+            groups: by.map(Groups::new),
+            ..self
         }
     }
 
@@ -49,6 +62,9 @@ impl Tally {
         overview.records += 1;
         overview.started_at = Some(record.time.min(overview.started_at.unwrap_or(record.time)));
         self.latest = self.latest.max(Some(record.time));
+        if self.pods.has_counted(record) {
+            return;
+        }
         self.add_to_node(record);
         match &record.body {
             Body::Start(_) | Body::Call(_) => {}
@@ -61,12 +77,18 @@ impl Tally {
             Body::Finding(finding) => {
                 self.findings.add(record, finding);
                 self.pods.add_finding(record, finding);
+                self.groups
+                    .iter_mut()
+                    .for_each(|it| it.add_finding(record, finding));
             }
             Body::Teardown(teardown) => {
                 if Outcome::of(teardown) == Outcome::Complete {
                     self.add_samples(teardown);
                 }
                 self.pods.add_teardown(record, teardown);
+                self.groups
+                    .iter_mut()
+                    .for_each(|it| it.add_teardown(record, teardown));
             }
             Body::Loss(loss) => {
                 self.overview.lost_events = self.overview.lost_events.saturating_add(loss.count);
@@ -93,11 +115,15 @@ impl Tally {
     }
 
     fn add_samples(&mut self, teardown: &Teardown) {
-        let total = teardown.duration.0;
-        let wait = teardown.phases.get(&Phase::PodDir);
-        self.total.add(total);
-        self.active
-            .add(total.saturating_sub(wait.copied().unwrap_or_default().0));
+        self.total.add(teardown.duration.0);
+        self.active.add(teardown.active());
+        for (interval, took) in teardown
+            .intervals
+            .iter()
+            .filter(|(it, _)| it.known().is_some())
+        {
+            self.intervals.entry(*interval).or_default().add(took.0);
+        }
         for (name, duration) in &teardown.phases {
             if let Some(phase) = name.known() {
                 self.phases.entry(phase).or_default().add(duration.0);
@@ -134,6 +160,8 @@ impl Tally {
             active: self.active.finish(),
             phases: finish_each(self.phases),
             volume_types: finish_each(self.volume_types),
+            intervals: finish_each(self.intervals),
+            grouped: self.groups.map(Groups::finish),
             slowest: pods.slowest,
             stuck: pods.stuck,
             incomplete: pods.incomplete,

@@ -60,11 +60,7 @@ pub fn write_details(f: &mut Formatter<'_>, finding: &Finding, now: Timestamp) -
             row(f, "path", PLAIN, path)?;
         }
     }
-    if !finding.next_step.is_empty() {
-        let advice = format!("{}{}:", finding.advice, place_and_risk(finding));
-        row(f, step_label(finding), PLAIN, advice)?;
-        row(f, "", COMMAND, &finding.next_step)?;
-    }
+    write_step(f, finding)?;
     if let Some(fix) = &finding.lasting_fix {
         row(f, "for good", PLAIN, fix)?;
     }
@@ -72,6 +68,15 @@ pub fn write_details(f: &mut Formatter<'_>, finding: &Finding, now: Timestamp) -
         Some(warning) => row(f, "warning", CAUTION, warning),
         None => Ok(()),
     }
+}
+
+pub fn write_step(f: &mut Formatter<'_>, finding: &Finding) -> fmt::Result {
+    if finding.next_step.is_empty() {
+        return Ok(());
+    }
+    let advice = format!("{}{}:", finding.advice, place_and_risk(finding));
+    row(f, step_label(finding), PLAIN, advice)?;
+    row(f, "", COMMAND, &finding.next_step)
 }
 
 /// Whether [`write_briefly`] would leave out nothing of the step that `earlier` has not said.

@@ -3,7 +3,9 @@
 //! The text has ANSI colours. All else that a terminal would act on is escaped, since a pod or a
 //! log controls much of it.
 
+mod changes;
 mod finding;
+mod groups;
 mod holder;
 mod status;
 pub mod style;
@@ -11,5 +13,7 @@ pub mod style;
 mod tests;
 mod verdict;
 
+pub use self::changes::Changes;
 pub use self::finding::{headline, write_details};
+pub use self::groups::summary;
 pub use self::verdict::{HolderLists, Verdicts};

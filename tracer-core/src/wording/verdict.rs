@@ -2,12 +2,12 @@
 
 use std::fmt::{self, Display, Formatter};
 
-use crate::model::{Cause, Finding, Holder, Holdings, Report, State, Verdict, Via, text};
+use crate::model::{Finding, Holder, Holdings, Report, State, Verdict, Via, text};
 use jiff::Timestamp;
 
 use super::status::{write_gate, write_status};
 use super::style::{BAD, FAINT, GOOD, PLAIN, STRONG, paint, row};
-use super::{finding, holder};
+use super::{finding, groups, holder};
 
 /// With the time at which it is shown.
 pub struct Verdicts<'a>(pub &'a Report<Verdict>, pub Timestamp);
@@ -20,17 +20,22 @@ impl Display for Verdicts<'_> {
         if report.pods.is_empty() && report.node_findings.is_empty() {
             writeln!(f, "{}", nothing_found(report))?;
         }
-        let mut needs_space = false;
-        for verdict in &report.pods {
-            if needs_space {
+        if report.pods.len() > 1 {
+            writeln!(f, "{}\n", paint(STRONG, groups::summary(&report.pods)))?;
+        }
+        for (index, group) in groups::by_blame(&report.pods).into_iter().enumerate() {
+            if index > 0 {
                 writeln!(f)?;
             }
-            // In a drain, every pod would say the same at length.
-            let is_brief = report.pods.len() > 1 && verdict.findings.iter().all(is_only_waiting);
-            let findings = if is_brief { &[] } else { &verdict.findings[..] };
+            let [verdict] = group[..] else {
+                groups::write_group(f, &group, now)?;
+                continue;
+            };
+            // In a drain, it would say at length what its first lines say.
+            let is_brief =
+                report.pods.len() > 1 && verdict.findings.iter().all(Finding::is_only_waiting);
             write_head(f, verdict, report.gaps.is_empty(), now)?;
-            write_findings(f, findings, now)?;
-            needs_space = !findings.is_empty();
+            write_findings(f, if is_brief { &[] } else { &verdict.findings }, now)?;
         }
         if !report.node_findings.is_empty() {
             if !report.pods.is_empty() {
@@ -57,10 +62,6 @@ fn nothing_found(report: &Report<Verdict>) -> String {
     };
     let pods = text::count(report.pods_on_node, "pod");
     format!("No pod is being torn down{doubt}. This node has {pods}.")
-}
-
-fn is_only_waiting(finding: &Finding) -> bool {
-    finding.cause == Cause::Unknown && !finding.blocking
 }
 
 fn write_head(

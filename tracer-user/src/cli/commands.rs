@@ -6,6 +6,8 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{Args, ValueEnum};
+use tracer_core::stats::By;
+use tracer_report::options::grouping;
 
 use super::defaults;
 use super::otlp::OtlpArgs;
@@ -19,6 +21,11 @@ pub struct WhyArgs {
     /// Also trace for up to this long, until kubelet retries (it does so every 122 s at most)
     #[arg(long, env = "PODHOLD_WAIT", value_name = "DUR", value_parser = duration)]
     pub wait: Option<Duration>,
+
+    /// Go on, and print what changes, until no pod is being torn down. Then exit 0
+    #[arg(long, env = "PODHOLD_FOLLOW", conflicts_with_all = ["wait", "from"])]
+    #[arg(value_parser = clap::builder::BoolishValueParser::new())]
+    pub follow: bool,
 
     /// Answer from a file that `podhold snapshot` saved, and not from this machine; - for standard input
     #[arg(
@@ -50,6 +57,32 @@ pub struct SnapshotArgs {
     /// Also trace for up to this long, until kubelet retries (it does so every 122 s at most)
     #[arg(long, env = "PODHOLD_WAIT", value_name = "DUR", value_parser = duration)]
     pub wait: Option<Duration>,
+}
+
+#[derive(Args)]
+pub struct HistoryArgs {
+    /// A UID, a UID prefix, NAME or NAMESPACE/NAME; every pod if left out
+    #[arg(value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    pub pod: Option<String>,
+
+    /// Go back only this far, such as 12h
+    #[arg(long, env = "PODHOLD_SINCE", value_name = "DUR", value_parser = duration)]
+    pub since: Option<Duration>,
+
+    /// Where the history is read if no daemon runs
+    #[arg(long, env = "PODHOLD_STATE_DIR", value_name = "DIR")]
+    #[arg(default_value = defaults::STATE_DIR)]
+    pub state_dir: PathBuf,
+}
+
+#[derive(Args)]
+pub struct BundleArgs {
+    #[command(flatten)]
+    pub history: HistoryArgs,
+
+    /// Where to save it, as a .tar.gz; - for standard output
+    #[arg(short, long, env = "PODHOLD_FILE", value_name = "FILE")]
+    pub file: PathBuf,
 }
 
 #[derive(Args)]
@@ -175,6 +208,10 @@ pub struct ReportArgs {
     #[arg(long, env = "PODHOLD_SLOWEST", value_name = "N", default_value = "10")]
     #[arg(value_parser = clap::value_parser!(u16).range(..=1000))]
     pub slowest: u16,
+
+    /// Also give each group by itself
+    #[arg(long, env = "PODHOLD_BY", value_name = "GROUP", value_parser = grouping())]
+    pub by: Option<By>,
 }
 
 #[derive(Args)]
@@ -194,6 +231,10 @@ pub struct CompareArgs {
     #[arg(long, env = "PODHOLD_MIN_CHANGE", value_name = "DUR", value_parser = duration)]
     #[arg(default_value = "0")]
     pub min_change: Duration,
+
+    /// Also judge each group by itself
+    #[arg(long, env = "PODHOLD_BY", value_name = "GROUP", value_parser = grouping())]
+    pub by: Option<By>,
 
     /// Also write Markdown for a pull request; - for standard output
     #[arg(long, env = "PODHOLD_MARKDOWN", value_name = "OUT")]

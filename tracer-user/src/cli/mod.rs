@@ -15,10 +15,17 @@ pub use self::otlp::{OtlpArgs, Protocol};
 use crate::output::Format;
 
 const AFTER_HELP: &str = "\
+Examples:
+  podhold why shop/web-0        Why is this pod stuck in Terminating?
+  podhold why --follow          Why does the drain of this node hang?
+  podhold history --since 12h   What was stuck last night?
+  podhold logs kubelet.log      What does this log show?
+  podhold compare base.jsonl new.jsonl --by workload
+
 POD is a UID, a unique UID prefix, NAME or NAMESPACE/NAME.
 Exit status: 0 nothing blocks, 1 something blocks, 2 podhold could not do its job.";
 
-/// Says why a Kubernetes pod will not go away, and times every teardown
+/// Says why a pod is stuck in Terminating or a drain hangs, and times every teardown
 #[derive(Parser)]
 #[command(name = "podhold", version, after_help = AFTER_HELP)]
 pub struct Cli {
@@ -52,6 +59,15 @@ pub enum Command {
     /// `why --from FILE` and `holders --from FILE` read it on any machine, without root. It holds
     /// no contents of files, environment variables or arguments of processes.
     Snapshot(SnapshotArgs),
+    /// Show the timeline and the findings of a pod that has gone
+    ///
+    /// It reads what the daemon has recorded on this node.
+    History(HistoryArgs),
+    /// Write one file for a vendor's ticket
+    ///
+    /// It holds a snapshot, the verdict, the history, the logged errors, the volumes with their
+    /// drivers and claims, and the versions.
+    Bundle(BundleArgs),
     /// Say what kubelet's and the runtime's logs show of stuck pods, without the node
     ///
     /// It reads log files, the output of journalctl and kubectl describe, and lines pasted among

@@ -1,9 +1,8 @@
 //! Values as operators write them.
 
 use std::net::SocketAddr;
-use std::time::Duration;
 
-use jiff::SignedDuration;
+pub use tracer_report::options::duration;
 
 /// `ADDRESS:PORT`, or `:PORT` for every address.
 pub fn address(text: &str) -> Result<SocketAddr, String> {
@@ -35,18 +34,6 @@ pub fn history_size(text: &str) -> Result<u64, String> {
         .ok_or_else(|| "expected a size of at least 64Ki, such as 32Mi or 1G".into())
 }
 
-/// `90s`, `1m30s`, `250ms`, or a number of seconds.
-pub fn duration(text: &str) -> Result<Duration, String> {
-    const YEAR: Duration = Duration::from_secs(365 * 86_400);
-    let parsed = match text.parse::<f64>() {
-        Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
-        Err(_) => (text.parse::<SignedDuration>().ok()).and_then(|signed| signed.try_into().ok()),
-    };
-    parsed
-        .filter(|duration| *duration <= YEAR)
-        .ok_or_else(|| "expected a duration of up to a year, such as 250ms, 90s or 2m30s".into())
-}
-
 /// `10`, `2.5` or `10%`.
 pub fn percentage(text: &str) -> Result<f64, String> {
     let number = text.strip_suffix('%').unwrap_or(text).trim().parse();
@@ -58,6 +45,8 @@ pub fn percentage(text: &str) -> Result<f64, String> {
 
 #[cfg(test)]
 mod tests {
+    use std::time::Duration;
+
     use super::*;
 
     #[test]

@@ -4,14 +4,15 @@ use std::path::Path;
 use std::{fmt, slice};
 
 use anyhow::{bail, ensure};
-use tracer_core::run::{Conclusion, Criteria};
-use tracer_core::time::Nanoseconds;
+use tracer_core::model::Nanoseconds;
+use tracer_core::stats::{Conclusion, Criteria};
 
+use super::pages::Pages;
 use crate::cli::CompareArgs;
 use crate::exit::Exit;
 use crate::output::{self, Output};
-use crate::recording::STANDARD_INPUT;
-use crate::report::{Contrast, Pages, Report, html, markdown, text, wording};
+use tracer_report::recording::STANDARD_INPUT;
+use tracer_report::report::{Contrast, Report, html, markdown, text, wording};
 
 /// How many of each run's slowest teardowns the page draws.
 const SLOWEST: usize = 5;
@@ -22,7 +23,7 @@ pub fn run(args: &CompareArgs, out: &mut Output) -> anyhow::Result<Exit> {
         args.base != args.new || args.base != Path::new(STANDARD_INPUT),
         "only one of the two runs can come from standard input"
     );
-    let load = |path| Report::load(slice::from_ref(path), SLOWEST);
+    let load = |path| Report::load(slice::from_ref(path), SLOWEST, args.by);
     let criteria = Criteria {
         threshold: args.threshold,
         min_change: Nanoseconds(args.min_change),

@@ -14,8 +14,8 @@ use crate::cli::ExportArgs;
 use crate::exit::Exit;
 use crate::export::otlp::{Backoff, Client, Config, Failure, NodeSpan, Traces};
 use crate::output::Output;
-use crate::recording::Reader;
-use crate::report::recordings_at;
+use tracer_report::recording::Reader;
+use tracer_report::report::recordings_at;
 
 /// How long one batch is tried: of itself, and while the collector says when to come back.
 const TIMEOUT: Duration = Duration::from_secs(10);

@@ -13,8 +13,8 @@ use crate::cli::{HoldersArgs, NodeArgs};
 use crate::exit::Exit;
 use crate::output::{HolderLists, Output};
 use crate::platform;
-use crate::recording::snapshot;
 use crate::session::{Session, Use};
+use crate::snapshot_file;
 
 pub async fn run(args: &HoldersArgs, node: &NodeArgs, out: &mut Output) -> anyhow::Result<Exit> {
     let (report, now) = match &args.from {
@@ -46,7 +46,7 @@ async fn scan(
 /// A path is taken by its text, since this machine's files are not the node's.
 fn replay(file: &Path, target: Option<OsString>) -> anyhow::Result<(Report<Holdings>, Timestamp)> {
     let by_text = |target: &OsStr| NodePath::from_text(&text::decode(target.as_encoded_bytes()));
-    snapshot::replay(
+    snapshot_file::replay(
         file,
         move |engine| resolve(engine, target.as_deref(), by_text),
         |engine, path| (engine.holdings(path.as_ref()), engine.now()),

@@ -14,7 +14,7 @@ use tracer_core::node::logs::LogParser;
 use crate::cli::LogsArgs;
 use crate::exit::Exit;
 use crate::output::{Output, Verdicts};
-use crate::recording::{self, STANDARD_INPUT};
+use tracer_report::recording::{self, STANDARD_INPUT};
 
 /// As much of a file's start is searched for its first time.
 const HEAD: u64 = 64 << 10;

@@ -1,13 +1,17 @@
 //! One file for each command.
 
+mod bundle;
 mod compare;
 mod daemon;
 mod demo;
 mod doctor;
 mod export;
+mod follow;
 mod generate;
+mod history;
 mod holders;
 mod logs;
+mod pages;
 mod record;
 mod replay;
 mod report;
@@ -26,6 +30,8 @@ pub async fn run(cli: Cli) -> anyhow::Result<Exit> {
         Command::Why(args) => why::run(&args, node, out).await,
         Command::Holders(args) => holders::run(&args, node, out).await,
         Command::Snapshot(args) => snapshot::run(&args, node, out).await,
+        Command::History(args) => history::run(&args, node, out).await,
+        Command::Bundle(args) => bundle::run(&args, node, out).await,
         Command::Logs(args) => logs::run(&args, out),
         Command::Watch(args) => watch::run(&args, node, cli.output).await,
         Command::Daemon(args) => daemon::run(&args, node).await,

@@ -2,14 +2,15 @@
 
 use std::fmt;
 
+use super::pages::Pages;
 use crate::cli::ReportArgs;
 use crate::exit::Exit;
 use crate::output::Output;
-use crate::report::{Pages, Report, html, text};
+use tracer_report::report::{Report, html, text};
 
 pub fn run(args: &ReportArgs, out: &mut Output) -> anyhow::Result<Exit> {
     let pages = Pages::check(args.html.as_deref(), None, out.format())?;
-    let report = Report::load(&args.files, args.slowest.into())?;
+    let report = Report::load(&args.files, args.slowest.into(), args.by)?;
     if let Some(page) = &pages.html {
         page.write(&html::report(&report), out)?;
     }

@@ -10,8 +10,8 @@ use tracer_core::model::text;
 use crate::cli::{NodeArgs, SnapshotArgs};
 use crate::exit::Exit;
 use crate::output::Output;
-use crate::recording::snapshot::Destination;
 use crate::session::Inquiry;
+use crate::snapshot_file::Destination;
 
 pub async fn run(args: &SnapshotArgs, node: &NodeArgs, out: &mut Output) -> anyhow::Result<Exit> {
     let destination = Destination::check(&args.file)?;

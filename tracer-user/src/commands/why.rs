@@ -12,12 +12,15 @@ use crate::daemon::client::{self, Client, Unselected};
 use crate::exit::Exit;
 use crate::output::{Format, Output, Verdicts};
 use crate::platform::Interrupts;
-use crate::recording::snapshot;
 use crate::session::Inquiry;
+use crate::snapshot_file;
 
 pub async fn run(args: &WhyArgs, node: &NodeArgs, out: &mut Output) -> anyhow::Result<Exit> {
     if let Some(file) = &args.from {
         return replay(file, args.pod.clone(), out);
+    }
+    if args.follow {
+        return super::follow::run(args.pod.as_deref(), node, out).await;
     }
     let deadline = args.wait.map(|wait| Instant::now() + wait);
     if let Some(daemon) = Client::find(node).await? {
@@ -37,7 +40,7 @@ pub async fn run(args: &WhyArgs, node: &NodeArgs, out: &mut Output) -> anyhow::R
 }
 
 fn replay(file: &Path, pod: Option<String>, out: &mut Output) -> anyhow::Result<Exit> {
-    let (report, now) = snapshot::replay(
+    let (report, now) = snapshot_file::replay(
         file,
         move |engine| Ok((engine.scope_of(pod.as_deref())?, ())),
         |engine, ()| (engine.verdicts(), engine.now()),

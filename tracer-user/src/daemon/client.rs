@@ -13,6 +13,9 @@ use hyper::{Request, Response, StatusCode, header};
 use hyper_util::rt::TokioIo;
 use serde_json::Value;
 use tokio::time::timeout;
+use tracer_core::model::Name;
+use tracer_core::model::record::Record;
+use tracer_report::recording::Reader;
 use tracing::{debug, info, warn};
 
 use super::protocol::{BLOCKED, INCONCLUSIVE, Info, SETTLED};
@@ -24,6 +27,7 @@ use crate::sources::api::check_kubeconfig;
 /// A daemon that is stopped or wedged must not cost the operator more than this.
 const INFO_DEADLINE: Duration = Duration::from_secs(3);
 const ANSWER_DEADLINE: Duration = Duration::from_secs(10);
+const HISTORY_DEADLINE: Duration = Duration::from_secs(60);
 
 pub struct Client {
     socket: PathBuf,
@@ -107,6 +111,24 @@ impl Client {
         let report: Value = serde_json::from_slice(&self.why(pod, Format::Json).await?.output)?;
         let uid = report["pods"][0]["uid"].as_str();
         Ok(Some(uid.context("its verdict names no pod")?.to_owned()))
+    }
+
+    /// The records of a pod, or of all, that are no older than `since`.
+    pub async fn history(&self, pod: Option<&str>, since: Option<Duration>) -> Result<Vec<Record>> {
+        let since = since.map(|since| since.as_secs_f64().to_string());
+        let read = async {
+            let query = [("pod", pod), ("since", since.as_deref())];
+            let body = get(&self.socket, "/v1/history", &query)
+                .await?
+                .collect()
+                .await?
+                .to_bytes();
+            let records = Reader::new(Name::new("the daemon's history"), io::Cursor::new(body))?;
+            Ok(records.collect::<Result<_, _>>()?)
+        };
+        timeout(HISTORY_DEADLINE, read)
+            .await
+            .context("it does not answer")?
     }
 
     pub async fn follow(&self, uid: Option<&str>, format: Format) -> Result<Lines> {

@@ -52,6 +52,7 @@ impl Line {
             node: node.clone(),
             seq,
             pod: None,
+            workload: None,
             teardown_started_at: None,
             body: Body::Loss(Loss { count, site, since }),
         };
@@ -200,6 +201,16 @@ impl Feed {
     pub fn close(&self) {
         self.state().is_closed = true;
         self.0.changes.send_replace(());
+    }
+
+    pub fn lines_after(&self, seq: u64) -> Vec<Bytes> {
+        let state = self.state();
+        state
+            .lines
+            .iter()
+            .filter(|line| line.seq > seq)
+            .map(|line| line.json.clone())
+            .collect()
     }
 
     /// The records of one pod that are still at hand, oldest first.

@@ -66,6 +66,7 @@ impl Daemon {
         let listeners = Listeners::bind(node.socket(), args).await?;
         let metrics = Arc::new(Metrics::new());
         let (history, past) = History::open(args, located.name(), metrics.history.clone())?;
+        let state_dir = std::path::absolute(&args.state_dir)?;
         platform::leave_working_directory();
 
         let exporter = collector.map(|client| {
@@ -88,6 +89,7 @@ impl Daemon {
         let state = Arc::new(DaemonState {
             node: located.name().clone(),
             kubelet_root: located.roots().kubelet.clone(),
+            state_dir,
             api: api.clone(),
             feed: sinks.feed.clone(),
             metrics,

@@ -12,6 +12,7 @@ use tracer_core::model::record::Record;
 use super::feed::{Feed, Line};
 use super::history::{History, Past};
 use crate::export::events::Events;
+use crate::export::finding_log::FindingLog;
 use crate::export::metrics::Metrics;
 use crate::export::otlp::{Exporter, Traces};
 use crate::output::Story;
@@ -23,6 +24,7 @@ pub struct Sinks {
     otlp: Option<(Traces, Exporter)>,
     events: Option<Events>,
     story: Story,
+    log: FindingLog,
 }
 
 impl Sinks {
@@ -40,6 +42,7 @@ impl Sinks {
             otlp: exporter.map(|exporter| (Traces::default(), exporter)),
             events,
             story: Story::default(),
+            log: FindingLog::default(),
         }
     }
 
@@ -70,6 +73,7 @@ impl Sinks {
         self.history.save(saved, checkpoints);
         for (record, line) in records.iter().zip(lines) {
             self.metrics.observe(record);
+            self.log.observe(record);
             if let Some((traces, exporter)) = &mut self.otlp {
                 exporter.push(traces.push(record));
             }

@@ -2,7 +2,6 @@
 
 mod json;
 mod queued;
-mod stream;
 
 use std::fmt::Display;
 use std::io::{self, Stdout, Write};
@@ -15,9 +14,9 @@ use tracer_core::model::record::Record;
 
 pub use self::json::{write_document as write_json_document, write_line as write_json_line};
 pub use self::queued::QueuedOutput;
-pub use self::stream::Story;
 pub use tracer_core::wording::style::{self, Heading};
 pub use tracer_core::wording::{HolderLists, Verdicts};
+pub use tracer_report::stream::Story;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum Format {

@@ -20,10 +20,11 @@ use crate::paths;
 const CORE_LAYERS: &[&str] = &["model", "node", "diagnosis", "engine", "stats"];
 
 /// Each crate's root file, and its layers.
-const CRATES: [(&str, &[&str]); 6] = [
+const CRATES: [(&str, &[&str]); 7] = [
     ("tracer-core/src/lib.rs", CORE_LAYERS),
     ("tracer-ebpf/src/lib.rs", &[]),
     ("tracer-etw/src/lib.rs", &[]),
+    ("tracer-report/src/lib.rs", &[]),
     ("tracer-user/src/main.rs", &[]),
     ("kubectl-podhold/src/main.rs", &[]),
     ("xtask/src/lib.rs", &[]),

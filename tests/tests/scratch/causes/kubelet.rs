@@ -120,7 +120,7 @@ fn a_pod_deleted_while_its_image_pull_hangs() {
 #[test]
 fn a_kubelet_under_another_name_is_not_down() {
     let mut node = Node::new();
-    let _runtime = crate::stage::Cri::start(&mut node, &[]);
+    let _runtime = Cri::start(&mut node, &[]);
     let case = Case::on(node, |node| {
         Kubelet::start_as(node, &["/usr/local/bin/k3s", "agent"])
     });

@@ -6,13 +6,14 @@
 //! dropped when a container starts or when nothing follows them.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::diagnosis::thresholds::{API_LAG, REMOVAL_GAP, STEP_GAP};
 use crate::model::record::StartMarker;
-use crate::model::{Errno, Moment, Name, Obstacle, Op, Phase, Pid, Span, VolumeType};
+use crate::model::{Errno, Interval, Moment, Name, Obstacle, Op, Phase, Pid, Span, VolumeType};
 use crate::node::layout::{Area, Place};
 use crate::node::observation::{Call, Signal};
 use crate::node::os::Os;
@@ -57,7 +58,15 @@ pub struct Timeline {
     /// Every signal so far was one that a container can get for other reasons, such as SIGQUIT.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     is_stop_doubtful: bool,
+    /// When a container that had been asked to stop was first killed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    killed: Option<Moment>,
     last_exit: Option<Moment>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    object_removed: Option<Moment>,
+    /// When kubelet first turned to each CSI volume's driver.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    unpublishing: BTreeMap<Name, Moment>,
     rootfs: Option<Span>,
     is_rootfs_busy: bool,
     sandbox: Option<Span>,
@@ -139,6 +148,9 @@ impl Timeline {
             stop,
             awaited,
             is_stop_doubtful: _,
+            killed,
+            object_removed,
+            unpublishing,
             last_exit,
             rootfs,
             is_rootfs_busy: _,
@@ -159,6 +171,8 @@ impl Timeline {
         [
             requested,
             stop,
+            killed,
+            object_removed,
             last_exit,
             cgroup_removed,
             directory_removed,
@@ -168,6 +182,7 @@ impl Timeline {
         .into_iter()
         .flatten()
         .chain(awaited.values_mut())
+        .chain(unpublishing.values_mut())
         .chain(spans.flat_map(|span| [&mut span.start, &mut span.end]))
         .for_each(|moment| *moment = convert(*moment));
     }
@@ -235,6 +250,9 @@ impl Timeline {
         }
         self.drop_if_stale(at);
         self.drop_volume_calls();
+        if signal.is_kill && self.awaited.contains_key(&signal.target.pid) {
+            self.killed.get_or_insert(at);
+        }
         if !signal.is_kill {
             self.is_stop_doubtful =
                 !signal.is_term && (self.stop.is_none() || self.is_stop_doubtful);
@@ -278,6 +296,25 @@ impl Timeline {
         self.sign = Sign::Certain;
         self.cgroup_removed = Some(at);
         self.advance(at);
+    }
+
+    pub fn remove_object(&mut self, at: Moment) {
+        self.object_removed = self.requested.and(Some(at));
+    }
+
+    /// A CSI driver can be at work for long before its first call on the volume. kubelet reads
+    /// the volume's state just before it asks the driver, so that is where the clock starts.
+    pub fn kubelet_call(&mut self, call: &Call, place: &Place) {
+        let reads_state = call.op == Op::Open && call.path.file_name() == b"vol_data.json";
+        if let Some(name) = place
+            .area
+            .volume_name()
+            .filter(|_| reads_state && self.sandbox.is_some())
+        {
+            self.unpublishing
+                .entry(name.clone())
+                .or_insert(call.span.start);
+        }
     }
 
     /// `is_by_node` says that the caller is in kubelet's mount namespace. An umount
@@ -371,7 +408,11 @@ impl Timeline {
         if times.is_removed {
             return;
         }
-        times.span = times.span.union(call.span);
+        let asked = self
+            .unpublishing
+            .get(name)
+            .map_or(call.span, |at| Span::at(*at));
+        times.span = times.span.union(call.span).union(asked);
         if let Area::Volume(volume) = &place.area {
             times.kind = Some(volume.kind.clone());
         }
@@ -462,6 +503,19 @@ impl Timeline {
             }));
         }
         phases
+    }
+
+    pub fn intervals(&self) -> impl Iterator<Item = (Interval, Duration)> {
+        let requested = self.requested.and(self.start()).map(|(start, _)| start);
+        let bounds = [
+            (Interval::PreStop, requested, self.stop),
+            (Interval::Sigterm, self.stop, self.killed.or(self.last_exit)),
+            (Interval::Sigkill, self.killed, self.last_exit),
+            (Interval::UntilObjectGone, requested, self.object_removed),
+        ];
+        bounds
+            .into_iter()
+            .filter_map(|(interval, start, end)| Some((interval, end?.since(start?))))
     }
 
     /// The last phase that later events show to be over.

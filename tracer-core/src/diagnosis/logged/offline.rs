@@ -216,6 +216,7 @@ fn verdict<'a>(
         gate,
         reason: pod.is_deleted.then_some(Reason::Deleted),
         never_started: false,
+        ignores_sigterm: false,
         started_at,
         elapsed: until_end(digest, started_at).map(Nanoseconds),
         gaps,

@@ -89,6 +89,8 @@ pub(super) struct Envelope {
     /// The name is the pod's host name.
     #[serde(default, deserialize_with = "or_default")]
     name_guessed: bool,
+    /// The pod's Deployment, CronJob or other controller, if the API server has said.
+    workload: Option<Name>,
     /// The same on every record of one teardown.
     teardown_started_at: Option<Timestamp>,
 }
@@ -210,6 +212,7 @@ impl Record {
                 name: envelope.name,
                 name_guessed: envelope.name_guessed,
             }),
+            workload: envelope.workload,
             teardown_started_at: envelope.teardown_started_at,
             body,
         }))

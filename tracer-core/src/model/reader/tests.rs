@@ -206,6 +206,7 @@ fn no_field_of_a_written_finding_is_lost() {
         finding,
     };
     let written = Record {
+        workload: Some(Name::new("web")),
         schema: SCHEMA,
         time: Timestamp::UNIX_EPOCH,
         node: Name::new("node"),

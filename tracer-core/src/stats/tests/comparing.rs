@@ -6,7 +6,7 @@ use crate::model::record::{Body, Record};
 use crate::model::{Nanoseconds, Phase};
 use crate::stats::{Comparison, Conclusion, Criteria, Measure, Movement, Quantile, Run};
 
-const DEFAULT: Criteria = Criteria {
+pub const DEFAULT: Criteria = Criteria {
     threshold: 10.0,
     min_change: Nanoseconds(Duration::ZERO),
 };
@@ -22,7 +22,7 @@ const MEDIANS: [(Phase, f64); 6] = [
 ];
 
 /// SplitMix64, so that the figures do not move with a crate's generator.
-struct Random(u64);
+pub struct Random(pub u64);
 
 impl Random {
     fn uniform(&mut self) -> f64 {
@@ -33,7 +33,7 @@ impl Random {
     }
 
     /// Log-normal with median 1 and sigma 0.3.
-    fn spread(&mut self) -> f64 {
+    pub fn spread(&mut self) -> f64 {
         let normal = (-2.0 * self.uniform().ln()).sqrt() * (TAU * self.uniform()).cos();
         (0.3 * normal).exp()
     }

@@ -1,4 +1,5 @@
 mod comparing;
+mod grouping;
 mod tallying;
 
 use serde_json::{Value, json};

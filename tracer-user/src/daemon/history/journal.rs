@@ -4,7 +4,7 @@ use std::fs::{File, OpenOptions};
 use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom, Write};
 use std::path::Path;
 
-use crate::recording::LONGEST_LINE;
+use tracer_report::recording::LONGEST_LINE;
 
 /// For a file that only its owner can read: it names other tenants' processes and files.
 pub fn options() -> OpenOptions {

@@ -35,6 +35,11 @@ const MAX_WAITING_BYTES: usize = 2 << 20;
 /// How long the disk is left alone after it has refused a write.
 const RETRY: Duration = Duration::from_secs(2);
 
+/// Gives every record in the files, oldest first, each with its line.
+pub fn read_all(directory: &Path, visit: impl FnMut(&Record, &str)) {
+    segments::read_tail(directory, u64::MAX, visit);
+}
+
 /// What earlier runs have left.
 pub struct Past {
     directory: PathBuf,

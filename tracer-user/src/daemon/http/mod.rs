@@ -3,6 +3,7 @@
 mod connections;
 mod guard;
 mod health;
+mod past;
 mod query;
 mod reply;
 mod routes;

@@ -45,8 +45,9 @@ pub fn all(state: &Arc<DaemonState>) -> Router {
         .route("/v1/pods/", get(pods))
         .route("/v1/pods/{*pod}", get(one_pod))
         .route("/v1/why", get(why))
+        .route("/v1/history", get(super::past::history))
         .route("/v1/stream", get(stream));
-    let unknown = "the routes are /v1/pods, /v1/pods/{uid}, /v1/why, /v1/stream, /v1/info, \
+    let unknown = "the routes are /v1/pods, /v1/pods/{uid}, /v1/why, /v1/history, /v1/stream, /v1/info, \
                    /metrics, /healthz and /readyz";
     with_public_routes(router, state, unknown)
 }

@@ -13,6 +13,7 @@ use crate::sources::ApiServer;
 pub struct DaemonState {
     pub node: Name,
     pub kubelet_root: NodePath,
+    pub state_dir: std::path::PathBuf,
     pub api: Option<ApiServer>,
     pub feed: Feed,
     pub metrics: Arc<Metrics>,

@@ -30,7 +30,16 @@ impl Stage {
             "the demo mounts a tmpfs in a mount namespace of its own, which takes CAP_SYS_ADMIN. \
              Run it with sudo, or in a privileged pod",
         )?;
-        let scratch = tempfile::Builder::new().prefix("podhold-").tempdir();
+        // The image has no /tmp and may be read-only, but every pod has /dev/shm.
+        let has_own = std::env::var_os("TMPDIR").is_some() || Path::new("/tmp").exists();
+        let parent = if has_own {
+            std::env::temp_dir()
+        } else {
+            "/dev/shm".into()
+        };
+        let scratch = tempfile::Builder::new()
+            .prefix("podhold-")
+            .tempdir_in(parent);
         let stage = Self {
             scratch: scratch.context("cannot make a scratch directory; set TMPDIR")?,
         };

@@ -21,7 +21,7 @@ use tracer_core::node::observation::Observation;
 pub use self::credentials::check_kubeconfig;
 use self::details::Details;
 pub use self::error::ApiError;
-pub use self::server::{ApiServer, KubeletFallback};
+pub use self::server::{ApiServer, KubeletFallback, within};
 use self::watch::PodWatch;
 use super::source::{Answer, Source};
 use crate::platform;

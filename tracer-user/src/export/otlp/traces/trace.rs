@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 use tracer_core::model::record::{FindingRecord, PhaseRecord, Record, Teardown};
-use tracer_core::model::{Name, NodePath, Phase, PodRef};
+use tracer_core::model::{Cause, Gate, Name, NodePath, Phase, PodRef};
 
 use super::NodeSpan;
 use super::draft::{Draft, Period, Role, TraceId, is_released};
@@ -23,6 +23,7 @@ struct OpenFinding {
 pub struct Trace {
     node: Option<Name>,
     pod: PodRef,
+    workload: Option<Name>,
     /// What the id derives from. Records that do not give it wait for the teardown's.
     pub start: Option<Timestamp>,
     pub has_root: bool,
@@ -37,7 +38,7 @@ pub struct Trace {
     open_findings: BTreeMap<(String, Option<NodePath>), OpenFinding>,
     causes: BTreeSet<Name>,
     /// The first finding that blocked.
-    blocker: Option<String>,
+    blocker: Option<(String, Cause, Option<Gate>)>,
     troubles: usize,
 }
 
@@ -46,6 +47,7 @@ impl Trace {
         Self {
             node: record.node_name().cloned(),
             pod: pod.clone(),
+            workload: None,
             start: None,
             has_root: false,
             seen: Period::at(record.time),
@@ -77,6 +79,7 @@ impl Trace {
             self.uncovered
                 .map_or(period, |earlier| earlier.union(period)),
         );
+        self.workload = record.workload.clone().or(self.workload.take());
         let rank = |pod: &PodRef| (pod.name.is_some(), !pod.name_guessed);
         if rank(pod) >= rank(&self.pod) && *pod != self.pod {
             self.pod = pod.clone();
@@ -136,7 +139,8 @@ impl Trace {
         }
         self.causes.insert(Name::new(finding.cause.as_str()));
         if finding.blocking {
-            self.blocker.get_or_insert_with(|| finding.headline());
+            self.blocker
+                .get_or_insert_with(|| (finding.headline(), finding.cause, finding.gate));
         }
         let open = OpenFinding {
             since: earlier.as_ref().map_or(time, |earlier| earlier.since),
@@ -224,8 +228,11 @@ impl Trace {
         };
         let mut root = Draft::new(name, period);
         let left_out = self.troubles.saturating_sub(MAX_TROUBLE_SPANS) as u64;
-        root.error = self.blocker.clone();
+        let blocker = self.blocker.as_ref();
+        root.error = blocker.map(|(headline, ..)| headline.clone());
         root.attributes
+            .text("podhold.cause", blocker.map(|(_, cause, _)| cause))
+            .text("podhold.gate", blocker.and_then(|(.., gate)| *gate))
             .texts("podhold.causes", &self.causes)
             .number(
                 "podhold.spans_left_out",
@@ -243,9 +250,13 @@ impl Trace {
     /// Hands over the spans that are ready.
     pub fn release(&mut self, spans: &mut Vec<NodeSpan>) {
         let Some(id) = self.id() else { return };
-        spans.extend(self.drafts.drain(..).map(|(role, draft)| NodeSpan {
-            node: self.node.clone(),
-            span: draft.into_span(id, &role, &self.pod),
-        }));
+        let workload = self.workload.clone().or_else(|| self.pod.likely_workload());
+        for (role, mut draft) in self.drafts.drain(..) {
+            draft.attributes.text("podhold.workload", workload.as_ref());
+            spans.push(NodeSpan {
+                node: self.node.clone(),
+                span: draft.into_span(id, &role, &self.pod),
+            });
+        }
     }
 }

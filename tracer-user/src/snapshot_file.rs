@@ -14,8 +14,8 @@ use tempfile::NamedTempFile;
 use tracer_core::model::Name;
 use tracer_core::{Engine, Scope, Snapshot, SnapshotError};
 
-use super::{Error, STANDARD_INPUT, encoding};
 use crate::platform;
+use tracer_report::recording::{Error, STANDARD_INPUT, decode};
 
 /// The largest real snapshot takes a few seconds.
 const REPLAY_DEADLINE: Duration = Duration::from_secs(60);
@@ -70,7 +70,7 @@ fn read(path: &Path) -> Result<Snapshot> {
     } else {
         Box::new(File::open(path).with_context(|| format!("cannot read {origin}"))?)
     };
-    let json = match encoding::decode(&origin, bytes) {
+    let json = match decode(&origin, bytes) {
         Err(Error::Foreign { what, advice, .. }) => {
             bail!("{origin} is {what}, not a snapshot: {advice}")
         }
@@ -91,7 +91,7 @@ impl Destination {
         if path == Path::new("-") {
             ensure!(
                 !io::stdout().is_terminal(),
-                "a snapshot is compressed, and standard output is a terminal: redirect it, or name a file"
+                "the file is compressed, and standard output is a terminal: redirect it, or name a file"
             );
             return Ok(Self::StandardOutput);
         }

@@ -6,7 +6,8 @@ use std::time::Duration;
 use tracer_core::model::text::{age, count, latency, printable};
 use tracer_core::model::{Holder, Name, NodePath};
 use tracer_core::stats::{
-    Change, Conclusion, MIN_SAMPLES, Measure, Movement, Occurrence, Outcome, Overview, Story,
+    Change, Conclusion, GroupChange, LARGE_CHANGE, MIN_SAMPLES, Measure, Movement, Occurrence,
+    Outcome, Overview, Story,
 };
 
 use super::{Contrast, Report};
@@ -104,6 +105,14 @@ pub(super) fn caveats_of_both(contrast: &Contrast) -> Vec<String> {
              the total: record both runs with --kubeconfig, or both without"
         ));
     }
+    let clocks = has_older_volume_clock(&contrast.base).zip(has_older_volume_clock(&contrast.new));
+    if clocks.is_some_and(|(base, new)| base != new) {
+        all.push(
+            "podhold 0.1.0 recorded only one of the runs, and it measured volumes differently: it \
+             left out the time that a CSI driver takes before it unmounts"
+                .to_owned(),
+        );
+    }
     all
 }
 
@@ -159,13 +168,62 @@ pub(super) fn verdict(contrast: &Contrast) -> Vec<String> {
                         interval(change)
                     )
                 });
-            let mut reasons: Vec<_> = newly_stuck(contrast).into_iter().chain(slower).collect();
+            let groups = comparison.grouped.iter().flat_map(|it| it.regressions());
+            let groups = groups.take(MOST_HOLDERS).map(group_regression);
+            let mut reasons: Vec<_> = groups.chain(newly_stuck(contrast)).chain(slower).collect();
             if let Some(first) = reasons.first_mut() {
                 first.insert_str(0, "Regression: ");
             }
             reasons
         }
     }
+}
+
+/// `app/checkout: containers went from 150ms to 11s at p50, and it now has grace_period`.
+fn group_regression(group: &GroupChange) -> String {
+    let times = group.base.zip(group.new).filter(|_| group.is_slower);
+    let slower = times.map(|(base, new)| {
+        format!(
+            "{} went from {} to {} at {}",
+            group.phase,
+            latency(base.0),
+            latency(new.0),
+            group.quantile
+        )
+    });
+    let causes = some_of(group.new_causes.iter());
+    let causes = (!causes.is_empty()).then(|| format!("it has a new finding ({causes})"));
+    format!(
+        "{}: {}",
+        group.name,
+        Vec::from_iter(slower.into_iter().chain(causes)).join(", and ")
+    )
+}
+
+/// `held: fluent-bit (pid 812)`.
+pub(super) fn blame(story: &Story) -> String {
+    match join(&story.culprits).as_str() {
+        "" => join(&story.causes),
+        culprits => format!("{}: {culprits}", join(&story.causes)),
+    }
+}
+
+pub(super) fn groups_title(report: &Report) -> Option<String> {
+    let by = report.run.grouped.as_ref()?.by;
+    Some(format!("Until the pod is gone, by {by}"))
+}
+
+/// Release 0.1.0 began a CSI volume's time at the driver's first call on it.
+fn has_older_volume_clock(report: &Report) -> Option<bool> {
+    let mut versions = report
+        .run
+        .overview
+        .nodes
+        .iter()
+        .filter_map(|node| node.version.as_ref())
+        .peekable();
+    versions.peek()?;
+    Some(versions.any(|version| version.as_str().starts_with("0.1.")))
 }
 
 /// A pass says little if the runs were too short to show a change of twice the threshold.
@@ -197,9 +255,17 @@ pub(super) fn method(contrast: &Contrast) -> String {
         Duration::ZERO => String::new(),
         floor => format!(" and {}", latency(floor)),
     };
+    let groups = comparison.grouped.as_ref().map_or(String::new(), |grouped| {
+        format!(
+            " A {} with under {MIN_SAMPLES} teardowns is slower if {} at least doubled and grew by {}, and no pod is as fast as one was.",
+            grouped.by,
+            grouped.by.own_phase(),
+            age(LARGE_CHANGE)
+        )
+    });
     format!(
         "Slower means by more than {}%{floor}, with an interval above zero. The intervals hold \
-         together at {:.0}% confidence.",
+         together at {:.0}% confidence.{groups}",
         comparison.criteria.threshold,
         comparison.confidence * 100.0
     )

@@ -6,7 +6,6 @@
 pub mod html;
 mod load;
 pub mod markdown;
-mod pages;
 mod tables;
 #[cfg(test)]
 mod tests;
@@ -18,8 +17,7 @@ use tracer_core::model::Name;
 use tracer_core::model::record::SCHEMA;
 use tracer_core::stats::{Comparison, Criteria, List, Overview, Run, Story};
 
-pub use self::load::recordings_at;
-pub use self::pages::Pages;
+pub use self::load::{name, recordings_at};
 
 /// A run, with where it came from and what was wrong with its files.
 #[derive(Serialize)]

@@ -91,6 +91,7 @@ pub fn figure(story: &Story, is_unfolded: bool) -> Markup {
                     span.figure { @if bar.is_open { ">" } (latency(bar.length)) }
                 }
             }
+            @for culprit in &story.culprits { p.bad { "Blocked by " (culprit) } }
         }
     }
 }

@@ -152,5 +152,11 @@ fn write_teardown(f: &mut Formatter<'_>, teardown: &Teardown) -> fmt::Result {
         let separator = if index == 0 { ':' } else { ',' };
         write!(f, "{separator} {phase} {}", text::latency(took.0))?;
     }
-    writeln!(f)
+    let intervals = teardown.intervals.iter();
+    let intervals =
+        intervals.map(|(interval, took)| format!("{interval} {}", text::latency(took.0)));
+    match Vec::from_iter(intervals).join(", ").as_str() {
+        "" => writeln!(f),
+        intervals => writeln!(f, " ({intervals})"),
+    }
 }

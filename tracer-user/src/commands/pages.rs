@@ -5,9 +5,9 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 
-use super::load::name;
 use crate::output::{Format, Output};
-use crate::recording::{Error, Reader};
+use tracer_report::recording::{Error, Reader};
+use tracer_report::report::name;
 
 pub struct Pages {
     pub html: Option<Page>,

@@ -15,6 +15,7 @@ use super::{Contrast, Report, wording};
 const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'; img-src data:";
 /// How many waterfalls of each list start unfolded.
 const UNFOLDED: usize = 10;
+const MOST_ROWS: usize = 50;
 
 pub fn report(report: &Report) -> String {
     let run = &report.run;
@@ -24,6 +25,12 @@ pub fn report(report: &Report) -> String {
             p.kicker { "podhold report of " (wording::sources(report)) }
             h1 { (wording::headline(report)) }
             (notes(&wording::caveats(report)))
+        }
+        @if !run.stuck.listed.is_empty() {
+            section #stuck { h2 { "Stuck pods and their culprits" } (table(tables::troubled(&run.stuck, MOST_ROWS))) }
+        }
+        @if let Some(title) = wording::groups_title(report) {
+            section #groups { h2 { (title) } (table(tables::groups(run))) }
         }
         @if !distributions.is_empty() {
             section #times {
@@ -59,6 +66,12 @@ pub fn comparison(contrast: &Contrast) -> String {
             h1 class=(class(contrast.comparison.conclusion.into())) { (conclusion) }
             @for reason in verdict.iter().skip(1) { p { (reason) } }
             (notes(&wording::caveats_of_both(contrast)))
+        }
+        @if !new.stuck.listed.is_empty() {
+            section #stuck { h2 { "Stuck pods and their culprits" } (table(tables::troubled(&new.stuck, MOST_ROWS))) }
+        }
+        @if let Some(grouped) = &contrast.comparison.grouped {
+            section #groups { h2 { "By " (grouped.by) } (table(tables::group_changes(contrast, MOST_ROWS))) }
         }
         section #changes {
             h2 { "Changes" }

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use tracer_core::model::Name;
 use tracer_core::model::record::SCHEMA;
-use tracer_core::stats::Tally;
+use tracer_core::stats::{By, Tally};
 
 use super::{Report, wording};
 use crate::recording::{Reader, STANDARD_INPUT};
@@ -17,8 +17,8 @@ const EXTENSIONS: [&str; 2] = [".jsonl", ".ndjson"];
 
 impl Report {
     /// Merges the recordings at `paths`, and keeps the `slowest` teardowns in full.
-    pub fn load(paths: &[PathBuf], slowest: usize) -> Result<Self> {
-        let mut tally = Tally::new(slowest);
+    pub fn load(paths: &[PathBuf], slowest: usize, by: Option<By>) -> Result<Self> {
+        let mut tally = Tally::new(slowest).grouped(by);
         let mut warnings = Vec::new();
         let mut seen = HashSet::new();
         for path in paths {
@@ -45,6 +45,16 @@ impl Report {
             tracing::warn!("{warning}");
         }
         Ok(report)
+    }
+
+    /// Of records that came from no file.
+    pub fn of(tally: Tally, source: &str, warnings: Vec<String>) -> Self {
+        Self {
+            schema: SCHEMA,
+            sources: vec![Name::new(source)],
+            warnings,
+            run: tally.finish(),
+        }
     }
 
     /// A comparison shows none of its base run's findings, which can be most of its memory.
@@ -92,7 +102,7 @@ pub fn recordings_at(path: &Path) -> Result<Vec<PathBuf>> {
     Ok(files)
 }
 
-pub(super) fn name(path: &Path) -> Name {
+pub fn name(path: &Path) -> Name {
     if path == Path::new(STANDARD_INPUT) {
         Name::new("standard input")
     } else {

@@ -13,6 +13,8 @@ pub fn comparison(contrast: &Contrast) -> String {
         blocks.push(format!("### {}", words(conclusion)));
         blocks.push(list(reasons));
     }
+    let groups = tables::group_changes(contrast, MOST_PODS);
+    blocks.extend((!groups.rows.is_empty()).then(|| table(groups)));
     blocks.push(table(tables::changes(contrast)));
     let stuck = tables::troubled(&contrast.new.run.stuck, MOST_PODS);
     if !stuck.rows.is_empty() {

@@ -2,6 +2,7 @@
 
 use std::fmt::Display;
 
+use tracer_core::model::Phase;
 use tracer_core::model::text::latency;
 use tracer_core::stats::{Conclusion, Distribution, List, Measure, Movement, Outcome, Run, Story};
 
@@ -67,6 +68,7 @@ pub fn distributions(run: &Run) -> Vec<(String, &Distribution)> {
     let measures = [Measure::Active].into_iter().chain(phases);
     let measures = measures
         .chain(volume_types)
+        .chain(run.intervals.keys().copied().map(Measure::Interval))
         .filter_map(|measure| Some((label(&measure), measure.of(run)?)));
     let all = [("total".into(), &run.total)].into_iter().chain(measures);
     all.filter(|(_, samples)| samples.count() > 0).collect()
@@ -135,7 +137,7 @@ pub fn troubled(stories: &List<Story>, most: usize) -> Table {
             Outcome::Complete => "finished in the end",
             outcome => wording::outcome(outcome),
         };
-        [outcome.into(), wording::join(&story.causes)]
+        [outcome.into(), wording::blame(story)]
     });
     Table {
         omitted: stories.count() - shown.len() as u64,
@@ -182,6 +184,91 @@ pub fn changes(contrast: &Contrast) -> Table {
         .concat(),
         rows,
         omitted: 0,
+    }
+}
+
+/// Empty unless the run is grouped.
+pub fn groups(run: &Run) -> Table {
+    let groups = run.grouped.iter().flat_map(|grouped| &grouped.groups);
+    let rows = groups.map(|group| {
+        let median = |phase| group.phases.get(&phase)?.percentile(50);
+        let times = [
+            group.active.percentile(50),
+            group.active.percentile(90),
+            group.active.max(),
+        ];
+        let times = times
+            .into_iter()
+            .chain([Phase::Containers, Phase::Volumes].map(median));
+        let causes = group
+            .causes
+            .iter()
+            .map(|(cause, with)| format!("{} {cause}", with.pods));
+        let cells = [group.name.to_string(), group.active.count().to_string()].into_iter();
+        let cells = cells.chain(times.map(|time| or_blank(time.map(latency))));
+        (Tone::Plain, cells.chain([wording::join(causes)]).collect())
+    });
+    let figures = [
+        "count",
+        "p50",
+        "p90",
+        "max",
+        "containers p50",
+        "volumes p50",
+    ];
+    let figures = figures.map(|title| (title, Content::Figure));
+    Table {
+        columns: [
+            &[("", Content::Name)],
+            &figures[..],
+            &[("pods with findings", Content::Name)],
+        ]
+        .concat(),
+        rows: rows.collect(),
+        omitted: 0,
+    }
+}
+
+/// At most `most` groups, the regressions first.
+pub fn group_changes(contrast: &Contrast, most: usize) -> Table {
+    let groups = contrast
+        .comparison
+        .grouped
+        .as_ref()
+        .map_or(&[][..], |it| &it.groups);
+    let rows = groups.iter().take(most).map(|group| {
+        let [base, new] =
+            [group.base, group.new].map(|time| or_blank(time.map(|it| latency(it.0))));
+        let cells = vec![
+            group.name.to_string(),
+            format!("{}/{}", group.base_count, group.new_count),
+            format!("{} {}", group.phase, group.quantile),
+            base,
+            new,
+            if group.is_slower { "SLOWER" } else { "" }.to_owned(),
+            wording::join(&group.new_causes),
+        ];
+        (
+            if group.regressed {
+                Tone::Bad
+            } else {
+                Tone::Plain
+            },
+            cells,
+        )
+    });
+    Table {
+        columns: vec![
+            ("", Content::Name),
+            ("samples", Content::Figure),
+            ("", Content::Words),
+            ("base", Content::Figure),
+            ("new", Content::Figure),
+            ("", Content::Words),
+            ("new findings", Content::Name),
+        ],
+        rows: rows.collect(),
+        omitted: groups.len().saturating_sub(most) as u64,
     }
 }
 

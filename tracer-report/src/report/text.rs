@@ -6,7 +6,7 @@ use anstyle::Style;
 
 use super::tables::{self, Content, Table, Tone};
 use super::{Contrast, Report, wording};
-use crate::output::style::{BAD, FAINT, GOOD, PLAIN, STRONG};
+use tracer_core::wording::style::{BAD, FAINT, GOOD, PLAIN, STRONG};
 
 /// How many stuck or incomplete pods are listed. JSON and HTML have the rest.
 const MOST_PODS: usize = 20;
@@ -24,6 +24,11 @@ pub fn report(out: &mut impl Write, report: &Report) -> fmt::Result {
     let run = &report.run;
     writeln!(out, "{STRONG}{}{STRONG:#}", wording::headline(report))?;
     notes(out, wording::caveats(report))?;
+    table(
+        out,
+        wording::groups_title(report).as_deref(),
+        tables::groups(run),
+    )?;
     table(out, None, tables::percentiles(run))?;
     table(out, Some("Stuck"), tables::troubled(&run.stuck, MOST_PODS))?;
     let incomplete = tables::troubled(&run.incomplete, MOST_PODS);
@@ -42,6 +47,7 @@ pub fn comparison(out: &mut impl Write, contrast: &Contrast) -> fmt::Result {
         }
     }
     notes(out, wording::caveats_of_both(contrast))?;
+    table(out, None, tables::group_changes(contrast, MOST_PODS))?;
     table(out, None, tables::changes(contrast))?;
     let stuck = tables::troubled(&contrast.new.run.stuck, MOST_PODS);
     table(out, Some("Stuck in the new run"), stuck)?;

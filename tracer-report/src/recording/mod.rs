@@ -6,7 +6,6 @@
 mod encoding;
 mod error;
 mod lines;
-pub mod snapshot;
 #[cfg(test)]
 mod tests;
 

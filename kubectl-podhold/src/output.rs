@@ -1,0 +1,62 @@
+//! Results on standard output, complaints on standard error, and the exit status.
+
+use std::fmt::Display;
+use std::io::{self, Write};
+
+use anyhow::{Context, Result};
+use serde::Serialize;
+use tracer_core::model::text;
+
+use crate::cli::Format;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Exit {
+    Clear = 0,
+    Blocked = 1,
+    Failed = 2,
+}
+
+impl Exit {
+    pub fn blocked_if(is_blocked: bool) -> Self {
+        if is_blocked {
+            Self::Blocked
+        } else {
+            Self::Clear
+        }
+    }
+}
+
+pub fn complain(complaint: &str) {
+    let lines: Vec<_> = complaint.lines().map(text::printable).collect();
+    let _ = writeln!(io::stderr(), "kubectl podhold: {}", lines.join("\n"));
+}
+
+pub fn result(format: Format, json: &impl Serialize, words: impl Display) -> Result<()> {
+    match format {
+        Format::Text => write(words),
+        Format::Json => json_text(&serde_json::to_string_pretty(json)?),
+    }
+}
+
+pub fn json_text(json: &str) -> Result<()> {
+    write(format_args!("{}\n", text::printable_json(json)))
+}
+
+/// A reader that has had enough, as `head` has, is no error.
+pub fn write(words: impl Display) -> Result<()> {
+    match anstream::stdout().write_all(words.to_string().as_bytes()) {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        written => written.context("cannot write to standard output"),
+    }
+}
+
+/// `a, b, c and 497 more`.
+pub fn some_of(names: &[&str], most: usize) -> String {
+    match names
+        .split_at_checked(most)
+        .filter(|(_, rest)| !rest.is_empty())
+    {
+        Some((first, rest)) => format!("{} and {} more", first.join(", "), rest.len()),
+        None => names.join(", "),
+    }
+}

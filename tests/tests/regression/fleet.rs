@@ -1,0 +1,119 @@
+//! The plugin on a large cluster: a script in place of kubectl, and one server for all daemons.
+
+use std::io::{BufRead, BufReader, Write};
+use std::net::TcpListener;
+use std::os::unix::fs::PermissionsExt;
+use std::process::Command;
+use std::{fs, thread};
+
+use podhold_tests::{Json, Outcome, plugin_binary, run};
+use serde_json::{Value, json};
+
+use crate::stage::Desk;
+
+const NODES: usize = 500;
+/// What a daemon of release 0.1.0 answered.
+const HELD: &str = include_str!("../../../kubectl-podhold/tests/0.1.0/held.json");
+const NOTHING: &str = r#"{"schema": 1, "pods": []}"#;
+
+/// Answers `/v1/why` with `verdict`, `/v1/stream` with `records`, and has no later route.
+fn serve(verdict: &'static str, records: &'static str) -> u16 {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let port = listener.local_addr().unwrap().port();
+    thread::spawn(move || {
+        for mut stream in listener.incoming().flatten() {
+            let lines = BufReader::new(&stream).lines().map_while(Result::ok);
+            let request = String::from_iter(lines.take_while(|line| !line.is_empty()));
+            let (status, body) = match request.split(['?', ' ']).nth(1) {
+                Some("/v1/why") => (200, verdict),
+                Some("/v1/stream") => (200, records),
+                _ => (404, "{}"),
+            };
+            let (is_blocked, length) = (verdict == HELD, body.len());
+            let head = format!(
+                "podhold-blocked: {is_blocked}\r\ncontent-length: {length}\r\nconnection: close"
+            );
+            let _ = write!(stream, "HTTP/1.1 {status} X\r\n{head}\r\n\r\n{body}");
+        }
+    });
+    port
+}
+
+/// node-7 has a leftover, node-13 never answers, and node-499 has no daemon.
+fn cluster() -> Desk {
+    let desk = Desk::new();
+    let list = |items: Vec<Value>| json!({"items": items}).to_string();
+    let ready = json!({"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]});
+    let node = |index| json!({"metadata": {"name": format!("node-{index}")}, "status": ready});
+    let daemon = |index| {
+        json!({
+            "metadata": {"name": format!("d{index}"), "namespace": "podhold", "annotations": {"podhold/api-port": "9848"}},
+            "spec": {"nodeName": format!("node-{index}"), "hostPID": true}, "status": ready,
+        })
+    };
+    desk.write("nodes", list((0..NODES).map(node).collect()));
+    desk.write("daemons", list((0..NODES - 1).map(daemon).collect()));
+    let (held, quiet) = (
+        serve(HELD, include_str!("../../recordings/0.1.0/stuck.jsonl")),
+        serve(NOTHING, ""),
+    );
+    desk.write(
+        "kubectl",
+        format!(
+            r#"#!/bin/sh
+case "$*" in
+    "get nodes "*) cat nodes ;;
+    *name=podhold*) cat daemons ;;
+    "get pods "*) echo '{{"items": []}}' ;;
+    "get "*) ;;
+    *" pod/d13 "*) exec sleep 60 ;;
+    *" pod/d7 "*) echo "Forwarding from 127.0.0.1:{held} -> 9848"; exec sleep 60 ;;
+    *) echo "Forwarding from 127.0.0.1:{quiet} -> 9848"; exec sleep 60 ;;
+esac
+"#
+        ),
+    );
+    fs::set_permissions(desk.path("kubectl"), fs::Permissions::from_mode(0o755)).unwrap();
+    desk
+}
+
+fn plugin(desk: &Desk, arguments: &str) -> Outcome {
+    let mut plugin = Command::new(plugin_binary());
+    plugin
+        .env("KUBECTL_PATH", desk.path("kubectl"))
+        .current_dir(desk.path(""));
+    run(plugin.args(arguments.split(' ')))
+}
+
+#[test]
+fn a_leftover_is_found_among_500_nodes_and_the_silent_ones_are_named() {
+    let why = plugin(&cluster(), "why -A").exits(1);
+    let why = why.says("on node node-7").says("kubectl debug node/node-7");
+    let why = why
+        .says("node-13 (no port-forward")
+        .says("node-499 (no podhold daemon");
+    assert_eq!(why.stdout.matches("what is left on").count(), 2, "{why}");
+}
+
+#[test]
+fn an_unknown_namespace_or_node_is_an_error() {
+    let desk = cluster();
+    for arguments in ["why -n absent", "why ns/absent", "why absent/web-0"] {
+        plugin(&desk, arguments)
+            .exits(2)
+            .complains("no namespace \"absent\"");
+    }
+    plugin(&desk, "why node/absent")
+        .exits(2)
+        .complains("no node");
+    plugin(&desk, "drain-check absent")
+        .exits(2)
+        .complains("no node");
+}
+
+#[test]
+fn a_daemon_of_release_0_1_0_gives_its_latest_history_and_is_said_to_have_no_more() {
+    let history = plugin(&cluster(), "history --node node-7 -o json").exits(0);
+    let history = history.complains("release 0.1.0").json();
+    history["pods"].assert_matches(json!([{"timeline": [{"cause": "held"}]}]));
+}

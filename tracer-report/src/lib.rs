@@ -1,0 +1,9 @@
+//! Records as people read them. `podhold` and its kubectl plugin share it, and it is no stable API.
+
+#![forbid(unsafe_code)]
+
+pub mod history;
+pub mod options;
+pub mod recording;
+pub mod report;
+pub mod stream;
