@@ -12,7 +12,7 @@ use xtask::lab::Service;
 
 use crate::holders::hold;
 use crate::stage::expected::{at, blocks, delays, named, process};
-use crate::stage::{Driver, PersistentVolume, Pod, Trial, View, node, on_shared_node};
+use crate::stage::{Driver, PersistentVolume, Pod, Trial, View, node, on_own_node, on_shared_node};
 
 /// A driver, and a running pod with one of its volumes. All have the name `name`.
 pub fn start_with_volume(name: &str) -> (Driver, PersistentVolume, Pod) {
@@ -42,9 +42,10 @@ fn the_driver_answers_with_an_error() {
     });
 }
 
+/// On a node that is busy with other teardowns, one timeout would be no fault.
 #[test]
 fn the_driver_does_not_answer() {
-    on_shared_node(|| {
+    on_own_node(|| {
         const CALL: &str = "NodeUnpublishVolume";
         let mut trial = Trial::seen_on_node();
         let (driver, _, pod) = start_with_volume("silent");

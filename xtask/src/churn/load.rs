@@ -74,7 +74,9 @@ impl Load<'_> {
         fs::create_dir_all(&run)?;
         let recording = run.join(format!("round-{round}.jsonl"));
         let mut record = Command::new(self.podhold);
-        record.args(["record", "-f"]).arg(&recording);
+        // With the API server a teardown starts at the request, which the observer does not see.
+        record.args(["record", "--no-kubelet-kubeconfig", "-f"]);
+        record.arg(&recording);
         record.args(["--", "sh", "-c", DELETE_IN_TURN, "sh"]);
         eprintln!("  {}", record.args(&names).read()?);
         Ok(recording)

@@ -59,6 +59,14 @@ const KINDS: [(KernelWait, &[&str]); 5] = [
             "rq_qos_wait",
             "__iomap_dio_rw",
             "xfs_buf_iowait",
+            // A stack leaves out the scheduler's functions, so these are the innermost frames.
+            "__bread",
+            "__sync_dirty_buffer",
+            "ext4_read_bh",
+            "ext4_bread",
+            "ext4_wait_block_bitmap",
+            "__ext4_get_inode_loc",
+            "read_extent_buffer_pages",
         ],
     ),
 ];
