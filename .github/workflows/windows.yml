@@ -33,4 +33,6 @@ jobs:
         if: ${{ !cancelled() }}
         with:
           name: capture-${{ matrix.runner }}
-          path: ${{ runner.temp }}/doctor.etl
+          path: |
+            ${{ runner.temp }}/doctor.etl
+            ${{ runner.temp }}/doctor.json.gz

@@ -8,6 +8,7 @@ mod compat;
 mod cursor;
 pub mod etl;
 pub mod event;
+pub mod event_log;
 mod filetime;
 #[cfg(windows)]
 pub mod live;

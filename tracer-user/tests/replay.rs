@@ -1,6 +1,7 @@
 //! `podhold replay` as its user meets it, on synthetic captures.
 
 use std::fs;
+use std::io::Write;
 use std::path::Path;
 use std::process::Command;
 
@@ -142,5 +143,85 @@ fn a_refusal_on_the_layer_of_no_known_pod_is_a_warning() {
         r"snapshots\12 by unknown (pid 900) failed with STATUS_ACCESS_DENIED",
     ] {
         assert!(run.stderr.contains(words), "{}", run.stderr);
+    }
+}
+
+#[test]
+fn a_capture_that_could_not_show_a_blocked_teardown_gives_no_verdict() {
+    let (mut opens_alone, mut never_closed) = (Script::new(SERVER_2019), Script::new(SERVER_2019));
+    for _ in 0..10 {
+        opens_alone.create(2200, FILE, FOR_READING, SHARE_ALL);
+        never_closed.open(2200, FILE, SHARE_ALL);
+    }
+    for (script, lack) in [
+        (opens_alone, "no results"),
+        (never_closed, "no closes, deletes or renames"),
+        (Script::new(SERVER_2019), "no file events"),
+    ] {
+        let run = replay(&script.capture(), &[]);
+        assert_eq!(run.status, Some(2));
+        assert!(
+            !run.stdout.contains("No teardown is blocked"),
+            "{}",
+            run.stdout
+        );
+        for words in [lack, "-p Microsoft-Windows-Kernel-File 0xCE0 4"] {
+            assert!(run.stderr.contains(words), "{}", run.stderr);
+        }
+        assert_eq!(replay(&script.capture(), &["--calls"]).status, Some(0));
+    }
+}
+
+fn zipped(files: &[(&str, &[u8])]) -> Vec<u8> {
+    let mut archive = zip::ZipWriter::new(std::io::Cursor::new(Vec::new()));
+    for (name, bytes) in files {
+        archive
+            .start_file(*name, zip::write::SimpleFileOptions::default())
+            .unwrap();
+        archive.write_all(bytes).unwrap();
+    }
+    archive.finish().unwrap().into_inner()
+}
+
+#[test]
+fn a_trace_reads_alike_from_a_zip_and_from_several_files() {
+    let mut whole = Script::new(SERVER_2019);
+    whole.start(812, 600, "fluent-bit.exe");
+    whole.open(812, FILE, SHARE_READ_WRITE);
+    whole.refuse(2200, FILE, Status::SHARING_VIOLATION);
+    let expected = replay(&whole.capture(), &[]).stdout;
+    let verdict = |text: &str| text.split("The capture has").next().unwrap().to_owned();
+    let events = std::mem::take(&mut whole.events);
+    let [early, late] = [&events[..2], &events[2..]].map(|part| {
+        whole.events = part.to_vec();
+        whole.capture()
+    });
+
+    let archive = zipped(&[
+        ("PerfViewLogFile.txt", b"log"),
+        ("b.etl", &late),
+        ("a.ETL", &early),
+    ]);
+    let run = replay(&archive, &[]);
+    assert_eq!(
+        (run.status, verdict(&run.stdout)),
+        (Some(1), verdict(&expected))
+    );
+
+    let second = tempfile::NamedTempFile::new().unwrap();
+    fs::write(&second, late).unwrap();
+    let run = replay(&early, &[second.path().to_str().unwrap()]);
+    assert_eq!(
+        (run.status, verdict(&run.stdout)),
+        (Some(1), verdict(&expected))
+    );
+
+    for (bytes, cause) in [
+        (&zipped(&[("a.txt", b"")])[..], "no .etl file"),
+        (&archive[..40], "cannot replay"),
+    ] {
+        let run = replay(bytes, &[]);
+        assert_eq!(run.status, Some(2));
+        assert!(run.stderr.contains(cause), "{}", run.stderr);
     }
 }

@@ -77,7 +77,8 @@ linux:
     limits: {memory: 128Mi}
 
 windows:
-  enabled: true
+  # Off unless asked for, since podhold has not run on real Windows.
+  enabled: false
   image:
     # image.repository if empty.
     repository: ""

@@ -56,6 +56,7 @@ impl Engine {
                 .map(|mount| (mount.device, (mount.source.clone(), mount.point.clone())))
                 .collect();
             let mounted = Mounted {
+                seen: Some(now),
                 has_rootfs: (self.node.mounts(uid))
                     .any(|mount| mount.is_own && matches!(mount.place.area, Area::Rootfs(_))),
                 volumes: survey.directories.get(uid).map_or(0, |it| it.volumes.len()),

@@ -56,6 +56,8 @@ impl Engine {
 
     /// Whether a step of the teardown that began at `start` may have passed untraced.
     pub(super) fn has_missed_calls(&self, pod: &TrackedPod, start: Moment) -> bool {
+        // Its first steps may be the ones that were missed, so the last survey counts too.
+        let start = pod.mounted.seen.map_or(start, |seen| seen.min(start));
         let since = self.node.calls_traced_since;
         since.is_none_or(|since| since > start) && !pod.history.timeline.has_removed(pod.mounted)
     }

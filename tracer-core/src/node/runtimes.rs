@@ -243,3 +243,10 @@ pub fn is_cni_netns(path: &NodePath) -> bool {
     let mut prefixes = RUNTIMES.iter().filter_map(|kind| kind.netns_prefix);
     prefixes.any(|prefix| path.file_name().starts_with(prefix.as_bytes()))
 }
+
+/// What is lost if a service is restarted. Containers outlive every runtime but Docker.
+pub fn loss_of_restart(service: &Name) -> Option<&'static str> {
+    let name = service.as_str().trim_end_matches(".service");
+    name.eq_ignore_ascii_case("docker")
+        .then_some("this stops every container on the node, so drain it first")
+}

@@ -94,7 +94,7 @@ Not checked: finalizers (as release 0.1.0 put it)
 }
 
 #[test]
-fn in_a_drain_each_waiting_pod_takes_two_lines() {
+fn in_a_drain_each_waiting_pod_takes_one_line_under_a_summary() {
     let waiting = |name| pod(name, "tearing_down", json!([silence()]));
     let alone = words(json!({"pods": [waiting("a")]}));
     assert!(alone.contains("[unknown, inferred, waiting]"), "{alone}");
@@ -103,7 +103,7 @@ fn in_a_drain_each_waiting_pod_takes_two_lines() {
         "{alone}"
     );
     let drain = words(json!({"pods": [waiting("a"), waiting("b"), waiting("c")]}));
-    assert_eq!(drain.lines().count(), 6, "{drain}");
+    assert_eq!(drain.lines().count(), 5, "{drain}");
     assert!(!drain.contains("stuck"), "{drain}");
 }
 

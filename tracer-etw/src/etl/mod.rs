@@ -1,15 +1,19 @@
 //! Reading an .etl capture: buffers back to back, each a header and a run of records.
 
+mod classic;
 mod header;
 mod record;
+mod trace;
 mod xpress;
 
 use std::io::{self, Read};
 
 use tracer_core::model::Pid;
 
+use self::classic::{ClassicEvents, FILE_GROUP, THREAD_GROUP, THREAD_OPCODES};
 pub use self::header::Header;
 use self::record::Record;
+pub use self::trace::{JoinError, TraceFiles};
 use crate::cursor::Cursor;
 use crate::event::{Body, Event, Malformed, ProcessEvent};
 
@@ -71,6 +75,13 @@ pub struct Capture {
 
 impl Capture {
     pub fn read(input: impl Read) -> Result<Self, ReadError> {
+        let (capture, classic) = Self::read_part(input, 0)?;
+        Ok(trace::settle(capture, classic))
+    }
+
+    /// `event_bytes` are what the trace's other files take already.
+    fn read_part(input: impl Read, event_bytes: usize) -> Result<(Self, ClassicEvents), ReadError> {
+        let mut classic = ClassicEvents::default();
         let mut buffers = Buffers::new(input);
         let mut next = buffers.next()?;
         let first = record::next(&mut &buffers.records[..]).ok().flatten();
@@ -82,11 +93,11 @@ impl Capture {
             malformed_count: 0,
             volumes: Vec::new(),
             flaws: Vec::new(),
-            event_bytes: 0,
+            event_bytes,
         };
         let (mut found, mut damaged) = (0, 0);
         let ending = loop {
-            let is_intact = capture.add_records(&buffers.records).is_ok();
+            let is_intact = capture.add_records(&buffers.records, &mut classic).is_ok();
             match next {
                 Next::Whole | Next::Short => {
                     found += 1;
@@ -109,12 +120,14 @@ impl Capture {
             .flaws
             .extend((damaged > 0).then_some(Flaw::DamagedBuffers(damaged)));
         capture.flaws.extend(ending);
-        // Each processor fills buffers of its own.
-        capture.events.sort_by_key(|event| event.at);
-        Ok(capture)
+        Ok((capture, classic))
     }
 
-    fn add_records(&mut self, mut records: &[u8]) -> Result<(), Malformed> {
+    fn add_records(
+        &mut self,
+        mut records: &[u8],
+        classic: &mut ClassicEvents,
+    ) -> Result<(), Malformed> {
         while let Some(record) = record::next(&mut records)? {
             self.record_count += 1;
             match record {
@@ -130,12 +143,39 @@ impl Capture {
                     pointer_size,
                     stamp,
                     payload,
+                    ..
                 } if PROCESS_LISTS.contains(&opcode) => {
                     if let Some(listed) =
                         ProcessEvent::of_kernel_logger(version, pointer_size, payload)
                     {
                         self.add(stamp, Pid::SYSTEM, Body::Process(listed), payload);
                     }
+                }
+                Record::System {
+                    group: FILE_GROUP,
+                    opcode,
+                    version,
+                    pointer_size,
+                    stamp,
+                    pid,
+                    payload,
+                } => match classic::decode(opcode, version, pointer_size, payload) {
+                    Ok(Some((body, thread))) => {
+                        let event = self.event(stamp, pid.unwrap_or(Pid(0)), body, payload);
+                        classic.add(event, pid.is_none().then_some(thread));
+                    }
+                    Ok(None) => {}
+                    Err(Malformed) => self.malformed_count += 1,
+                },
+                Record::System {
+                    group: THREAD_GROUP,
+                    opcode,
+                    stamp,
+                    payload,
+                    ..
+                } if THREAD_OPCODES.contains(&opcode) => {
+                    self.event_bytes += size_of::<Event>();
+                    classic.add_thread(self.header.moment(stamp), payload);
                 }
                 Record::Classic {
                     guid: SYSTEM_CONFIG,
@@ -153,13 +193,19 @@ impl Capture {
     }
 
     fn add(&mut self, stamp: u64, pid: Pid, body: Body, payload: &[u8]) {
+        let event = self.event(stamp, pid, body, payload);
+        self.events.push(event);
+    }
+
+    /// Counts its memory.
+    fn event(&mut self, stamp: u64, pid: Pid, body: Body, payload: &[u8]) -> Event {
         let text_len = match &body {
             Body::Process(_) => payload.len(),
             body => body.path().map_or(0, str::len),
         };
         self.event_bytes += size_of::<Event>() + text_len;
         let at = self.header.moment(stamp);
-        self.events.push(Event { at, pid, body });
+        Event { at, pid, body }
     }
 }
 

@@ -19,6 +19,8 @@ pub enum Record<'a> {
         version: u8,
         pointer_size: PointerSize,
         stamp: u64,
+        /// The shortest header has no thread and process.
+        pid: Option<Pid>,
         payload: &'a [u8],
     },
     /// From a provider without a manifest.
@@ -73,7 +75,9 @@ fn system(record: &[u8], header_len: usize, pointer_size: PointerSize) -> Option
         opcode: header[6],
         group: header[7],
         pointer_size,
-        // The shortest header has no thread and process before it.
+        pid: (header_len > 16)
+            .then(|| Cursor::at(header, 12).u32().map(Pid))
+            .flatten(),
         stamp: Cursor::at(header, if header_len == 16 { 8 } else { 16 }).u64()?,
         payload,
     })

@@ -9,7 +9,7 @@ use tracer_core::node::observation::{Container, ContainerPath};
 use super::options::Options;
 use crate::etl::Capture;
 use crate::paths::{Aliases, SeenNames, parse};
-use crate::runtime::{self, DEFAULT_KUBELET_ROOT, DEFAULT_POD_LOGS};
+use crate::runtime::{self, DEFAULT_KUBELET_ROOT, DEFAULT_POD_LOGS, LOG_LINKS};
 
 /// What kubelet keeps in a pod's directory.
 const POD_ENTRIES: [&[u8]; 5] = [
@@ -172,7 +172,10 @@ impl Anchors {
 /// A log link's name has the pod's name and the container's id, and a log directory's has the
 /// pod's name and its UID. Docker's directories are named by that id.
 fn containers(paths: impl Iterator<Item = NodePath>, roots: &Roots) -> Vec<Container> {
-    let link_directory = roots.container_logs();
+    let (beside_logs, usual) = (roots.container_logs(), parse(LOG_LINKS));
+    let is_link_directory = |directory: NodePath| {
+        directory == beside_logs || split_volume(&directory).1 == split_volume(&usual).1
+    };
     let mut pods: BTreeMap<Vec<u8>, BTreeMap<PodUid, PodName>> = BTreeMap::new();
     let (mut links, mut docker_roots) = (BTreeSet::new(), BTreeSet::new());
     for path in paths {
@@ -181,7 +184,7 @@ fn containers(paths: impl Iterator<Item = NodePath>, roots: &Roots) -> Vec<Conta
         {
             let prefix = format!("{}_{}_", name.name.as_str(), name.namespace.as_str());
             pods.entry(prefix.into()).or_default().insert(uid, name);
-        } else if path.parent().as_ref() == Some(&link_directory) {
+        } else if path.parent().is_some_and(is_link_directory) {
             links.insert(path);
         } else if let Some(layer) =
             Layer::of(&path).filter(|layer| layer.kind != LayerKind::Containerd)

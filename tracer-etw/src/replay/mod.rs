@@ -1,5 +1,6 @@
 //! Running a capture through the engine, on the capture's own clock.
 
+mod contents;
 mod layout;
 mod model;
 mod options;
@@ -12,6 +13,7 @@ use tracer_core::model::{Clock, Errno, Gap, LossSite, Moment, Name, Verdict};
 use tracer_core::node::observation::{Call, Observation};
 use tracer_core::{Engine, Mode, Settings, Urgency};
 
+pub use self::contents::{Lack, recording_commands};
 use self::layout::Layout;
 use self::model::Model;
 pub use self::options::Options;
@@ -184,6 +186,12 @@ impl Replay {
     }
 
     fn observe(&mut self, observation: Observation) {
+        let observation = match observation {
+            Observation::RemovalRefused(call) if !self.model.may_tear_down(&call) => {
+                Observation::Call(call)
+            }
+            other => other,
+        };
         if let Observation::Call(call)
         | Observation::Unanswered(call)
         | Observation::RemovalRefused(call) = &observation

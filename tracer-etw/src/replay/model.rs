@@ -1,7 +1,8 @@
 //! What a scan would have found, as far as the calls so far tell.
 //!
-//! A capture does not say which containers run. So a pod counts as being torn down only once a
-//! removal is refused or its directory goes, and a holder is named only where it explains that.
+//! A capture does not say which containers run. So a pod counts as being torn down only once
+//! kubelet or the runtime is refused a removal, or its directory goes. A holder is named only
+//! where it explains that.
 
 use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
@@ -10,7 +11,7 @@ use tracer_core::model::{Clock, Errno, Moment, NodePath, Op, Pid, PodName, PodUi
 use tracer_core::node::layout::{Area, Layer, Place, Roots, parse_log_directory};
 use tracer_core::node::observation::{
     AttachedDisk, Call, Container, Inspection, LogDirectory, Observation, Plan, PodDirectory,
-    Survey, VolumeDirectory, WindowsInspection,
+    Survey, VolumeDirectory, WindowsInspection, is_kubelet, is_node_agent, is_unnamed,
 };
 
 use crate::trace::{Tracker, is_disk_file, is_in_the_way};
@@ -33,6 +34,8 @@ pub struct Model {
     /// The tops of the pod paths that have no UID in them.
     owners: HashMap<NodePath, PodUid>,
     pods: BTreeMap<PodUid, Pod>,
+    /// The process that has shown itself to be kubelet, by its name or by listing `pods`.
+    kubelet: Option<Pid>,
 }
 
 impl Model {
@@ -55,6 +58,7 @@ impl Model {
             containers,
             owners,
             pods: BTreeMap::new(),
+            kubelet: None,
         }
     }
 
@@ -74,8 +78,21 @@ impl Model {
         Layer::of(path).is_some() && self.owner(path).is_none()
     }
 
+    /// Whether a removal may be kubelet's or the runtime's, and not just some program's own.
+    pub fn may_tear_down(&self, call: &Call) -> bool {
+        let place = self.roots.place(&call.path);
+        let is_in_volume = place.is_some_and(|place| matches!(place.area, Area::Volume(_)));
+        let is_other = self.kubelet.is_some_and(|pid| pid != call.caller.pid);
+        let comm = &call.caller.comm;
+        is_node_agent(comm) || (is_unnamed(comm) && !(is_in_volume && is_other))
+    }
+
     /// Notes the pod of a call. Returns whether it is a new one.
     pub fn meet(&mut self, call: &Call) -> bool {
+        let comm = &call.caller.comm;
+        if is_kubelet(comm) || (is_unnamed(comm) && call.path == self.roots.pods()) {
+            self.kubelet = Some(call.caller.pid);
+        }
         let Some(uid) = self.owner(&call.path) else {
             return false;
         };
@@ -90,6 +107,7 @@ impl Model {
             Observation::RemovalRefused(call) => (call, Op::Unlink),
             _ => return,
         };
+        let may_tear_down = self.may_tear_down(call);
         let Some(pod) = self
             .owner(&call.path)
             .and_then(|uid| self.pods.get_mut(&uid))
@@ -101,7 +119,7 @@ impl Model {
         let is_refused = call.error.is_some_and(|error| {
             error.may_mean_in_use() || (is_log && error == Errno::DIRECTORY_NOT_EMPTY)
         });
-        pod.is_ending |= is_refused && matches!(op, Op::Unlink | Op::Rename);
+        pod.is_ending |= may_tear_down && is_refused && matches!(op, Op::Unlink | Op::Rename);
         let Some(Place { area, top, .. }) = place else {
             return;
         };

@@ -1,7 +1,5 @@
 //! containerd.
 
-use serde::Deserialize;
-use serde::de::IgnoredAny;
 use tracer_core::model::ContainerId;
 use tracer_core::node::layout::OciSpec;
 pub use tracer_core::node::layout::toml_setting as setting;
@@ -19,34 +17,32 @@ pub const DATA: &str = "containerd";
 /// Under `%ProgramFiles%`.
 pub const CONFIG: &str = "containerd/config.toml";
 pub const SNAPSHOT_INDEX: &str = "metadata.db";
+/// In a sandbox's snapshot, for the disk of its virtual machine ([source]). Nothing else on disk
+/// shows Hyper-V isolation, since the shim adds `windows.hyperv` to the spec only in memory.
+///
+/// [source]: https://github.com/microsoft/hcsshim/blob/7c9ff7f4/cmd/containerd-shim-runhcs-v1/pod.go
+pub const VM_DIRECTORY: &str = "vm";
 
 pub struct Bundle {
     pub container: Container,
-    /// It runs in a virtual machine, where the node's process list does not reach.
+    #[deprecated(
+        since = "0.2.0",
+        note = "always false: a bundle does not say. See `VM_DIRECTORY`"
+    )]
     pub is_isolated: bool,
 }
 
 impl Bundle {
+    #[expect(deprecated, reason = "the field has to be filled")]
     pub fn parse(id: &ContainerId, config: &[u8]) -> Option<Self> {
-        #[derive(Default, Deserialize)]
-        #[serde(default)]
-        struct Isolation {
-            windows: Windows,
-        }
-        #[derive(Default, Deserialize)]
-        #[serde(default)]
-        struct Windows {
-            hyperv: Option<IgnoredAny>,
-        }
         let spec: OciSpec = serde_json::from_slice(config).ok()?;
-        let isolation: Isolation = serde_json::from_slice(config).unwrap_or_default();
         Some(Self {
             // The spec's paths are those of Linux. The layer is not in it.
             container: Container {
                 paths: Vec::new(),
                 ..spec.container(id, None)?
             },
-            is_isolated: isolation.windows.hyperv.is_some(),
+            is_isolated: false,
         })
     }
 }
@@ -100,21 +96,12 @@ mod tests {
     }
 
     #[test]
-    fn a_bundle_names_its_pod_and_its_isolation() {
+    fn a_bundle_names_its_pod() {
         let id = ContainerId::parse("ab12").unwrap();
-        let config = |windows| {
-            format!(
-                r#"{{"root": {{"path": "/x"}}, "windows": {windows}, "annotations": {{"io.kubernetes.cri.sandbox-uid": "9f00"}}}}"#
-            )
-        };
-        let plain = Bundle::parse(&id, config(r#"{"layerFolders": null}"#).as_bytes()).unwrap();
-        assert_eq!(plain.container.uid.as_str(), "9f00");
-        assert!(!plain.is_isolated && plain.container.paths.is_empty());
-        assert!(
-            Bundle::parse(&id, config(r#"{"hyperv": {}}"#).as_bytes())
-                .unwrap()
-                .is_isolated
-        );
+        let config = r#"{"root": {"path": "/x"}, "windows": {"layerFolders": null},
+            "annotations": {"io.kubernetes.cri.sandbox-uid": "9f00"}}"#;
+        let container = Bundle::parse(&id, config.as_bytes()).unwrap().container;
+        assert_eq!((container.uid.as_str(), container.paths.len()), ("9f00", 0));
         assert!(Bundle::parse(&id, b"{}").is_none());
     }
 }

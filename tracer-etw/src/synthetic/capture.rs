@@ -1,9 +1,11 @@
 //! A script as an .etl file.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use super::payload::Payload;
 use super::script::{Logged, Script};
+use crate::event::Provider;
 use crate::filetime::{SECONDS_BEFORE_1970, TICKS_PER_SECOND};
 
 pub const BUFFER_LEN: usize = 4096;
@@ -19,10 +21,46 @@ fn ticks(duration: Duration) -> u64 {
 impl Script {
     /// The events are dealt out to two processors, so the file is not in the order of time.
     pub fn capture(&self) -> Vec<u8> {
+        self.file_of(&Vec::from_iter(self.events.iter().map(record)))
+    }
+
+    /// As xperf records it: FileIo events that name a thread, and a list of threads at the end.
+    pub fn classic_capture(&self) -> Vec<u8> {
+        const OPCODES: [(u16, u8); 8] = [
+            (12, 64),
+            (13, 65),
+            (14, 66),
+            (18, 70),
+            (19, 71),
+            (24, 76),
+            (26, 79),
+            (27, 80),
+        ];
+        let file_io = |event: &Logged| {
+            let opcode = OPCODES.iter().find(|(id, _)| *id == event.id);
+            match opcode.filter(|_| event.provider == Provider::KernelFile) {
+                Some((_, opcode)) => kernel_record([*opcode, 4], event.at, &event.payload),
+                None => record(event),
+            }
+        };
+        let thread = |pid: u32| {
+            let payload = Payload::default().u32(pid).u32(pid + 4);
+            kernel_record([4, 5], self.now, &payload.0)
+        };
+        let pids = BTreeSet::from_iter(self.events.iter().map(|event| event.pid));
+        let records = self
+            .events
+            .iter()
+            .map(file_io)
+            .chain(pids.into_iter().map(thread));
+        self.file_of(&Vec::from_iter(records))
+    }
+
+    fn file_of(&self, records: &[Vec<u8>]) -> Vec<u8> {
         let mut buffers: Vec<Vec<u8>> = Vec::new();
         for processor in 0..2 {
             buffers.push(Vec::new());
-            for record in self.events.iter().skip(processor).step_by(2).map(record) {
+            for record in records.iter().skip(processor).step_by(2).cloned() {
                 match buffers.last_mut() {
                     Some(last) if BUFFER_HEADER_LEN + last.len() + record.len() <= BUFFER_LEN => {
                         last.extend(record)
@@ -75,6 +113,16 @@ fn record(event: &Logged) -> Vec<u8> {
         .bytes(&event.payload)
         .pad_to(len.next_multiple_of(8), 0)
         .0
+}
+
+/// Version 3, with the shortest header.
+fn kernel_record(opcode_and_group: [u8; 2], at: Duration, payload: &[u8]) -> Vec<u8> {
+    let len = 16 + payload.len();
+    let header = Payload::default()
+        .bytes(&[3, 0, 0x11, 0xc0])
+        .u16(len as u16);
+    let header = header.bytes(&opcode_and_group).u64(FIRST_STAMP + ticks(at));
+    header.bytes(payload).pad_to(len.next_multiple_of(8), 0).0
 }
 
 fn buffer(records: &[u8]) -> Vec<u8> {

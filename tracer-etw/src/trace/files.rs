@@ -8,11 +8,12 @@ use std::time::Duration;
 
 use tracer_core::model::{ELISION, Errno, Moment, NodePath, Op, Span};
 use tracer_core::node::layout::Layer;
-use tracer_core::node::observation::{Actor, Call, Observation, OpenFile, is_node_agent};
+use tracer_core::node::observation::{
+    Actor, Call, Observation, OpenFile, is_node_agent, is_unnamed,
+};
 
 use super::call::{call, is_disk_file};
 use super::opens::{Open, Opens};
-use super::processes::is_unnamed;
 use super::scope::Scope;
 use crate::event::{
     CreateOptions, FileEvent, FileObject, Irp, Removal, Request, ShareAccess, Status,
@@ -365,12 +366,11 @@ fn is_for_removal(
     share: ShareAccess,
     error: Errno,
 ) -> bool {
-    let may_be_agent = is_node_agent(&caller.comm) || is_unnamed(caller);
     let (opens_link, shares) = (options.opens_link(), share.allows_delete());
-    let is_like_removal = if may_be_agent {
+    let is_like_removal = if is_node_agent(&caller.comm) {
         opens_link || shares || error == Errno::DELETE_PENDING
     } else {
-        opens_link && shares && error == Errno::SHARING_VIOLATION
+        opens_link && shares && (error == Errno::SHARING_VIOLATION || is_unnamed(&caller.comm))
     };
     options.deletes_on_close() || (options.opens_existing() && is_like_removal)
 }

@@ -4,6 +4,7 @@ mod call;
 mod disks;
 mod files;
 mod opens;
+mod order;
 mod processes;
 mod scope;
 
@@ -14,6 +15,7 @@ pub use self::call::is_disk_file;
 pub use self::disks::Disks;
 pub use self::files::Files;
 pub use self::opens::is_in_the_way;
+pub use self::order::Reorder;
 pub use self::processes::Processes;
 pub use self::scope::Scope;
 use crate::event::{Body, Event};

@@ -5,11 +5,10 @@ use std::time::Duration;
 
 use tracer_core::model::{Moment, Name, Pid};
 use tracer_core::node::cgroup::CgroupOwner;
-use tracer_core::node::observation::{Actor, Observation, Signal};
+use tracer_core::node::observation::{Actor, Observation, Signal, UNNAMED};
 
 use crate::event::ProcessEvent;
 
-const UNKNOWN: &str = "unknown";
 const SANDBOX_PROGRAM: &str = "pause.exe";
 /// A process closes its handles after its exit has been logged, and events arrive late.
 const AFTERLIFE: Duration = Duration::from_secs(30);
@@ -22,10 +21,6 @@ struct Known {
 pub struct Processes {
     known: HashMap<Pid, Known>,
     observer: Name,
-}
-
-pub(super) fn is_unnamed(actor: &Actor) -> bool {
-    actor.comm.as_str() == UNKNOWN
 }
 
 impl Processes {
@@ -42,7 +37,7 @@ impl Processes {
                 comm: Name::new(if pid == Pid::SYSTEM {
                     "System"
                 } else {
-                    UNKNOWN
+                    UNNAMED
                 }),
                 cgroup: None,
             },

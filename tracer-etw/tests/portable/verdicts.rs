@@ -1,6 +1,8 @@
 //! Stuck and healthy teardowns, from synthetic events.
 
+use tracer_etw::etl::Capture;
 use tracer_etw::event::Status;
+use tracer_etw::replay::Options;
 use tracer_etw::synthetic::{FOR_READING, SERVER_2022, SHARE_ALL, SHARE_READ_WRITE, Script};
 
 use crate::{BUILDS, DEVICE, DOCKER, KUBELET, Replayed, SHIPPER, UID, node, pod, volume};
@@ -106,7 +108,8 @@ fn system_keeps_a_docker_containers_disk() {
             finding["next_step"],
             format!("Dismount-DiskImage -ImagePath '{}'", disk())
         );
-        assert!(replayed.summary.is_blocked);
+        // A capture does not show whether this kubelet waits for the layer.
+        assert_eq!(finding["effect"], "leaks");
 
         script.wait(9000);
         script.detach(DOCKER, &disk());
@@ -266,4 +269,43 @@ fn a_refused_read_is_no_teardown() {
     }
     script.wait(30_000);
     assert_eq!(Replayed::of(&script).all("finding"), [&0; 0]);
+}
+
+#[test]
+fn a_program_that_fails_to_delete_its_own_file_is_no_teardown() {
+    const UNNAMED: u32 = 5000;
+    let file = format!(r"{}\a", volume());
+    for program in [SHIPPER, UNNAMED] {
+        let mut script = node(SERVER_2022);
+        script.open(KUBELET, &pod(), SHARE_ALL);
+        script.open(program, &file, SHARE_READ_WRITE);
+        script.refuse(program, &file, Status::SHARING_VIOLATION);
+        script.remove(program, &format!("{file}b"), Status::ACCESS_DENIED);
+        script.rename(
+            program,
+            &file,
+            &format!("{file}.old"),
+            Status::ACCESS_DENIED,
+        );
+        script.wait(200_000);
+        let replayed = Replayed::of(&script);
+        assert_eq!(replayed.all("finding"), [&0; 0]);
+        assert_eq!(replayed.all("teardown"), [&0; 0]);
+    }
+}
+
+#[test]
+fn classic_file_events_give_the_same_verdict() {
+    let (mut script, file) = (node(SERVER_2022), format!(r"{}\a", volume()));
+    script.open(SHIPPER, &file, SHARE_READ_WRITE);
+    script.remove(KUBELET, &format!("{file}b"), Status::SUCCESS);
+    script.refuse(KUBELET, &file, Status::SHARING_VIOLATION);
+    let classic = Capture::read(&script.classic_capture()[..]).unwrap();
+    let options = Options {
+        calls: true,
+        ..Options::default()
+    };
+    let replayed = Replayed::from_capture(&classic, &options);
+    assert_eq!(replayed.finding()["holders"][0]["comm"], "fluent-bit.exe");
+    assert_eq!(replayed.records, Replayed::of(&script).records);
 }

@@ -113,7 +113,12 @@ fn it_asks_for_large_buffers_and_few_events() {
     let session = stage.start().unwrap();
     let etw = etw::state();
     let running = &etw.sessions[FIRST];
-    assert_eq!((running.buffer_kib, running.mode & 0x100), (256, 0x100));
+    const REAL_TIME: u32 = 0x100;
+    const INDEPENDENT: u32 = 0x0800_0000;
+    assert_eq!(
+        (running.buffer_kib, running.mode),
+        (256, REAL_TIME | INDEPENDENT)
+    );
     let asked: Vec<_> = running
         .providers
         .iter()

@@ -247,9 +247,9 @@ pub struct CompareArgs {
 
 #[derive(Args)]
 pub struct ReplayArgs {
-    /// A capture of Kernel-File, VHDMP and Kernel-Process, from logman or `doctor --capture`
-    #[arg(value_name = "FILE.etl")]
-    pub file: PathBuf,
+    /// The files of one trace, from logman, WPR, xperf or `doctor --capture`, or PerfView's .etl.zip
+    #[arg(value_name = "FILE.etl", required = true)]
+    pub files: Vec<PathBuf>,
 
     /// Also show each call on a pod's paths
     #[arg(long, env = "PODHOLD_CALLS", value_parser = clap::builder::BoolishValueParser::new())]
@@ -262,7 +262,7 @@ pub struct ReplayArgs {
 
 #[derive(Args)]
 pub struct DoctorArgs {
-    /// Save the self-test's events, with the paths of every file that the node opens meanwhile
+    /// Save the self-test's events, which name every file that the node opens meanwhile, and a snapshot beside them
     #[cfg(windows)]
     #[arg(long, env = "PODHOLD_CAPTURE", value_name = "FILE.etl")]
     pub capture: Option<PathBuf>,

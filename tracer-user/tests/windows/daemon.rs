@@ -13,7 +13,7 @@ use windows_service::service::{
 };
 use windows_service::service_manager::{ServiceManager, ServiceManagerAccess};
 
-use crate::stage::{Node, SHARE_READ_WRITE, UID, open};
+use crate::stage::{Node, SHARE_READ_WRITE, UID, is_wine, open};
 
 /// Dropping it removes the service.
 struct Installed {
@@ -143,4 +143,33 @@ fn a_service_that_cannot_start_says_why_in_its_log() {
     assert_eq!(status.exit_code, ServiceExitCode::ServiceSpecific(2));
     let log = fs::read_to_string(node.path(r"state\daemon.log")).unwrap();
     assert!(log.contains("not on loopback"), "{log}");
+}
+
+#[test]
+fn a_state_directory_of_another_user_is_refused() {
+    let node = Node::new();
+    // Under Wine, xtask has made one.
+    let mut foreign = std::path::PathBuf::from(r"C:\foreign");
+    if !is_wine() {
+        foreign = node.path("foreign");
+        fs::create_dir(&foreign).unwrap();
+        let mut icacls = std::process::Command::new("icacls.exe");
+        let users = icacls.arg(&foreign).args(["/setowner", "*S-1-5-32-545"]);
+        assert!(users.status().unwrap().success());
+    }
+    let pipe = format!(r"\\.\pipe\podhold-test-{}", &node.container_id()[..24]);
+    let run = node.run(&[
+        "daemon",
+        "--socket",
+        &pipe,
+        "--state-dir",
+        foreign.to_str().unwrap(),
+    ]);
+    assert_eq!(run.status, 2);
+    assert!(
+        run.stderr.contains("neither SYSTEM nor Administrators"),
+        "{}",
+        run.stderr
+    );
+    assert_eq!(fs::read_dir(&foreign).unwrap().count(), 0);
 }

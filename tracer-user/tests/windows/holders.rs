@@ -82,11 +82,10 @@ fn kubelets_leaked_handle_is_the_one_that_frees_the_volume() {
             kubelet.pid(),
             finding["holders"][0]["handle"].as_u64().unwrap(),
         );
-        let close = finding["next_step"].as_str().unwrap().replace('\'', "");
-        assert_eq!(
-            close,
-            format!("handle.exe -accepteula -p {pid} -c {handle:X} -y")
-        );
+        assert_eq!(finding["next_step"], "Restart-Service -Force kubelet");
+        let last_resort = finding["warning"].as_str().unwrap().replace('\'', "");
+        let close = format!("handle.exe -accepteula -p {pid} -c {handle:X} -y");
+        assert!(last_resort.ends_with(&close), "{last_resort}");
         let (handle, mut copy) = (handle as usize as HANDLE, ptr::null_mut());
         // SAFETY: this does what that command does, to a handle that the test's own child never
         // uses. The copy is closed once.
@@ -228,12 +227,11 @@ fn every_spelling_reaches_the_pod() {
 fn a_pods_own_process_is_no_blocker_and_another_pods_is_named_by_its_pod() {
     let node = Node::new();
     let (own_id, other_id) = (node.container_id(), node.container_id().replace("00", "11"));
-    node.add_bundle(&own_id, UID, "web-0", json!({}));
+    node.add_bundle(&own_id, UID, "web-0");
     node.add_bundle(
         &other_id,
         "0a0a0a0a-0000-0000-0000-000000000000",
         "shipper-x7k2p",
-        json!({}),
     );
     let own = node.holder("app.exe", open(&node.file(), SHARE_READ_WRITE));
     let _job = own.join_container(&own_id);
@@ -254,12 +252,23 @@ fn a_pods_own_process_is_no_blocker_and_another_pods_is_named_by_its_pod() {
 }
 
 #[test]
-fn a_container_in_a_virtual_machine_counts_as_running() {
+fn kubelets_log_is_found_beside_its_program_and_quoted() {
     let node = Node::new();
-    node.add_bundle(&node.container_id(), UID, "web-0", json!({"hyperv": {}}));
-    assert_eq!(
-        node.run(&["why", "web-0"]).json(0)["pods"][0]["state"],
-        "running"
+    let root = format!("--root-dir={}", node.path("kubelet").display());
+    let mut kubelet = Process::command(&node.path(r"bin\kubelet.exe"));
+    let _kubelet = Process::start(kubelet.args(["--", &root]));
+    let volume = format!(
+        r#"volume "cache" (UniqueName: "kubernetes.io/empty-dir/{UID}-cache") pod "{UID}" (UID: "{UID}")"#
+    );
+    let time = jiff::Zoned::now().strftime("%m%d %H:%M:%S.000000");
+    let line = format!(
+        "E{time}    1752 nestedpendingoperations.go:348] Operation for \"{{volumeName:kubernetes.io/empty-dir/{UID}-cache podName:{UID} nodeName:}}\" failed. No retries permitted until 2026-01-01 00:00:00 +0000 UTC (durationBeforeRetry 500ms). Error: UnmountVolume.TearDown failed for {volume} : the array is offline\r\n"
+    );
+    crate::stage::write(&node.path(r"bin\kubelet.err.log"), line);
+    let report = node.run(&["why", "web-0"]).json(0);
+    assert!(
+        report.to_string().contains("the array is offline"),
+        "{report:#}"
     );
 }
 

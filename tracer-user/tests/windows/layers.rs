@@ -47,10 +47,12 @@ fn snapshot(node: &Node, number: u32) -> (String, PathBuf) {
 }
 
 #[test]
-fn dockers_attached_disk_blocks_its_pod() {
+fn dockers_attached_disk_is_named_with_its_container() {
     let node = Node::new();
+    fs::remove_dir_all(node.pod()).unwrap();
     let finding =
-        run_with_disk_in(&docker_layer(&node), &node, &["why"]).finding(1, "vhd_attached");
+        run_with_disk_in(&docker_layer(&node), &node, &["why"]).finding(0, "vhd_attached");
+    assert!(finding["warning"].to_string().contains("kubelet 1.21"));
     let holder = &finding["holders"][0];
     assert_eq!(
         (&holder["pid"], &holder["kind"], &holder["container"]),
@@ -84,7 +86,8 @@ fn any_open_file_keeps_a_layer_from_being_renamed() {
     let file = docker_layer(&node).join("layerchain.json");
     write(&file, "");
     let scanner = node.holder("scanner.exe", open(&file, SHARE_ALL));
-    let finding = node.run(&["why"]).finding(1, "held");
+    fs::remove_dir_all(node.pod()).unwrap();
+    let finding = node.run(&["why"]).finding(0, "held");
     assert_eq!(
         (&finding["phase"], &finding["holders"][0]["pid"]),
         (&json!("rootfs"), &json!(scanner.pid()))
@@ -95,11 +98,35 @@ fn any_open_file_keeps_a_layer_from_being_renamed() {
 fn containerds_attached_disk_only_leaks() {
     let node = Node::new();
     let (id, layer) = snapshot(&node, 130);
-    node.add_bundle(&id, UID, "web-0", json!({}));
+    node.add_bundle(&id, UID, "web-0");
     fs::remove_dir_all(node.pod()).unwrap();
     let run = run_with_disk_in(&layer, &node, &["why"]);
     assert_eq!(run.finding(0, "vhd_attached")["effect"], "leaks");
     assert_eq!(run.json(0)["pods"][0]["uid"], UID);
+}
+
+#[test]
+fn a_container_in_a_virtual_machine_counts_as_running() {
+    let node = Node::new();
+    let (id, layer) = snapshot(&node, 130);
+    node.add_bundle(&id, UID, "web-0");
+    write(&layer.join(r"vm\sandbox.vhdx"), "");
+    let report = run_with_disk_in(&layer, &node, &["why", "web-0"]).json(0);
+    assert_eq!(report["pods"][0]["state"], "running");
+}
+
+#[test]
+fn rke2_keeps_containerds_state_in_its_root() {
+    let node = Node::new();
+    let (id, layer) = snapshot(&node, 130);
+    node.add_bundle(&id, UID, "web-0");
+    fs::rename(
+        node.path(r"runtime\state"),
+        node.path(r"runtime\root\state"),
+    )
+    .unwrap();
+    let report = run_with_disk_in(&layer, &node, &["holders", "web-0"]).json(0);
+    assert_eq!(report["pods"][0]["holders"][0]["kind"], "vhd");
 }
 
 #[test]
@@ -124,7 +151,7 @@ fn an_index_that_cannot_be_read_is_said() {
         "something else",
     );
     assert!(
-        node.run(&["why"]).json(1)["gaps"]
+        node.run(&["why"]).json(0)["gaps"]
             .to_string()
             .contains("not a bbolt database")
     );

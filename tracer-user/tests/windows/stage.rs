@@ -130,7 +130,7 @@ impl Node {
     }
 
     /// As containerd leaves it while the container has a task.
-    pub fn add_bundle(&self, id: &str, uid: &str, pod: &str, windows: Value) -> PathBuf {
+    pub fn add_bundle(&self, id: &str, uid: &str, pod: &str) -> PathBuf {
         let annotations = json!({
             "io.kubernetes.cri.sandbox-uid": uid,
             "io.kubernetes.cri.sandbox-namespace": "shop",
@@ -142,7 +142,7 @@ impl Node {
             .join(id);
         write(
             &bundle.join("config.json"),
-            json!({"annotations": annotations, "windows": windows}).to_string(),
+            json!({"annotations": annotations, "windows": {"layerFolders": null}}).to_string(),
         );
         bundle
     }

@@ -36,6 +36,10 @@ impl Wine {
             }
             add_library(dir, DISK_STAND_IN)
         })?;
+        // For the test of a state directory that another user owns.
+        let foreign = prefix.join("drive_c/foreign");
+        fs::create_dir_all(&foreign)?;
+        Command::new("chown").arg("nobody").arg(&foreign).run()?;
         Ok(Self { prefix })
     }
 

@@ -285,15 +285,24 @@ fn the_plain_manifest_is_the_charts_and_the_api_server_accepts_it() {
         let fields = spec("podhold").as_object().unwrap().keys();
         let joined = Vec::from_iter(fields.filter(|name| name.starts_with("host")));
         assert_eq!(joined, ["hostPID"]);
-        spec("podhold-windows")
-            .assert_matches(json!({"securityContext": {"windowsOptions": {"hostProcess": true}}}));
+        assert!(!objects.to_string().contains("hostProcess"));
+
+        let with_windows = tempfile::NamedTempFile::new().unwrap();
+        let chart = helm(&[
+            "template",
+            "--namespace=podhold",
+            "--set=windows.enabled=true",
+        ]);
+        fs::write(&with_windows, chart).unwrap();
+        let objects = kubectl(&[&apply[..], &[with_windows.path().to_str().unwrap()]].concat());
+        assert!(objects.contains(r#""hostProcess": true"#), "{objects}");
     });
 }
 
 #[test]
 fn helm_and_promtool_accept_the_chart_and_its_rules() {
     let everything = "--set=metrics.rules.enabled=true,metrics.podMonitor.enabled=true";
-    let nothing = "--set=windows.enabled=false,events.enabled=false,api.enabled=false";
+    let nothing = "--set=events.enabled=false,api.enabled=false";
     helm(&["lint", "--strict", everything]);
     assert!(helm(&["template", everything]).contains("PodTeardownStuck"));
     let least = helm(&["template", nothing]);

@@ -10,13 +10,35 @@ impl<'a> Case<'a> {
     /// The first process of each container that is alive, which is the one that gets the signal.
     pub fn first_processes(&self) -> Vec<&'a Process> {
         let mut firsts: BTreeMap<Option<&ContainerId>, &Process> = BTreeMap::new();
-        for worker in &self.workers {
+        for worker in self.workers.iter().filter(|it| !self.is_scaffolding(it)) {
             let first = firsts.entry(container_of(worker)).or_insert(worker);
             if (worker.started, worker.actor.pid) < (first.started, first.actor.pid) {
                 *first = worker;
             }
         }
         firsts.into_values().collect()
+    }
+
+    /// Whether Windows or hcsshim put it in the container. A HostProcess container begins with an
+    /// idle `cmd.exe` ([source]).
+    ///
+    /// [source]: https://github.com/microsoft/hcsshim/blob/7c9ff7f4/internal/jobcontainers/jobcontainer.go
+    fn is_scaffolding(&self, process: &Process) -> bool {
+        let is_system = |it: &Process| (self.terms().is_system_process)(&it.actor.comm);
+        let others = || {
+            self.workers.iter().filter(|other| {
+                other.actor.pid != process.actor.pid
+                    && container_of(other) == container_of(process)
+                    && !is_system(other)
+            })
+        };
+        let is_unrelated = |other: &&Process| {
+            other.parent != process.actor.pid && other.started >= process.started
+        };
+        is_system(process)
+            || (process.actor.comm.as_str().eq_ignore_ascii_case("cmd.exe")
+                && others().next().is_some()
+                && others().all(is_unrelated))
     }
 
     /// The first processes of the containers whose turn it is. A native sidecar gets its signal

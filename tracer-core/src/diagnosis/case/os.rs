@@ -13,6 +13,10 @@ pub struct OsTerms {
     pub forced_stop: &'static str,
     /// Whether a process shows if it has a handler for the stop request.
     pub shows_handlers: bool,
+    /// Whether the pid that the runtime gives is sure to be the node's, and not a virtual machine's.
+    pub has_node_pids: bool,
+    /// Whether a process is the system's own, and so neither a workload nor to be ended.
+    pub is_system_process: fn(&Name) -> bool,
     pub kill: fn(Pid) -> Command,
     pub restart_service: fn(&Name) -> Command,
     pub service_status: fn(&Name) -> Command,
@@ -30,6 +34,8 @@ const LINUX: OsTerms = OsTerms {
     stop_request: "SIGTERM",
     forced_stop: "SIGKILL",
     shows_handlers: true,
+    has_node_pids: true,
+    is_system_process: |_| false,
     kill: |pid| Command::new("kill -KILL").arg(pid.to_string()),
     restart_service: |name| Command::new("systemctl restart").arg(name),
     service_status: |name| Command::new("systemctl status").arg(name),
@@ -66,6 +72,8 @@ const WINDOWS: OsTerms = OsTerms {
     stop_request: "the shutdown request",
     forced_stop: "termination",
     shows_handlers: false,
+    has_node_pids: false,
+    is_system_process: crate::node::observation::is_windows_system_process,
     kill: |pid| Command::powershell("Stop-Process -Force -Id").arg(pid.to_string()),
     // Without `-Force` it refuses a service that others depend on.
     restart_service: |name| Command::powershell("Restart-Service -Force").arg(name),

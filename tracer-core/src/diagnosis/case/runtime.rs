@@ -29,6 +29,12 @@ impl<'a> Case<'a> {
             || self.has_own_process(listed)
             || self.live_process(listed).is_some()
             || self.has_hidden_processes()
+            || self.may_be_in_vm()
+    }
+
+    /// Under Hyper-V isolation no process of the pod is on the node, not even the sandbox's.
+    fn may_be_in_vm(&self) -> bool {
+        !self.terms().has_node_pids && self.workers.is_empty() && self.sandbox.is_empty()
     }
 
     fn has_own_process(&self, listed: &RuntimeContainer) -> bool {
@@ -38,7 +44,7 @@ impl<'a> Case<'a> {
 
     fn live_process(&self, listed: &RuntimeContainer) -> Option<&'a Process> {
         self.process(listed.pid?)
-            .filter(|process| process.is_alive())
+            .filter(|process| process.is_alive() && !self.may_be_in_vm())
     }
 
     /// The containers that run inside another process, as under gVisor and Kata. Their cgroups are

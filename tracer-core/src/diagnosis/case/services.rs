@@ -4,6 +4,7 @@ use super::Case;
 use crate::model::{Command, LogWriter, Name, NextStep, Risk};
 use crate::node::distributions::{DistributionRow, ServiceManager};
 use crate::node::observation::{LogPlace, Process};
+use crate::node::runtimes;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Service {
@@ -70,6 +71,9 @@ impl Case<'_> {
             Some(talosctl) => talosctl.words("service").arg(&name).words("restart"),
             None => (self.terms().restart_service)(&name),
         };
+        if let Some(loss) = runtimes::loss_of_restart(&name) {
+            return NextStep::destroys(format!("{advice}; {loss}"), command);
+        }
         let serves_api = self.node.survey.installation.serves_api
             && self.service_name(Service::Kubelet) == Some(name);
         if serves_api {
@@ -129,6 +133,11 @@ impl Case<'_> {
         let coverage = self.node.logs.coverage.get(&writer);
         match coverage.and_then(|coverage| coverage.place.as_ref()) {
             Some(LogPlace::File(path)) => self.on_node((terms.search_file)(path, word)),
+            Some(LogPlace::EventLog { source }) => {
+                Command::powershell("Get-EventLog -LogName Application -Newest 50 -Source")
+                    .arg(source)
+                    .words("| Format-List")
+            }
             Some(LogPlace::Journal { unit }) => (terms.search_service_log)(Some(unit), word),
             None => (terms.search_service_log)(name.as_ref(), word),
         }

@@ -2,7 +2,9 @@
 
 use super::{Case, Service};
 use crate::diagnosis::thresholds::MIN_FREE_BYTES;
-use crate::model::{Command, Culprit, CulpritKind, Gate, LogWriter, NextStep, Pid, PodRef, Risk};
+use crate::model::{
+    Command, Culprit, CulpritKind, Gate, LogWriter, Name, NextStep, Pid, PodRef, Risk,
+};
 use crate::node::observation::{Disk, StagedVolume};
 
 pub fn kubectl(pod: &PodRef, verb: &'static str) -> Option<Command> {
@@ -19,6 +21,7 @@ pub fn kubectl(pod: &PodRef, verb: &'static str) -> Option<Command> {
 pub fn signal(name: &'static str, pid: Pid) -> Command {
     Command::new(name).arg(pid.to_string())
 }
+use crate::node::observation::is_unnamed;
 
 impl Case<'_> {
     /// Runs a command in kubelet's mount namespace.
@@ -58,9 +61,13 @@ impl Case<'_> {
             .any(|disk| disk.is_read_only || is_full(disk))
     }
 
-    /// Ends a process at once.
-    pub fn kill(&self, pid: Pid) -> Command {
-        (self.terms().kill)(pid)
+    /// Ends a process at once, unless it is the system's or has no name.
+    pub fn end_process(&self, advice: &str, pid: Pid, comm: &Name) -> NextStep {
+        if (self.terms().is_system_process)(comm) || is_unnamed(comm) {
+            let advice = "do not end this process, since the node may depend on it; to check again";
+            return NextStep::reads(advice, self.podhold("why"));
+        }
+        NextStep::destroys(advice, (self.terms().kill)(pid))
     }
 
     /// What kubelet has logged about this pod.

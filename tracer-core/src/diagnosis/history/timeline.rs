@@ -43,6 +43,7 @@ pub struct VolumeTimes {
 /// What a pod has on the node that only a traced call shows going.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Mounted {
+    pub seen: Option<Moment>,
     pub has_rootfs: bool,
     pub volumes: usize,
 }

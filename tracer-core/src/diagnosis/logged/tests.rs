@@ -259,6 +259,49 @@ fn containers_and_sandboxes_that_do_not_stop() {
 }
 
 #[test]
+fn on_windows_a_subpath_is_in_use_and_only_the_node_can_say_by_whom() {
+    let error = format!(
+        r"remove c:\var\lib\kubelet\pods\{UID}\volumes\kubernetes.io~configmap\data\conf: The process cannot access the file because it is being used by another process."
+    );
+    let volume = Volume::new("configmap");
+    let log = [
+        deleted(0),
+        volume.failed(1, &error),
+        volume.failed(40, &error),
+    ]
+    .concat();
+    assert_stuck(
+        &log,
+        Cause::BusyUnexplained,
+        None,
+        "used by another process.",
+    );
+}
+
+#[test]
+fn mounts_that_timed_out_before_the_deletion_are_not_blamed() {
+    let timeout =
+        "unmounted volumes=[data], unattached volumes=[data]: timed out waiting for the condition";
+    let log = [
+        of_pod(
+            0,
+            "Unable to attach or mount volumes for pod; skipping pod",
+            timeout,
+        ),
+        sync_failed(0, timeout),
+        deleted(5),
+        chatter(400),
+    ];
+    let report = report(log.concat());
+    let findings = all_findings(&report);
+    let is_honest = |it: &&Finding| it.cause == Cause::Unknown && it.culprit.is_none();
+    assert!(
+        !findings.is_empty() && findings.iter().all(is_honest),
+        "{findings:#?}"
+    );
+}
+
+#[test]
 fn layers_that_the_runtime_cannot_remove() {
     let removal = |error: &str| {
         let message = format!(

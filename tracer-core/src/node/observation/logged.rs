@@ -69,6 +69,10 @@ pub enum LogPlace {
     Journal {
         unit: Name,
     },
+    /// Windows' Application log.
+    EventLog {
+        source: Name,
+    },
 }
 
 /// What kubelet or the runtime was doing.

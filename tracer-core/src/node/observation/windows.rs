@@ -78,6 +78,27 @@ pub struct WindowsInspection {
     pub disks: Vec<AttachedDisk>,
 }
 
+/// The name of a process that a trace shows only by its pid.
+pub const UNNAMED: &str = "unknown";
+
+pub fn is_unnamed(comm: &Name) -> bool {
+    matches!(comm.as_str(), "" | UNNAMED)
+}
+
+pub fn is_kubelet(comm: &Name) -> bool {
+    comm.as_str().to_ascii_lowercase().trim_end_matches(".exe") == "kubelet"
+}
+
+/// Whether it is a part of Windows, a host of shared services, or a virtual machine's worker. A
+/// process-isolated container has its own copies of many, which start before its workload.
+pub fn is_windows_system_process(comm: &Name) -> bool {
+    const PROGRAMS: &str = "cexecsvc conhost csrss dwm fontdrvhost lsaiso lsass msmpeng registry \
+        services smss svchost system vmcompute vmmem vmms vmwp wininit winlogon wmiprvse";
+    let comm = comm.as_str().to_ascii_lowercase();
+    let program = comm.trim_end_matches(".exe");
+    PROGRAMS.split(' ').any(|known| known == program)
+}
+
 /// Whether a process of this name sets up and tears down pods.
 pub fn is_node_agent(comm: &Name) -> bool {
     let comm = comm.as_str().to_ascii_lowercase();

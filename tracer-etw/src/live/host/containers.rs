@@ -9,9 +9,7 @@ use std::{fs, io};
 use jiff::{SignedDuration, Timestamp};
 use tracer_core::model::{ContainerId, Gap, NodePath, Pid, PodUid};
 use tracer_core::node::cgroup::CgroupOwner;
-use tracer_core::node::layout::{
-    ContainerLog, Layer, LayerKind, Reader, Roots, SCRATCH_DISK, Subject,
-};
+use tracer_core::node::layout::{ContainerLog, Layer, LayerKind, Reader, SCRATCH_DISK, Subject};
 use tracer_core::node::observation::{Container, ContainerPath};
 use tracer_core::node::runtimes::{JOB_KEEPERS, SNAPSHOTTER_PREFIX, WINDOWS_LAYERS};
 
@@ -45,6 +43,7 @@ struct Known {
     container: Container,
     /// Its runtime's own file has been read, and not just its log link.
     is_described: bool,
+    /// It has a task, and a virtual machine that the node's process list does not reach.
     is_isolated: bool,
     first_process: Option<(Pid, Timestamp)>,
 }
@@ -69,7 +68,7 @@ impl Registry {
     pub fn refresh(
         &mut self,
         reader: Reader,
-        roots: &Roots,
+        links: &NodePath,
         places: &RuntimePlaces,
         processes: &[Listed],
     ) -> Inventory {
@@ -87,7 +86,7 @@ impl Registry {
                 of_docker(id, config, &places.docker)
             });
         }
-        let linked = self.read_links(reader, roots);
+        let linked = self.read_links(reader, links);
         let layers = self.layers(reader, places, &mut inventory.gaps);
 
         let is_listed = |id: &ContainerId| with_task.contains(id) || in_docker.contains(id);
@@ -116,7 +115,11 @@ impl Registry {
             inventory
                 .with_layers
                 .extend(has_layer.then(|| known.container.uid.clone()));
-            known.is_isolated &= with_task.contains(id);
+            let has_vm = |(kind, layer): &(ContainerPath, NodePath)| {
+                *kind == ContainerPath::Layer
+                    && os_path(&layer.join(containerd::VM_DIRECTORY)).exists()
+            };
+            known.is_isolated = with_task.contains(id) && known.container.paths.iter().any(has_vm);
             has_layer || is_listed(id) || linked.contains(id)
         });
         inventory.containers = self
@@ -152,11 +155,10 @@ impl Registry {
     }
 
     /// A link's name has the container's id, and its target the pod's UID.
-    fn read_links(&mut self, reader: Reader, roots: &Roots) -> BTreeSet<ContainerId> {
-        let directory = roots.container_logs();
+    fn read_links(&mut self, reader: Reader, directory: &NodePath) -> BTreeSet<ContainerId> {
         let mut linked = BTreeSet::new();
         for link in reader
-            .list(LINKS, &directory)
+            .list(LINKS, directory)
             .into_iter()
             .map(|name| directory.join(name))
         {
@@ -270,14 +272,10 @@ impl Registry {
 }
 
 fn of_bundle(id: &ContainerId, config: &[u8]) -> Option<Known> {
-    let Bundle {
-        container,
-        is_isolated,
-    } = Bundle::parse(id, config)?;
     Some(Known {
-        container,
+        container: Bundle::parse(id, config)?.container,
         is_described: true,
-        is_isolated,
+        is_isolated: false,
         first_process: None,
     })
 }

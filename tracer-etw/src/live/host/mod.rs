@@ -9,7 +9,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use tracer_core::model::{Name, NodePath, Pid};
+use tracer_core::model::{LogWriter, Name, NodePath, Pid};
 use tracer_core::node::layout::{Reader, Roots};
 use tracer_core::node::observation::Kubelet;
 
@@ -19,7 +19,7 @@ use self::programs::{KUBELET, Program, RuntimePlaces};
 use super::sys::process::{self, Listed};
 use super::sys::{file, system};
 use crate::paths::{Aliases, parse};
-use crate::runtime::{DEFAULT_KUBELET_ROOT, DEFAULT_POD_LOGS};
+use crate::runtime::{DEFAULT_KUBELET_ROOT, DEFAULT_POD_LOGS, LOG_LINKS, containerd};
 use crate::trace::{Scope, Tracker};
 
 /// What only a kubelet leaves in its root.
@@ -65,6 +65,7 @@ pub struct WindowsHost {
     pub(super) aliases: Aliases,
     pub(super) scan_arguments: &'static [&'static str],
     endpoint: Option<String>,
+    log_links: NodePath,
     runtime: RuntimePlaces,
     registry: Mutex<Registry>,
     /// The session fills it, and the scanner adds what it knows to each scan.
@@ -118,6 +119,11 @@ impl WindowsHost {
             ),
             kubelet: root,
         };
+        let log_links = match kubelet {
+            Some(_) if options.pod_logs.is_none() => programs::on_system_drive(LOG_LINKS),
+            _ => roots.container_logs(),
+        };
+        let log_links = settle(log_links, &mut aliases);
         let runtime = RuntimePlaces::find(
             given("--runtime-root", &options.runtime_root)?,
             given("--runtime-state", &options.runtime_state)?,
@@ -138,11 +144,12 @@ impl WindowsHost {
                     .trim()
                     .to_lowercase(),
             ),
-            tracker: Mutex::new(tracker(&roots, &runtime, &aliases, &processes)),
+            tracker: Mutex::new(tracker(&roots, &log_links, &runtime, &aliases, &processes)),
             registry: Mutex::default(),
             endpoint: endpoint.map(|endpoint| programs::pipe_name(&endpoint)),
             scan_arguments: options.scan_arguments,
             roots,
+            log_links,
             aliases,
             runtime,
         })
@@ -155,7 +162,7 @@ impl WindowsHost {
     /// The containers that the runtimes' files and the log links name, with their processes.
     pub(super) fn inventory(&self, reader: Reader, processes: &[Listed]) -> Inventory {
         let mut registry = self.registry.lock().unwrap_or_else(PoisonError::into_inner);
-        registry.refresh(reader, &self.roots, &self.runtime, processes)
+        registry.refresh(reader, &self.log_links, &self.runtime, processes)
     }
 
     pub(super) fn names_on_disk(&self) -> NamesOnDisk {
@@ -169,6 +176,21 @@ impl WindowsHost {
             None if has_been_used(&self.roots.kubelet) => Kubelet::Down,
             None => Kubelet::Unknown,
         }
+    }
+
+    /// The files that may be a log, the likeliest first. `None` if its writer is not running.
+    pub fn log_files(&self, writer: LogWriter) -> Option<Vec<PathBuf>> {
+        let processes = process::list().ok()?;
+        let mut kubelets = Program::all(&processes, KUBELET).into_iter();
+        let kubelet = kubelets.find(|kubelet| serves(kubelet, &self.roots.kubelet))?;
+        let files = match writer {
+            LogWriter::Kubelet => kubelet.log_files("kubelet", &kubelet, &processes),
+            _ => Program::all(&processes, containerd::PROGRAM)
+                .first()?
+                .log_files("containerd", &kubelet, &processes),
+        };
+        let plain = |file: &NodePath| PathBuf::from(file.to_text().to_string());
+        Some(files.iter().map(plain).collect())
     }
 
     /// The runtime's CRI pipe, as `\\.\pipe\NAME`.
@@ -227,12 +249,13 @@ fn watched(roots: &Roots, runtime: &RuntimePlaces) -> Vec<NodePath> {
 
 fn tracker(
     roots: &Roots,
+    log_links: &NodePath,
     runtime: &RuntimePlaces,
     aliases: &Aliases,
     processes: &[Listed],
 ) -> Tracker {
     let mut directories = Scope::directories_of(roots);
-    directories.push(runtime.docker_containers());
+    directories.extend([runtime.docker_containers(), log_links.clone()]);
     let scope = Scope {
         aliases: aliases.clone(),
         names: Box::new(NamesOnDisk::new(watched(roots, runtime))),

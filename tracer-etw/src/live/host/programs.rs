@@ -12,9 +12,11 @@ use crate::paths::parse;
 use crate::runtime::{DEFAULT_KUBELET_ROOT, containerd, docker};
 
 pub const KUBELET: &str = "kubelet.exe";
+const RKE2_DATA: &str = r"\var\lib\rancher\rke2";
 
 pub struct Program {
     pub pid: Pid,
+    parent: Pid,
     arguments: Option<Vec<String>>,
 }
 
@@ -28,6 +30,7 @@ impl Program {
         named.sort_by_key(|process| process.started);
         let read = |process: &Listed| Self {
             pid: process.pid,
+            parent: process.parent,
             arguments: process::command_line(process.pid).map(|line| words(&line)),
         };
         named.into_iter().map(read).collect()
@@ -39,6 +42,38 @@ impl Program {
 
     fn path_flag(&self, name: &str) -> Option<NodePath> {
         self.flag(name).map(on_system_drive)
+    }
+
+    /// RKE2 gives it in the short form.
+    fn containerd_config(&self) -> Option<NodePath> {
+        self.path_flag("config").or_else(|| {
+            let mut words = self.arguments.as_ref()?.iter();
+            words.find(|word| *word == "-c")?;
+            words.next().map(|path| on_system_drive(path))
+        })
+    }
+
+    /// Where this program may log: where it or kube-log-runner is told to, or where RKE2 or AKS
+    /// send its output.
+    pub fn log_files(&self, name: &str, kubelet: &Self, processes: &[Listed]) -> Vec<NodePath> {
+        let parent = |program| {
+            let mut all = Self::all(processes, program).into_iter();
+            all.find(|it| it.pid == self.parent)
+        };
+        let by_runner = parent("kube-log-runner.exe").and_then(|it| it.path_flag("log-file"));
+        let by_rke2 = parent("rke2.exe").map(|rke2| {
+            let data = rke2.path_flag("data-dir");
+            let agent = data
+                .unwrap_or_else(|| on_system_drive(RKE2_DATA))
+                .join("agent");
+            let directory = if name == "kubelet" { "logs" } else { name };
+            agent.join(directory).join(format!("{name}.log"))
+        });
+        let program = kubelet.arguments.iter().flatten().next();
+        let by_aks = program.and_then(|program| on_system_drive(program).parent());
+        let by_aks = by_aks.map(|directory| directory.join(format!("{name}.err.log")));
+        let files = [self.path_flag("log-file"), by_runner, by_rke2, by_aks];
+        files.into_iter().flatten().collect()
     }
 
     /// `None` if its command line cannot be read.
@@ -74,7 +109,7 @@ fn words(line: &str) -> Vec<String> {
 }
 
 /// A service starts in the system directory, so that is where `/var/lib` is to it.
-fn on_system_drive(path: &str) -> NodePath {
+pub fn on_system_drive(path: &str) -> NodePath {
     match path.as_bytes() {
         [b'/' | b'\\', next, ..] if !b"/\\".contains(next) => {
             directory_in("SystemDrive", "C:").join(path)
@@ -117,6 +152,11 @@ pub fn pipe_name(endpoint: &str) -> String {
     format!(r"\\.\pipe\{name}")
 }
 
+/// Where RKE2 keeps containerd's state.
+fn state_inside(root: &NodePath) -> Option<NodePath> {
+    Some(root.join("state")).filter(|state| os_path(state).is_dir())
+}
+
 pub struct RuntimePlaces {
     pub docker: NodePath,
     pub containerd: NodePath,
@@ -128,7 +168,9 @@ impl RuntimePlaces {
     pub fn find(root: Option<NodePath>, state: Option<NodePath>, processes: &[Listed]) -> Self {
         if let Some(root) = root {
             return Self {
-                containerd_state: state.unwrap_or_else(|| root.join("../state")),
+                containerd_state: state
+                    .or_else(|| state_inside(&root))
+                    .unwrap_or_else(|| root.join("../state")),
                 docker: root.clone(),
                 containerd: root,
             };
@@ -143,9 +185,13 @@ impl RuntimePlaces {
                 .as_deref()
                 .map(on_system_drive)
         });
-        let config = flag(containerd::PROGRAM, "config").unwrap_or_else(|| {
-            directory_in("ProgramFiles", r"C:\Program Files").join(containerd::CONFIG)
-        });
+        let running = Program::all(processes, containerd::PROGRAM);
+        let config = running
+            .first()
+            .and_then(Program::containerd_config)
+            .unwrap_or_else(|| {
+                directory_in("ProgramFiles", r"C:\Program Files").join(containerd::CONFIG)
+            });
         let config = read_text(&config).unwrap_or_default();
         let of_containerd = |name| {
             let configured = || {
@@ -153,14 +199,17 @@ impl RuntimePlaces {
                     .as_deref()
                     .map(on_system_drive)
             };
-            flag(containerd::PROGRAM, name)
-                .or_else(configured)
-                .unwrap_or_else(|| data.join(containerd::DATA).join(name))
+            flag(containerd::PROGRAM, name).or_else(configured)
         };
+        let usual = |name| data.join(containerd::DATA).join(name);
+        let root = of_containerd("root").unwrap_or_else(|| usual("root"));
+        let state = state
+            .or_else(|| of_containerd("state"))
+            .or_else(|| state_inside(&root));
         Self {
             docker: docker.unwrap_or_else(|| data.join(docker::DATA)),
-            containerd: of_containerd("root"),
-            containerd_state: state.unwrap_or_else(|| of_containerd("state")),
+            containerd: root,
+            containerd_state: state.unwrap_or_else(|| usual("state")),
         }
     }
 
@@ -195,11 +244,29 @@ mod tests {
             assert_eq!(
                 Program {
                     pid: Pid(8),
+                    parent: Pid(4),
                     arguments
                 }
                 .kubelet_root(),
                 Some(parse(root)),
                 "{flags}"
+            );
+        }
+    }
+
+    #[test]
+    fn containerds_configuration_in_either_form() {
+        for flag in ["-c", "--config"] {
+            let containerd = Program {
+                pid: Pid(8),
+                parent: Pid(4),
+                arguments: Some(words(&format!(
+                    r"containerd.exe {flag} C:\rke2\config.toml"
+                ))),
+            };
+            assert_eq!(
+                containerd.containerd_config(),
+                Some(parse(r"C:\rke2\config.toml"))
             );
         }
     }

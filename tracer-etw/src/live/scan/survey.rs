@@ -17,7 +17,7 @@ use crate::live::sys::system;
 
 const PROCESSES: Subject = Subject::Essential("the node's processes");
 /// Programs that are a service on another program's behalf.
-const SERVICE_WRAPPERS: [&str; 2] = ["nssm.exe", "winsw.exe"];
+const SERVICE_WRAPPERS: [&str; 4] = ["nssm.exe", "winsw.exe", "kube-log-runner.exe", "rke2.exe"];
 
 /// The gaps beside the survey are those that matter only to an inspection.
 pub fn read(node: &WindowsHost) -> (Survey, Vec<Gap>) {
@@ -88,12 +88,13 @@ fn processes(
         .filter(|it| SERVICE_WRAPPERS.iter().any(|name| it.is(name)))
         .collect();
     let service_of = |process: &Listed| -> Option<Name> {
-        let wrapper = wrappers
-            .iter()
-            .find(|it| it.pid == process.parent && it.started <= process.started);
-        services
-            .get(&wrapper.map_or(process.pid, |wrapper| wrapper.pid))
-            .cloned()
+        let wrapper_of = |child: &&Listed| {
+            let is_parent = |it: &&Listed| it.pid == child.parent && it.started <= child.started;
+            wrappers.iter().copied().find(is_parent)
+        };
+        let mut line =
+            std::iter::successors(Some(process), wrapper_of).take(SERVICE_WRAPPERS.len());
+        line.find_map(|process| services.get(&process.pid).cloned())
     };
     let read = |process: &Listed| Process {
         actor: Actor {

@@ -12,7 +12,8 @@ use std::time::Duration;
 use ferrisetw::native::EvntraceNativeError;
 use ferrisetw::provider::{EventFilter, Provider as EtwProvider};
 use ferrisetw::trace::{
-    DumpFileLoggingMode, DumpFileParams, TraceError, TraceProperties, TraceTrait, UserTrace,
+    DumpFileLoggingMode, DumpFileParams, LoggingMode, TraceError, TraceProperties, TraceTrait,
+    UserTrace,
 };
 use ferrisetw::{EventRecord, SchemaLocator};
 use tracer_core::model::{Clock, Pid};
@@ -124,7 +125,9 @@ impl Consumer {
                 buffer_size: BUFFER_KIB,
                 min_buffer: MIN_BUFFERS,
                 max_buffer: MAX_BUFFERS,
-                // One buffer for all processors, which keeps the events in the order of time.
+                // Otherwise an event that podhold has no room for is lost to every other session too.
+                log_file_mode: LoggingMode::EVENT_TRACE_REAL_TIME_MODE
+                    | LoggingMode::EVENT_TRACE_INDEPENDENT_SESSION_MODE,
                 ..TraceProperties::default()
             });
         if let Some(file) = capture {

@@ -25,9 +25,13 @@ use super::sys::file::Files;
 use super::sys::process;
 use crate::event::{Body, DiskEvent, Malformed};
 use crate::live::clock::clock;
+use crate::trace::{Reorder, Tracker};
 
 const BATCH: usize = 4096;
 const FLUSH_INTERVAL: Duration = Duration::from_millis(250);
+/// By then a flush has delivered what the other processors logged before an event.
+const REORDER_TIME: Duration = Duration::from_millis(400);
+const MAX_REORDERED: usize = 65_536;
 const UPKEEP_INTERVAL: Duration = Duration::from_secs(1);
 /// Also if a flush fails, ETW delivers within a second.
 const LAG: Duration = Duration::from_secs(2);
@@ -73,6 +77,7 @@ pub struct Session {
     consumer: Option<Consumer>,
     /// Of this run, as last reported.
     lost: u64,
+    order: Reorder,
     last_flush: Instant,
     last_upkeep: Instant,
     last_attach: Option<Instant>,
@@ -94,7 +99,7 @@ impl Session {
             return Err(StartError::LongCapturePath);
         }
         for name in stop_abandoned_sessions() {
-            tracing::debug!(
+            tracing::warn!(
                 "stopped the ETW session {name}, which a podhold that was killed had left"
             );
         }
@@ -110,6 +115,7 @@ impl Session {
             slot,
             consumer: Some(consumer),
             lost: 0,
+            order: Reorder::default(),
             last_flush: Instant::now(),
             last_upkeep: Instant::now(),
             last_attach: None,
@@ -131,6 +137,7 @@ impl Session {
         let batch: Vec<Queued> = std::iter::from_fn(next).take(BATCH).collect();
         let is_empty = batch.len() < BATCH;
         let dropped_since = if is_empty { consumer.take_dropped() } else { 0 };
+        let consumer_has_ended = consumer.has_ended();
         let is_attach = |queued: &Queued| matches!(&queued.event, Ok(event) if matches!(event.body, Body::Disk(DiskEvent::Attached { .. })));
         if batch.iter().any(is_attach) {
             self.last_attach = Some(Instant::now());
@@ -138,15 +145,31 @@ impl Session {
         }
 
         let (mut tracker, now, mut malformed) = (self.node.tracker(), clock().moment, 0);
+        let (arrived, order) = (Instant::now(), &mut self.order);
+        let release = |order: &mut Reorder, tracker: &mut Tracker, wait, out: &mut _| {
+            for event in order.take(arrived, wait) {
+                tracker.observe(&event, out);
+            }
+        };
         for Queued { dropped, event } in batch {
             if dropped > 0 {
+                release(order, &mut tracker, Duration::ZERO, out);
                 tracker.lose(now, dropped, LossSite::RingBuffer, out);
             }
             match event {
-                Ok(event) => tracker.observe(&event, out),
+                Ok(event) => order.push(arrived, event),
                 Err(Malformed) => malformed += 1,
             }
         }
+        // What came before a loss must not outlast it.
+        let may_wait =
+            dropped_since + malformed == 0 && order.count() < MAX_REORDERED && !consumer_has_ended;
+        let wait = if may_wait {
+            REORDER_TIME
+        } else {
+            Duration::ZERO
+        };
+        release(order, &mut tracker, wait, out);
         for (count, site) in [
             (dropped_since, LossSite::RingBuffer),
             (malformed, LossSite::EtwPayload),
@@ -161,9 +184,11 @@ impl Session {
     fn note_losses(&mut self, total: u64, out: &mut Vec<Observation>) {
         let count = total.saturating_sub(std::mem::replace(&mut self.lost, total));
         if count > 0 {
-            self.node
-                .tracker()
-                .lose(clock().moment, count, LossSite::EtwBuffers, out);
+            let mut tracker = self.node.tracker();
+            for event in self.order.take(Instant::now(), Duration::ZERO) {
+                tracker.observe(&event, out);
+            }
+            tracker.lose(clock().moment, count, LossSite::EtwBuffers, out);
         }
     }
 

@@ -2,6 +2,7 @@
 
 pub mod call;
 pub mod disk;
+pub mod event_log;
 pub mod file;
 pub mod handle;
 pub mod job;

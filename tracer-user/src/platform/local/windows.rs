@@ -3,6 +3,7 @@
 use std::ffi::{OsStr, OsString};
 use std::io::{self, ErrorKind};
 use std::os::windows::ffi::OsStrExt;
+use std::os::windows::fs::OpenOptionsExt;
 use std::os::windows::io::{AsRawHandle, FromRawHandle};
 use std::path::Path;
 use std::time::Duration;
@@ -19,12 +20,13 @@ use windows_sys::Win32::Security::Authorization::{
     SE_KERNEL_OBJECT,
 };
 use windows_sys::Win32::Security::{
-    IsWellKnownSid, OWNER_SECURITY_INFORMATION, PSECURITY_DESCRIPTOR, SECURITY_ATTRIBUTES,
+    EqualSid, GetTokenInformation, IsWellKnownSid, OWNER_SECURITY_INFORMATION,
+    PSECURITY_DESCRIPTOR, PSID, SECURITY_ATTRIBUTES, TOKEN_USER, TokenUser,
     WinBuiltinAdministratorsSid, WinLocalSystemSid,
 };
 use windows_sys::Win32::Storage::FileSystem::{
-    CREATE_NEW, CreateDirectoryW, CreateFileW, FILE_ATTRIBUTE_NORMAL, FILE_FLAG_OPEN_REPARSE_POINT,
-    FILE_SHARE_DELETE,
+    CREATE_NEW, CreateDirectoryW, CreateFileW, FILE_ATTRIBUTE_NORMAL, FILE_FLAG_BACKUP_SEMANTICS,
+    FILE_FLAG_OPEN_REPARSE_POINT, FILE_SHARE_DELETE, READ_CONTROL,
 };
 
 /// Owned by the administrators, who have full access with SYSTEM. Nothing is inherited.
@@ -77,8 +79,14 @@ impl Drop for Descriptor {
 }
 
 pub fn create_private_directory(path: &Path) -> io::Result<()> {
-    if path.is_dir() {
-        return Ok(());
+    // Any user can make a folder in ProgramData, and plant links in it for SYSTEM to write through.
+    if path.symlink_metadata().is_ok() {
+        return match is_trusted(path)? {
+            true => Ok(()),
+            false => Err(io::Error::other(
+                "neither SYSTEM nor Administrators own it; remove it, or choose another with --state-dir",
+            )),
+        };
     }
     path.parent().map_or(Ok(()), fs::create_dir_all)?;
     let descriptor = Descriptor::parse(DIRECTORY_ACCESS)?;
@@ -164,7 +172,7 @@ pub async fn connect_to_daemon(path: &Path) -> io::Result<NamedPipeClient> {
             Err(error) if error.raw_os_error() == Some(ERROR_PIPE_BUSY as i32) => {
                 tokio::time::sleep(Duration::from_millis(10)).await;
             }
-            Ok(pipe) if !is_of_administrators(&pipe)? => {
+            Ok(pipe) if !has_owner(&pipe, is_administrative)? => {
                 return Err(io::Error::other("the pipe is another user's"));
             }
             opened => return opened,
@@ -172,12 +180,47 @@ pub async fn connect_to_daemon(path: &Path) -> io::Result<NamedPipeClient> {
     }
 }
 
-fn is_of_administrators(pipe: &NamedPipeClient) -> io::Result<bool> {
+/// Whether the administrators, SYSTEM or podhold's own user own a file, or a link itself.
+pub fn is_trusted(path: &Path) -> io::Result<bool> {
+    let file = fs::File::options()
+        .access_mode(READ_CONTROL)
+        .custom_flags(FILE_FLAG_BACKUP_SEMANTICS | FILE_FLAG_OPEN_REPARSE_POINT)
+        .open(path)?;
+    has_owner(&file, |owner| {
+        is_administrative(owner) || is_own_user(owner)
+    })
+}
+
+fn is_administrative(owner: PSID) -> bool {
+    // SAFETY: `has_owner` gives a valid SID.
+    let is = |kind| unsafe { IsWellKnownSid(owner, kind) != 0 };
+    is(WinBuiltinAdministratorsSid) || is(WinLocalSystemSid)
+}
+
+fn is_own_user(owner: PSID) -> bool {
+    /// What `GetCurrentProcessToken` gives.
+    const OWN_TOKEN: isize = -4;
+    let (mut answer, mut len) = ([0_u64; 16], 0);
+    // SAFETY: the buffer is aligned, and holds a `TOKEN_USER` with the longest SID.
+    unsafe {
+        let (token, room) = (OWN_TOKEN as _, size_of_val(&answer) as u32);
+        GetTokenInformation(
+            token,
+            TokenUser,
+            answer.as_mut_ptr().cast(),
+            room,
+            &raw mut len,
+        ) != 0
+            && EqualSid((*answer.as_ptr().cast::<TOKEN_USER>()).User.Sid, owner) != 0
+    }
+}
+
+fn has_owner(object: &impl AsRawHandle, is_wanted: impl Fn(PSID) -> bool) -> io::Result<bool> {
     let (mut owner, mut descriptor) = (ptr::null_mut(), Descriptor(ptr::null_mut()));
     // SAFETY: the handle is open, and the parts that are not asked for may be null.
     let error = unsafe {
         GetSecurityInfo(
-            pipe.as_raw_handle(),
+            object.as_raw_handle(),
             SE_KERNEL_OBJECT,
             OWNER_SECURITY_INFORMATION,
             &raw mut owner,
@@ -190,9 +233,8 @@ fn is_of_administrators(pipe: &NamedPipeClient) -> io::Result<bool> {
     if error != 0 {
         return Err(io::Error::from_raw_os_error(error as i32));
     }
-    // SAFETY: the owner lies in the descriptor, which is still there.
-    let is = |kind| unsafe { IsWellKnownSid(owner, kind) != 0 };
-    Ok(!owner.is_null() && (is(WinBuiltinAdministratorsSid) || is(WinLocalSystemSid)))
+    // The owner lies in the descriptor, which is still there.
+    Ok(!owner.is_null() && is_wanted(owner))
 }
 
 /// Whether podhold's loopback is the node's, as it is for a service and a HostProcess pod.

@@ -1,6 +1,7 @@
 //! The checks and the demo's scratch node on Windows.
 
 mod checks;
+mod decoders;
 mod roles;
 mod self_test;
 mod stage;

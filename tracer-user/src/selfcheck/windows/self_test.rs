@@ -10,7 +10,6 @@ use tracer_core::model::{Errno, NodePath, Op};
 use tracer_core::node::layout::SCRATCH_DISK;
 use tracer_core::node::observation::{Call, Inspection, Observation, Plan, WindowsPlan};
 use tracer_core::node::source::Tracer;
-use tracer_etw::etl::Capture;
 use tracer_etw::live::{ScratchDisk, Session, stop_abandoned_sessions};
 
 use super::Stage;
@@ -62,11 +61,15 @@ pub fn run(capture: Option<&Path>) -> anyhow::Result<Vec<Check>> {
         calls: Vec::new(),
         checks: vec![probes],
     };
+    test.stage.add_container()?;
+    test.attach_a_disk(capture)?;
     test.block_a_delete()?;
-    test.attach_a_disk()?;
+    // Only the capture shows this, since a session leaves podhold's own calls out.
+    let layer = test.stage.layer();
+    fs::rename(&layer, layer.with_extension(super::decoders::RENAMED))?;
     if let Some(mut session) = test.session.take() {
         session.finish(&mut Vec::new());
-        test.checks.extend(capture.map(check_capture));
+        test.checks.extend(capture.map(super::decoders::check));
     }
     Ok(test.checks)
 }
@@ -118,8 +121,23 @@ impl Test {
         Ok(())
     }
 
-    fn attach_a_disk(&mut self) -> anyhow::Result<()> {
-        fs::create_dir_all(self.stage.layer())?;
+    /// With a file held as well, so that it has both faults.
+    fn save_snapshot(&mut self, capture: Option<&Path>) -> anyhow::Result<()> {
+        let Some(file) = capture.map(|capture| capture.with_extension("json.gz")) else {
+            return Ok(());
+        };
+        let _holder = self.stage.hold()?;
+        self.checks.push(match self.stage.snapshot(&file) {
+            Ok(()) => Check::ok(
+                "snapshot",
+                format!("saved {}; send it with the capture", file.display()),
+            ),
+            Err(error) => Check::failed("snapshot", error),
+        });
+        Ok(())
+    }
+
+    fn attach_a_disk(&mut self, capture: Option<&Path>) -> anyhow::Result<()> {
         let file = self.stage.layer().join(SCRATCH_DISK);
         let layer = self.node.canonical_path(&self.stage.layer());
         let path = &layer.join(SCRATCH_DISK);
@@ -129,12 +147,13 @@ impl Test {
                 let found = self.scan(&layer);
                 let is_named = found.windows.disks.iter().any(|disk| disk.path == *path);
                 self.note_scan("disk scan", is_named, "a staged virtual disk", &found);
+                self.save_snapshot(capture)?;
             }
             Err(error) => {
                 let detail =
                     format!("cannot attach a scratch disk ({error}), so vhd_attached is untested");
                 self.checks.push(Check::limited("disk events", detail));
-                return Ok(());
+                return self.save_snapshot(capture);
             }
         }
         let call = |what, op| Expected {
@@ -220,23 +239,5 @@ impl Test {
                 ),
             ),
         });
-    }
-}
-
-fn check_capture(path: &Path) -> Check {
-    const NAME: &str = "capture";
-    let capture = fs::File::open(path)
-        .map_err(Into::into)
-        .and_then(Capture::read);
-    match capture {
-        Ok(capture) => Check::ok(
-            NAME,
-            format!(
-                "{} has {} events; `podhold replay --all-paths` shows them",
-                path.display(),
-                capture.events.len()
-            ),
-        ),
-        Err(error) => Check::failed(NAME, format!("{}: {error}", path.display())),
     }
 }

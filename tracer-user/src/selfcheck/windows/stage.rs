@@ -13,6 +13,7 @@ use crate::selfcheck::{Attempt, Holder};
 
 const LOG: &str = r"logs\shop_web-0_9f00e058-808b-4fb4-b008-1854f8722feb\app\0.log";
 const RUNTIME_ROOT: &str = "runtime";
+const CONTAINER: &str = "0123456789abcdef0123456789abcdef0123456789abcdef0123456789abcdef";
 
 pub struct Stage {
     scratch: TempDir,
@@ -53,7 +54,36 @@ impl Stage {
     /// Where Docker would keep a container's scratch disk.
     pub(super) fn layer(&self) -> PathBuf {
         self.path(RUNTIME_ROOT)
-            .join(r"windowsfilter\0123456789abcdef")
+            .join("windowsfilter")
+            .join(CONTAINER)
+    }
+
+    /// Makes that layer the pod's.
+    pub(super) fn add_container(&self) -> anyhow::Result<()> {
+        let directory = self.path(RUNTIME_ROOT).join("containers").join(CONTAINER);
+        fs::create_dir_all(&directory)?;
+        fs::create_dir_all(self.layer())?;
+        let config = r#"{"Name": "/k8s_app_web-0_shop_9f00e058-808b-4fb4-b008-1854f8722feb_0"}"#;
+        Ok(fs::write(directory.join("config.v2.json"), config)?)
+    }
+
+    /// Saves what `why` would go by now.
+    pub(super) fn snapshot(&self, file: &Path) -> anyhow::Result<()> {
+        let mut podhold = Command::new(std::env::current_exe()?);
+        podhold
+            .args(["snapshot", "--no-daemon", "--file"])
+            .arg(file);
+        for (flag, directory) in [
+            ("--kubelet-root", "kubelet"),
+            ("--pod-logs", "logs"),
+            ("--runtime-root", RUNTIME_ROOT),
+        ] {
+            podhold.arg(flag).arg(self.path(directory));
+        }
+        let output = podhold.output()?;
+        let error = String::from_utf8_lossy(&output.stderr);
+        anyhow::ensure!(output.status.success(), "{}", error.trim());
+        Ok(())
     }
 
     pub fn node_args(&self) -> NodeArgs {

@@ -33,6 +33,8 @@ struct Log {
     file: FileTail,
     #[cfg(target_os = "linux")]
     journal: super::journal::JournalTail,
+    #[cfg(windows)]
+    event_log: super::event_log::EventLogTail,
     /// Where the part that was read begins, if a limit cut it short.
     cut_at: Option<Timestamp>,
 }
@@ -53,6 +55,8 @@ impl Follower {
             file: FileTail::default(),
             #[cfg(target_os = "linux")]
             journal: super::journal::JournalTail::default(),
+            #[cfg(windows)]
+            event_log: super::event_log::EventLogTail::default(),
             cut_at: None,
         };
         Self {
@@ -82,6 +86,8 @@ impl Follower {
             log.file.rewind();
             #[cfg(target_os = "linux")]
             log.journal.rewind();
+            #[cfg(windows)]
+            log.event_log.rewind();
             log.cut_at = None;
         }
     }
@@ -186,6 +192,14 @@ impl Log {
                 .journal
                 .read(unit, directories, parser, limits)
                 .map_err(|reason| format!("the journal of {unit}: {reason}")),
+            #[cfg(windows)]
+            Place::EventLog { source } => {
+                self.event_log
+                    .read(source, parser, limits)
+                    .map_err(|reason| {
+                        format!("no file was found, and in the event log, as {source}: {reason}")
+                    })
+            }
         }
     }
 }

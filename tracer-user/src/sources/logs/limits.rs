@@ -8,10 +8,6 @@ pub struct Limits {
     /// What is older is not needed.
     pub since: Timestamp,
     pub bytes: u64,
-    #[cfg_attr(
-        windows,
-        expect(dead_code, reason = "only the journal is slow to read")
-    )]
     pub deadline: Instant,
 }
 

@@ -1,5 +1,7 @@
 //! kubelet's and the runtime's logs on this node.
 
+#[cfg(windows)]
+mod event_log;
 mod file;
 mod follower;
 #[cfg(target_os = "linux")]
@@ -142,6 +144,7 @@ fn check(digest: &LogDigest) -> Check {
         };
         Some(match coverage.place.as_ref()? {
             LogPlace::File(path) => format!("{whose} is {path}"),
+            LogPlace::EventLog { source } => format!("{whose} is in the event log, as {source}"),
             LogPlace::Journal { unit } => format!("{whose} is in the journal, as {unit}"),
         })
     });

@@ -20,6 +20,8 @@ pub enum Place {
         unit: tracer_core::model::Name,
         directories: Vec<PathBuf>,
     },
+    #[cfg(windows)]
+    EventLog { source: tracer_core::model::Name },
 }
 
 impl Place {
@@ -37,6 +39,10 @@ impl Place {
             Self::File { path, .. } => LogPlace::File(path.clone()),
             #[cfg(target_os = "linux")]
             Self::Journal { unit, .. } => LogPlace::Journal { unit: unit.clone() },
+            #[cfg(windows)]
+            Self::EventLog { source } => LogPlace::EventLog {
+                source: source.clone(),
+            },
         }
     }
 }
@@ -51,10 +57,6 @@ pub fn through_init(path: &path::Path) -> Option<PathBuf> {
 pub struct Finder {
     kubelet: Option<PathBuf>,
     runtime: Option<PathBuf>,
-    #[cfg_attr(
-        windows,
-        expect(dead_code, reason = "a Windows service's log has to be named")
-    )]
     node: LocalNode,
 }
 
@@ -104,7 +106,25 @@ impl Finder {
     }
 
     #[cfg(windows)]
-    fn discover(&self, _: LogWriter) -> Result<Place, &'static str> {
-        Err("on Windows it is not looked for")
+    fn discover(&self, writer: LogWriter) -> Result<Place, &'static str> {
+        let files = self
+            .node
+            .0
+            .log_files(writer)
+            .ok_or("its program is not running")?;
+        // Any user can make a directory such as C:\k.
+        let is_trusted = |file: &PathBuf| crate::platform::is_trusted(file).unwrap_or(false);
+        let source = if writer == LogWriter::Kubelet {
+            "kubelet"
+        } else {
+            "containerd"
+        };
+        let in_event_log = Place::EventLog {
+            source: tracer_core::model::Name::new(source),
+        };
+        Ok(files
+            .into_iter()
+            .find(is_trusted)
+            .map_or(in_event_log, Place::file))
     }
 }

@@ -34,7 +34,10 @@ fn names_a_cause(case: &Case, error: &LoggedError) -> bool {
         Operation::StopContainer | Operation::StopSandbox
     );
     match error.kind {
-        FailureKind::Timeout => false,
+        // Where `vol_data.json` was not read, as on Windows, only the log names the driver.
+        FailureKind::Timeout => {
+            error.operation == Operation::UnmountVolume && error.subject.driver.is_some()
+        }
         // Whether the runtime can be reached now is known first hand.
         FailureKind::Unreachable if is_of_runtime => false,
         _ => error.operation != Operation::AwaitUnmounts && !case.has_obstacle_gone(error),
@@ -100,6 +103,28 @@ mod tests {
         assert!(why.0.is_blocked());
         assert_eq!(why.first().basis, Basis::Logged);
         assert_snapshot!(why.blames(CulpritKind::Runtime, "containerd"));
+    }
+
+    #[test]
+    fn on_windows_the_log_alone_names_a_csi_driver() {
+        for (kind, cause) in [
+            (FailureKind::Other, Cause::CsiError),
+            (FailureKind::Timeout, Cause::CsiError),
+            (FailureKind::DriverNotRegistered, Cause::CsiUnavailable),
+        ] {
+            Scenario::windows_at(Gate::Volumes, 300)
+                .logs(
+                    Operation::UnmountVolume,
+                    kind,
+                    "RemoveSmbGlobalMapping failed",
+                )
+                .change_error(|it| {
+                    (it.is_answer, it.subject.driver) = (true, Some(Name::new(DRIVER)));
+                })
+                .why()
+                .is_stuck(cause)
+                .blames(CulpritKind::CsiDriver, DRIVER);
+        }
     }
 
     #[test]

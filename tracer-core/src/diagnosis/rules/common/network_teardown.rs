@@ -67,16 +67,17 @@ fn hangs(case: &Case, call: &CniDeletion) -> Finding {
         .map_or(Name::new("plugin"), |process| process.actor.comm.clone());
     let culprit = Culprit {
         pid: Some(call.pid),
-        ..Culprit::named(CulpritKind::CniPlugin, name)
+        ..Culprit::named(CulpritKind::CniPlugin, &name)
     };
     let evidence = format!(
         "{culprit} has run for {}",
         text::age(case.now().since(call.started))
     );
-    let next = NextStep::destroys(
+    let next = case.end_process(
         "restore what the plugin waits for, usually its agent on this node, then end it so \
          that kubelet tries again",
-        case.kill(call.pid),
+        call.pid,
+        &name,
     );
     let found = if case.has_waited(OVERDUE) {
         finding("CNI DEL hangs", next)

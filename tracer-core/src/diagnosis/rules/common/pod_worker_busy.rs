@@ -69,9 +69,10 @@ fn post_start(case: &Case) -> Option<Finding> {
                 .exec_processes(first)
                 .filter(is_hook)
                 .min_by_key(|process| process.started)?;
-            let next = NextStep::destroys(
+            let next = case.end_process(
                 "end the hook, upon which kubelet stops the container",
-                case.kill(process.actor.pid),
+                process.actor.pid,
+                &process.actor.comm,
             );
             let evidence = format!(
                 "the hook's process, {}, has run for {}",
@@ -92,9 +93,10 @@ fn mount_helper(case: &Case) -> Option<Finding> {
             case.process(helper.pid)?,
         ))
     })?;
-    let next = NextStep::destroys(
+    let next = case.end_process(
         "restore the server that it waits for, or end it, upon which kubelet gives the mount up",
-        case.kill(process.actor.pid),
+        process.actor.pid,
+        &process.actor.comm,
     );
     let age = text::age(case.now().since(process.started));
     let evidence = format!("{} has been mounting {target} for {age}", process.actor);

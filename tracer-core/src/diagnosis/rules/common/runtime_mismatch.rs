@@ -82,6 +82,15 @@ mod tests {
     }
 
     #[test]
+    fn a_pid_inside_a_hyper_v_machine_is_no_dead_process() {
+        let mut node = Scenario::windows_at(Gate::Tasks, 200);
+        node.listed()[1].pid = Some(WORKER);
+        let processes = &mut node.survey.processes;
+        processes.retain(|_, process| process.actor.cgroup.is_none());
+        node.why().is_stuck(Cause::Unknown);
+    }
+
+    #[test]
     fn the_runtime_gets_time_to_notice_an_exit() {
         without_process(40).why().is_waiting(Cause::Unknown);
     }

@@ -3,9 +3,9 @@
 use super::steps::{close_handle, release, tell_apart};
 use super::{blockers_by_area, is_in_the_way, obstacle, refusals};
 use crate::diagnosis::case::{Case, FileHolder, Service};
-use crate::model::{Cause, Debounce, Effect, Finding, NextStep, Risk, Via};
+use crate::model::{AccessMask, Cause, Debounce, Effect, Finding, Risk, Via};
 use crate::node::layout::Area;
-use crate::node::observation::{Sharing, Usage, is_node_agent};
+use crate::node::observation::{Sharing, Usage, is_kubelet, is_node_agent};
 
 pub fn judge(case: &Case, _: &[Finding]) -> Vec<Finding> {
     let areas = blockers_by_area(case, |held| held.holder.via != Via::DeletedFile);
@@ -21,18 +21,8 @@ fn finding(case: &Case, holders: &[FileHolder]) -> Finding {
         |other: &FileHolder| other.holder.path == holder.path && other.holder.pid != holder.pid;
     let (summary, fix) = if is_leak {
         let summary = format!("{label} cannot be removed: kubelet itself has a handle open in it");
-        let fix = match close_handle(holder) {
-            Some(close) => NextStep::destroys(
-                "restart kubelet, which leaves running containers alone, or close the handle \
-                 with Sysinternals Handle",
-                close,
-            ),
-            None => case.restart(
-                Service::Kubelet,
-                Risk::Destroys,
-                "restart kubelet, which closes the handle and leaves running containers alone",
-            ),
-        };
+        let advice = "restart kubelet, which closes the handle and leaves running containers alone";
+        let fix = case.restart(Service::Kubelet, Risk::Destroys, advice);
         (summary, fix)
     } else if first.file.sharing == Sharing::MayDenyDelete && holders.iter().any(is_rival) {
         (
@@ -48,9 +38,16 @@ fn finding(case: &Case, holders: &[FileHolder]) -> Finding {
         (format!("{label} cannot be removed"), release(case, holder))
     };
     let known_leak = is_leak.then(|| {
-        "this matches a known kubelet leak: with two or more subPath mounts it leaves a \
-         handle open on a subPath directory"
+        "this matches a kubelet leak that kubernetes#138367 fixes: with two or more subPath \
+         mounts it leaves a handle open on a subPath directory"
             .to_owned()
+    });
+    let last_resort = close_handle(holder).filter(|_| is_leak).map(|close| {
+        format!(
+            "as a last resort, Sysinternals Handle closes the handle from outside, which can crash \
+             kubelet or make it use the wrong file: {}",
+            String::from(close)
+        )
     });
     let doubt = match first.file.sharing {
         _ if holder.via != Via::Handle => None,
@@ -81,6 +78,10 @@ fn finding(case: &Case, holders: &[FileHolder]) -> Finding {
         .evidence([why_it_blocks(first).to_owned()])
         .evidence(known_leak)
         .evidence(doubt.map(str::to_owned));
+    let finding = match last_resort {
+        Some(warning) => finding.warning(Some(warning)),
+        None => finding,
+    };
     if finding.blocking && holder.released {
         finding.effect(Effect::Delays)
     } else {
@@ -100,16 +101,27 @@ fn why_it_blocks(held: &FileHolder) -> &'static str {
     }
 }
 
-/// kubelet locks each directory of a subPath while it starts a container.
+/// kubelet locks each directory of a subPath while it starts a container: it opens it for
+/// GENERIC_READ, and shares only reading ([source]).
+///
+/// [source]: https://github.com/kubernetes/kubernetes/blob/0f5507ff8c09bee336730e1bcf64aecde80cb86c/pkg/volume/util/subpath/subpath_windows.go
 fn is_subpath_leak(held: &FileHolder) -> bool {
-    let comm = held.file.user.comm.as_str().to_ascii_lowercase();
-    comm.trim_end_matches(".exe") == "kubelet"
+    const FILE_GENERIC_READ: AccessMask = AccessMask(0x12_0089);
+    let is_like_lock = match held.file.usage {
+        Usage::Handle(Some((_, access))) => access == FILE_GENERIC_READ,
+        Usage::Handle(None) => held.file.sharing == Sharing::DeniesDelete,
+        Usage::Program | Usage::Library => false,
+    };
+    is_kubelet(&held.file.user.comm)
+        && is_like_lock
         && matches!(held.place.area, Area::Volume(_))
+        && held.file.path.file_name() != b"vol_data.json"
         && !held.holder.released
 }
 
 #[cfg(test)]
 mod tests {
+    use crate::model::{AccessMask, HandleValue};
     use crate::tests::*;
 
     fn open_in(comm: &str, sharing: Sharing) -> Answer {
@@ -134,9 +146,61 @@ mod tests {
     }
 
     #[test]
-    fn a_system_process_is_never_ended() {
-        open_in("lsass.exe", Sharing::DeniesDelete)
-            .is_stuck(Cause::Held)
-            .advises(Risk::Reads, "tasklist.exe");
+    fn no_system_process_and_no_unnamed_one_is_ended() {
+        for (comm, check) in [
+            ("lsass.exe", "tasklist.exe"),
+            ("CSRSS.EXE", "tasklist.exe"),
+            ("svchost.exe", "tasklist.exe"),
+            ("unknown", "tasklist.exe"),
+            ("vmwp.exe", "hcsdiag.exe"),
+        ] {
+            open_in(comm, Sharing::DeniesDelete)
+                .is_stuck(Cause::Held)
+                .advises(Risk::Reads, check);
+        }
+    }
+
+    fn in_service(comm: &str, service: &str) -> Answer {
+        Scenario::windows_at(Gate::Volumes, 20)
+            .process(Pid(812), comm)
+            .change_process(Pid(812), |it| it.unit = Some(Name::new(service)))
+            .has_handle(Pid(812), Sharing::DeniesDelete)
+            .why()
+    }
+
+    #[test]
+    fn a_service_host_is_named_by_its_service_and_left_running() {
+        let why = in_service("svchost.exe", "CryptSvc");
+        let why = why.advises(Risk::Reads, "tasklist.exe");
+        assert!(why.first().advice.contains("the service CryptSvc"));
+    }
+
+    #[test]
+    fn a_restart_of_docker_says_what_it_stops() {
+        let why = in_service("dockerd.exe", "docker");
+        assert!(why.first().advice.contains("stops every container"));
+    }
+
+    fn kubelets_handle(access: u32) -> Answer {
+        let usage = Usage::Handle(Some((HandleValue(0x5a4), AccessMask(access))));
+        Scenario::windows_at(Gate::Volumes, 20)
+            .has_handle(KUBELET, Sharing::DeniesDelete)
+            .with(|it| it.inspection.windows.files[0].usage = usage)
+            .why()
+    }
+
+    #[test]
+    fn kubelet_has_leaked_the_lock_of_a_subpath() {
+        let why = kubelets_handle(0x12_0089);
+        assert_snapshot!(
+            why.is_stuck(Cause::Held)
+                .advises(Risk::Destroys, "Restart-Service")
+        );
+    }
+
+    #[test]
+    fn another_handle_of_kubelets_is_not_called_that_leak() {
+        let why = kubelets_handle(0x12_019f);
+        assert!(!why.first().evidence.concat().contains("subPath"));
     }
 }

@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 
 use crate::diagnosis::case::{Case, FileHolder};
 use crate::diagnosis::history::calls::Failure;
-use crate::model::{Cause, Effect, Finding, NextStep, NodePath, Op};
+use crate::diagnosis::thresholds::REACTION_TIME;
+use crate::model::{Cause, Effect, Finding, Gate, NextStep, NodePath, Op};
 use crate::node::layout::{Area, Layer, LayerKind, Place};
 use crate::node::observation::Sharing;
 
@@ -60,17 +61,31 @@ fn is_in_the_way(held: &NodePath, (op, path, _): &Refusal) -> bool {
 
 /// A finding about an obstacle in one of the pod's places. More of them block than on Linux.
 fn obstacle(case: &Case, cause: Cause, place: &Place, summary: String, next: NextStep) -> Finding {
-    let is_leak = match place.area {
-        Area::Layer(_) => is_containerds(place),
-        Area::Logs => case.directory().is_none(),
-        _ => false,
+    let (is_leak, warning) = match place.area {
+        Area::Layer(_) if is_containerds(place) => (true, Some(SNAPSHOT_STAYS)),
+        Area::Layer(_) if !awaits_removal(case) => (true, Some(LAYER_STAYS)),
+        Area::Logs => (case.directory().is_none(), None),
+        _ => (false, None),
     };
     let effect = if is_leak {
         Effect::Leaks
     } else {
         Effect::Blocks
     };
-    super::obstacle(case, cause, place, summary, next).effect(effect)
+    super::obstacle(case, cause, place, summary, next)
+        .effect(effect)
+        .warning(warning.map(str::to_owned))
+}
+
+const SNAPSHOT_STAYS: &str =
+    "the pod can go, but containerd cannot remove this snapshot, and its disk space stays in use";
+const LAYER_STAYS: &str = "Docker cannot remove this layer. kubelet 1.21 and earlier keep the pod \
+    until it can; a later one lets the pod go";
+
+/// Only kubelets up to 1.21 wait for a container's removal. The version is not known, so it shows
+/// in a pod that stays with nothing else left to wait for.
+fn awaits_removal(case: &Case) -> bool {
+    case.gate == Some(Gate::ApiServer) && case.api.is_some() && case.has_waited(REACTION_TIME)
 }
 
 fn is_containerds(place: &Place) -> bool {

@@ -2,6 +2,8 @@
 
 use crate::diagnosis::case::{Case, kubectl};
 use crate::model::{Command, Holder, Name, NextStep, NodePath, Pid};
+use crate::node::observation::{is_unnamed, is_windows_system_process};
+use crate::node::runtimes::loss_of_restart;
 
 /// Closes a handle from outside, with Sysinternals Handle.
 pub fn close_handle(holder: &Holder) -> Option<Command> {
@@ -33,35 +35,47 @@ pub fn release(case: &Case, holder: &Holder) -> NextStep {
         let advice = "a driver has it open, such as a virus scanner's or the SMB server; to list \
                       the file system filters";
         NextStep::reads(advice, Command::powershell("fltmc.exe filters"))
-    } else if holder.comm.as_ref().is_none_or(is_system_process) {
-        let advice =
-            "the node may depend on this process, so do not end it; to see which services it runs";
-        NextStep::reads(
-            advice,
-            Command::powershell("tasklist.exe /svc /fi").arg(format!("PID eq {pid}")),
-        )
-    } else if let Some(delete) = other_pod.and_then(|pod| kubectl(pod, "delete")) {
-        NextStep::destroys("make it close the file, or delete its pod", delete)
-    } else if let Some(service) = service {
-        let restart = Command::powershell("Restart-Service -Force").arg(service);
-        NextStep::destroys("make it close the file, or restart its service", restart)
+    } else if let Some(comm) = holder.comm.as_ref().filter(|comm| may_be_ended(comm)) {
+        match (other_pod.and_then(|pod| kubectl(pod, "delete")), service) {
+            (Some(delete), _) => {
+                NextStep::destroys("make it close the file, or delete its pod", delete)
+            }
+            (None, Some(service)) => {
+                let loss = loss_of_restart(service).map(|loss| format!("; {loss}"));
+                let loss = loss.unwrap_or_default();
+                NextStep::destroys(
+                    format!("make it close the file, or restart its service{loss}"),
+                    (case.terms().restart_service)(service),
+                )
+            }
+            (None, None) => {
+                case.end_process("make it close the file, or end the process", pid, comm)
+            }
+        }
     } else {
-        NextStep::destroys("make it close the file, or end the process", case.kill(pid))
+        look_behind(holder, pid)
     }
 }
 
-/// Ending one of these stops Windows, or services that have nothing to do with the pod.
-fn is_system_process(comm: &Name) -> bool {
-    const PROGRAMS: [&str; 9] = [
-        "csrss",
-        "lsass",
-        "services",
-        "smss",
-        "svchost",
-        "vmcompute",
-        "vmwp",
-        "wininit",
-        "winlogon",
-    ];
-    PROGRAMS.contains(&comm.as_str().to_ascii_lowercase().trim_end_matches(".exe"))
+fn may_be_ended(comm: &Name) -> bool {
+    !is_windows_system_process(comm) && !is_unnamed(comm)
+}
+
+/// Names what is behind a process that must not be ended, or says how to find that.
+fn look_behind(holder: &Holder, pid: Pid) -> NextStep {
+    const KEEP: &str = "the node may depend on this process, so do not end it";
+    let comm = holder.comm.as_ref().filter(|comm| !is_unnamed(comm));
+    let is_of_vm = comm.is_some_and(|comm| comm.as_str().to_ascii_lowercase().starts_with("vm"));
+    if is_of_vm {
+        let advice =
+            format!("{KEEP}; to list the containers and virtual machines that it may serve");
+        return NextStep::reads(advice, Command::powershell("hcsdiag.exe list"));
+    }
+    let advice = match (comm, &holder.unit) {
+        (None, _) => "podhold cannot name this process, so do not end it; to see what it is".into(),
+        (_, Some(service)) => format!("it runs the service {service}, and {KEEP}; to confirm that"),
+        (_, None) => format!("{KEEP}; to see which services it runs"),
+    };
+    let list = Command::powershell("tasklist.exe /svc /fi").arg(format!("PID eq {pid}"));
+    NextStep::reads(advice, list)
 }

@@ -1,6 +1,6 @@
 //! A container is gone, and the kernel still has its scratch disk attached.
 
-use super::{is_containerds, is_in_the_way, obstacle, refusals};
+use super::{is_in_the_way, obstacle, refusals};
 use crate::diagnosis::case::Case;
 use crate::model::{
     Cause, Command, Culprit, CulpritKind, Debounce, Finding, Holder, NextStep, text,
@@ -42,11 +42,6 @@ fn finding(case: &Case, mut holder: Holder, place: &Place, disk: &AttachedDisk) 
             text::age(case.now().since(since))
         )
     });
-    let warning = is_containerds(place).then(|| {
-        "the pod can go, but containerd cannot remove this snapshot, and its disk space stays \
-         in use"
-            .to_owned()
-    });
     let fix = NextStep::destroys(
         "detach it, and the runtime's next attempt removes the layer",
         Command::powershell("Dismount-DiskImage -ImagePath").path(&disk.path),
@@ -61,7 +56,6 @@ fn finding(case: &Case, mut holder: Holder, place: &Place, disk: &AttachedDisk) 
         .holders(vec![holder])
         .evidence(container)
         .evidence(age)
-        .warning(warning)
 }
 
 #[cfg(test)]
@@ -85,7 +79,15 @@ mod tests {
 
     #[test]
     fn the_disk_outlasts_its_container() {
-        assert_snapshot!(attached(Gate::Volumes).is_stuck(Cause::VhdAttached));
+        assert_snapshot!(attached(Gate::ApiServer).is_stuck(Cause::VhdAttached));
+    }
+
+    #[test]
+    fn it_only_leaks_where_nothing_shows_that_kubelet_waits_for_it() {
+        attached(Gate::Volumes).finds(&[
+            (Cause::Unknown, Effect::Delays),
+            (Cause::VhdAttached, Effect::Leaks),
+        ]);
     }
 
     #[test]
