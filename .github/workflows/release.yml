@@ -50,12 +50,46 @@ jobs:
     runs-on: ubuntu-24.04
     permissions:
       contents: write
+    env:
+      # A repository variable, such as example.com/team. Two secrets hold the login for it.
+      REGISTRY: ${{ vars.REGISTRY }}
     steps:
+      - uses: actions/checkout@v4
+      - run: rustup update stable && rustup default stable
       - uses: actions/download-artifact@v4
         with:
           merge-multiple: true
-      - run: sha256sum -- *podhold-* > SHA256SUMS
-      - run: gh release create "$GITHUB_REF_NAME" --draft --generate-notes ./*
+          path: dist
+      - name: The chart and the krew manifest
+        run: >-
+          cargo xtask release-files dist --registry "${REGISTRY:?set the repository variable REGISTRY}"
+          --url "$GITHUB_SERVER_URL/$GITHUB_REPOSITORY/releases/download/$GITHUB_REF_NAME"
+      - name: Log in
+        run: |
+          docker login "${REGISTRY%%/*}" --username "$USERNAME" --password-stdin <<< "$PASSWORD"
+          helm registry login "${REGISTRY%%/*}" --username "$USERNAME" --password-stdin <<< "$PASSWORD"
+        env:
+          USERNAME: ${{ secrets.REGISTRY_USERNAME }}
+          PASSWORD: ${{ secrets.REGISTRY_PASSWORD }}
+      - name: The images, from the archives' own binaries
+        run: |
+          version=${GITHUB_REF_NAME#v} image=$REGISTRY/podhold:${GITHUB_REF_NAME#v}
+          docker buildx create --use
+          for pair in x86_64:amd64 aarch64:arm64; do
+            name=podhold-$version-${pair%:*}-linux
+            tar -xzf "dist/$name.tar.gz"
+            install -D "$name/podhold" "$name/rootfs/usr/bin/podhold"
+            install -D -m 644 /etc/ssl/certs/ca-certificates.crt "$name/rootfs/etc/ssl/certs/ca-certificates.crt"
+            docker buildx build --platform "linux/${pair#*:}" --build-arg FILES=staged \
+              -f deploy/image/Dockerfile -t "$image-${pair#*:}" --push "$name"
+          done
+          docker buildx imagetools create -t "$image" "$image-amd64" "$image-arm64"
+          unzip -q "dist/podhold-$version-x86_64-windows.zip"
+          docker buildx build --platform windows/amd64 -f deploy/image/Dockerfile.windows \
+            -t "$image-windows" --push "podhold-$version-x86_64-windows"
+      - run: helm push "dist/podhold-${GITHUB_REF_NAME#v}.tgz" "oci://$REGISTRY/charts"
+      - run: sha256sum -- * > SHA256SUMS
+        working-directory: dist
+      - run: gh release create "$GITHUB_REF_NAME" --draft --generate-notes dist/*
         env:
           GH_TOKEN: ${{ github.token }}
-          GH_REPO: ${{ github.repository }}

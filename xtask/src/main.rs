@@ -81,6 +81,17 @@ enum Task {
         /// This machine's Linux and Windows, if absent
         systems: Vec<dist::System>,
     },
+    /// Write the packaged chart, the plain manifest and the krew manifest beside release archives
+    ReleaseFiles {
+        /// Where the archives are, such as target/dist
+        directory: PathBuf,
+        /// Where the image is pushed, without `/podhold`
+        #[arg(long)]
+        registry: String,
+        /// Where the archives will be downloaded from
+        #[arg(long)]
+        url: String,
+    },
     /// Measure podhold beside its peers, and against its targets
     Bench {
         /// All of them, if absent
@@ -155,6 +166,11 @@ fn perform(task: Task) -> Result<ExitCode> {
         Task::Windows { cargo_arguments } => windows::cargo(&cargo_arguments)?,
         Task::Churn(options) => churn::run(options)?,
         Task::Dist { systems } => dist::run(&systems)?,
+        Task::ReleaseFiles {
+            directory,
+            registry,
+            url,
+        } => deploy::release::run(&directory, &registry, &url)?,
         Task::Bench { parts, podhold } => bench::run(&parts, podhold)?,
     }
     Ok(ExitCode::SUCCESS)

@@ -10,6 +10,9 @@ imagePullSecrets: []
 # off, error, warn, info, debug or trace.
 logLevel: info
 
+# on-demand attaches the system call hooks only around teardowns; always keeps them attached.
+trace: on-demand
+
 history:
   # The most that each node's records may take.
   size: 32Mi
@@ -45,6 +48,9 @@ metrics:
   rules:
     enabled: false
     labels: {}
+  # A ConfigMap with the Grafana dashboard, labelled for Grafana's sidecar.
+  dashboard:
+    enabled: false
 
 otlp:
   # Nothing is exported while this is empty. $(NODE_IP) is the node's address.

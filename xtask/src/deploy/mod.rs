@@ -2,6 +2,7 @@
 
 pub mod image;
 pub mod manifest;
+pub mod release;
 mod tools;
 
 use std::path::PathBuf;

@@ -90,6 +90,9 @@ spec:
             {{- if not $linux }}
             - {{ printf "--state-dir=%s" $own.stateDir | quote }}
             {{- end }}
+            {{- if and $linux (ne .Values.trace "on-demand") }}
+            - --trace={{ .Values.trace }}
+            {{- end }}
             - --history-size={{ .Values.history.size }}
             - --log-level={{ .Values.logLevel | default "off" }}
             {{- if not .Values.events.enabled }}

@@ -33,14 +33,14 @@ fn promtool() -> Command {
 }
 
 /// The lab has no kube-proxy, so this stands in for it on the API server's Service.
-fn route_to_api_server() {
+pub fn route_to_api_server() {
     static IS_CUT: AtomicBool = AtomicBool::new(false);
     run(Command::new("ip").args(["address", "add", "10.96.0.1/32", "dev", "lo"])).exits(0);
     let listener = TcpListener::bind("10.96.0.1:443").unwrap();
     node::relay_to_api_server(listener, &IS_CUT);
 }
 
-fn import_image(scratch: &Path) {
+pub fn import_image(scratch: &Path) {
     let (archive, version) = (scratch.join("image.tar"), env!("CARGO_PKG_VERSION"));
     let name = format!("registry.invalid/podhold:{version}");
     deploy::image::build(&podhold_binary(), &name, &archive).unwrap();
@@ -51,7 +51,7 @@ fn import_image(scratch: &Path) {
 }
 
 /// Installs or upgrades the release, and returns the daemon's pod once it is ready.
-fn install(collector: Ipv4Addr, protocol: &str) -> Value {
+pub fn install(collector: Ipv4Addr, protocol: &str) -> Value {
     let endpoint = Collector::endpoint(collector, protocol).replace(NODE_ADDRESS, "$(NODE_IP)");
     let values = json!({
         "otlp": {"endpoint": endpoint, "protocol": protocol},
@@ -113,6 +113,16 @@ fn await_series(query: &str) {
         let answer: Value = answer.body.parse().ok()?;
         answer["data"]["result"].get(0).map(drop)
     });
+}
+
+fn assert_each_panel_has_data() {
+    let dashboard = fs::read_to_string(deploy::chart().join("files/dashboard.json")).unwrap();
+    let dashboard: Value = dashboard.parse().unwrap();
+    let panels = dashboard["panels"].items().iter();
+    for target in panels.flat_map(|panel| panel["targets"].items()) {
+        let query = target["expr"].text().replace("$__rate_interval", "5m");
+        await_series(&query.replace("$instance", ".*"));
+    }
 }
 
 /// What the holder's pod looks like from each side while it is stuck.
@@ -231,6 +241,7 @@ fn the_chart_explains_a_stuck_pod_through_kubectl_prometheus_and_otlp() {
                 await_series("podhold_teardown_duration_seconds_count >= 1");
                 await_series(r#"podhold_teardown_phase_duration_seconds_sum{phase="volumes"} > 0"#);
                 await_series("sum(podhold_stuck_pods) == 0");
+                assert_each_panel_has_data();
             }
             fs::write(scratch.join("metrics"), scrape().body).unwrap();
             let metrics = fs::File::open(scratch.join("metrics")).unwrap();
@@ -301,7 +312,7 @@ fn the_plain_manifest_is_the_charts_and_the_api_server_accepts_it() {
 
 #[test]
 fn helm_and_promtool_accept_the_chart_and_its_rules() {
-    let everything = "--set=metrics.rules.enabled=true,metrics.podMonitor.enabled=true";
+    let everything = "--set=metrics.rules.enabled=true,metrics.podMonitor.enabled=true,metrics.dashboard.enabled=true,trace=always";
     let nothing = "--set=events.enabled=false,api.enabled=false";
     helm(&["lint", "--strict", everything]);
     assert!(helm(&["template", everything]).contains("PodTeardownStuck"));

@@ -1,7 +1,9 @@
 //! The daemon on the node: as the chart installs it, and while all around it restarts.
 
 mod deployed;
+mod jobs;
 mod on_demand;
+mod page;
 mod plugin;
 mod restarts;
 mod shared_cluster;

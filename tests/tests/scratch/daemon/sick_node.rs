@@ -33,7 +33,7 @@ impl StallingDisk {
             (served.metadata().ok()?.len() > 0).then_some(())
         });
         let device = LoopDevice::attach(&served);
-        mounts::mount(&device.path, point, "ext4", "noatime");
+        mounts::mount(&device.path, point, "ext4", "");
         Self {
             point: point.into(),
             served,

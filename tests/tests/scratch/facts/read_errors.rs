@@ -45,9 +45,9 @@ fn a_survey_without_descriptors_says_what_it_could_not_read() {
     drop(used);
     assert_gap(&survey.gaps, "the node's mounts", libc::EMFILE, true);
 
-    // The mount table keeps the last one. A new scanner has none to give back.
+    // The mount table keeps the last ones. A new scanner has none to give back.
     let mut scanner = super::scanner(&node);
-    let used = use_all_descriptors_but(1);
+    let used = use_all_descriptors_but(2);
     let survey = scanner.survey();
     drop(used);
     for subject in ["the pods' directories", "the node's processes"] {

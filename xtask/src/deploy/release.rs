@@ -1,0 +1,118 @@
+//! `cargo xtask release-files`: the chart and the krew manifest, for archives that are built.
+
+use std::fs;
+use std::path::Path;
+use std::process::Command;
+
+use anyhow::{Context, Result, ensure};
+use serde_json::{Value, json};
+
+use crate::command::Run;
+
+const VERSION: &str = env!("CARGO_PKG_VERSION");
+const PLACEHOLDER: &str = "registry.invalid";
+/// Each archive's program and the end of its name, with krew's names for its system.
+const PLATFORMS: [(&str, &str, &str, &str); 5] = [
+    ("podhold", "x86_64-linux.tar.gz", "linux", "amd64"),
+    ("podhold", "aarch64-linux.tar.gz", "linux", "arm64"),
+    ("podhold", "x86_64-windows.zip", "windows", "amd64"),
+    ("kubectl-podhold", "x86_64-macos.tar.gz", "darwin", "amd64"),
+    ("kubectl-podhold", "aarch64-macos.tar.gz", "darwin", "arm64"),
+];
+
+/// Writes them into `directory`, whose archives will be served under `url`.
+pub fn run(directory: &Path, registry: &str, url: &str) -> Result<()> {
+    let copy = tempfile::tempdir()?;
+    Command::new("cp")
+        .arg("-R")
+        .arg(super::chart())
+        .arg(copy.path())
+        .run()?;
+    let values = copy.path().join("podhold/values.yaml");
+    fs::write(
+        &values,
+        fs::read_to_string(&values)?.replace(PLACEHOLDER, registry),
+    )?;
+    let mut helm = Command::new(super::helm()?);
+    helm.arg("package").arg(copy.path().join("podhold"));
+    helm.arg("--destination").arg(directory).run()?;
+
+    let manifest = fs::read_to_string(super::manifest::path())?;
+    fs::write(
+        directory.join("daemonset.yaml"),
+        manifest.replace(PLACEHOLDER, registry),
+    )?;
+    // krew wants the file named for the plugin. JSON is YAML too.
+    let krew = krew_manifest(directory, url)?;
+    Ok(fs::write(
+        directory.join("podhold.yaml"),
+        format!("{krew:#}\n"),
+    )?)
+}
+
+fn krew_manifest(directory: &Path, url: &str) -> Result<Value> {
+    let mut platforms = Vec::new();
+    for (program, end, os, arch) in PLATFORMS {
+        let archive = format!("{program}-{VERSION}-{end}");
+        if !directory.join(&archive).exists() {
+            eprintln!("{archive} is missing, so krew will not offer {os}/{arch}");
+            continue;
+        }
+        let sum = Command::new("sha256sum")
+            .arg(&archive)
+            .current_dir(directory)
+            .read()?;
+        let top = if program == "podhold" { "*/" } else { "" };
+        let bin = format!(
+            "kubectl-podhold{}",
+            if os == "windows" { ".exe" } else { "" }
+        );
+        let files =
+            [&bin, "LICENSE-*"].map(|file| json!({"from": format!("{top}{file}"), "to": "."}));
+        platforms.push(json!({
+            "selector": {"matchLabels": {"os": os, "arch": arch}},
+            "uri": format!("{url}/{archive}"),
+            "sha256": sum.split(' ').next().context("sha256sum said nothing")?,
+            "files": files,
+            "bin": bin,
+        }));
+    }
+    ensure!(
+        !platforms.is_empty(),
+        "{} has no archive",
+        directory.display()
+    );
+    Ok(json!({
+        "apiVersion": "krew.googlecontainertools.github.com/v1alpha2",
+        "kind": "Plugin",
+        "metadata": {"name": "podhold"},
+        "spec": {
+            "version": format!("v{VERSION}"),
+            "homepage": url.split("/releases/").next(),
+            "shortDescription": "Say why a pod is stuck in Terminating",
+            "description": "Says why a pod is stuck in Terminating or a drain hangs, and checks a drain beforehand.",
+            "caveats": "Most answers come from podhold's DaemonSet, which has to be installed too.",
+            "platforms": platforms,
+        },
+    }))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn krew_is_offered_each_archive_that_exists_with_its_checksum() {
+        let directory = tempfile::tempdir().unwrap();
+        assert!(krew_manifest(directory.path(), "https://r.invalid").is_err());
+        let archive = format!("podhold-{VERSION}-x86_64-windows.zip");
+        fs::write(directory.path().join(&archive), "").unwrap();
+        let manifest = krew_manifest(directory.path(), "https://r.invalid").unwrap();
+        let [platform] = &manifest["spec"]["platforms"].as_array().unwrap()[..] else {
+            panic!("{manifest:#}")
+        };
+        assert_eq!(platform["uri"], format!("https://r.invalid/{archive}"));
+        assert_eq!(platform["bin"], "kubectl-podhold.exe");
+        assert!(platform["sha256"].as_str().unwrap().starts_with("e3b0c442"));
+    }
+}
