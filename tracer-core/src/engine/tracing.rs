@@ -30,7 +30,8 @@ impl Engine {
         let now = self.clock.moment;
         let is_within = |at: Option<Moment>, time| at.is_some_and(|at| now.since(at) < time);
         let (history, is_blocked) = (&pod.history, pod.debouncer.is_blocked());
-        if pod.is_reported && !is_blocked {
+        let has_gone = pod.closed.is_some() && !self.node.survey.directories.contains_key(uid);
+        if (pod.is_reported || has_gone) && !is_blocked {
             return false;
         }
         if !pod.is_ending && !is_blocked && !self.is_confirmed(uid) {
