@@ -121,6 +121,6 @@ impl Interrupts {
 }
 
 /// Scans are paced by the clock here.
-pub fn cpu_time() -> std::time::Duration {
-    std::time::Duration::ZERO
+pub fn cpu_time() -> Duration {
+    Duration::ZERO
 }

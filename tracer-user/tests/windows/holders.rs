@@ -264,7 +264,7 @@ fn kubelets_log_is_found_beside_its_program_and_quoted() {
     let line = format!(
         "E{time}    1752 nestedpendingoperations.go:348] Operation for \"{{volumeName:kubernetes.io/empty-dir/{UID}-cache podName:{UID} nodeName:}}\" failed. No retries permitted until 2026-01-01 00:00:00 +0000 UTC (durationBeforeRetry 500ms). Error: UnmountVolume.TearDown failed for {volume} : the array is offline\r\n"
     );
-    crate::stage::write(&node.path(r"bin\kubelet.err.log"), line);
+    write(&node.path(r"bin\kubelet.err.log"), line);
     let report = node.run(&["why", "web-0"]).json(0);
     assert!(
         report.to_string().contains("the array is offline"),
