@@ -34,18 +34,6 @@ metadata:
     app.kubernetes.io/instance: "podhold"
     app.kubernetes.io/version: "0.2.0"
 ---
-# It may do nothing. Its token only shows a Windows daemon that the caller has the role above.
-apiVersion: v1
-kind: ServiceAccount
-metadata:
-  name: podhold-reader
-  namespace: "podhold"
-  labels:
-    app.kubernetes.io/name: podhold
-    app.kubernetes.io/instance: "podhold"
-    app.kubernetes.io/version: "0.2.0"
-automountServiceAccountToken: false
----
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -87,10 +75,6 @@ rules:
   - apiGroups: [""]
     resources: [events]
     verbs: [create, patch]
-  # A Windows daemon is on its node's network, so it checks its callers' tokens.
-  - apiGroups: [authentication.k8s.io]
-    resources: [tokenreviews]
-    verbs: [create]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -137,10 +121,6 @@ rules:
   - apiGroups: [""]
     resources: [pods/portforward]
     verbs: [get, create]
-  - apiGroups: [""]
-    resources: [serviceaccounts/token]
-    resourceNames: [podhold-reader]
-    verbs: [create]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
@@ -242,87 +222,3 @@ spec:
           hostPath: {path: "/var/lib/podhold", type: DirectoryOrCreate}
         - name: socket
           hostPath: {path: "/run/podhold", type: DirectoryOrCreate}
----
-apiVersion: apps/v1
-kind: DaemonSet
-metadata:
-  name: podhold-windows
-  namespace: "podhold"
-  labels:
-    app.kubernetes.io/name: podhold
-    app.kubernetes.io/instance: "podhold"
-    app.kubernetes.io/version: "0.2.0"
-spec:
-  selector:
-    matchLabels:
-      app.kubernetes.io/name: podhold
-      app.kubernetes.io/instance: "podhold"
-      app.kubernetes.io/component: windows
-  updateStrategy:
-    rollingUpdate:
-      maxUnavailable: 10%
-    type: RollingUpdate
-  template:
-    metadata:
-      labels:
-        app.kubernetes.io/name: podhold
-        app.kubernetes.io/instance: "podhold"
-        app.kubernetes.io/version: "0.2.0"
-        app.kubernetes.io/component: windows
-      annotations:
-        kubectl.kubernetes.io/default-container: podhold
-        podhold/api-port: "9848"
-        podhold/api-reader: podhold-reader
-        prometheus.io/scrape: "true"
-        prometheus.io/port: "9847"
-    spec:
-      serviceAccountName: podhold
-      enableServiceLinks: false
-      terminationGracePeriodSeconds: 15
-      hostNetwork: true
-      dnsPolicy: ClusterFirstWithHostNet
-      securityContext:
-        windowsOptions:
-          hostProcess: true
-          runAsUserName: 'NT AUTHORITY\SYSTEM'
-      nodeSelector:
-        kubernetes.io/os: windows
-      priorityClassName: system-node-critical
-      tolerations:
-        - operator: Exists
-      containers:
-        - name: podhold
-          image: "registry.invalid/podhold:0.2.0-windows"
-          command: ['%CONTAINER_SANDBOX_MOUNT_POINT%\podhold.exe']
-          imagePullPolicy: IfNotPresent
-          args:
-            - daemon
-            - --listen=:9847
-            - --api-listen=127.0.0.1:9848
-            - --api-reader=system:serviceaccount:podhold:podhold-reader
-            - "--state-dir=C:\\ProgramData\\podhold"
-            - --history-size=32Mi
-            - --log-level=info
-          env:
-            - name: PODHOLD_NODE_NAME
-              valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
-            - name: NODE_IP
-              valueFrom: {fieldRef: {fieldPath: status.hostIP}}
-          ports:
-            - {name: metrics, containerPort: 9847}
-          readinessProbe:
-            httpGet: {path: /readyz, port: metrics}
-            periodSeconds: 5
-            timeoutSeconds: 5
-          livenessProbe:
-            httpGet: {path: /healthz, port: metrics}
-            periodSeconds: 30
-            timeoutSeconds: 10
-            failureThreshold: 4
-          terminationMessagePolicy: FallbackToLogsOnError
-          resources:
-            limits:
-              memory: 256Mi
-            requests:
-              cpu: 10m
-              memory: 64Mi
