@@ -56,13 +56,27 @@ fn containerd_is_down() {
     });
 }
 
+/// A kubelet that is stopped as it refreshes a volume would hold that too, which is a second fault.
+fn stop_between_files(kubelet: i32) {
+    node::poll("kubelet to stop with no pod's file open", || {
+        node::signal(kubelet, Signal::STOP);
+        node::outlast(std::time::Duration::ZERO);
+        let open = node::execute(&[&"ls", &"-l", &format!("/proc/{kubelet}/fd")]);
+        if open.contains("/volumes/") {
+            node::signal(kubelet, Signal::CONT);
+            return None;
+        }
+        Some(())
+    });
+}
+
 #[test]
 fn kubelet_is_stopped() {
     on_own_node(|| {
         let mut trial = Trial::seen_through_api();
         let pod = start("deleted");
         let kubelet = node::pid_of(Service::Kubelet);
-        node::signal(kubelet, Signal::STOP);
+        stop_between_files(kubelet);
         pod.delete();
         node::outlast(REACTION_TIME);
 

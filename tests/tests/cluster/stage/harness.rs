@@ -86,6 +86,10 @@ impl Tenant {
             .find_map(Weak::upgrade);
         Self(with_room.unwrap_or_else(|| {
             let lab = Arc::new(start_lab());
+            // The pressure is the whole machine's. With it, the pods that other tests have just
+            // deleted would count as a drain on a starved node.
+            let hide = "[ ! -d /proc/pressure ] || mount -t tmpfs none /proc/pressure";
+            lab.run(&["sh", "-c", hide]).unwrap();
             labs.push(Arc::downgrade(&lab));
             lab
         }))
