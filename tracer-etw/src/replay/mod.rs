@@ -185,13 +185,10 @@ impl Replay {
         }
     }
 
-    fn observe(&mut self, observation: Observation) {
-        let observation = match observation {
-            Observation::RemovalRefused(call) if !self.model.may_tear_down(&call) => {
-                Observation::Call(call)
-            }
-            other => other,
-        };
+    fn observe(&mut self, mut observation: Observation) {
+        if let Observation::Call(call) | Observation::RemovalRefused(call) = &mut observation {
+            self.model.excuse(call);
+        }
         if let Observation::Call(call)
         | Observation::Unanswered(call)
         | Observation::RemovalRefused(call) = &observation

@@ -8,6 +8,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
 
 use tracer_core::model::{Clock, Errno, Moment, NodePath, Op, Pid, PodName, PodUid, Volume};
+use tracer_core::node::cgroup::CgroupOwner;
 use tracer_core::node::layout::{Area, Layer, Place, Roots, parse_log_directory};
 use tracer_core::node::observation::{
     AttachedDisk, Call, Container, Inspection, LogDirectory, Observation, Plan, PodDirectory,
@@ -79,12 +80,24 @@ impl Model {
     }
 
     /// Whether a removal may be kubelet's or the runtime's, and not just some program's own.
-    pub fn may_tear_down(&self, call: &Call) -> bool {
+    fn may_tear_down(&self, call: &Call) -> bool {
         let place = self.roots.place(&call.path);
         let is_in_volume = place.is_some_and(|place| matches!(place.area, Area::Volume(_)));
         let is_other = self.kubelet.is_some_and(|pid| pid != call.caller.pid);
         let comm = &call.caller.comm;
         is_node_agent(comm) || (is_unnamed(comm) && !(is_in_volume && is_other))
+    }
+
+    /// A capture does not say which processes are a pod's. Any other program whose call fails is
+    /// taken for the pod's own, so that its failure is shown and is no finding.
+    pub fn excuse(&self, call: &mut Call) {
+        if call.error.is_some() && !self.may_tear_down(call) {
+            call.caller.cgroup = self.owner(&call.path).map(|uid| CgroupOwner {
+                uid,
+                container: None,
+                is_monitor: false,
+            });
+        }
     }
 
     /// Notes the pod of a call. Returns whether it is a new one.

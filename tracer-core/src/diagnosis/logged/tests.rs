@@ -293,12 +293,8 @@ fn mounts_that_timed_out_before_the_deletion_are_not_blamed() {
         chatter(400),
     ];
     let report = report(log.concat());
-    let findings = all_findings(&report);
-    let is_honest = |it: &&Finding| it.cause == Cause::Unknown && it.culprit.is_none();
-    assert!(
-        !findings.is_empty() && findings.iter().all(is_honest),
-        "{findings:#?}"
-    );
+    assert_eq!(report.pods[0].status.state, State::TearingDown);
+    assert!(all_findings(&report).is_empty(), "{report:#?}");
 }
 
 #[test]

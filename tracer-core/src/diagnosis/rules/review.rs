@@ -2,7 +2,7 @@
 //! and where.
 
 use crate::diagnosis::case::Case;
-use crate::model::{Basis, Command, Effect, Finding, Gate, NextStep, Risk, RunOn};
+use crate::model::{Basis, Cause, Command, Effect, Finding, Gate, NextStep, Risk, RunOn};
 
 /// Only the first gate that is not passed is blamed. An obstacle at a later one will block next,
 /// unless a call is already known to fail on it.
@@ -37,6 +37,10 @@ pub fn withhold_unsafe_steps(case: &Case, findings: Vec<Finding>) -> Vec<Finding
             _ if !case.life.is_ending() => "the pod is not known to be deleted",
             Effect::Blocks => return finding,
             Effect::Leaks if !is_waiting => return finding,
+            // The runtime itself has tried to do away with this disk, whatever else the pod waits for.
+            Effect::Leaks if finding.cause == Cause::VhdAttached && finding.call.is_some() => {
+                return finding;
+            }
             Effect::BlocksNext if is_stuck => "the pod has not reached this gate",
             _ => "the pod is only waiting",
         };
