@@ -58,7 +58,7 @@ impl fmt::Display for Measure {
             Self::Active => f.write_str("until the pod is gone"),
             Self::Phase(phase) => phase.fmt(f),
             Self::VolumeType(name) => name.fmt(f),
-            Self::Interval(Interval::PreStop) => f.write_str("containers: preStop"),
+            Self::Interval(Interval::PreStop) => f.write_str("containers: before SIGTERM"),
             Self::Interval(Interval::Sigterm) => f.write_str("containers: after SIGTERM"),
             Self::Interval(Interval::Sigkill) => f.write_str("containers: after SIGKILL"),
             Self::Interval(Interval::UntilObjectGone) => f.write_str("until the object is gone"),

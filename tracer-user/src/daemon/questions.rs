@@ -21,8 +21,11 @@ pub enum Subject {
 
 pub type Answer = Result<Report<Verdict>, NoAnswer>;
 
+type Arrival = (Subject, oneshot::Sender<Answer>);
+
 struct Question {
     subject: Subject,
+    /// When the engine's loop took it up. A scan that began earlier has not looked at its pod.
     asked: Moment,
     reply: oneshot::Sender<Answer>,
 }
@@ -37,25 +40,19 @@ impl Question {
 }
 
 /// The limit on connections bounds its queue.
-pub struct Asker(mpsc::UnboundedSender<Question>);
+pub struct Asker(mpsc::UnboundedSender<Arrival>);
 
 impl Asker {
     /// `None` if the daemon is stopping.
     pub async fn ask(&self, subject: Subject) -> Option<Answer> {
         let (reply, answer) = oneshot::channel();
-        let asked = platform::clock().moment;
-        let question = Question {
-            subject,
-            asked,
-            reply,
-        };
-        self.0.send(question).ok()?;
+        self.0.send((subject, reply)).ok()?;
         answer.await.ok()
     }
 }
 
 pub struct Questions {
-    arrivals: mpsc::UnboundedReceiver<Question>,
+    arrivals: mpsc::UnboundedReceiver<Arrival>,
     waiting: Vec<Question>,
     /// The scan for which the waiting questions were last put to the engine.
     prepared: Option<Moment>,
@@ -74,10 +71,17 @@ impl Questions {
 
     /// Waits for a question. Cancelling it loses nothing.
     pub async fn receive(&mut self) {
-        match self.arrivals.recv().await {
-            Some(question) => self.waiting.push(question),
-            None => std::future::pending().await,
+        let mut arrivals = Vec::new();
+        if self.arrivals.recv_many(&mut arrivals, usize::MAX).await == 0 {
+            std::future::pending::<()>().await;
         }
+        let asked = platform::clock().moment;
+        let question = |(subject, reply)| Question {
+            subject,
+            asked,
+            reply,
+        };
+        self.waiting.extend(arrivals.into_iter().map(question));
         self.prepared = None;
     }
 
