@@ -8,6 +8,7 @@ use std::time::Duration;
 use podhold_tests::node_plugin::Behaviour;
 use podhold_tests::{Actor, Json, Outcome, run};
 use serde_json::{Value, json};
+use tracer_core::diagnosis::thresholds::SHORT_LIVED;
 use xtask::lab::PodSpec;
 use xtask::lab::layout::{NODE_ADDRESS, NODE_NAME};
 use xtask::paths;
@@ -194,6 +195,8 @@ fn a_drain_hangs(desk: &Path) {
     for pod in &workers {
         holder.open(make_file(pod.empty_dir("cache").join("app.log")));
     }
+    // A younger process may be just passing through.
+    node::outlast(SHORT_LIVED);
     page.run("drain-check", 1)
         .says("log-shipper")
         .says("shop/ledger");
