@@ -123,3 +123,61 @@ fn on_the_hosts_network_only_a_readers_token_for_podhold_is_admitted() {
             .says("leftover");
     });
 }
+
+/// The variables and the files are those of a HostProcess pod on Server 2019.
+#[test]
+fn a_service_account_is_found_under_the_sandboxs_mount_point() {
+    on_shared_node(|| {
+        let sandbox = node::host_dir("sandbox");
+        let account = node::make_dir(sandbox.join("var/run/secrets/kubernetes.io/serviceaccount"));
+        kubectl(&["create", "serviceaccount", "host-process"]);
+        kubectl(&[
+            "create",
+            "clusterrole",
+            "host-process",
+            "--verb=get,list",
+            "--resource=pods,nodes",
+        ]);
+        let binding = [
+            "--clusterrole=host-process",
+            "--serviceaccount=default:host-process",
+        ];
+        kubectl(
+            &[
+                &["create", "clusterrolebinding", "host-process"],
+                &binding[..],
+            ]
+            .concat(),
+        );
+        node::await_object("configmap/kube-root-ca.crt", "create");
+        let authority = kubectl(&[
+            "get",
+            "configmap/kube-root-ca.crt",
+            r"--output=jsonpath={.data.ca\.crt}",
+        ]);
+        std::fs::write(account.join("ca.crt"), authority).unwrap();
+        let token = kubectl(&["create", "token", "host-process"]);
+        std::fs::write(account.join("token"), token.trim()).unwrap();
+        let server = kubectl(&[
+            "config",
+            "view",
+            "--output=jsonpath={.clusters[0].cluster.server}",
+        ]);
+        let (host, port) = server
+            .trim()
+            .trim_start_matches("https://")
+            .split_once(':')
+            .unwrap();
+
+        let mut doctor = podhold(&["doctor", "--no-kubelet-kubeconfig", "-o", "json"]);
+        doctor.env("CONTAINER_SANDBOX_MOUNT_POINT", sandbox);
+        doctor.envs([
+            ("KUBERNETES_SERVICE_HOST", host),
+            ("KUBERNETES_SERVICE_PORT", port),
+        ]);
+        let checks = run(&mut doctor).exits(0).json()["checks"].take();
+        checks
+            .only(json!({"name": "API server"}))
+            .assert_matches(json!({"status": "ok"}));
+    });
+}
