@@ -10,7 +10,7 @@ fn the_text_leads_with_the_answer() {
     let holder = node.holder("shipper.exe", open(&node.file(), SHARE_READ_WRITE));
     let text = node.run(&["why", "-o", "text"]).stdout;
     assert!(
-        text.starts_with("shop/web-0") && text.contains("stuck, removing volumes"),
+        text.starts_with("shop/web-0") && text.contains("stuck, waiting for its volumes"),
         "{text}"
     );
     assert!(

@@ -45,7 +45,10 @@ fn a_second_process_is_named_while_it_holds_a_file() {
             .ends_with(r"\cache\application.log")
     );
     assert!(named["access"].as_u64().unwrap() & 1 == 1 && finding["holders"][1].is_null());
-    assert_eq!(finding["evidence"], json!([]));
+    assert!(
+        finding["evidence"][1].is_null(),
+        "there is no doubt: {finding}"
+    );
     assert_eq!(
         finding["next_step"],
         format!("Stop-Process -Force -Id {}", holder.pid())
@@ -244,10 +247,9 @@ fn a_pods_own_process_is_no_blocker_and_another_pods_is_named_by_its_pod() {
     let other = node.holder("shipper.exe", open(&node.file(), SHARE_READ_WRITE));
     let _other_job = other.join_container(&other_id);
     let finding = node.run(&["why", "web-0"]).finding(0, "held");
-    assert_eq!(
-        finding["next_step"],
-        "kubectl -n shop delete pod shipper-x7k2p"
-    );
+    assert_eq!(finding["culprit"]["pod"]["name"], "shipper-x7k2p");
+    // Nothing is destroyed for a pod that runs.
+    assert_eq!(finding["step"]["risk"], "reads");
     assert_eq!(node.run(&["why"]).json(0)["pods"], json!([]));
 }
 

@@ -183,11 +183,13 @@ impl WindowsHost {
         let processes = process::list().ok()?;
         let mut kubelets = Program::all(&processes, KUBELET).into_iter();
         let kubelet = kubelets.find(|kubelet| serves(kubelet, &self.roots.kubelet))?;
+        let program = process::program(kubelet.pid);
+        let beside = program.and_then(|program| self.aliases.resolve(&program).parent());
         let files = match writer {
-            LogWriter::Kubelet => kubelet.log_files("kubelet", &kubelet, &processes),
+            LogWriter::Kubelet => kubelet.log_files("kubelet", beside, &processes),
             _ => Program::all(&processes, containerd::PROGRAM)
                 .first()?
-                .log_files("containerd", &kubelet, &processes),
+                .log_files("containerd", beside, &processes),
         };
         let plain = |file: &NodePath| PathBuf::from(file.to_text().to_string());
         Some(files.iter().map(plain).collect())

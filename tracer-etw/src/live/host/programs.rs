@@ -55,7 +55,12 @@ impl Program {
 
     /// Where this program may log: where it or kube-log-runner is told to, or where RKE2 or AKS
     /// send its output.
-    pub fn log_files(&self, name: &str, kubelet: &Self, processes: &[Listed]) -> Vec<NodePath> {
+    pub fn log_files(
+        &self,
+        name: &str,
+        beside: Option<NodePath>,
+        processes: &[Listed],
+    ) -> Vec<NodePath> {
         let parent = |program| {
             let mut all = Self::all(processes, program).into_iter();
             all.find(|it| it.pid == self.parent)
@@ -69,9 +74,7 @@ impl Program {
             let directory = if name == "kubelet" { "logs" } else { name };
             agent.join(directory).join(format!("{name}.log"))
         });
-        let program = kubelet.arguments.iter().flatten().next();
-        let by_aks = program.and_then(|program| on_system_drive(program).parent());
-        let by_aks = by_aks.map(|directory| directory.join(format!("{name}.err.log")));
+        let by_aks = beside.map(|directory| directory.join(format!("{name}.err.log")));
         let files = [self.path_flag("log-file"), by_runner, by_rke2, by_aks];
         files.into_iter().flatten().collect()
     }
