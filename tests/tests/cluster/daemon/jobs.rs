@@ -203,8 +203,7 @@ fn a_drain_hangs(desk: &Path) {
     drain(10).exits(1).complains("disruption budget");
 
     workers.iter().for_each(Pod::await_volume_errors);
-    workers.iter().for_each(|pod| drop(await_event(pod)));
-    let why = page.run("why node/", 1);
+    let why = kubectl_podhold(&["why", "node/labnode"]).exits(1);
     assert!(why.stdout.lines().count() <= 30, "{why}");
     for target in ["ns/shop", "deploy/worker", "-lapp=worker"] {
         let report = kubectl_podhold(&["why", target, "-o", "json"])
