@@ -76,7 +76,13 @@ impl Changes {
             );
         }
         if !news.pods.is_empty() || !news.node_findings.is_empty() || news.is_inconclusive() {
-            text += &Verdicts(&news, now).to_string();
+            let told = Verdicts(&news, now).to_string();
+            // The heading sums up all the pods, so these need no summary of their own.
+            let summary = groups::summary(&news.pods).to_string();
+            let rest = told
+                .split_once("\n\n")
+                .filter(|(first, _)| first.contains(&summary));
+            text += rest.map_or(&*told, |(_, rest)| rest);
         }
         if report.is_clear() {
             let _ = writeln!(

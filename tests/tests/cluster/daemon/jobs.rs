@@ -9,8 +9,8 @@ use podhold_tests::node_plugin::Behaviour;
 use podhold_tests::{Actor, Json, Outcome, run};
 use serde_json::{Value, json};
 use tracer_core::diagnosis::thresholds::SHORT_LIVED;
-use xtask::lab::PodSpec;
 use xtask::lab::layout::{NODE_ADDRESS, NODE_NAME};
+use xtask::lab::{PodSpec, Service};
 use xtask::paths;
 
 use super::deployed::{import_image, install, route_to_api_server};
@@ -202,8 +202,14 @@ fn a_drain_hangs(desk: &Path) {
         .says("shop/ledger");
     drain(10).exits(1).complains("disruption budget");
 
-    workers.iter().for_each(Pod::await_volume_errors);
-    let why = kubectl_podhold(&["why", "node/labnode"]).exits(1);
+    for pod in &workers {
+        node::await_log(
+            Service::Kubelet,
+            &[&pod.uid, "UnmountVolume.TearDown failed"],
+        );
+    }
+    workers[0].await_volume_errors();
+    let why = page.run("why node/", 1);
     assert!(why.stdout.lines().count() <= 30, "{why}");
     for target in ["ns/shop", "deploy/worker", "-lapp=worker"] {
         let report = kubectl_podhold(&["why", target, "-o", "json"])
@@ -219,9 +225,10 @@ fn a_drain_hangs(desk: &Path) {
         .complains("absent");
 
     let mut follow = page.start("--follow");
-    follow.provoke_output("log-shipper", || {});
+    follow.provoke_output("stuck", || {});
     drop(holder);
-    page.check(follow.finish(), 0);
+    page.check(follow.finish(), 0)
+        .says("Nothing is being torn down");
     page.assert_all_was_run();
 
     // A Job's own finalizer blocks nothing.
