@@ -45,14 +45,12 @@ fn a_survey_without_descriptors_says_what_it_could_not_read() {
     drop(used);
     assert_gap(&survey.gaps, "the node's mounts", libc::EMFILE, true);
 
-    // The mount table keeps the last ones. A new scanner has none to give back.
+    // The watch on the mount table takes the last one. A new scanner has none to give back.
     let mut scanner = super::scanner(&node);
-    let used = use_all_descriptors_but(2);
+    let used = use_all_descriptors_but(1);
     let survey = scanner.survey();
     drop(used);
-    for subject in ["the pods' directories", "the node's processes"] {
-        assert_gap(&survey.gaps, subject, libc::EMFILE, true);
-    }
+    assert_gap(&survey.gaps, "the node's mounts", libc::EMFILE, true);
 
     let survey = scanner.survey();
     assert_eq!((survey.gaps, survey.directories.len()), (Vec::new(), 1));
