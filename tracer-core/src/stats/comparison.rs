@@ -6,20 +6,8 @@ use std::fmt;
 use serde::Serialize;
 
 use super::change::{CONFIDENCE, Z};
-use super::{Change, Distribution, GroupChanges, Quantile, Run};
-use crate::model::{Interval, Name, Nanoseconds, Phase};
-
-/// With fewer, p90 is one of a run's two slowest teardowns.
-pub const MIN_SAMPLES: u64 = 20;
-
-/// How large a change has to be to matter.
-#[derive(Clone, Copy, Debug, Serialize)]
-pub struct Criteria {
-    #[serde(rename = "threshold_percent")]
-    pub threshold: f64,
-    #[serde(rename = "min_change_ns")]
-    pub min_change: Nanoseconds,
-}
+use super::{Change, Criteria, Distribution, GroupChanges, MIN_SAMPLES, Movement, Quantile, Run};
+use crate::model::{Interval, Name, Phase};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[serde(tag = "measure", content = "name", rename_all = "snake_case")]
@@ -65,15 +53,6 @@ impl fmt::Display for Measure {
             Self::Interval(other) => other.fmt(f),
         }
     }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Movement {
-    TooFewSamples,
-    Unchanged,
-    Faster,
-    Slower,
 }
 
 #[derive(Clone, Copy, Debug, Serialize)]
@@ -124,20 +103,6 @@ pub struct Comparison {
     /// If both runs are grouped.
     #[serde(flatten)]
     pub grouped: Option<GroupChanges>,
-}
-
-impl Criteria {
-    pub(super) fn judge(&self, change: &Change) -> Movement {
-        if change.difference() < self.min_change.0 || change.percent.abs() <= self.threshold {
-            Movement::Unchanged
-        } else if change.low > 0.0 {
-            Movement::Slower
-        } else if change.high < 0.0 {
-            Movement::Faster
-        } else {
-            Movement::Unchanged
-        }
-    }
 }
 
 impl Row {

@@ -6,6 +6,7 @@
 mod budget;
 mod change;
 mod comparison;
+mod criteria;
 mod distribution;
 mod findings;
 mod group_changes;
@@ -22,9 +23,8 @@ use jiff::Timestamp;
 use serde::Serialize;
 
 pub use self::change::{Change, Quantile};
-pub use self::comparison::{
-    Comparison, Conclusion, Criteria, MIN_SAMPLES, Measure, Movement, Row, Shift, Stuck,
-};
+pub use self::comparison::{Comparison, Conclusion, Measure, Row, Shift, Stuck};
+pub use self::criteria::{Criteria, MIN_SAMPLES, Movement};
 pub use self::distribution::Distribution;
 pub use self::findings::Occurrence;
 pub use self::group_changes::{GroupChange, GroupChanges, LARGE_CHANGE};
