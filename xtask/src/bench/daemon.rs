@@ -110,7 +110,7 @@ pub fn on_the_lab(podhold: &Path, sheet: &mut Sheet) -> Result<()> {
         format!("{:.1} s", daemon.cpu_seconds()? - before_drain),
     );
     sheet.figure("teardowns", &report["teardowns"]);
-    sheet.figure("findings", &report["findings"]);
+    sheet.figure("findings", &report["causes"]);
     sheet.figure("peak", format!("{:.1} MB", daemon.memory("VmHWM")?));
     sheet.figure("BPF maps", format!("{:.1} MB", daemon.map_memory()?));
     sheet.target("at most 64 MB resident", resident.max(drained) <= MOST_MB);
