@@ -209,7 +209,7 @@ spec:
               memory: 128Mi
             requests:
               cpu: 10m
-              memory: 48Mi
+              memory: 64Mi
           securityContext:
             privileged: true
             runAsUser: 0

@@ -76,10 +76,10 @@ linux:
   extraVolumes: []
   extraVolumeMounts: []
   nodeSelector: {}
-  # docs/deployment.md has the measurements. There is no CPU limit, since a throttled tracer
+  # docs/performance.md has the measurements. There is no CPU limit, since a throttled tracer
   # loses events just when a node is drained.
   resources:
-    requests: {cpu: 10m, memory: 48Mi}
+    requests: {cpu: 10m, memory: 64Mi}
     limits: {memory: 128Mi}
 
 windows:
