@@ -159,12 +159,6 @@ fn ruled_out(case: &Case, gate: Gate, has_error: bool) -> Vec<&'static str> {
 mod tests {
     use crate::tests::*;
 
-    #[test]
-    fn on_windows_the_container_is_gone_and_kubelet_never_removes_the_volumes() {
-        let why = Scenario::windows_at(Gate::Volumes, 600).why();
-        assert_snapshot!(why.is_stuck(Cause::Unknown));
-    }
-
     const GATES: [Gate; 3] = [Gate::Sandbox, Gate::Cgroup, Gate::ApiServer];
 
     #[test]

@@ -11,6 +11,7 @@ use crate::node::observation::Sharing;
 
 mod delete_pending;
 mod held;
+mod not_attempted;
 mod steps;
 mod unexplained;
 mod vhd_attached;
@@ -36,6 +37,7 @@ pub const RULES: &[Rule] = &[
     common::csi_error::judge,
     common::logged_error::judge,
     // What is left.
+    not_attempted::judge,
     common::grace_period::judge,
     common::runtime_mismatch::judge,
     common::unknown::judge,
