@@ -254,11 +254,22 @@ fn a_pods_own_process_is_no_blocker_and_another_pods_is_named_by_its_pod() {
 }
 
 #[test]
-fn kubelets_log_is_found_beside_its_program_and_quoted() {
+fn kubelets_log_is_found_beside_its_program() {
     let node = Node::new();
     let root = format!("--root-dir={}", node.path("kubelet").display());
     let mut kubelet = Process::command(&node.path(r"bin\kubelet.exe"));
     let _kubelet = Process::start(kubelet.args(["--", &root]));
+    // Wine hides command lines, so other tests may take this kubelet for theirs. It logs no error.
+    let time = jiff::Zoned::now().strftime("%m%d %H:%M:%S.000000");
+    let line = format!("I{time}    1752 server.go:1289] \"Started kubelet\"\r\n");
+    write(&node.path(r"bin\kubelet.err.log"), line);
+    let checks = node.run(&["doctor"]).stdout;
+    assert!(checks.contains("kubelet.err.log"), "{checks}");
+}
+
+#[test]
+fn kubelets_error_is_quoted_from_its_log() {
+    let node = Node::new();
     let volume = format!(
         r#"volume "cache" (UniqueName: "kubernetes.io/empty-dir/{UID}-cache") pod "{UID}" (UID: "{UID}")"#
     );
@@ -266,8 +277,11 @@ fn kubelets_log_is_found_beside_its_program_and_quoted() {
     let line = format!(
         "E{time}    1752 nestedpendingoperations.go:348] Operation for \"{{volumeName:kubernetes.io/empty-dir/{UID}-cache podName:{UID} nodeName:}}\" failed. No retries permitted until 2026-01-01 00:00:00 +0000 UTC (durationBeforeRetry 500ms). Error: UnmountVolume.TearDown failed for {volume} : the array is offline\r\n"
     );
-    write(&node.path(r"bin\kubelet.err.log"), line);
-    let report = node.run(&["why", "web-0"]).json(0);
+    let log = node.path("kubelet.log");
+    write(&log, line);
+    let report = node
+        .run(&["why", "web-0", "--kubelet-log", log.to_str().unwrap()])
+        .json(0);
     assert!(
         report.to_string().contains("the array is offline"),
         "{report:#}"

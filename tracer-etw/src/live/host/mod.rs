@@ -181,18 +181,22 @@ impl WindowsHost {
     /// The files that may be a log, the likeliest first. `None` if its writer is not running.
     pub fn log_files(&self, writer: LogWriter) -> Option<Vec<PathBuf>> {
         let processes = process::list().ok()?;
-        let mut kubelets = Program::all(&processes, KUBELET).into_iter();
-        let kubelet = kubelets.find(|kubelet| serves(kubelet, &self.roots.kubelet))?;
-        let program = process::program(kubelet.pid);
-        let beside = program.and_then(|program| self.aliases.resolve(&program).parent());
-        let files = match writer {
-            LogWriter::Kubelet => kubelet.log_files("kubelet", beside, &processes),
-            _ => Program::all(&processes, containerd::PROGRAM)
-                .first()?
-                .log_files("containerd", beside, &processes),
+        let mut kubelets = Program::all(&processes, KUBELET);
+        kubelets.retain(|kubelet| serves(kubelet, &self.roots.kubelet));
+        let runtimes = Program::all(&processes, containerd::PROGRAM);
+        let files_of = |kubelet: &Program| {
+            let program = process::program(kubelet.pid);
+            let beside = program.and_then(|program| self.aliases.resolve(&program).parent());
+            Some(match writer {
+                LogWriter::Kubelet => kubelet.log_files("kubelet", beside, &processes),
+                _ => runtimes
+                    .first()?
+                    .log_files("containerd", beside, &processes),
+            })
         };
+        let files = Vec::from_iter(kubelets.iter().filter_map(files_of));
         let plain = |file: &NodePath| PathBuf::from(file.to_text().to_string());
-        Some(files.iter().map(plain).collect())
+        (!files.is_empty()).then(|| files.iter().flatten().map(plain).collect())
     }
 
     /// The runtime's CRI pipe, as `\\.\pipe\NAME`.
