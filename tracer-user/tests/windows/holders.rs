@@ -15,6 +15,9 @@ use crate::stage::{Node, Process, Run, SHARE_ALL, SHARE_READ_WRITE, UID, open, w
 
 const SHARING_VIOLATION: Option<i32> = Some(32);
 
+/// Under Wine any kubelet.exe counts for every node, and its start makes earlier errors past.
+static KUBELET: std::sync::Mutex<()> = std::sync::Mutex::new(());
+
 #[test]
 fn a_second_process_is_named_while_it_holds_a_file() {
     let node = Node::new();
@@ -64,6 +67,7 @@ fn a_second_process_is_named_while_it_holds_a_file() {
 
 #[test]
 fn kubelets_leaked_handle_is_the_one_that_frees_the_volume() {
+    let _turn = KUBELET.lock();
     let node = Node::new();
     let directory = node.volume().join("conf");
     fs::create_dir(&directory).unwrap();
@@ -255,6 +259,7 @@ fn a_pods_own_process_is_no_blocker_and_another_pods_is_named_by_its_pod() {
 
 #[test]
 fn kubelets_log_is_found_beside_its_program() {
+    let _turn = KUBELET.lock();
     let node = Node::new();
     let root = format!("--root-dir={}", node.path("kubelet").display());
     let mut kubelet = Process::command(&node.path(r"bin\kubelet.exe"));
@@ -269,22 +274,26 @@ fn kubelets_log_is_found_beside_its_program() {
 
 #[test]
 fn kubelets_error_is_quoted_from_its_log() {
+    let _turn = KUBELET.lock();
     let node = Node::new();
     let volume = format!(
         r#"volume "cache" (UniqueName: "kubernetes.io/empty-dir/{UID}-cache") pod "{UID}" (UID: "{UID}")"#
     );
-    let time = jiff::Zoned::now().strftime("%m%d %H:%M:%S.000000");
-    let line = format!(
-        "E{time}    1752 nestedpendingoperations.go:348] Operation for \"{{volumeName:kubernetes.io/empty-dir/{UID}-cache podName:{UID} nodeName:}}\" failed. No retries permitted until 2026-01-01 00:00:00 +0000 UTC (durationBeforeRetry 500ms). Error: UnmountVolume.TearDown failed for {volume} : the array is offline\r\n"
-    );
+    let failed = |seconds_ago| {
+        let at = jiff::Timestamp::now() - jiff::SignedDuration::from_secs(seconds_ago);
+        let retry = (at + jiff::SignedDuration::from_secs(32)).strftime("%F %T%.f +0000 UTC");
+        format!(
+            "E{}    1752 nestedpendingoperations.go:348] Operation for \"{{volumeName:kubernetes.io/empty-dir/{UID}-cache podName:{UID} nodeName:}}\" failed. No retries permitted until {retry} (durationBeforeRetry 32s). Error: UnmountVolume.TearDown failed for {volume} : the array is offline\r\n",
+            at.strftime("%m%d %T%.6f")
+        )
+    };
     let log = node.path("kubelet.log");
-    write(&log, line);
-    let report = node
-        .run(&["why", "web-0", "--kubelet-log", log.to_str().unwrap()])
-        .json(0);
-    assert!(
-        report.to_string().contains("the array is offline"),
-        "{report:#}"
+    write(&log, failed(33) + &failed(1));
+    let run = node.run(&["why", "web-0", "--kubelet-log", log.to_str().unwrap()]);
+    let finding = &run.json(1)["pods"][0]["findings"][0];
+    assert_eq!(
+        finding["logged"]["message"], "the array is offline",
+        "{finding:#}"
     );
 }
 
