@@ -46,7 +46,7 @@ fn start_with_log_file(name: &str) -> (Pod, PathBuf) {
 }
 
 /// A pod that keeps `file` open through its own copy of kubelet's mounts, as log shippers do.
-fn log_shipper(file: &Path) -> PodSpec {
+pub fn log_shipper(file: &Path) -> PodSpec {
     let script = format!(
         "exec 3< {}; trap 'exit 0' TERM; sleep infinity 3<&- & wait",
         file.display()
@@ -58,7 +58,7 @@ fn log_shipper(file: &Path) -> PodSpec {
 }
 
 /// Waits until the shipper has the file open, and returns it as a culprit.
-fn await_shipping(shipper: &Pod) -> Value {
+pub fn await_shipping(shipper: &Pod) -> Value {
     shipper.await_condition("condition=Ready");
     let pid = shipper.pid();
     eventually("the shipper to open the file", || {

@@ -17,6 +17,7 @@ use super::deployed::{import_image, install, route_to_api_server};
 use super::page::Page;
 use super::{await_event, hold_and_delete, kubectl_podhold};
 use crate::csi::start_with_volume;
+use crate::holders::{await_shipping, log_shipper};
 use crate::stage::node::{self, kubectl, make_file};
 use crate::stage::{Pod, on_own_node};
 
@@ -253,4 +254,14 @@ fn a_drain_hangs(desk: &Path) {
     bare.await_gone();
     assert!(obstacles(0).all(json!({"blocking": true})).is_empty());
     drain(120).exits(0);
+
+    // Nor does a holder that the drain evicts too.
+    let held = Pod::start(PodSpec::named("held").memory_volume("cache"));
+    let file = make_file(held.empty_dir("cache").join("app.log"));
+    await_shipping(&Pod::create(log_shipper(&file)));
+    node::outlast(SHORT_LIVED);
+    kubectl_podhold(&["why", "held"]).exits(0).says("[held");
+    kubectl_podhold(&["drain-check", NODE_NAME, "--force"]).exits(0);
+    let options = ["--force", "--ignore-daemonsets", "--delete-emptydir-data"];
+    kubectl(&[&["drain", NODE_NAME, "--timeout=180s"], &options[..]].concat());
 }
