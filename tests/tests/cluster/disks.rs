@@ -113,7 +113,9 @@ fn the_rootfs_waits_for_a_slow_disk() {
         node::poll("the slow disk", || {
             (served.metadata().ok()?.len() > BACKLOG_BYTES).then_some(())
         });
-        Disk::attach(&served).replace(Path::new(LAYERS), &["."]);
+        let disk = Disk::attach(&served);
+        disk.replace(Path::new(LAYERS), &["."]);
+        disk.detach_when_unmounted();
 
         let mut trial = Trial::seen_on_node();
         let pod = Pod::start(PodSpec::named("web"));

@@ -35,6 +35,11 @@ impl Disk {
         }
     }
 
+    /// The lab finds its loop devices by their files, which it cannot once their server has gone.
+    pub fn detach_when_unmounted(&self) {
+        execute(&[&"losetup", &"--detach", &self.device]);
+    }
+
     pub fn mount(&self, point: &Path) {
         execute(&[&"mount", &"-o", &"errors=remount-ro", &self.device, &point]);
     }
