@@ -70,6 +70,13 @@ pub fn fetch(curl: &mut Command) -> Response {
 }
 
 impl Daemon {
+    /// Whether the system call hooks are attached, by the kernel's own word on the daemon's links.
+    pub fn is_hooked(&self) -> bool {
+        let links = std::fs::read_dir(format!("/proc/{}/fdinfo", self.process.pid())).unwrap();
+        let mut links = links.filter_map(|entry| std::fs::read_to_string(entry.ok()?.path()).ok());
+        links.any(|link| link.contains("sys_enter"))
+    }
+
     /// Starts `command`, which listens on `socket`, and waits until it is ready.
     #[track_caller]
     pub fn start(command: &mut Command, socket: &Path) -> Self {

@@ -172,10 +172,9 @@ impl Anchors {
 /// A log link's name has the pod's name and the container's id, and a log directory's has the
 /// pod's name and its UID. Docker's directories are named by that id.
 fn containers(paths: impl Iterator<Item = NodePath>, roots: &Roots) -> Vec<Container> {
-    let (beside_logs, usual) = (roots.container_logs(), parse(LOG_LINKS));
-    let is_link_directory = |directory: NodePath| {
-        directory == beside_logs || split_volume(&directory).1 == split_volume(&usual).1
-    };
+    let (beside_logs, usual) = (roots.container_logs(), split_volume(&parse(LOG_LINKS)).1);
+    let is_link_directory =
+        |directory: NodePath| directory == beside_logs || split_volume(&directory).1 == usual;
     let mut pods: BTreeMap<Vec<u8>, BTreeMap<PodUid, PodName>> = BTreeMap::new();
     let (mut links, mut docker_roots) = (BTreeSet::new(), BTreeSet::new());
     for path in paths {

@@ -10,7 +10,7 @@ use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 
 use super::figures::Sheet;
-use super::lab::start_pods;
+use super::lab::{await_ready, create, start_pods};
 use super::node::{Node, PODS, Pod};
 use super::process::Background;
 use crate::lab::layout::KUBECONFIG;
@@ -27,20 +27,8 @@ pub fn on_the_lab(podhold: &Path, sheet: &mut Sheet) -> Result<()> {
     let names = (0..PODS - PROBED - 1).map(|index| format!("pod-{index}"));
     start_pods(&lab, names, Duration::from_mins(10))?;
 
-    lab.run(&[
-        "sh",
-        "-c",
-        r#"printf %s "$0" | kubectl create --filename -"#,
-        &probed_pods(),
-    ])?;
-    lab.run(&[
-        "kubectl",
-        "wait",
-        "pods",
-        "--all",
-        "--for=condition=Ready",
-        "--timeout=5m",
-    ])?;
+    create(&lab, &probed_pods())?;
+    await_ready(&lab, Duration::from_mins(5))?;
 
     let mut command = Command::new(podhold);
     command.args(["daemon", "--log-level=warn", "--kubeconfig", KUBECONFIG]);
@@ -61,12 +49,7 @@ pub fn on_the_lab(podhold: &Path, sheet: &mut Sheet) -> Result<()> {
         let job = PodSpec::named(&format!("job-{minute}")).running("sleep 1");
         let mut job = job.manifest().clone();
         job["spec"]["restartPolicy"] = "Never".into();
-        lab.run(&[
-            "sh",
-            "-c",
-            r#"printf %s "$0" | kubectl create --filename -"#,
-            &job.to_string(),
-        ])?;
+        create(&lab, &job.to_string())?;
         thread::sleep(Duration::from_secs(10));
         lab.run(&[
             "kubectl",

@@ -41,13 +41,17 @@ pub fn start_pods(lab: &Lab, names: impl Iterator<Item = String>, timeout: Durat
     // One argument takes no more than 128 KiB.
     for some in manifests.chunks(11) {
         let list = json!({"apiVersion": "v1", "kind": "List", "items": some}).to_string();
-        lab.run(&[
-            "sh",
-            "-c",
-            r#"printf %s "$0" | kubectl create --filename -"#,
-            &list,
-        ])?;
+        create(lab, &list)?;
     }
+    await_ready(lab, timeout)
+}
+
+pub fn create(lab: &Lab, manifest: &str) -> Result<()> {
+    let script = r#"printf %s "$0" | kubectl create --filename -"#;
+    lab.run(&["sh", "-c", script, manifest]).map(drop)
+}
+
+pub fn await_ready(lab: &Lab, timeout: Duration) -> Result<()> {
     lab.run(&[
         "kubectl",
         "wait",

@@ -1,7 +1,5 @@
 //! A daemon at rest still traces each real teardown from start to end.
 
-use std::fs;
-
 use podhold_tests::{Daemon, Json, eventually};
 use serde_json::json;
 use xtask::lab::PodSpec;
@@ -10,9 +8,7 @@ use crate::stage::{Pod, on_own_node, podhold};
 
 fn await_rest(daemon: &Daemon) {
     eventually("the hooks to be detached", || {
-        let links = fs::read_dir(format!("/proc/{}/fdinfo", daemon.process.pid())).ok()?;
-        let mut links = links.filter_map(|entry| fs::read_to_string(entry.ok()?.path()).ok());
-        (!links.any(|link| link.contains("sys_enter"))).then_some(())
+        (!daemon.is_hooked()).then_some(())
     });
 }
 

@@ -1,6 +1,5 @@
 //! The system call hooks are attached only while they can tell something.
 
-use std::fs;
 use std::time::Duration;
 
 use podhold_tests::{Actor, Daemon, Json, eventually};
@@ -16,17 +15,10 @@ impl Site {
     }
 }
 
-/// By the kernel's own word on the daemon's links.
-fn is_hooked(daemon: &Daemon) -> bool {
-    let links = fs::read_dir(format!("/proc/{}/fdinfo", daemon.process.pid())).unwrap();
-    let mut links = links.filter_map(|entry| fs::read_to_string(entry.ok()?.path()).ok());
-    links.any(|link| link.contains("sys_enter"))
-}
-
 #[track_caller]
 fn await_hooks(daemon: &Daemon, is_wanted: bool) {
     eventually(&format!("hooks: {is_wanted}"), || {
-        (is_hooked(daemon) == is_wanted).then_some(())
+        (daemon.is_hooked() == is_wanted).then_some(())
     });
 }
 

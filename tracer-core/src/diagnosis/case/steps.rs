@@ -5,7 +5,7 @@ use crate::diagnosis::thresholds::MIN_FREE_BYTES;
 use crate::model::{
     Command, Culprit, CulpritKind, Gate, LogWriter, Name, NextStep, Pid, PodRef, Risk,
 };
-use crate::node::observation::{Disk, StagedVolume};
+use crate::node::observation::{Disk, StagedVolume, is_unnamed};
 
 pub fn kubectl(pod: &PodRef, verb: &'static str) -> Option<Command> {
     let (namespace, name) = pod.exact()?;
@@ -21,7 +21,6 @@ pub fn kubectl(pod: &PodRef, verb: &'static str) -> Option<Command> {
 pub fn signal(name: &'static str, pid: Pid) -> Command {
     Command::new(name).arg(pid.to_string())
 }
-use crate::node::observation::is_unnamed;
 
 impl Case<'_> {
     /// Runs a command in kubelet's mount namespace.

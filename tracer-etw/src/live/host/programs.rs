@@ -202,7 +202,8 @@ impl RuntimePlaces {
                     .as_deref()
                     .map(on_system_drive)
             };
-            flag(containerd::PROGRAM, name).or_else(configured)
+            let given = running.first().and_then(|it| it.path_flag(name));
+            given.or_else(configured)
         };
         let usual = |name| data.join(containerd::DATA).join(name);
         let root = of_containerd("root").unwrap_or_else(|| usual("root"));

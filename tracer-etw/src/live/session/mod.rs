@@ -146,11 +146,6 @@ impl Session {
 
         let (mut tracker, now, mut malformed) = (self.node.tracker(), clock().moment, 0);
         let (arrived, order) = (Instant::now(), &mut self.order);
-        let release = |order: &mut Reorder, tracker: &mut Tracker, wait, out: &mut _| {
-            for event in order.take(arrived, wait) {
-                tracker.observe(&event, out);
-            }
-        };
         for Queued { dropped, event } in batch {
             if dropped > 0 {
                 release(order, &mut tracker, Duration::ZERO, out);
@@ -185,9 +180,7 @@ impl Session {
         let count = total.saturating_sub(std::mem::replace(&mut self.lost, total));
         if count > 0 {
             let mut tracker = self.node.tracker();
-            for event in self.order.take(Instant::now(), Duration::ZERO) {
-                tracker.observe(&event, out);
-            }
+            release(&mut self.order, &mut tracker, Duration::ZERO, out);
             tracker.lose(clock().moment, count, LossSite::EtwBuffers, out);
         }
     }
@@ -265,6 +258,13 @@ impl Session {
         if let Ok(total) = total {
             self.note_losses(total, out);
         }
+    }
+}
+
+/// Hands on the events that have waited for this long.
+fn release(order: &mut Reorder, tracker: &mut Tracker, wait: Duration, out: &mut Vec<Observation>) {
+    for event in order.take(Instant::now(), wait) {
+        tracker.observe(&event, out);
     }
 }
 

@@ -4,6 +4,7 @@ use std::collections::HashSet;
 use std::fs::File;
 use std::path::Path;
 
+use strum::VariantArray;
 use tracer_etw::etl::Capture;
 use tracer_etw::event::{Body, DiskEvent, FileEvent, ProcessEvent, Request, Status};
 
@@ -14,7 +15,7 @@ use crate::selfcheck::Check;
 pub const RENAMED: &str = "removing";
 const NAME: &str = "capture";
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, VariantArray)]
 enum Decoder {
     Create,
     Cleanup,
@@ -27,27 +28,16 @@ enum Decoder {
     VhdDetach,
 }
 
-use Decoder::*;
-
-const ALL: [Decoder; 9] = [
-    Create,
-    Cleanup,
-    OperationEnd,
-    DeletePath,
-    RenamePath,
-    ProcessStart,
-    ProcessStop,
-    VhdAttach,
-    VhdDetach,
-];
-
 pub fn check(path: &Path) -> Check {
     let capture = match File::open(path).map_err(Into::into).and_then(Capture::read) {
         Ok(capture) => capture,
         Err(error) => return Check::failed(NAME, format!("{}: {error}", path.display())),
     };
     let seen = decoded(&capture);
-    let missing: Vec<_> = ALL.iter().filter(|it| !seen.contains(it)).collect();
+    let missing: Vec<_> = Decoder::VARIANTS
+        .iter()
+        .filter(|it| !seen.contains(it))
+        .collect();
     let (file, count, malformed) = (
         path.display(),
         capture.events.len(),
@@ -69,6 +59,7 @@ pub fn check(path: &Path) -> Check {
 }
 
 fn decoded(capture: &Capture) -> HashSet<Decoder> {
+    use Decoder::*;
     let mut objects = HashSet::new();
     let mut read = |body: &Body| {
         let path = body.path().unwrap_or_default().to_ascii_lowercase();
@@ -132,6 +123,6 @@ mod tests {
         script.attach(12, disk);
         script.detach(12, disk);
         script.rename(12, r"C:\l", r"C:\l.removing", Status::SUCCESS);
-        assert_eq!(count(&script), ALL.len());
+        assert_eq!(count(&script), Decoder::VARIANTS.len());
     }
 }
