@@ -16,6 +16,7 @@ mod host;
 mod scanner;
 
 pub use bpf::loader::LoadError;
+pub use bpf::loading::ScanPrograms;
 pub use bpf::tracer::{Attach, Probes};
 pub use compat::*;
 pub use host::clock::clock;
@@ -29,8 +30,6 @@ impl LinuxHost {
     /// Finds kubelet and the runtime, wherever `options` leaves that open.
     pub fn locate(options: &NodeOptions) -> Result<Self, LocateError> {
         check_privilege()?;
-        // The probes will need the kernel's BTF, and a second core is idle now.
-        let _ = std::thread::Builder::new().spawn(bpf::loader::Kernel::get);
         let options = options.clone();
         let mut discovery = host::watchdog::Watched::start(move || Self::discover(&options));
         let discovered = discovery.wait();

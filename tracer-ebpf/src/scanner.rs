@@ -6,7 +6,7 @@ use tracer_core::model::Gap;
 use tracer_core::node::observation::{Inspection, Plan, Stall, Survey};
 use tracer_core::node::source::Scanner;
 
-use crate::bpf::iterators::LazyIterators;
+use crate::bpf::loading::ScanPrograms;
 use crate::host::clock::clock;
 use crate::host::discovery::LinuxHost;
 use crate::host::inspect;
@@ -25,7 +25,7 @@ struct Reader {
     node: Arc<LinuxHost>,
     has_surveyed: bool,
     bundles: Bundles,
-    iterators: LazyIterators,
+    programs: ScanPrograms,
     server_waiters: inspect::ServerWaiters,
     /// What the inspection takes over from the survey.
     last: Option<(NodeMounts, Processes)>,
@@ -37,11 +37,16 @@ fn lock<T>(shared: &Mutex<T>) -> MutexGuard<'_, T> {
 
 impl NodeScanner {
     pub fn new(node: Arc<LinuxHost>) -> Self {
+        Self::with_programs(node, ScanPrograms::load())
+    }
+
+    /// For a caller that has begun to load them before it located the node.
+    pub fn with_programs(node: Arc<LinuxHost>, programs: ScanPrograms) -> Self {
         let reader = Reader {
             node,
             has_surveyed: false,
             bundles: Bundles::default(),
-            iterators: LazyIterators::start(),
+            programs,
             server_waiters: inspect::ServerWaiters::default(),
             last: None,
         };
@@ -53,7 +58,7 @@ impl NodeScanner {
 
     /// The holders that no scan on this node can see.
     pub fn blind_spots(&mut self) -> Vec<Gap> {
-        let unseen = self.read(|reader| match reader.iterators.get() {
+        let unseen = self.read(|reader| match reader.programs.iterators() {
             Ok(iterators) => iterators.unseen_kinds(),
             Err(error) => vec![Gap::NoIterators(error.to_string())],
         });
@@ -107,7 +112,7 @@ impl Reader {
         if std::mem::replace(&mut self.has_surveyed, true) {
             self.node.refresh();
         }
-        let (survey, surveyed) = survey::read(&self.node, &mut self.bundles);
+        let (survey, surveyed) = survey::read(&self.node, &mut self.bundles, &mut self.programs);
         let summaries = survey
             .processes
             .iter()
@@ -124,7 +129,7 @@ impl Reader {
             &self.node,
             &surveyed,
             &processes,
-            &mut self.iterators,
+            &mut self.programs,
             &mut self.server_waiters,
             plan,
         )

@@ -231,8 +231,22 @@ impl Task {
     }
 
     #[inline(always)]
+    pub fn mount_namespace(self) -> u32 {
+        self.0
+            .follow(Field::TaskNsproxy)
+            .follow(Field::NsproxyMounts)
+            .get(Field::MountNamespaceInode)
+    }
+
+    /// How many its table has room for.
+    #[inline(always)]
+    pub fn descriptor_count(self) -> u32 {
+        self.file_table().get(Field::TableSize)
+    }
+
+    #[inline(always)]
     pub fn file(self, fd: u32) -> Address {
-        if fd >= self.file_table().get::<u32>(Field::TableSize) {
+        if fd >= self.descriptor_count() {
             return Address::NULL;
         }
         self.new_file(fd)

@@ -6,6 +6,7 @@ use aya_ebpf::maps::PerCpuArray;
 
 use crate::abi::{Event, Span};
 use crate::kernel::{Address, volatile};
+use crate::names::Names;
 use crate::scan::ScanState;
 use crate::trace::TraceState;
 use crate::walk::Walk;
@@ -23,6 +24,7 @@ static SCRATCH: PerCpuArray<Scratch> = PerCpuArray::with_max_entries(1, 0);
 #[repr(C)]
 pub struct Scratch {
     pub walk: Walk,
+    pub names: Names,
     pub trace: TraceState,
     pub scan: ScanState,
     /// How much of `data` is in use.

@@ -5,13 +5,10 @@ use aya_ebpf::maps::Array;
 
 use crate::abi::{Field, ROOT_COUNT, Roots};
 use crate::kernel::{self, Address, DIRECTORY, Path};
-use crate::scratch::{AGAIN, PATH_MAX, STOP, repeat, scratch};
+use crate::scratch::{AGAIN, STOP, repeat, scratch};
 
 #[map]
 pub static ROOTS: Array<Roots> = Array::with_max_entries(1, 0);
-
-/// The names nearest the root are always kept, since they say whose path it is.
-const HEAD_NAMES: u32 = 8;
 
 /// A bind mount of a directory this close to a root is a view of that root, as a
 /// node agent has. One level further down are the volumes, and a bind of a volume
@@ -28,13 +25,8 @@ pub struct Walk {
     at: Path,
     /// Where the walk leaves its mount; null when it follows the file system.
     mount_root: Address,
-    /// The number of names between the start and where [`locate`] stopped.
-    depth: u32,
     /// The root that was reached, from 1, or 0.
     pub root: u32,
-    /// The data's length past which only the head is named.
-    tail_limit: u64,
-    has_gap: u64,
 }
 
 enum Step {
@@ -48,11 +40,7 @@ impl Walk {
     #[inline(always)]
     fn rewind(&mut self) {
         self.at = self.start;
-        self.mount_root = if self.start.mount.is_null() {
-            Address::NULL
-        } else {
-            self.start.mount.follow(Field::MountRoot)
-        };
+        self.mount_root = self.start.mount.follow(Field::MountRoot);
     }
 
     #[inline(always)]
@@ -166,16 +154,15 @@ fn is_among(address: Address, known: &[u64; ROOT_COUNT]) -> bool {
 #[unsafe(no_mangle)]
 #[inline(never)]
 extern "C" fn locate_step(slot: u32) -> u32 {
-    let walk = &mut scratch!(slot).walk;
+    let scratch = scratch!(slot);
+    let walk = &mut scratch.walk;
     let [parent, inode] = parent_and_inode(walk.at.dentry);
-    if !walk.start.mount.is_null() {
-        walk.root = root_number(inode);
-        if walk.root != 0 {
-            return STOP;
-        }
+    walk.root = root_number(inode);
+    if walk.root != 0 {
+        return STOP;
     }
     match walk.step(parent) {
-        Step::Left(_) => walk.depth += 1,
+        Step::Left(_) => scratch.names.count += 1,
         Step::CrossedMount => {}
         Step::End => return STOP,
     }
@@ -183,17 +170,18 @@ extern "C" fn locate_step(slot: u32) -> u32 {
 }
 repeat!(locate_steps = 64 * locate_step);
 
-/// Walks up until a traced root or the top of the namespace; with a null `mount`,
-/// to the top of the file system. Returns [`AGAIN`] if that is too far away.
+/// Walks up until a traced root or the top of the namespace. Returns [`AGAIN`] if that is
+/// too far away.
 #[unsafe(no_mangle)]
 #[inline(never)]
 pub extern "C" fn locate(slot: u32, mount: u64, dentry: u64) -> u32 {
-    let walk = &mut scratch!(slot).walk;
+    let scratch = scratch!(slot);
+    scratch.names.count = 0;
+    let walk = &mut scratch.walk;
     walk.start = Path {
         mount: Address(mount),
         dentry: Address(dentry),
     };
-    walk.depth = 0;
     walk.root = 0;
     walk.rewind();
     for _ in 0..64 {
@@ -208,7 +196,7 @@ pub extern "C" fn locate(slot: u32, mount: u64, dentry: u64) -> u32 {
 #[inline(never)]
 extern "C" fn name_step(slot: u32) -> u32 {
     let scratch = scratch!(slot);
-    if scratch.walk.depth == 0 {
+    if scratch.names.count == 0 {
         return STOP;
     }
     let parent = scratch.walk.at.dentry.follow(Field::DentryParent);
@@ -217,13 +205,7 @@ extern "C" fn name_step(slot: u32) -> u32 {
         Step::CrossedMount => return AGAIN,
         Step::End => return STOP,
     };
-    if scratch.len < scratch.walk.tail_limit || scratch.walk.depth <= HEAD_NAMES {
-        scratch.push_name(dentry.follow(Field::DentryName));
-    } else if scratch.walk.has_gap == 0 {
-        scratch.walk.has_gap = 1;
-        scratch.push_gap();
-    }
-    scratch.walk.depth -= 1;
+    scratch.push_next_name(dentry);
     AGAIN
 }
 repeat!(name_steps = 64 * name_step);
@@ -233,9 +215,7 @@ repeat!(name_steps = 64 * name_step);
 #[inline(never)]
 pub extern "C" fn push_names(slot: u32) -> u32 {
     let scratch = scratch!(slot);
-    // A record's later paths get less, which keeps room for their heads and texts.
-    scratch.walk.tail_limit = scratch.len.max(PATH_MAX as u64) + 256;
-    scratch.walk.has_gap = 0;
+    scratch.begin_names(0);
     scratch.walk.rewind();
     for _ in 0..64 {
         if name_steps(slot) == STOP {

@@ -1,8 +1,7 @@
 //! Reading an iterator's records as they come, without keeping them.
 
 use std::collections::HashMap;
-use std::fs::File;
-use std::io::{self, BufRead, BufReader, Read};
+use std::io::{self, BufRead, Read};
 
 use tracer_core::model::{Fd, HolderKind, NodePath, Pid};
 use tracer_core::node::mount::{Device, MountId, PeerGroup};
@@ -11,40 +10,35 @@ use zerocopy::{FromZeros, IntoBytes};
 
 use crate::abi::{self, Attachment, HoldKind, NO_PATH};
 use crate::bpf::names::{comm, slice, walked_path};
+use crate::bpf::output::Output;
 use crate::host::inspect::HoldList;
 
 pub const MINOR_BITS: u32 = 20;
-const BUFFER_BYTES: usize = 64 << 10;
 
 /// By podhold's descriptor on each one's sysfs directory.
 pub type LoopDevices = HashMap<i32, NodePath>;
 
-/// The kernel takes a break after a million elements that gave no output.
-struct Unbroken(File);
-
-impl Read for Unbroken {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        loop {
-            match self.0.read(buffer) {
-                Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
-                result => return result,
-            }
-        }
-    }
+#[derive(PartialEq, Eq)]
+pub enum Extent {
+    Whole,
+    /// It stopped at a task with too many descriptors or holds.
+    Partial,
 }
 
-pub fn read(iterator: File, loops: &LoopDevices, holds: &mut HoldList) -> io::Result<()> {
-    let mut records = BufReader::with_capacity(BUFFER_BYTES, Unbroken(iterator));
+pub fn read(mut records: Output, loops: &LoopDevices, holds: &mut HoldList) -> io::Result<Extent> {
     let (mut record, mut data) = (abi::Hold::new_zeroed(), Vec::new());
     while !records.fill_buf()?.is_empty() {
         records.read_exact(record.as_mut_bytes())?;
+        if record.kind == HoldKind::Overflow as u8 {
+            return Ok(Extent::Partial);
+        }
         data.resize(record.data_len.into(), 0);
         records.read_exact(&mut data)?;
         if let Some(hold) = decode(&record, &data, loops) {
             holds.push(hold);
         }
     }
-    Ok(())
+    Ok(Extent::Whole)
 }
 
 fn decode(record: &abi::Hold, data: &[u8], loops: &LoopDevices) -> Option<Hold> {
@@ -58,6 +52,7 @@ fn decode(record: &abi::Hold, data: &[u8], loops: &LoopDevices) -> Option<Hold> 
         HoldKind::InFlightFd => HolderKind::InFlightFd,
         HoldKind::IoUring => HolderKind::IoUring,
         HoldKind::Loop => HolderKind::Loop,
+        HoldKind::Overflow => return None,
     };
     let owner = match kind {
         HolderKind::Loop => HoldOwner::Kernel(loops.get(&record.fd)?.clone()),

@@ -3,7 +3,6 @@
 use std::fs::File;
 use std::io;
 use std::os::fd::AsRawFd;
-use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
 use aya::maps::{self, Array, MapData};
@@ -12,70 +11,53 @@ use tracer_core::model::Gap;
 use tracer_core::node::mount::{MountTable, NamespaceId};
 use zerocopy::FromZeros;
 
-use super::hold_records::{self, LoopDevices, MINOR_BITS};
+use super::hold_records::{self, Extent, LoopDevices, MINOR_BITS};
+use super::output::{self, Output, failed};
 use crate::abi::MountFilter;
 use crate::bpf::loader::{Kernel, LoadError, MAX_DEVICES, Object, Purpose};
 use crate::host::deadline::BoundedWorkers;
-use crate::host::inspect::{HoldList, KernelScan, KernelScanner, Loop, Wanted};
+use crate::host::inspect::{HoldList, KernelScan, Loop, Wanted};
 
-const TASKS: (&str, &str) = ("scan_tasks", "task");
-const FILES: (&str, &str) = ("scan_files", "task_file");
-const MAPPINGS: (&str, &str) = ("scan_mappings", "task_vma");
+/// A program's name, and what it iterates over.
+type Program = (&'static str, &'static str);
+
+const PROCESSES: Program = ("scan_processes", "task");
+const TASKS: Program = ("scan_tasks", "task");
+const FILES: Program = ("scan_files", "task_file");
+const MAPPINGS: Program = ("scan_mappings", "task_vma");
 /// Counted from the start of the scan, and long enough for a million mappings.
 const MAPPINGS_DEADLINE: Duration = Duration::from_millis(1200);
 /// Each takes a descriptor for the length of the scan.
 const MAX_LOOPS: usize = 512;
-
-/// Loads beside the first survey, and is waited for only if a plan has mounts.
-pub struct LazyIterators {
-    loading: Option<JoinHandle<Result<Iterators, LoadError>>>,
-    loaded: Option<Result<Iterators, LoadError>>,
-}
-
-impl LazyIterators {
-    pub fn start() -> Self {
-        Self {
-            loading: thread::Builder::new().spawn(Iterators::load).ok(),
-            loaded: None,
-        }
-    }
-
-    pub fn get(&mut self) -> Result<&mut Iterators, LoadError> {
-        let loaded = self.loaded.get_or_insert_with(|| {
-            let joined = self.loading.take().and_then(|thread| thread.join().ok());
-            joined.unwrap_or_else(Iterators::load)
-        });
-        loaded.as_mut().map_err(|error| error.clone())
-    }
-}
-
-impl KernelScanner for LazyIterators {
-    fn scan(
-        &mut self,
-        wanted: &Wanted,
-        table: &MountTable,
-        node: NamespaceId,
-        loops: &[Loop],
-    ) -> Result<KernelScan, String> {
-        self.get()
-            .and_then(|iterators| iterators.scan(wanted, table, node, loops))
-            .map_err(|error| error.to_string())
-    }
-}
 
 pub struct Iterators {
     object: Object,
     kernel: &'static Kernel,
     /// `task_vma` came with Linux 5.12.
     has_mappings: bool,
+    /// Few nodes need it, so it is loaded when one does.
+    has_files: bool,
     scans: u32,
     filter: Array<MapData, MountFilter>,
     devices: maps::HashMap<MapData, u32, u8>,
     loop_directories: maps::HashMap<MapData, u32, u8>,
 }
 
-fn failed(error: impl std::error::Error + 'static) -> LoadError {
-    LoadError::during("run its iterators", error)
+fn load<'a>(
+    object: &'a mut Object,
+    (name, target): Program,
+    targets: &aya::Btf,
+) -> Result<&'a mut Iter, LoadError> {
+    let program: &mut Iter = object.program(name)?;
+    let loaded = program.load(target, targets);
+    loaded.map_err(|error| LoadError::of_program(name, error))?;
+    Ok(program)
+}
+
+/// A handle of its own, for use while the object loads other programs.
+fn load_process_lister(object: &mut Object, targets: &aya::Btf) -> Result<Iter, LoadError> {
+    let info = load(object, PROCESSES, targets)?.info().map_err(failed)?;
+    Iter::from_program_info(info, PROCESSES.0.into()).map_err(failed)
 }
 
 fn replace(
@@ -91,23 +73,30 @@ fn replace(
 }
 
 impl Iterators {
-    fn load() -> Result<Self, LoadError> {
+    /// `pass_on` gets the program that lists processes as soon as that has loaded.
+    pub fn load(pass_on: impl Fn(Iter)) -> Result<Self, LoadError> {
         let kernel = Kernel::get()?;
-        kernel.load(Purpose::Scan, |object| Self::of(kernel, object))
+        kernel.load(Purpose::Scan, |object| Self::of(kernel, object, &pass_on))
     }
 
-    fn of(kernel: &'static Kernel, mut object: Object) -> Result<Self, LoadError> {
+    fn of(
+        kernel: &'static Kernel,
+        mut object: Object,
+        pass_on: impl Fn(Iter),
+    ) -> Result<Self, LoadError> {
         let targets = kernel.attach_targets()?;
-        let mut load = |(name, target)| {
-            let loaded = object.program::<Iter>(name)?.load(target, &targets);
-            loaded.map_err(|error| LoadError::of_program(name, error))
-        };
-        load(TASKS)?;
-        load(FILES)?;
-        let mappings = load(MAPPINGS)
+        if kernel.lists_processes() {
+            match load_process_lister(&mut object, &targets) {
+                Ok(program) => pass_on(program),
+                Err(error) => tracing::debug!("processes are read from /proc: {error}"),
+            }
+        }
+        load(&mut object, TASKS, &targets)?;
+        let mappings = load(&mut object, MAPPINGS, &targets)
             .inspect_err(|error| tracing::debug!("mappings are read from /proc: {error}"));
         Ok(Self {
             has_mappings: mappings.is_ok(),
+            has_files: false,
             scans: 0,
             filter: object.take_map("MOUNT_FILTER")?,
             devices: object.take_map("DEVICES")?,
@@ -117,10 +106,39 @@ impl Iterators {
         })
     }
 
-    fn open(&mut self, (name, _): (&'static str, &str)) -> Result<File, LoadError> {
-        let program: &mut Iter = self.object.program(name)?;
-        let link = program.attach().and_then(|link| program.take_link(link));
-        link.map_err(failed)?.into_file().map_err(failed)
+    fn open(&mut self, (name, _): Program) -> Result<Output, LoadError> {
+        output::open(self.object.program(name)?)
+    }
+
+    fn begin_pass(&mut self, filter: &mut MountFilter) -> Result<(), LoadError> {
+        self.scans = self.scans.wrapping_add(1);
+        filter.scan = self.scans;
+        self.filter.set(0, &*filter, 0).map_err(failed)
+    }
+
+    /// Every hold but the mappings.
+    fn read_tasks(
+        &mut self,
+        filter: &mut MountFilter,
+        wanted: &Wanted,
+        loops: &LoopDevices,
+    ) -> Result<HoldList, LoadError> {
+        let mut holds = HoldList::new(wanted.every_path);
+        let extent = hold_records::read(self.open(TASKS)?, loops, &mut holds).map_err(failed)?;
+        if extent == Extent::Whole {
+            return Ok(holds);
+        }
+        if !self.has_files {
+            load(&mut self.object, FILES, &self.kernel.attach_targets()?)?;
+            self.has_files = true;
+        }
+        filter.walks_descriptors = false.into();
+        self.begin_pass(filter)?;
+        holds = HoldList::new(wanted.every_path);
+        for program in [FILES, TASKS] {
+            hold_records::read(self.open(program)?, loops, &mut holds).map_err(failed)?;
+        }
+        Ok(holds)
     }
 
     pub fn unseen_kinds(&self) -> Vec<Gap> {
@@ -136,11 +154,10 @@ impl Iterators {
         loops: &[Loop],
     ) -> Result<KernelScan, LoadError> {
         static MAPPING_SCANS: BoundedWorkers = BoundedWorkers::new();
-        let mut holds = HoldList::new(wanted.every_path);
         let mut filter = mount_filter(wanted, table, node);
-        self.scans = self.scans.wrapping_add(1);
-        (filter.scan, filter.paths_in_a_row) = (self.scans, holds.listed_of_each());
-        self.filter.set(0, filter, 0).map_err(failed)?;
+        filter.paths_in_a_row = HoldList::new(wanted.every_path).listed_of_each();
+        filter.walks_descriptors = true.into();
+        self.begin_pass(&mut filter)?;
         replace(
             &mut self.devices,
             // Those that do not fit lose only their holders in namespaces that no process shows.
@@ -172,13 +189,10 @@ impl Iterators {
         let mappings = mappings.map(|iterator| {
             let mut holds = HoldList::new(wanted.every_path);
             MAPPING_SCANS.start(MAPPINGS_DEADLINE, move || {
-                hold_records::read(iterator, &LoopDevices::new(), &mut holds).map(|()| holds)
+                hold_records::read(iterator, &LoopDevices::new(), &mut holds).map(|_| holds)
             })
         });
-        for iterator in [FILES, TASKS] {
-            hold_records::read(self.open(iterator)?, &loops, &mut holds).map_err(failed)?;
-        }
-        let mut holds = holds.into_vec();
+        let mut holds = self.read_tasks(&mut filter, wanted, &loops)?.into_vec();
         let mut gaps = self.unseen_kinds();
         if wanted.devices.len() > MAX_DEVICES {
             gaps.push(Gap::Unread {

@@ -1,7 +1,10 @@
 //! What runs in the kernel: loading it, tracing calls, and iterating over holders.
 
 mod hold_records;
-pub mod iterators;
+mod iterators;
 pub mod loader;
+pub mod loading;
 mod names;
+mod output;
+mod processes;
 pub mod tracer;

@@ -137,7 +137,21 @@ fn gone_if_exited(error: io::Error) -> io::Error {
 #[derive(Default)]
 pub struct Cgroups(Vec<u8>);
 
+/// What its cgroups say of a task.
+#[derive(Clone, Default)]
+pub struct Membership {
+    pub owner: Option<CgroupOwner>,
+    pub unit: Option<Name>,
+}
+
 impl Cgroups {
+    pub fn membership(&self) -> Membership {
+        Membership {
+            owner: self.owner(),
+            unit: self.unit(),
+        }
+    }
+
     fn paths(&self) -> impl Iterator<Item = &[u8]> {
         lines(&self.0).filter_map(|line| line.splitn(3, |byte| *byte == b':').nth(2))
     }
@@ -232,11 +246,11 @@ pub struct Stat {
     pub state: RunState,
     pub is_asleep: bool,
     pub parent: Pid,
-    flags: u32,
+    pub flags: u32,
     pub thread_count: u32,
     pub start_ticks: u64,
-    pending_signals: u64,
-    caught_signals: u64,
+    pub pending_signals: u64,
+    pub caught_signals: u64,
 }
 
 impl Stat {

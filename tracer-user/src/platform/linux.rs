@@ -2,7 +2,7 @@
 
 use std::io;
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use tokio::net::UnixStream;
@@ -11,7 +11,7 @@ use tracer_core::model::{Name, NodePath};
 use tracer_core::node::layout::Roots;
 use tracer_core::node::observation::Container;
 use tracer_core::node::source::{Scanner, Tracer};
-use tracer_ebpf::{NodeOptions, NodeScanner, Probes};
+use tracer_ebpf::{NodeOptions, NodeScanner, Probes, ScanPrograms};
 pub use tracer_ebpf::{clock, kernel_release};
 
 use super::endpoint::RuntimeEndpoint;
@@ -21,10 +21,14 @@ use crate::cli::{Attach, NodeArgs};
 pub struct LocalNode {
     pub host: Arc<tracer_ebpf::LinuxHost>,
     attach: tracer_ebpf::Attach,
+    /// For the first scanner.
+    programs: Arc<Mutex<Option<ScanPrograms>>>,
 }
 
 impl LocalNode {
     pub fn locate(args: &NodeArgs) -> anyhow::Result<Self> {
+        // A second core is idle now.
+        let programs = ScanPrograms::load();
         let mut node = tracer_ebpf::LinuxHost::locate(&NodeOptions {
             kubelet_root: args.kubelet_root.clone(),
             pod_logs: args.pod_logs.clone(),
@@ -36,6 +40,7 @@ impl LocalNode {
         }
         Ok(Self {
             host: Arc::new(node),
+            programs: Arc::new(Mutex::new(Some(programs))),
             attach: match args.attach {
                 Attach::Auto => tracer_ebpf::Attach::Cheapest,
                 Attach::Fentry => tracer_ebpf::Attach::Fentry,
@@ -53,7 +58,9 @@ impl LocalNode {
     }
 
     pub fn scanner(&self) -> Box<dyn Scanner> {
-        Box::new(NodeScanner::new(Arc::clone(&self.host)))
+        let programs = self.programs.lock().ok().and_then(|mut first| first.take());
+        let programs = programs.unwrap_or_else(ScanPrograms::load);
+        Box::new(NodeScanner::with_programs(Arc::clone(&self.host), programs))
     }
 
     pub fn tracer(&self) -> anyhow::Result<Box<dyn Tracer>> {

@@ -2,6 +2,7 @@
 
 mod kubelet;
 mod layouts;
+mod processes;
 mod read_errors;
 mod scale;
 mod signals;
@@ -34,7 +35,11 @@ fn host(node: &Node) -> Arc<LinuxHost> {
 }
 
 fn scanner(node: &Node) -> NodeScanner {
-    let mut scanner = NodeScanner::new(host(node));
+    scanner_of(&options(node))
+}
+
+fn scanner_of(options: &NodeOptions) -> NodeScanner {
+    let mut scanner = NodeScanner::new(Arc::new(LinuxHost::locate(options).unwrap()));
     // Waits for the iterators to load, so that no thread is left with the test's files.
     scanner.blind_spots();
     scanner

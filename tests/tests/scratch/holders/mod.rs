@@ -5,6 +5,7 @@ mod blockers;
 mod copies;
 mod fallback;
 mod harmless;
+mod large_tables;
 mod naming;
 mod odd_paths;
 mod random_topologies;

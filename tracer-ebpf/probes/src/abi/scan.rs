@@ -20,6 +20,8 @@ numbered! {
         InFlightFd,
         IoUring,
         Loop,
+        /// A task has more descriptors or holds than one visit takes. The record has nothing else.
+        Overflow,
     }
 
     /// What a record says of the mount that is held.
@@ -50,6 +52,25 @@ shared! {
         pub paths_in_a_row: u32,
         /// It tells this scan's rows from the last one's.
         pub scan: u32,
+        /// Whether the iterator over tasks visits their descriptors too.
+        pub walks_descriptors: u32,
+    }
+
+    /// A process, as its first thread shows it. Ids are in the loader's pid namespace.
+    pub struct Process {
+        /// The address of its set of cgroups.
+        pub cgroups: u64,
+        /// In nanoseconds since the boot.
+        pub started: u64,
+        pub pending_signals: u64,
+        pub sigterm_handler: u64,
+        pub pid: u32,
+        pub parent: u32,
+        pub state: u32,
+        pub flags: u32,
+        pub thread_count: u32,
+        pub mount_namespace: u32,
+        pub comm: [u8; 16],
     }
 
     /// A reference to a mount. Its spans count from the end of this header.

@@ -4,10 +4,10 @@ use aya_ebpf::helpers::generated as helpers;
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::{Array, HashMap};
 
-use crate::abi::{Attachment, Field, Hold, MOUNT_ID_LIMIT, MountFilter, NO_PATH, Span};
+use super::path;
+use crate::abi::{Attachment, Field, Hold, HoldKind, MOUNT_ID_LIMIT, MountFilter, NO_PATH, Span};
 use crate::kernel::{self, Address, Path};
 use crate::scratch::{DATA_LIMIT, Scratch, scratch};
-use crate::walk;
 
 #[map]
 static MOUNT_FILTER: Array<MountFilter> = Array::with_max_entries(1, 0);
@@ -37,6 +37,34 @@ pub fn is_of_no_interest(file: Address) -> bool {
         || is_in(Path::of_file(file).mount.get(Field::MountId), |filter| {
             &filter.ignored
         })
+}
+
+#[inline(always)]
+pub fn walks_descriptors() -> bool {
+    let filter = MOUNT_FILTER.get(0);
+    filter.is_some_and(|filter| filter.walks_descriptors != 0)
+}
+
+/// Whether a record may have been cut short or left out.
+#[inline(always)]
+pub fn is_full(scratch: &Scratch) -> bool {
+    scratch.len >= DATA_LIMIT as u64 - HEADER
+}
+
+/// Replaces the element's records by one that says that they are not all.
+#[inline(always)]
+pub fn note_overflow(scratch: &mut Scratch) {
+    let hold = &mut scratch.scan.hold;
+    (hold.kind, hold.data_len) = (HoldKind::Overflow as u8, 0);
+    write_header(scratch.data.as_mut_ptr(), hold);
+    scratch.len = HEADER;
+}
+
+#[inline(always)]
+fn write_header(to: *mut u8, hold: &Hold) {
+    let from = core::ptr::from_ref(hold).cast();
+    // SAFETY: the verifier refuses a destination that has no room for it.
+    unsafe { helpers::bpf_probe_read_kernel(to.cast(), HEADER as u32, from) };
 }
 
 #[unsafe(no_mangle)]
@@ -91,10 +119,10 @@ pub extern "C" fn note_path(slot: u32, kind: u32, mount: u64, dentry: u64) -> u3
         0
     };
     scan.last_mount = mount;
-    if scan.repeats >= MAX_REPEATS || scratch.len >= DATA_LIMIT as u64 - HEADER {
+    if scan.repeats >= MAX_REPEATS || is_full(scratch) {
         return 0;
     }
-    let hold = &mut scan.hold;
+    let hold = &mut scratch.scan.hold;
     hold.kind = kind as u8;
     hold.attachment = Attachment::Listed as u8;
     hold.mount_id = id;
@@ -124,10 +152,7 @@ pub extern "C" fn note_path(slot: u32, kind: u32, mount: u64, dentry: u64) -> u3
     scan.hold.pid = scan.task.visible_pid();
     scan.hold.comm = scan.task.comm();
     scan.hold.data_len = (scratch.len - start - HEADER) as u16;
-    // SAFETY: more than a header's length follows any `end`.
-    unsafe {
-        helpers::bpf_probe_read_kernel(header.cast(), HEADER as u32, (&raw const scan.hold).cast())
-    };
+    write_header(header, &scan.hold);
     0
 }
 
@@ -138,6 +163,14 @@ pub struct Row {
     mount: u64,
     scan: u32,
     len: u32,
+}
+
+impl Row {
+    /// The kernel shows an element again if its output did not fit.
+    #[inline(always)]
+    pub fn end(&mut self) {
+        self.task = 0;
+    }
 }
 
 /// A path takes a walk, and nobody reads those of a process's thousands of files.
@@ -165,11 +198,7 @@ extern "C" fn is_far_into_a_row(slot: u32, mount: u64) -> u32 {
 #[inline(always)]
 fn push_path(scratch: &mut Scratch, slot: u32, dentry: Address, record: u64) -> Span {
     let start = scratch.len;
-    let is_too_deep = walk::locate(slot, 0, dentry.0) != crate::scratch::STOP;
-    walk::push_names(slot);
-    if is_too_deep {
-        scratch.push_gap();
-    }
+    path::push(slot, dentry, record + HEADER);
     Span {
         start: (start - record - HEADER) as u16,
         len: scratch.span_from(start).len,

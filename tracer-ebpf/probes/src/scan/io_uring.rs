@@ -68,7 +68,9 @@ fn registered_file(ring: Address, index: u64) -> Address {
 #[unsafe(no_mangle)]
 #[inline(never)]
 extern "C" fn table_step(slot: u32) -> u32 {
-    let table = &mut scratch!(slot).scan.table;
+    let scan = &mut scratch!(slot).scan;
+    scan.inner_steps += 1;
+    let table = &mut scan.table;
     if table.next >= table.count {
         return STOP;
     }

@@ -1,21 +1,18 @@
-//! The iterators that list every reference to the mounts that the loader asks about.
+//! The iterators that list processes, and every reference to the mounts that the loader asks about.
 
+mod descriptors;
 mod hold;
 mod io_uring;
+mod path;
+mod processes;
 mod socket;
 
 use aya_ebpf::helpers::generated as helpers;
-use aya_ebpf::macros::map;
-use aya_ebpf::maps::HashMap;
 
 use self::hold::{is_of_no_interest, note_file, note_path};
 use crate::abi::{Field, Hold, HoldKind, ScanSlot};
-use crate::kernel::{self, Address, SOCKET, Task, volatile};
+use crate::kernel::{Address, Task, volatile};
 use crate::scratch::{Scratch, scratch};
-
-/// The loader's descriptors on loop devices' sysfs directories.
-#[map]
-static LOOP_DIRECTORIES: HashMap<u32, u8> = HashMap::with_max_entries(1, 0);
 
 const NO_FD: i32 = -1;
 
@@ -26,12 +23,25 @@ pub struct ScanState {
     /// pointer, and in a map the kernel's becomes a plain number.
     item: Address,
     hold: Hold,
-    /// The mount of this element's previous record, and how many records it has had.
+    /// The mount of this item's previous record, and how many records it has had.
     last_mount: Address,
     repeats: u64,
     row: hold::Row,
     queue: socket::Queue,
     table: io_uring::Table,
+    descriptors: descriptors::Table,
+    /// How many steps this task's queues and rings have taken.
+    inner_steps: u64,
+    ascent: path::Ascent,
+}
+
+impl ScanState {
+    #[inline(always)]
+    fn begin(&mut self, fd: i32, item: Address) {
+        self.item = item;
+        self.hold.fd = fd;
+        self.last_mount = Address::NULL;
+    }
 }
 
 #[repr(C)]
@@ -68,9 +78,7 @@ fn element<Item>(
     let scratch: &mut Scratch = scratch!(slot as u32);
     scratch.len = 0;
     scratch.scan.task = task;
-    scratch.scan.item = Address(item);
-    scratch.scan.hold.fd = fd;
-    scratch.scan.last_mount = Address::NULL;
+    scratch.scan.begin(fd, Address(item));
     visit(slot as u32);
     if scratch.len != 0 {
         let len = scratch.bounded_len();
@@ -86,7 +94,7 @@ fn element<Item>(
     0
 }
 
-/// Visits every thread, since each can have its own working directory and root.
+/// Visits every thread, since each can have its own descriptors, working directory and root.
 #[unsafe(no_mangle)]
 #[unsafe(link_section = "iter/task")]
 extern "C" fn scan_tasks(context: &Context<()>) -> u32 {
@@ -95,9 +103,14 @@ extern "C" fn scan_tasks(context: &Context<()>) -> u32 {
 
 #[inline(always)]
 fn visit_task(slot: u32) -> u32 {
-    let task = volatile(&scratch!(slot).scan.task);
+    let scratch = scratch!(slot);
+    let task = volatile(&scratch.scan.task);
     let leader = task.leader();
     let is_own = |field| task.0 == leader.0 || task.0.follow(field) != leader.0.follow(field);
+    scratch.scan.row.end();
+    let has_walked = hold::walks_descriptors() && is_own(Field::TaskFiles);
+    let is_unfinished = has_walked && !descriptors::walk(slot);
+    scratch.scan.begin(NO_FD, Address::NULL);
     if is_own(Field::TaskFs) {
         for (field, kind) in [
             (Field::FsCwd, HoldKind::Cwd),
@@ -111,6 +124,9 @@ fn visit_task(slot: u32) -> u32 {
         let exe = task.0.follow(Field::TaskMm).follow(Field::MmExe);
         note_file(slot, HoldKind::Exe as u32, exe.0);
     }
+    if is_unfinished || (has_walked && hold::is_full(scratch)) {
+        hold::note_overflow(scratch);
+    }
     0
 }
 
@@ -122,46 +138,8 @@ extern "C" fn scan_files(context: &Context<Descriptor>) -> u32 {
         context,
         ScanSlot::Tasks,
         (fd as i32, file),
-        visit_descriptor,
+        descriptors::visit,
     )
-}
-
-#[inline(always)]
-fn visit_descriptor(slot: u32) -> u32 {
-    let scan = &scratch!(slot).scan;
-    let (task, fd, file) = (
-        volatile(&scan.task),
-        scan.hold.fd as u32,
-        volatile(&scan.item),
-    );
-    let inode = || file.follow(Field::FileInode);
-    let tgid = |task: Task| task.0.get::<u32>(Field::TaskTgid);
-    if LOOP_DIRECTORIES.get_ptr(fd).is_some() && tgid(task) == tgid(Task::current()) {
-        return note_file(slot, HoldKind::Loop as u32, loop_backing_file(inode()).0);
-    }
-    if is_of_no_interest(file) {
-        return 0;
-    }
-    note_file(slot, HoldKind::Fd as u32, file.0);
-    if kernel::file_type(inode()) == SOCKET {
-        socket::visit(slot, file);
-    } else {
-        io_uring::visit(slot, file);
-    }
-    0
-}
-
-/// From the inode of `/sys/block/loopN` to the file behind the device. Going by
-/// sysfs spares opening the device, which would delay its autoclear.
-#[inline(always)]
-fn loop_backing_file(directory: Address) -> Address {
-    directory
-        .follow(Field::InodePrivate)
-        .follow(Field::KernfsPrivate)
-        .container(Field::BlockDeviceObject)
-        .follow(Field::BlockDeviceDisk)
-        .follow(Field::DiskPrivate)
-        .follow(Field::LoopFile)
 }
 
 #[unsafe(no_mangle)]

@@ -97,7 +97,9 @@ pub fn visit(slot: u32, file: Address) -> u32 {
 #[unsafe(no_mangle)]
 #[inline(never)]
 extern "C" fn queue_step(slot: u32) -> u32 {
-    let queue = &mut scratch!(slot).scan.queue;
+    let scan = &mut scratch!(slot).scan;
+    scan.inner_steps += 1;
+    let queue = &mut scan.queue;
     if queue.files_left != 0 {
         queue.files_left -= 1;
         note_in_flight(slot, queue.files.element(queue.files_left));

@@ -98,11 +98,7 @@ impl Event {
     pub fn describe(&mut self, task: Task) {
         self.pid = task.visible_pid();
         self.comm = task.comm();
-        self.mount_namespace = task
-            .0
-            .follow(Field::TaskNsproxy)
-            .follow(Field::NsproxyMounts)
-            .get(Field::MountNamespaceInode);
+        self.mount_namespace = task.mount_namespace();
     }
 }
 

@@ -3,7 +3,6 @@
 //! rustc emits no CO-RE relocations and aya does not expose member offsets. This
 //! reads the bytes in place, in a few milliseconds.
 
-use std::collections::HashMap;
 use std::ffi::CStr;
 
 use zerocopy::IntoBytes;
@@ -40,11 +39,48 @@ pub struct Member {
 
 #[derive(Default)]
 pub struct Btf<'a> {
-    /// By id, from 1.
-    types: Vec<Type<'a>>,
-    /// A module's strings are numbered on from the kernel's.
+    /// Where each type begins, by id from 1. Fresh memory is much of what a cold start costs.
+    starts: Vec<u32>,
+    /// A module's types and strings are numbered on from the kernel's.
+    types: Vec<&'a [u8]>,
     strings: Vec<&'a [u8]>,
-    structs: HashMap<&'a [u8], Vec<Type<'a>>>,
+    /// The id of each named struct, after the [`key`] of its name.
+    structs: Vec<(u64, u32)>,
+}
+
+/// What follows `offset`, in the section that has it.
+fn from<'a>(sections: &[&'a [u8]], offset: u32) -> Option<&'a [u8]> {
+    let mut offset = offset as usize;
+    for section in sections {
+        match offset.checked_sub(section.len()) {
+            Some(beyond) => offset = beyond,
+            None => return Some(&section[offset..]),
+        }
+    }
+    None
+}
+
+/// The first bytes of a name, as a number that is quick to compare.
+fn key(name: &[u8]) -> u64 {
+    let start = name.iter().take(8).take_while(|byte| **byte != 0);
+    start.fold(0, |key, byte| key << 8 | u64::from(*byte))
+}
+
+impl<'a> Type<'a> {
+    /// Reads the type at the start of `bytes`, and gives its length.
+    fn parse(bytes: &'a [u8]) -> Option<(Self, usize)> {
+        let info = word(bytes, 1)?;
+        let kind = info >> 24 & 0x1f;
+        let len = (TYPE_WORDS + trailing_words(kind, info as usize & 0xffff)?) * 4;
+        let parsed = Self {
+            name: word(bytes, 0)?,
+            kind,
+            has_bitfields: info >> 31 != 0,
+            value: word(bytes, 2)?,
+            members: bytes.get(TYPE_WORDS * 4..len)?,
+        };
+        Some((parsed, len))
+    }
 }
 
 fn word(bytes: &[u8], index: usize) -> Option<u32> {
@@ -74,52 +110,47 @@ impl<'a> Btf<'a> {
             let rest = body.get(word(bytes, index)? as usize..)?;
             rest.get(..word(bytes, index + 1)? as usize)
         };
-        let mut rest = section(2)?;
+        let earlier: usize = self.types.iter().map(|types| types.len()).sum();
+        let types = section(2)?;
+        self.types.push(types);
         self.strings.push(section(4)?);
-        self.types.reserve(rest.len() / (TYPE_WORDS * 4));
-        while !rest.is_empty() {
-            let info = word(rest, 1)?;
-            let kind = info >> 24 & 0x1f;
-            let words = TYPE_WORDS + trailing_words(kind, info as usize & 0xffff)?;
-            let (own, after) = rest.split_at_checked(words * 4)?;
-            let parsed = Type {
-                name: word(own, 0)?,
-                kind,
-                has_bitfields: info >> 31 != 0,
-                value: word(own, 2)?,
-                members: &own[TYPE_WORDS * 4..],
-            };
-            if kind == STRUCT && parsed.name != 0 {
-                let name = self.string(parsed.name)?;
-                self.structs.entry(name).or_default().push(parsed);
+        self.starts.reserve(types.len() / (TYPE_WORDS * 4));
+        let mut at = 0;
+        while at < types.len() {
+            let (parsed, len) = Type::parse(&types[at..])?;
+            self.starts.push((earlier + at).try_into().ok()?);
+            if parsed.kind == STRUCT && parsed.name != 0 {
+                let name = key(from(&self.strings, parsed.name)?);
+                self.structs.push((name, self.starts.len() as u32));
             }
-            self.types.push(parsed);
-            rest = after;
+            at += len;
         }
         Some(())
     }
 
-    /// A string, and all that follows it.
-    fn strings_from(&self, offset: u32) -> Option<&'a [u8]> {
-        let mut offset = offset as usize;
-        for section in &self.strings {
-            match offset.checked_sub(section.len()) {
-                Some(beyond) => offset = beyond,
-                None => return Some(&section[offset..]),
-            }
-        }
-        None
+    fn get(&self, id: u32) -> Option<Type<'a>> {
+        let start = self.starts.get((id as usize).checked_sub(1)?)?;
+        Some(Type::parse(from(&self.types, *start)?)?.0)
     }
 
     fn string(&self, offset: u32) -> Option<&'a [u8]> {
-        let string = CStr::from_bytes_until_nul(self.strings_from(offset)?);
+        let string = CStr::from_bytes_until_nul(from(&self.strings, offset)?);
         Some(string.ok()?.to_bytes())
+    }
+
+    /// With their ids. Names are not unique in the kernel.
+    fn structs_named(&self, name: &str) -> impl Iterator<Item = (u32, Type<'a>)> {
+        let wanted = key(name.as_bytes());
+        let similar = self.structs.iter().filter(move |(own, _)| *own == wanted);
+        similar
+            .filter_map(|(_, id)| Some((*id, self.get(*id)?)))
+            .filter(|(_, own)| self.string(own.name) == Some(name.as_bytes()))
     }
 
     /// The type behind any typedefs and qualifiers.
     fn resolve(&self, mut id: u32) -> Option<Type<'a>> {
         for _ in 0..MAX_NESTING {
-            let found = *self.types.get((id as usize).checked_sub(1)?)?;
+            let found = self.get(id)?;
             if !ALIASES.contains(&found.kind) {
                 return Some(found);
             }
@@ -155,12 +186,11 @@ impl<'a> Btf<'a> {
         None
     }
 
-    /// Follows `struct.member.member` through embedded structs. Names are not unique
-    /// in the kernel, so every struct of the name is tried.
+    /// Follows `struct.member.member` through embedded structs. Every struct of the name is tried.
     pub fn member(&self, path: &str) -> Option<Member> {
         let (name, members) = path.split_once('.')?;
-        self.structs.get(name.as_bytes())?.iter().find_map(|outer| {
-            let (mut offset, mut holder) = (0u32, Some(*outer));
+        self.structs_named(name).find_map(|(_, outer)| {
+            let (mut offset, mut holder) = (0u32, Some(outer));
             for name in members.split('.') {
                 let (inner_offset, id) = self.find(holder?, name.as_bytes())?;
                 offset = offset.checked_add(inner_offset)?;
@@ -184,22 +214,21 @@ impl<'a> Btf<'a> {
     /// The id of each function whose name begins with one of these. There are some 60,000.
     pub fn functions(&self, beginnings: &[&[u8; 6]]) -> Vec<(u32, Vec<u8>)> {
         let is_wanted = |own: &Type| {
-            let beginning = || self.strings_from(own.name)?.first_chunk();
+            let beginning = || from(&self.strings, own.name)?.first_chunk();
             own.kind == FUNCTION && beginning().is_some_and(|own| beginnings.contains(&own))
         };
-        let wanted = (1..).zip(&self.types).filter(|(_, own)| is_wanted(own));
+        let all = (1..).map_while(|id| Some((id, self.get(id)?)));
+        let wanted = all.filter(|(_, own)| is_wanted(own));
         let named = wanted.filter_map(|(id, own)| Some((id, self.string(own.name)?.to_vec())));
         named.collect()
     }
 
     pub fn struct_id(&self, name: &str) -> Option<u32> {
-        let wanted = self.structs.get(name.as_bytes())?.first()?.name;
-        let mut types = (1..).zip(&self.types);
-        types.find_map(|(id, own)| (own.kind == STRUCT && own.name == wanted).then_some(id))
+        Some(self.structs_named(name).next()?.0)
     }
 
     pub fn size(&self, name: &str) -> Option<u32> {
-        Some(self.structs.get(name.as_bytes())?.first()?.value)
+        Some(self.structs_named(name).next()?.1.value)
     }
 }
 

@@ -13,7 +13,7 @@ pub struct Layout(pub Vec<u32>);
 enum Lookup {
     /// The first of these that the kernel has. Without any, the probes cannot work.
     Needed(&'static [&'static str]),
-    /// Without any of these, one kind of holder goes unseen.
+    /// Without any of these, one kind of holder goes unseen, or `/proc` is read instead.
     Wanted(&'static [&'static str]),
     /// A member that is a pointer of this depth. Its name has meant several things.
     Pointer(&'static str, usize),
@@ -41,6 +41,14 @@ fn lookup(field: Field) -> Lookup {
         TaskSignal => Needed(&["task_struct.signal"]),
         TaskWorks => Needed(&["task_struct.task_works"]),
         TaskCompatWord => Needed(&[COMPAT_WORD]),
+        TaskState => Wanted(&["task_struct.__state", "task_struct.state"]),
+        TaskBootStarted => Wanted(&["task_struct.start_boottime"]),
+        TaskPendingSignals => Wanted(&["task_struct.pending.signal"]),
+        TaskHandlers => Wanted(&["task_struct.sighand"]),
+        HandlerActions => Wanted(&["sighand_struct.action"]),
+        ActionSize => Size("k_sigaction"),
+        ActionHandler => Wanted(&["k_sigaction.sa.sa_handler"]),
+        SignalThreads => Wanted(&["signal_struct.nr_threads"]),
         SignalLive => Needed(&["signal_struct.live"]),
         SiginfoCode => Needed(&["kernel_siginfo.si_code"]),
         PidLevel => Needed(&["pid.level"]),
@@ -148,6 +156,19 @@ impl Layout {
     pub fn reaches_loop_files(&self) -> bool {
         use Field::*;
         self.has(&[BlockDeviceObject, BlockDeviceDisk, DiskPrivate, LoopFile])
+    }
+
+    pub fn lists_processes(&self) -> bool {
+        use Field::*;
+        self.has(&[
+            TaskState,
+            TaskBootStarted,
+            TaskPendingSignals,
+            TaskHandlers,
+            HandlerActions,
+            ActionHandler,
+            SignalThreads,
+        ])
     }
 
     /// The kinds of holder that this kernel has and the iterators cannot follow.

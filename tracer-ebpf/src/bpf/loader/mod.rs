@@ -115,6 +115,10 @@ impl Kernel {
         self.layout.reaches_loop_files()
     }
 
+    pub fn lists_processes(&self) -> bool {
+        self.layout.lists_processes()
+    }
+
     pub fn has_function(&self, name: &str) -> bool {
         self.targets.iter().any(|(_, own)| own == name.as_bytes())
     }

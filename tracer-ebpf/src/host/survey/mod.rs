@@ -3,6 +3,7 @@
 pub mod bundles;
 mod cgroups;
 mod disks;
+mod listing;
 mod logs;
 mod networks;
 mod processes;
@@ -12,17 +13,22 @@ use tracer_core::node::observation::Survey;
 
 pub use self::bundles::Bundles;
 pub use self::cgroups::subtree as cgroup_subtree;
+pub use self::listing::{CgroupSet, Listed, ProcessLister};
 pub use self::processes::{ProcessSummary, Processes, read_late};
 use crate::host::clock::clock;
 use crate::host::discovery::LinuxHost;
 use crate::host::mounts::{MOUNTS, NodeMounts};
 
-pub fn read(node: &LinuxHost, bundles: &mut Bundles) -> (Survey, NodeMounts) {
+pub fn read(
+    node: &LinuxHost,
+    bundles: &mut Bundles,
+    lister: &mut dyn ProcessLister,
+) -> (Survey, NodeMounts) {
     let (clock, failures) = (clock(), ReadFailures::default());
     let surveyed = NodeMounts::read(node, &failures);
     // Without the mount table, nothing keeps a read out of a pod's mounts.
     let mut survey = if failures.gaps().is_empty() {
-        read_with_mounts(node, &surveyed, bundles, &failures)
+        read_with_mounts(node, &surveyed, bundles, lister, &failures)
     } else {
         Survey::default()
     };
@@ -43,6 +49,7 @@ fn read_with_mounts(
     node: &LinuxHost,
     surveyed: &NodeMounts,
     bundles: &mut Bundles,
+    lister: &mut dyn ProcessLister,
     failures: &ReadFailures,
 ) -> Survey {
     let (fs, roots) = (&surveyed.fs, &node.roots);
@@ -60,7 +67,7 @@ fn read_with_mounts(
     let disks = disks::start(node, surveyed, &containers, failures);
     let networks = networks::read(fs, reader, roots, &logs);
     let mut cgroups = cgroups::read(surveyed, failures, |uid| directories.contains_key(uid));
-    let processes = processes::read(failures);
+    let processes = processes::read(lister, failures);
     cgroups::find_hidden_processes(fs, failures, &mut cgroups, &processes);
     node.first_processes.update(&processes);
     Survey {

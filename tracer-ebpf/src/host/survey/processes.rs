@@ -7,8 +7,9 @@ use tracer_core::node::layout::{ReadFailures, Subject};
 use tracer_core::node::mount::NamespaceId;
 use tracer_core::node::observation::{Actor, Process, RunState};
 
+use super::listing::{Listing, ProcessLister};
 use crate::host::clock::moment_of_ticks;
-use crate::host::procfs::{self, Task};
+use crate::host::procfs::{self, Membership, Stat, Task};
 
 /// What an inspection needs to know of a process.
 pub struct ProcessSummary {
@@ -37,7 +38,22 @@ impl ProcessSummary {
 
 const PROCESSES: Subject = Subject::Essential("the node's processes");
 
-pub fn read(failures: &ReadFailures) -> BTreeMap<Pid, Process> {
+pub fn read(lister: &mut dyn ProcessLister, failures: &ReadFailures) -> BTreeMap<Pid, Process> {
+    let Some(listing) = Listing::read(lister) else {
+        return read_from_proc(failures);
+    };
+    let processes = listing.processes.into_iter().filter_map(|listed| {
+        let (pid, namespace) = (listed.pid, Some(listed.namespace));
+        let process = match listed.stat.zip(listing.memberships.get(&listed.cgroups)) {
+            Some((stat, membership)) => describe(pid, stat, membership.clone(), namespace),
+            None => read_one(pid, failures)?,
+        };
+        Some((pid, process))
+    });
+    processes.collect()
+}
+
+fn read_from_proc(failures: &ReadFailures) -> BTreeMap<Pid, Process> {
     let processes = procfs::each_process(|pid| Some((pid, read_one(pid, failures)?)));
     BTreeMap::from_iter(processes.unwrap_or_else(|error| {
         failures.note(PROCESSES, "/proc", error);
@@ -81,19 +97,31 @@ fn read_one(pid: Pid, failures: &ReadFailures) -> Option<Process> {
         .unwrap_or_default();
     let may_be_held = matches!(stat.state, RunState::Stopped | RunState::Zombie);
     Some(Process {
+        tracer: may_be_held.then(|| task.tracer()).flatten(),
+        ..describe(pid, stat, cgroups.membership(), task.mount_namespace())
+    })
+}
+
+fn describe(
+    pid: Pid,
+    stat: Stat,
+    membership: Membership,
+    namespace: Option<NamespaceId>,
+) -> Process {
+    Process {
         parent: stat.parent,
         started: moment_of_ticks(stat.start_ticks),
         state: stat.state,
         thread_count: stat.thread_count,
         is_dying: stat.is_dying(),
         handles_sigterm: stat.handles_sigterm(),
-        tracer: may_be_held.then(|| task.tracer()).flatten(),
-        unit: cgroups.unit(),
-        namespace: task.mount_namespace(),
+        tracer: None,
+        unit: membership.unit,
+        namespace,
         actor: Actor {
             pid,
             comm: stat.comm,
-            cgroup: cgroups.owner(),
+            cgroup: membership.owner,
         },
-    })
+    }
 }
