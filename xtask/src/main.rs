@@ -21,7 +21,7 @@ enum Task {
         /// Run only this tier; it can be given more than once
         #[arg(long = "tier", value_name = "TIER")]
         tiers: Vec<test::Tier>,
-        /// Run only the tests whose name contains this, and no guest unless --tier says so
+        /// Run only the tests whose name contains this, and nothing under QEMU unless --tier says so
         filter: Option<String>,
     },
     /// Build podhold and run `podhold demo` as root
@@ -100,6 +100,9 @@ enum Task {
         #[arg(long, value_name = "FILE", overrides_with = "podhold")]
         podhold: Option<PathBuf>,
     },
+    /// What `bench attach-modes` runs in its guest
+    #[command(hide = true)]
+    CountInstructions { podhold: PathBuf },
 }
 
 #[derive(Subcommand)]
@@ -162,7 +165,10 @@ fn perform(task: Task) -> Result<ExitCode> {
         Task::Manifest => deploy::manifest::update()?,
         Task::Lab(task) => return lab(task),
         Task::Node(task) => return node(task),
-        Task::Guest { kernel, filter } => guest::run(kernel, filter.as_deref())?,
+        Task::Guest { kernel, filter } => {
+            let cores = std::thread::available_parallelism()?.get();
+            guest::run(kernel, filter.as_deref(), cores)?;
+        }
         Task::Windows { cargo_arguments } => windows::cargo(&cargo_arguments)?,
         Task::Churn(options) => churn::run(options)?,
         Task::Dist { systems } => dist::run(&systems)?,
@@ -172,6 +178,7 @@ fn perform(task: Task) -> Result<ExitCode> {
             url,
         } => deploy::release::run(&directory, &registry, &url)?,
         Task::Bench { parts, podhold } => bench::run(&parts, podhold)?,
+        Task::CountInstructions { podhold } => bench::count_instructions(&podhold)?,
     }
     Ok(ExitCode::SUCCESS)
 }

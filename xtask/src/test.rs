@@ -1,7 +1,9 @@
 //! `cargo xtask test`.
 
+use std::panic::resume_unwind;
 use std::process::Command;
-use std::time::Instant;
+use std::thread;
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use clap::ValueEnum;
@@ -33,35 +35,42 @@ pub enum Tier {
     Windows,
     /// Tracing and holders on other kernels, under QEMU
     Guest,
-    /// The unit, chart and plugin on a node with systemd, cgroup v2 and NFS, under QEMU. It runs
-    /// only when it is asked for
+    /// The unit, chart and plugin on a node with systemd, cgroup v2 and NFS, under QEMU
     Node,
 }
 
-/// Runs each of `tiers`, also after one has failed. None means all but the node.
+/// Runs each of `tiers`, also after one has failed. None means all.
 pub fn run(tiers: &[Tier], filter: Option<&str>) -> Result<()> {
-    let is_chosen = |tier: &&Tier| {
-        let is_usual = match tier {
-            // A guest takes minutes to find that nothing matches a filter.
-            Tier::Guest => filter.is_none(),
-            // Under emulation, podhold's deadlines hold only on a machine that is otherwise idle.
-            Tier::Node => false,
-            _ => true,
-        };
+    let is_chosen = |tier: &Tier| {
+        // A guest takes minutes to find that nothing matches a filter.
+        let is_usual = filter.is_none() || !matches!(tier, Tier::Guest | Tier::Node);
         tiers.contains(tier) || (tiers.is_empty() && is_usual)
     };
-    let chosen = Vec::from_iter(Tier::value_variants().iter().filter(is_chosen));
+    let mut chosen = Tier::value_variants().to_vec();
+    chosen.retain(is_chosen);
     // Built first, so that a tier's time is that of its tests.
-    if chosen != [&Tier::Windows] {
+    if chosen != [Tier::Windows] {
         Programs::build()?;
     }
-    let mut results = Vec::new();
-    for tier in chosen {
+    let cores = thread::available_parallelism()?.get();
+    let timed = |tier: Tier, cores| -> (Tier, Result<()>, Duration) {
         let started = Instant::now();
-        results.push((tier, tier.run(filter), started.elapsed().as_secs()));
+        (tier, tier.run(filter, cores), started.elapsed())
+    };
+    // The node has one CPU, so the guests get the other cores meanwhile.
+    let in_turn = chosen.strip_suffix(&[Tier::Guest, Tier::Node]);
+    let in_turn = in_turn.filter(|_| cores > 1).unwrap_or(&chosen);
+    let mut results = Vec::from_iter(in_turn.iter().map(|tier| timed(*tier, cores)));
+    if in_turn != chosen {
+        thread::scope(|scope| {
+            let node = scope.spawn(|| timed(Tier::Node, 1));
+            results.push(timed(Tier::Guest, cores - 1));
+            results.push(node.join().unwrap_or_else(|panic| resume_unwind(panic)));
+        });
     }
 
-    for (tier, result, seconds) in &results {
+    for (tier, result, time) in &results {
+        let seconds = time.as_secs();
         let took = format!("{} min {} s", seconds / 60, seconds % 60);
         match result {
             Ok(()) => eprintln!("{tier:?} tests: ok in {took}"),
@@ -76,7 +85,7 @@ pub fn run(tiers: &[Tier], filter: Option<&str>) -> Result<()> {
 }
 
 impl Tier {
-    fn run(self, filter: Option<&str>) -> Result<()> {
+    fn run(self, filter: Option<&str>, cores: usize) -> Result<()> {
         match self {
             Self::Unit => unit(filter),
             Self::Scratch => {
@@ -92,7 +101,7 @@ impl Tier {
                 test.args(filter).run()
             }
             Self::Windows => windows::test(filter),
-            Self::Guest => guest::run(None, filter),
+            Self::Guest => guest::run(None, filter, cores),
             Self::Node => {
                 Tools::install()?;
                 let mut test = cargo_test_as_root(&[NODE_PATIENCE])?;

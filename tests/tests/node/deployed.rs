@@ -12,7 +12,7 @@ use xtask::node::NAME;
 use crate::services::held_by;
 use crate::stage::expected::{Expected, at, blocks, is_alarm};
 use crate::stage::node::{self, Shipper, Undo, kubectl};
-use crate::stage::{Answer, Pod, Unit, ask_daemon, on_node, spec};
+use crate::stage::{Answer, Pod, REQUEST_TIMEOUT, Unit, ask_daemon, on_node, spec};
 
 /// The unit's restrictions must leave podhold its tree walk, its probes and the journal.
 #[test]
@@ -79,7 +79,7 @@ fn helm(arguments: &[&str]) -> Command {
     helm
 }
 
-/// Installs the chart with its defaults, and waits until the daemon is ready.
+/// Installs the chart with its default rights and limits, and waits until the daemon is ready.
 fn install_chart() -> [Undo; 2] {
     let image = concat!("registry.invalid/podhold:", env!("CARGO_PKG_VERSION"));
     node::current()
@@ -88,7 +88,9 @@ fn install_chart() -> [Undo; 2] {
     let mut delete_pods = node::current().kubectl();
     delete_pods.args(["delete", "pods", "--all", "-n=podhold", "--timeout=5m"]);
     let undo = [Undo(helm(&["uninstall", "podhold"])), Undo(delete_pods)];
-    run(helm(&["install", "--create-namespace", "podhold"]).arg(deploy::chart())).exits(0);
+    let patient = format!("--set=linux.extraArgs={{--request-timeout={REQUEST_TIMEOUT}}}");
+    let mut install = helm(&["install", "--create-namespace", "podhold", &patient]);
+    run(install.arg(deploy::chart())).exits(0);
 
     let name = node::poll("the DaemonSet's pod", || {
         let names = kubectl(&["get", "pods", "--namespace=podhold", "--output=name"]);

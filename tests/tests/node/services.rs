@@ -7,7 +7,7 @@ use xtask::node::KUBELET_KUBECONFIG;
 
 use crate::stage::expected::{Finding, blocks, delays, named};
 use crate::stage::node::{self, Shipper};
-use crate::stage::{Answer, Pod, Unit, ask, ask_daemon, on_node, spec};
+use crate::stage::{Answer, Pod, Unit, ask, ask_daemon, on_node, podhold, spec};
 
 /// The shipper holds a volume, and kubelet's error about it is quoted from the journal.
 pub fn held_by(shipper: &Shipper) -> Finding {
@@ -42,16 +42,16 @@ fn kubelet_is_down() {
         node::outlast(RESTART_TIME + REACTION_TIME);
 
         // Without a kubelet, nothing says where its kubeconfig is.
-        let why = format!("podhold why no-kubelet -o json --kubeconfig {KUBELET_KUBECONFIG}");
+        let why = format!("why no-kubelet -o json --kubeconfig {KUBELET_KUBECONFIG}");
         let kubelet = named(CulpritKind::Kubelet, "kubelet");
         let down = blocks(Cause::KubeletStalled, Gate::PodWorker, kubelet)
             .step(Risk::Reversible)
             .with(json!({"next_step": "systemctl restart kubelet"}));
-        Answer::check("kubelet-down", &pod, node::shell(&why), down).step_frees(&pod);
+        Answer::check("kubelet-down", &pod, podhold(&why), down).step_frees(&pod);
     });
 }
 
-/// A cold start dates the outage by kubelet's log, of which it may read too little under emulation.
+/// The daemon has seen containerd run, so it knows its unit.
 #[test]
 fn containerd_is_down() {
     on_node(|| {
@@ -65,7 +65,7 @@ fn containerd_is_down() {
         let runtime = named(CulpritKind::Runtime, "containerd");
         let down = blocks(Cause::RuntimeUnresponsive, Gate::Containers, runtime)
             .step(Risk::Reversible)
-            .with(json!({"next_step": "systemctl restart containerd"}));
+            .with(json!({"next_step": "systemctl restart containerd.service"}));
         ask_daemon("containerd-down", &pod, down).step_frees(&pod);
     });
 }

@@ -10,10 +10,10 @@ use crate::node::layout::{Area, Place, Roots};
 use crate::node::mount::{Device, Mount, MountId};
 use crate::node::observation::{
     ClusterDetails, Container, ContainerPath, HeldMount, Hold, Inspection, Kubelet, LogDigest,
-    Process, Runtime, RuntimeVersion, Stall, Survey,
+    Process, RunState, Runtime, RuntimeVersion, Stall, Survey,
 };
 use crate::node::os::Os;
-use crate::node::runtimes::{RUNTIMES, RuntimeKind};
+use crate::node::runtimes::{RUNTIMES, RuntimeKind, is_shim};
 
 /// Indexes into an inspection's holds.
 #[derive(Default)]
@@ -88,6 +88,7 @@ pub struct NodeState {
     /// The mounts that sit on a pod's directories under another path, each with kubelet's path.
     second_mounts: HashMap<PodUid, Vec<(MountId, NodePath)>>,
     members: HashMap<PodUid, Vec<Pid>>,
+    stopped_shims: Vec<Pid>,
     mounts: BTreeMap<PodUid, Vec<(MountId, Arc<Place>)>>,
 }
 
@@ -113,6 +114,7 @@ impl NodeState {
             cluster: ClusterDetails::default(),
             logs: LogDigest::default(),
             members: HashMap::new(),
+            stopped_shims: Vec::new(),
             mounts: BTreeMap::new(),
         }
     }
@@ -120,7 +122,11 @@ impl NodeState {
     pub fn set_survey(&mut self, survey: Survey) {
         self.registry.learn_survey(&survey);
         self.members.clear();
+        self.stopped_shims.clear();
         for (pid, process) in &survey.processes {
+            if process.state == RunState::Stopped && is_shim(&process.actor.comm) {
+                self.stopped_shims.push(*pid);
+            }
             if let Some(owner) = &process.actor.cgroup
                 && process.is_alive()
                 && !owner.is_monitor
@@ -181,6 +187,12 @@ impl NodeState {
                 .or_else(by_bundle)
                 .or(self.runtime_kind),
         };
+    }
+
+    /// Every stopped shim on the node. Only its arguments tell whose it is.
+    pub fn stopped_shims(&self) -> impl Iterator<Item = &Process> {
+        let pids = self.stopped_shims.iter();
+        pids.filter_map(|pid| self.survey.processes.get(pid))
     }
 
     pub fn runtime_endpoint(&self) -> Option<&NodePath> {

@@ -6,10 +6,6 @@ use aya_ebpf::helpers::generated as helpers;
 
 use crate::abi::{ABSENT, Field, placeholder};
 
-/// The inode number of the loader's pid namespace.
-#[unsafe(no_mangle)]
-static PID_NAMESPACE: u32 = 0;
-
 /// The kernel's own limit on nested pid namespaces.
 const PID_LEVELS: u64 = 32;
 const FILE_TYPE_MASK: u16 = 0o170_000;
@@ -165,6 +161,13 @@ impl Path {
     pub fn of_file(file: Address) -> Self {
         Self::at(file.member(Field::FilePath))
     }
+
+    /// With one read less.
+    #[inline(always)]
+    pub fn mount_of_file(file: Address) -> Address {
+        let path = file.member(Field::FilePath);
+        path.follow(Field::PathMount).container(Field::MountVfs)
+    }
 }
 
 #[inline(always)]
@@ -255,9 +258,13 @@ impl Task {
     /// For a descriptor that the kernel has just given out, and so is within the table.
     #[inline(always)]
     pub fn new_file(self, fd: u32) -> Address {
-        self.file_table()
-            .follow(Field::TableFiles)
-            .element(fd.into())
+        self.files().element(fd.into())
+    }
+
+    /// The array of its open files, by descriptor.
+    #[inline(always)]
+    pub fn files(self) -> Address {
+        self.file_table().follow(Field::TableFiles)
     }
 
     #[inline(always)]
@@ -276,7 +283,7 @@ extern "C" fn number_in_loader_namespace(pid: u64) -> u32 {
             .member(Field::PidNumbers)
             .add(level * offset(Field::UpidSize));
         let namespace = upid.follow(Field::UpidNamespace);
-        if namespace.get::<u32>(Field::PidNamespaceInode) == volatile(&PID_NAMESPACE) {
+        if namespace.get::<u32>(Field::PidNamespaceInode) == constant(placeholder::PID_NAMESPACE) as u32 {
             return upid.get(Field::UpidNumber);
         }
         if level >= deepest {

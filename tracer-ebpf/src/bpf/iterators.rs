@@ -5,59 +5,45 @@ use std::io;
 use std::os::fd::AsRawFd;
 use std::time::Duration;
 
-use aya::maps::{self, Array, MapData};
-use aya::programs::Iter;
+use aya::maps::{self, Array, Map, MapData};
 use tracer_core::model::Gap;
 use tracer_core::node::mount::{MountTable, NamespaceId};
 use zerocopy::FromZeros;
 
 use super::hold_records::{self, Extent, LoopDevices, MINOR_BITS};
-use super::output::{self, Output, failed};
+use super::output::{self, failed};
 use crate::abi::MountFilter;
-use crate::bpf::loader::{Kernel, LoadError, MAX_DEVICES, Object, Purpose};
+use crate::bpf::loader::{
+    IteratorLink, IteratorProgram, Kernel, LoadError, MAX_DEVICES, ScanObject,
+};
 use crate::host::deadline::BoundedWorkers;
 use crate::host::inspect::{HoldList, KernelScan, Loop, Wanted};
 
-/// A program's name, and what it iterates over.
-type Program = (&'static str, &'static str);
+const fn program(name: &'static str, target: &'static str) -> IteratorProgram {
+    IteratorProgram { name, target }
+}
 
-const PROCESSES: Program = ("scan_processes", "task");
-const TASKS: Program = ("scan_tasks", "task");
-const FILES: Program = ("scan_files", "task_file");
-const MAPPINGS: Program = ("scan_mappings", "task_vma");
+const PROCESSES: IteratorProgram = program("scan_processes", "bpf_iter_task");
+const TASKS: IteratorProgram = program("scan_tasks", "bpf_iter_task");
+const FILES: IteratorProgram = program("scan_files", "bpf_iter_task_file");
+const MAPPINGS: IteratorProgram = program("scan_mappings", "bpf_iter_task_vma");
 /// Counted from the start of the scan, and long enough for a million mappings.
 const MAPPINGS_DEADLINE: Duration = Duration::from_millis(1200);
 /// Each takes a descriptor for the length of the scan.
 const MAX_LOOPS: usize = 512;
 
 pub struct Iterators {
-    object: Object,
+    object: ScanObject,
     kernel: &'static Kernel,
+    tasks: IteratorLink,
     /// `task_vma` came with Linux 5.12.
-    has_mappings: bool,
+    mappings: Option<IteratorLink>,
     /// Few nodes need it, so it is loaded when one does.
-    has_files: bool,
+    files: Option<IteratorLink>,
     scans: u32,
     filter: Array<MapData, MountFilter>,
     devices: maps::HashMap<MapData, u32, u8>,
     loop_directories: maps::HashMap<MapData, u32, u8>,
-}
-
-fn load<'a>(
-    object: &'a mut Object,
-    (name, target): Program,
-    targets: &aya::Btf,
-) -> Result<&'a mut Iter, LoadError> {
-    let program: &mut Iter = object.program(name)?;
-    let loaded = program.load(target, targets);
-    loaded.map_err(|error| LoadError::of_program(name, error))?;
-    Ok(program)
-}
-
-/// A handle of its own, for use while the object loads other programs.
-fn load_process_lister(object: &mut Object, targets: &aya::Btf) -> Result<Iter, LoadError> {
-    let info = load(object, PROCESSES, targets)?.info().map_err(failed)?;
-    Iter::from_program_info(info, PROCESSES.0.into()).map_err(failed)
 }
 
 fn replace(
@@ -74,40 +60,37 @@ fn replace(
 
 impl Iterators {
     /// `pass_on` gets the program that lists processes as soon as that has loaded.
-    pub fn load(pass_on: impl Fn(Iter)) -> Result<Self, LoadError> {
+    pub fn load(pass_on: impl Fn(IteratorLink)) -> Result<Self, LoadError> {
         let kernel = Kernel::get()?;
-        kernel.load(Purpose::Scan, |object| Self::of(kernel, object, &pass_on))
+        kernel.load_iterators(|object| Self::of(kernel, object, &pass_on))
     }
 
     fn of(
         kernel: &'static Kernel,
-        mut object: Object,
-        pass_on: impl Fn(Iter),
+        object: ScanObject,
+        pass_on: impl Fn(IteratorLink),
     ) -> Result<Self, LoadError> {
-        let targets = kernel.attach_targets()?;
-        if kernel.lists_processes() {
-            match load_process_lister(&mut object, &targets) {
-                Ok(program) => pass_on(program),
-                Err(error) => tracing::debug!("processes are read from /proc: {error}"),
-            }
+        let optional = |program, what| {
+            let loaded = object.load(program);
+            let note = |error: &LoadError| tracing::debug!("{what} are read from /proc: {error}");
+            loaded.inspect_err(note).ok()
+        };
+        if kernel.lists_processes()
+            && let Some(program) = optional(PROCESSES, "processes")
+        {
+            pass_on(program);
         }
-        load(&mut object, TASKS, &targets)?;
-        let mappings = load(&mut object, MAPPINGS, &targets)
-            .inspect_err(|error| tracing::debug!("mappings are read from /proc: {error}"));
         Ok(Self {
-            has_mappings: mappings.is_ok(),
-            has_files: false,
+            tasks: object.load(TASKS)?,
+            mappings: optional(MAPPINGS, "mappings"),
+            files: None,
             scans: 0,
-            filter: object.take_map("MOUNT_FILTER")?,
-            devices: object.take_map("DEVICES")?,
-            loop_directories: object.take_map("LOOP_DIRECTORIES")?,
+            filter: object.map("MOUNT_FILTER", Map::Array)?,
+            devices: object.map("DEVICES", Map::HashMap)?,
+            loop_directories: object.map("LOOP_DIRECTORIES", Map::HashMap)?,
             object,
             kernel,
         })
-    }
-
-    fn open(&mut self, (name, _): Program) -> Result<Output, LoadError> {
-        output::open(self.object.program(name)?)
     }
 
     fn begin_pass(&mut self, filter: &mut MountFilter) -> Result<(), LoadError> {
@@ -123,21 +106,22 @@ impl Iterators {
         wanted: &Wanted,
         loops: &LoopDevices,
     ) -> Result<HoldList, LoadError> {
+        let read = |program: &IteratorLink, holds: &mut HoldList| {
+            hold_records::read(output::open(program)?, loops, holds).map_err(failed)
+        };
         let mut holds = HoldList::new(wanted.every_path);
-        let extent = hold_records::read(self.open(TASKS)?, loops, &mut holds).map_err(failed)?;
-        if extent == Extent::Whole {
+        if read(&self.tasks, &mut holds)? == Extent::Whole {
             return Ok(holds);
-        }
-        if !self.has_files {
-            load(&mut self.object, FILES, &self.kernel.attach_targets()?)?;
-            self.has_files = true;
         }
         filter.walks_descriptors = false.into();
         self.begin_pass(filter)?;
+        let files = match &mut self.files {
+            Some(files) => files,
+            unloaded => unloaded.insert(self.object.load(FILES)?),
+        };
         holds = HoldList::new(wanted.every_path);
-        for program in [FILES, TASKS] {
-            hold_records::read(self.open(program)?, loops, &mut holds).map_err(failed)?;
-        }
+        read(files, &mut holds)?;
+        read(&self.tasks, &mut holds)?;
         Ok(holds)
     }
 
@@ -185,7 +169,7 @@ impl Iterators {
             loops.keys().map(|fd| *fd as u32),
         )?;
 
-        let mappings = self.has_mappings.then(|| self.open(MAPPINGS)).transpose()?;
+        let mappings = self.mappings.as_ref().map(output::open).transpose()?;
         let mappings = mappings.map(|iterator| {
             let mut holds = HoldList::new(wanted.every_path);
             MAPPING_SCANS.start(MAPPINGS_DEADLINE, move || {
@@ -212,7 +196,7 @@ impl Iterators {
         Ok(KernelScan {
             holds,
             gaps,
-            has_mappings: self.has_mappings,
+            has_mappings: self.mappings.is_some(),
             has_loops,
         })
     }

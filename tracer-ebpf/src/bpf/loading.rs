@@ -3,11 +3,10 @@
 use std::sync::mpsc::{self, Receiver};
 use std::thread::{self, JoinHandle};
 
-use aya::programs::Iter;
 use tracer_core::node::mount::{MountTable, NamespaceId};
 
 use super::iterators::Iterators;
-use super::loader::LoadError;
+use super::loader::{IteratorLink, LoadError};
 use super::processes;
 use crate::host::inspect::{KernelScan, KernelScanner, Loop, Wanted};
 use crate::host::survey::{Listed, ProcessLister};
@@ -15,8 +14,8 @@ use crate::host::survey::{Listed, ProcessLister};
 /// The iterators of one [`NodeScanner`](crate::NodeScanner), which may still be loading.
 pub struct ScanPrograms {
     /// The smallest program comes first. The others are waited for only if a plan has mounts.
-    early: Receiver<Iter>,
-    processes: Option<Iter>,
+    early: Receiver<IteratorLink>,
+    processes: Option<IteratorLink>,
     loading: Option<JoinHandle<Result<Iterators, LoadError>>>,
     loaded: Option<Result<Iterators, LoadError>>,
 }
@@ -48,13 +47,17 @@ impl ProcessLister for ScanPrograms {
         if self.processes.is_none() {
             self.processes = self.early.recv().ok();
         }
-        processes::list(self.processes.as_mut()?)
+        processes::list(self.processes.as_ref()?)
             .inspect_err(|error| tracing::debug!("processes are read from /proc: {error}"))
             .ok()
     }
 }
 
 impl KernelScanner for ScanPrograms {
+    fn is_loading(&self) -> bool {
+        self.loading.as_ref().is_some_and(|it| !it.is_finished())
+    }
+
     fn scan(
         &mut self,
         wanted: &Wanted,

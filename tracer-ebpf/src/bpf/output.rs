@@ -3,9 +3,7 @@
 use std::fs::File;
 use std::io::{self, BufReader, Read};
 
-use aya::programs::Iter;
-
-use super::loader::LoadError;
+use super::loader::{IteratorLink, LoadError};
 
 const BUFFER_BYTES: usize = 32 << 10;
 
@@ -26,9 +24,8 @@ impl Read for Unbroken {
 }
 
 /// The program runs as this is read.
-pub fn open(program: &mut Iter) -> Result<Output, LoadError> {
-    let link = program.attach().and_then(|link| program.take_link(link));
-    let file = link.map_err(failed)?.into_file().map_err(failed)?;
+pub fn open(program: &IteratorLink) -> Result<Output, LoadError> {
+    let file = program.open().map_err(failed)?;
     Ok(BufReader::with_capacity(BUFFER_BYTES, Unbroken(file)))
 }
 

@@ -2,13 +2,12 @@
 
 use std::io::{BufRead, Read};
 
-use aya::programs::Iter;
 use tracer_core::model::Pid;
 use tracer_core::node::mount::NamespaceId;
 use tracer_core::node::observation::RunState;
 use zerocopy::{FromZeros, IntoBytes};
 
-use super::loader::LoadError;
+use super::loader::{IteratorLink, LoadError};
 use super::names::comm;
 use super::output::{self, failed};
 use crate::abi;
@@ -21,7 +20,7 @@ const TASK_INTERRUPTIBLE: u32 = 1;
 /// The other bits only qualify a state, and their meaning has changed between releases.
 const STATE_BITS: u32 = 0xff;
 
-pub fn list(program: &mut Iter) -> Result<Vec<Listed>, LoadError> {
+pub fn list(program: &IteratorLink) -> Result<Vec<Listed>, LoadError> {
     let mut records = output::open(program)?;
     let (mut record, mut processes) = (abi::Process::new_zeroed(), Vec::new());
     while !records.fill_buf().map_err(failed)?.is_empty() {

@@ -10,7 +10,7 @@ use clap::{Parser, Subcommand};
 use tracing::level_filters::LevelFilter;
 
 pub use self::commands::*;
-pub use self::node::{Attach, NodeArgs};
+pub use self::node::{Attach, NodeArgs, RequestTimeout};
 pub use self::otlp::{OtlpArgs, Protocol};
 use crate::output::Format;
 

@@ -1,10 +1,11 @@
 //! The options of every command that scans the node.
 
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use clap::Args;
 
-use super::defaults;
+use super::{defaults, values};
 
 /// Where things are. What is left out is found.
 #[derive(Args, Clone, Debug, Default)]
@@ -53,6 +54,16 @@ pub struct NodeArgs {
     #[arg(value_parser = clap::builder::BoolishValueParser::new())]
     pub no_logs: bool,
 
+    /// Give the API server, the runtime, the logs and the daemon at least this long to answer
+    #[arg(
+        long,
+        global = true,
+        env = "PODHOLD_REQUEST_TIMEOUT",
+        value_name = "DURATION"
+    )]
+    #[arg(default_value = "1.5s", value_parser = RequestTimeout::parse)]
+    pub request_timeout: RequestTimeout,
+
     /// containerd's root, or Docker's data root [default: as the runtime is configured]
     #[cfg(windows)]
     #[arg(long, global = true, env = "PODHOLD_RUNTIME_ROOT", value_name = "DIR")]
@@ -78,6 +89,24 @@ impl NodeArgs {
         self.socket
             .as_deref()
             .unwrap_or(Path::new(defaults::SOCKET))
+    }
+}
+
+/// It only ever lengthens a deadline, since a short one would blame a healthy runtime.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct RequestTimeout(Duration);
+
+impl RequestTimeout {
+    fn parse(text: &str) -> Result<Self, String> {
+        let timeout = values::duration(text)?;
+        if timeout > Duration::from_secs(60) {
+            return Err("expected at most 60s".into());
+        }
+        Ok(Self(timeout))
+    }
+
+    pub fn extend(self, deadline: Duration) -> Duration {
+        deadline.max(self.0)
     }
 }
 

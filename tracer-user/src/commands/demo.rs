@@ -31,7 +31,7 @@ async fn play(stage: &Stage, args: &NodeArgs, out: &mut Output) -> anyhow::Resul
         attach: args.attach,
         ..stage.node_args()
     })?;
-    let mut session = match Session::on(node.clone(), Vec::new(), Use::Live { calls: true }).await {
+    let mut session = match Session::on(node.clone(), Use::Live { calls: true }).await {
         // Without the right to trace, a Windows user can still scan their own processes.
         Err(error) if cfg!(windows) => {
             tracing::warn!("the demo goes without calls and timing: {error:#}");
@@ -75,7 +75,7 @@ async fn play_untraced(
     let holder = stage.hold()?;
     delete_pod(stage, out)?;
     out.narration("The removal of its volume fails.\n")?;
-    let mut session = Session::on(node, Vec::new(), Use::Once).await?;
+    let mut session = Session::on(node, Use::Once).await?;
     session.scan().await;
     let verdicts = session.engine.verdicts().pods;
     let mut holders = verdicts

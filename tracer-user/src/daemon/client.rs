@@ -19,7 +19,7 @@ use tracer_report::recording::Reader;
 use tracing::{debug, info, warn};
 
 use super::protocol::{BLOCKED, INCONCLUSIVE, Info, SETTLED};
-use crate::cli::NodeArgs;
+use crate::cli::{NodeArgs, RequestTimeout};
 use crate::output::Format;
 use crate::platform::{self, LocalNode};
 use crate::sources::api::check_kubeconfig;
@@ -31,6 +31,7 @@ const HISTORY_DEADLINE: Duration = Duration::from_secs(60);
 
 pub struct Client {
     socket: PathBuf,
+    timeout: RequestTimeout,
 }
 
 pub struct Verdict {
@@ -56,8 +57,11 @@ impl Client {
         let Ok(socket) = std::path::absolute(args.socket()) else {
             return Ok(None);
         };
-        let client = Self { socket };
-        let info = timeout(INFO_DEADLINE, client.info()).await;
+        let client = Self {
+            socket,
+            timeout: args.request_timeout,
+        };
+        let info = timeout(client.timeout.extend(INFO_DEADLINE), client.info()).await;
         match info.context("it does not answer").flatten() {
             Ok(info) => match mismatch(&info, args) {
                 Some(mismatch) => info!("not using the daemon, which {mismatch}"),
@@ -99,7 +103,7 @@ impl Client {
                 is_settled: says(SETTLED),
             })
         };
-        timeout(ANSWER_DEADLINE, verdict)
+        timeout(self.timeout.extend(ANSWER_DEADLINE), verdict)
             .await
             .context("it does not answer")?
     }

@@ -99,7 +99,12 @@ impl Daemon {
         let servers = listeners.serve(&state, args);
 
         let sources = sources::all(node, &located, api);
-        let mut session = Session::new(located, sources, Use::Daemon(args.trace));
+        let mut session = Session::new(
+            located,
+            sources,
+            Use::Daemon(args.trace),
+            node.request_timeout,
+        );
         session.engine.record_failures();
         session.engine.continue_after(past.last_seq);
         let stopped = past.stopped;

@@ -25,7 +25,7 @@ use self::scan::{Progress, Scans};
 pub use self::select::NoAnswer;
 pub use self::trace_reader::Pulse;
 use self::trace_reader::TraceReader;
-use crate::cli::{NodeArgs, Trace};
+use crate::cli::{NodeArgs, RequestTimeout, Trace};
 use crate::platform::{self, LocalNode};
 use crate::sources::{self, ApiServer, KubeletFallback, Source};
 
@@ -67,25 +67,34 @@ impl Session {
         let node = LocalNode::locate(args)?;
         let api = ApiServer::connect(args, &node, KubeletFallback::AlsoWhenRefused).await?;
         let sources = sources::all(args, &node, api);
-        Self::on(node, sources, usage).await
+        Self::new(node, sources, usage, args.request_timeout)
+            .started()
+            .await
     }
 
-    pub async fn on(
-        node: LocalNode,
-        sources: Vec<Box<dyn Source>>,
-        usage: Use,
-    ) -> anyhow::Result<Self> {
-        let mut session = Self::new(node, sources, usage);
+    /// With the kernel as its only source.
+    pub async fn on(node: LocalNode, usage: Use) -> anyhow::Result<Self> {
+        Self::new(node, Vec::new(), usage, RequestTimeout::default())
+            .started()
+            .await
+    }
+
+    async fn started(mut self) -> anyhow::Result<Self> {
         // The probes come first, so that nothing falls between them and the survey.
-        if !matches!(usage, Use::Once | Use::Snapshot { waits: false }) {
-            session.trace().await?;
+        if !matches!(self.usage, Use::Once | Use::Snapshot { waits: false }) {
+            self.trace().await?;
         }
-        session.begin().await;
-        Ok(session)
+        self.begin().await;
+        Ok(self)
     }
 
     /// It has seen nothing yet.
-    pub fn new(node: LocalNode, sources: Vec<Box<dyn Source>>, usage: Use) -> Self {
+    pub fn new(
+        node: LocalNode,
+        sources: Vec<Box<dyn Source>>,
+        usage: Use,
+        timeout: RequestTimeout,
+    ) -> Self {
         let settings = Settings {
             roots: node.roots().clone(),
             node_name: node.name().clone(),
@@ -99,7 +108,7 @@ impl Session {
         let mut ticks = interval(TICK);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         Self {
-            scans: Scans::new(&node, sources, settings.mode),
+            scans: Scans::new(&node, sources, settings.mode, timeout),
             engine: match usage {
                 Use::Snapshot { .. } => Engine::with_journal(settings, platform::clock()),
                 _ => Engine::new(settings, platform::clock()),

@@ -9,6 +9,7 @@ use tokio::time::{Instant, timeout_at};
 use tracer_core::Engine;
 use tracer_core::node::observation::Observation;
 
+use crate::cli::RequestTimeout;
 use crate::sources::{Answer, Source};
 
 /// How long a scan waits for an answer that it can do without.
@@ -30,6 +31,7 @@ const BACKGROUND_DEADLINE: Duration = Duration::from_secs(5);
 pub struct Round {
     /// A source's time to answer when an operator is waiting.
     deadline: Duration,
+    timeout: RequestTimeout,
     /// One for each source, in their order.
     slots: Vec<Slot>,
 }
@@ -60,17 +62,19 @@ impl Slot {
 
 impl Round {
     /// A runtime that takes longer than this is itself worth reporting.
-    pub fn first() -> Self {
+    pub fn first(timeout: RequestTimeout) -> Self {
         Self {
             deadline: Duration::from_millis(1500),
+            timeout,
             slots: Vec::new(),
         }
     }
 
     /// Without the logs a verdict can miss the cause, so they get time on a starved node.
-    pub fn second() -> Self {
+    pub fn second(timeout: RequestTimeout) -> Self {
         Self {
             deadline: Duration::from_secs(4),
+            timeout,
             slots: Vec::new(),
         }
     }
@@ -93,10 +97,10 @@ impl Round {
         ask: impl Fn(&mut dyn Source, Duration) -> Option<Answer>,
     ) {
         let asked = Instant::now();
-        let deadline = match pace {
+        let deadline = self.timeout.extend(match pace {
             Pace::Interactive => self.deadline,
             Pace::Background => BACKGROUND_DEADLINE,
-        };
+        });
         self.slots.resize_with(sources.len(), Slot::default);
         for (slot, source) in self.slots.iter_mut().zip(sources) {
             if slot.pending.is_none() {

@@ -10,6 +10,7 @@ use tracer_core::node::source::Scanner;
 use tracer_core::{Engine, Mode, Urgency};
 
 use super::round::{Pace, Round, joined};
+use crate::cli::RequestTimeout;
 use crate::platform::{self, LocalNode};
 use crate::sources::Source;
 
@@ -49,14 +50,19 @@ pub enum Progress {
 }
 
 impl Scans {
-    pub fn new(node: &LocalNode, sources: Vec<Box<dyn Source>>, mode: Mode) -> Self {
+    pub fn new(
+        node: &LocalNode,
+        sources: Vec<Box<dyn Source>>,
+        mode: Mode,
+        timeout: RequestTimeout,
+    ) -> Self {
         Self {
             scanner: Arc::new(Mutex::new(node.scanner())),
             sources,
             mode,
             stage: Stage::Idle,
-            after_survey: Round::first(),
-            before_inspection: Round::second(),
+            after_survey: Round::first(timeout),
+            before_inspection: Round::second(timeout),
             began: Instant::now(),
             took: None,
             hears_changes: false,

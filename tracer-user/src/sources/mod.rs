@@ -18,7 +18,7 @@ use crate::platform::LocalNode;
 /// Every source, in the order of `doctor`'s report. The daemon shares `api` with its outputs.
 pub fn all(args: &NodeArgs, node: &LocalNode, api: Option<ApiServer>) -> Vec<Box<dyn Source>> {
     vec![
-        Box::new(cri::CriSource::new(node.clone())),
+        Box::new(cri::CriSource::new(node.clone(), args.request_timeout)),
         Box::new(api::ApiSource::new(api)),
         Box::new(logs::LogSource::new(args, node.clone())),
     ]

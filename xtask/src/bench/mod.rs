@@ -1,5 +1,7 @@
 //! `cargo xtask bench`: what podhold costs, beside its peers and against its targets.
 
+mod attach_modes;
+mod calls;
 mod cgroup;
 mod daemon;
 mod daemon_cpu;
@@ -23,6 +25,7 @@ use clap::ValueEnum;
 use rustix::mount::MountPropagationFlags;
 use rustix::thread::UnshareFlags;
 
+pub use self::attach_modes::count as count_instructions;
 use self::figures::Sheet;
 use crate::dist::System;
 use crate::lab::Tools;
@@ -40,6 +43,8 @@ const PEERS: &[Package] = &[
 pub enum Part {
     /// What tracing costs other processes
     Overhead,
+    /// The same under fentry and under the tracepoints, in instructions on a guest
+    AttachModes,
     /// A cold `why` on a full node, and on one of ten times the size
     Scan,
     /// From a failed umount to its finding
@@ -87,6 +92,7 @@ pub fn run(parts: &[Part], podhold: Option<PathBuf>) -> Result<()> {
     for part in parts {
         match part {
             Part::Overhead => overhead::run(&podhold, &mut sheet),
+            Part::AttachModes => attach_modes::run(&podhold),
             Part::Scan => scan::run(&podhold, &mut sheet),
             Part::Reaction => reaction::run(&podhold, &mut sheet),
             Part::Endurance => endurance::run(&podhold, &mut sheet),

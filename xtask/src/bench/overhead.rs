@@ -4,12 +4,12 @@
 //! shortens one. So each work is cut into short pieces, and each piece's best time counts.
 
 use std::fs::{self, File};
-use std::os::fd::IntoRawFd;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use rustix::mount::MountFlags;
 
+use super::calls::{self, CHEAP_CALLS, OPENS, Piece};
 use super::figures::{Samples, Sheet, milliseconds};
 use super::node::{Node, PODS};
 use super::tracers::{Attached, Tracer};
@@ -18,9 +18,6 @@ use crate::paths;
 /// Each gives one ratio for each tracer.
 const SETS: usize = 5;
 const TURNS_IN_A_SET: usize = 4;
-const OPENS: usize = 500;
-
-type Piece = Box<dyn Fn() -> Result<()>>;
 
 struct Work {
     title: String,
@@ -136,31 +133,13 @@ pub fn run(podhold: &Path, sheet: &mut Sheet) -> Result<()> {
 }
 
 fn cheapest_call() -> Work {
-    const CALLS: usize = 2000;
-    let piece = || {
-        (0..CALLS).for_each(|_| _ = std::hint::black_box(rustix::process::getppid()));
-        Ok(())
-    };
-    Work::new(
-        format!("{CALLS} times getppid"),
-        vec![Box::new(piece)],
-        100,
-        false,
-    )
+    let title = format!("{CHEAP_CALLS} times getppid");
+    Work::new(title, vec![calls::cheapest()], 100, false)
 }
 
 fn open_and_close(file: PathBuf, whose: &str) -> Work {
     let title = format!("{OPENS} times open and close of an unrelated file on {whose} file system");
-    let piece = move || {
-        for _ in 0..OPENS {
-            let descriptor = File::open(&file)?.into_raw_fd();
-            // SAFETY: it is open, and nothing else owns it. A drop would make a third call
-            // in a debug build, to check that.
-            unsafe { libc::close(descriptor) };
-        }
-        Ok(())
-    };
-    Work::new(title, vec![Box::new(piece)], 100, true)
+    Work::new(title, vec![calls::open_and_close(file)], 100, true)
 }
 
 /// The sources of the workspace's dependencies, from the page cache. Each crate is a piece.

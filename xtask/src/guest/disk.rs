@@ -1,4 +1,4 @@
-//! The root disk that all guests boot from: busybox, podhold and the scratch-tree tests.
+//! The root disk that guests boot from: busybox, some programs, and a script that runs them.
 
 use std::fs;
 use std::path::Path;
@@ -7,23 +7,25 @@ use std::process::Command;
 use anyhow::{Context, Result};
 
 use super::write_script;
-use crate::build::Programs;
 use crate::command::{Run, find_program};
 use crate::setup::busybox::Busybox;
 
 /// The image is a sparse file.
 const SIZE: &str = "2G";
 
-pub fn write(programs: &Programs, busybox: &Busybox, image: &Path) -> Result<()> {
+/// `programs` come with the names that the script `work` calls them by.
+pub fn write(
+    programs: &[(&str, &Path)],
+    work: &str,
+    busybox: &Busybox,
+    image: &Path,
+) -> Result<()> {
     let root = tempfile::tempdir()?;
     let root = root.path();
     busybox.populate(root)?;
-    write_script(&root.join("init"), include_str!("run-tests.sh"))?;
-    for (name, program) in [
-        ("podhold", programs.binary("podhold")?),
-        ("actor", programs.binary("actor")?),
-        ("scratch", programs.integration_test("scratch")?),
-    ] {
+    write_script(&root.join("init"), include_str!("init.sh"))?;
+    fs::write(root.join("work"), work)?;
+    for (name, program) in programs {
         copy(program, &root.join("opt").join(name))?;
         copy_libraries(program, root)?;
     }

@@ -45,10 +45,11 @@ const CROSS_BUILD: &[&str] = &[
 /// each traced call and event, and each kind of holder.
 const CALLS: &str =
     "tracing::syscalls::,a_deletion_goes_through,already_let_go,at_another_path_in_another";
-const HOLDERS: &str = "holders::blockers::,holders::threads::own_,no_process_is_in";
+const HOLDERS: &str =
+    "holders::blockers::,holders::threads::own_,no_process_is_in,greedy_process,facts::processes::";
 
-/// Tests on `only` that kernel, or else on all, also after one has failed.
-pub fn run(only: Option<Kernel>, filter: Option<&str>) -> Result<()> {
+/// Tests on `only` that kernel, or else on all, also after one has failed. A guest takes one core.
+pub fn run(only: Option<Kernel>, filter: Option<&str>, cores: usize) -> Result<()> {
     if env::consts::ARCH != "x86_64" {
         return skip(
             "the guests",
@@ -73,15 +74,17 @@ pub fn run(only: Option<Kernel>, filter: Option<&str>) -> Result<()> {
     apt::install(&[Package::program(machine.package, machine.program)])?;
     let scratch = tempfile::tempdir()?;
     let disk = scratch.path().join("disk");
-    disk::write(&programs, &busybox, &disk)?;
+    let on_disk = [
+        ("podhold", programs.binary("podhold")?),
+        ("actor", programs.binary("actor")?),
+        ("scratch", programs.integration_test("scratch")?),
+    ];
+    disk::write(&on_disk, include_str!("run-tests.sh"), &busybox, &disk)?;
 
     let mut guests = Vec::new();
     let kernels = only.as_ref().map(std::slice::from_ref);
     for kernel in kernels.unwrap_or(Kernel::X86_64) {
-        let package = kernel.install(&mirror)?;
-        let image = find_file(&package, "vmlinuz-*")?.context("the package has no kernel")?;
-        let initramfs = scratch.path().join(kernel.to_string());
-        initramfs::write(&package, &busybox, &initramfs)?;
+        let (image, initramfs) = boot_files(*kernel, &mirror, &busybox, scratch.path())?;
         // A scan is the same in both modes. The oldest kernel is there for its verifier.
         let tests = match kernel {
             Kernel::V5_10 => [
@@ -113,11 +116,37 @@ pub fn run(only: Option<Kernel>, filter: Option<&str>) -> Result<()> {
             }
         }
     };
-    let cores = thread::available_parallelism()?.get();
     thread::scope(|scope| (0..cores).for_each(|_| drop(scope.spawn(work))));
     let failed = failed.into_inner()?;
     ensure!(failed.is_empty(), "{}", failed.join("; "));
     Ok(())
+}
+
+/// Runs a script on Linux 6.12, where every time is a count of instructions.
+pub(crate) fn count_instructions(programs: &[(&str, &Path)], script: &str) -> Result<()> {
+    let mirror = Mirror::configured().context("apt lists no Debian mirror for the kernel")?;
+    let machine = qemu::COUNTING_PC;
+    apt::install(SYSTEM_PACKAGES)?;
+    apt::install(&[Package::program(machine.package, machine.program)])?;
+    let (busybox, scratch) = (Busybox::install()?, tempfile::tempdir()?);
+    let disk = scratch.path().join("disk");
+    disk::write(programs, script, &busybox, &disk)?;
+    let (image, initramfs) = boot_files(Kernel::V6_12, &mirror, &busybox, scratch.path())?;
+    qemu::boot(machine, &image, &initramfs, &disk, "")
+}
+
+/// The kernel's image, and an initramfs for it in `dir`.
+fn boot_files(
+    kernel: Kernel,
+    mirror: &Mirror,
+    busybox: &Busybox,
+    dir: &Path,
+) -> Result<(PathBuf, PathBuf)> {
+    let package = kernel.install(mirror)?;
+    let image = find_file(&package, "vmlinuz-*")?.context("the package has no kernel")?;
+    let initramfs = dir.join(kernel.to_string());
+    initramfs::write(&package, busybox, &initramfs)?;
+    Ok((image, initramfs))
 }
 
 /// A file under `dir` whose name matches the shell pattern `name`.

@@ -23,6 +23,12 @@ pub const PC: Machine = Machine {
     console: "ttyS0",
 };
 
+/// Its clock goes on by a nanosecond with each instruction, and skips ahead when it is idle.
+pub const COUNTING_PC: Machine = Machine {
+    options: &["-icount", "shift=0,sleep=off"],
+    ..PC
+};
+
 pub const ARM64: Machine = Machine {
     package: "qemu-system-arm",
     program: "qemu-system-aarch64",

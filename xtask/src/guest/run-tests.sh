@@ -1,13 +1,5 @@
-#!/bin/sh
-# The init on a guest's disk. The host takes its last line for the result.
-export PATH=/opt:/bin PODHOLD_TEST_BINARY=/opt/podhold PODHOLD_TEST_ACTOR=/opt/actor
-
-mkdir -p /dev /proc /sys /run /tmp /var/tmp
-chmod 1777 /tmp /var/tmp
-mount -t devtmpfs devtmpfs /dev
-mount -t proc proc /proc
-mount -t sysfs sysfs /sys
-mount -t cgroup2 cgroup2 /sys/fs/cgroup
+# The work of a test guest.
+export PODHOLD_TEST_BINARY=/opt/podhold PODHOLD_TEST_ACTOR=/opt/actor
 
 result=passed
 check() {
@@ -24,7 +16,4 @@ doctor_finds_no_limit() {
 }
 check doctor_finds_no_limit
 check scratch --quiet $(echo "$FILTERS" | tr , " ")
-echo "guest $result"
-# Waits until the serial port has sent everything.
-stty sane
-reboot -f
+[ $result = passed ]

@@ -1,6 +1,7 @@
 //! System packages.
 
 use std::path::Path;
+use std::sync::Mutex;
 
 use anyhow::{Context, Result, ensure};
 
@@ -44,6 +45,9 @@ impl Package {
 
 /// Installs those of `packages` that are missing.
 pub fn install(packages: &[Package]) -> Result<()> {
+    // Two tiers can run at once, and a program is there before its installation has ended.
+    static TURN: Mutex<()> = Mutex::new(());
+    let _turn = TURN.lock();
     let missing = packages.iter().filter(|package| !package.is_present());
     let missing: Vec<_> = missing.map(|package| package.name).collect();
     if missing.is_empty() {

@@ -6,8 +6,7 @@ use std::path::Path;
 use std::process::{Command, Stdio};
 
 use podhold_tests::{Json, Outcome, Running, podhold_binary, run};
-use serde_json::{Value, json};
-use tracer_core::model::{Cause, Effect, Risk};
+use serde_json::Value;
 use xtask::node::KUBELET_KUBECONFIG;
 
 use super::expected::{Expected, findings_in};
@@ -16,20 +15,31 @@ use super::{Pod, node};
 /// Names a directory in which a snapshot of each case is saved.
 const SNAPSHOTS: &str = "PODHOLD_TEST_SNAPSHOTS";
 
+/// On one emulated CPU, a TLS handshake or an answer from containerd can take seconds.
+pub const REQUEST_TIMEOUT: &str = "20s";
+
+/// Runs podhold on the node.
+#[track_caller]
+pub fn podhold(arguments: &str) -> Outcome {
+    node::shell(&format!(
+        "podhold --request-timeout {REQUEST_TIMEOUT} {arguments}"
+    ))
+}
+
 /// A report that is as it was expected to be.
 pub struct Answer(Value);
 
 /// Asks from a cold start, with no option that tells podhold about the node.
 #[track_caller]
 pub fn ask(case: &str, pod: &Pod, expected: impl Into<Expected>) -> Answer {
-    let outcome = node::shell(&format!("podhold why {} --no-daemon -o json", pod.name));
+    let outcome = podhold(&format!("why {} --no-daemon -o json", pod.name));
     Answer::check(case, pod, outcome, expected)
 }
 
 /// Asks with the plain command, which has to find the daemon.
 #[track_caller]
 pub fn ask_daemon(case: &str, pod: &Pod, expected: impl Into<Expected>) -> Answer {
-    let outcome = node::shell(&format!("podhold why {} -o json", pod.name));
+    let outcome = podhold(&format!("why {} -o json", pod.name));
     let has_answered = !outcome.stderr.contains("the daemon");
     assert!(has_answered, "the daemon has not answered\n{outcome}");
     Answer::check(case, pod, outcome, expected)
@@ -38,13 +48,7 @@ pub fn ask_daemon(case: &str, pod: &Pod, expected: impl Into<Expected>) -> Answe
 impl Answer {
     /// `case` names the snapshot.
     #[track_caller]
-    pub fn check(
-        case: &str,
-        pod: &Pod,
-        mut outcome: Outcome,
-        expected: impl Into<Expected>,
-    ) -> Self {
-        overlook_slow_runtime(&mut outcome);
+    pub fn check(case: &str, pod: &Pod, outcome: Outcome, expected: impl Into<Expected>) -> Self {
         let verdict = expected.into().check(&outcome, true);
         if let Some(dir) = env::var_os(SNAPSHOTS) {
             save_snapshot(Path::new(&dir), case, pod);
@@ -70,27 +74,14 @@ impl Answer {
     }
 }
 
-/// An emulated containerd may really take longer to answer than podhold waits, which it then
-/// reports as a further finding that only delays. Whether it does depends on the machine's load.
-fn overlook_slow_runtime(outcome: &mut Outcome) {
-    let slow = json!({
-        "cause": Cause::RuntimeUnresponsive, "effect": Effect::Delays, "step": {"risk": Risk::Reads},
-    });
-    let mut report = outcome.json();
-    if let Some(Value::Array(findings)) = report.pointer_mut("/pods/0/findings")
-        && findings.len() > 1
-    {
-        findings.retain(|finding| !finding.matches(&slow));
-        outcome.stdout = format!("{report:#}\n");
-    }
-}
-
 fn save_snapshot(dir: &Path, case: &str, pod: &Pod) {
     let name = format!("{}-node-{case}.json.gz", env!("CARGO_PKG_VERSION"));
     let file = dir.join(name);
     fs::create_dir_all(dir).unwrap();
-    let snapshot =
-        format!("podhold snapshot --no-daemon --kubeconfig {KUBELET_KUBECONFIG} --file -");
+    let snapshot = format!(
+        "podhold snapshot --no-daemon --request-timeout {REQUEST_TIMEOUT} \
+         --kubeconfig {KUBELET_KUBECONFIG} --file -"
+    );
     let mut snapshot = node::current().shell(&snapshot);
     Running::start_writing_to(snapshot.stdin(Stdio::null()), File::create(&file).unwrap()).finish();
     let mut why = Command::new(podhold_binary());

@@ -9,7 +9,7 @@ pub mod node;
 mod pod;
 mod unit;
 
-pub use answer::{Answer, ask, ask_daemon};
+pub use answer::{Answer, REQUEST_TIMEOUT, ask, ask_daemon, podhold};
 pub use harness::on_node;
 pub use pod::{Pod, spec};
 pub use unit::Unit;

@@ -4,6 +4,7 @@ use podhold_tests::Watch;
 use xtask::deploy;
 use xtask::node::KUBELET_KUBECONFIG;
 
+use super::REQUEST_TIMEOUT;
 use super::node::{self, Undo};
 
 /// Dropping it stops it.
@@ -20,6 +21,7 @@ impl Unit {
         installed.unwrap();
         let start = format!(
             "echo PODHOLD_KUBECONFIG={KUBELET_KUBECONFIG} > /etc/default/podhold
+             echo PODHOLD_REQUEST_TIMEOUT={REQUEST_TIMEOUT} >> /etc/default/podhold
              systemctl start podhold"
         );
         Self {

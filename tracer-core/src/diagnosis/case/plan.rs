@@ -4,8 +4,7 @@ use super::Case;
 use crate::diagnosis::thresholds::{ERROR_PERSISTS, LONG_REMOVAL, MAX_FOREIGN_MOUNTS};
 use crate::model::{Gate, NodePath};
 use crate::node::mount::Device;
-use crate::node::observation::{ClusterQuestions, Plan, Process, RunState, StagedVolume};
-use crate::node::runtimes;
+use crate::node::observation::{ClusterQuestions, Plan, StagedVolume};
 use crate::node::state::PodMount;
 
 impl<'a> Case<'a> {
@@ -46,7 +45,7 @@ impl<'a> Case<'a> {
     fn plan_processes(&self, plan: &mut Plan) {
         plan.processes.extend(
             self.members()
-                .chain(self.stopped_shims())
+                .chain(self.node.stopped_shims())
                 .map(|process| process.actor.pid),
         );
         if let Some(cgroup) = self.node.survey.cgroups.get(self.uid)
@@ -127,13 +126,5 @@ impl<'a> Case<'a> {
     pub fn scanned_mounts(&self) -> impl Iterator<Item = &PodMount<'a>> {
         let foreign = self.mounts.iter().filter(|mount| !mount.is_own);
         self.own_mounts().chain(foreign.take(MAX_FOREIGN_MOUNTS))
-    }
-
-    /// Every stopped shim on the node. Only its arguments tell whose it is.
-    pub fn stopped_shims(&self) -> impl Iterator<Item = &'a Process> + use<'a> {
-        let processes = self.node.survey.processes.values();
-        processes.filter(|process| {
-            process.state == RunState::Stopped && runtimes::is_shim(&process.actor.comm)
-        })
     }
 }

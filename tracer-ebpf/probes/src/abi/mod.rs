@@ -48,6 +48,8 @@ pub mod placeholder {
     pub const CAST: u32 = 0x70d4_01d0;
     /// Gives the BTF id to cast to, or 0 if the kernel has no direct loads.
     pub const CAST_TARGET: u32 = CAST + 1;
+    /// Gives the inode number of the loader's pid namespace.
+    pub const PID_NAMESPACE: u32 = CAST + 2;
     /// Gives the first [`Field`](super::Field). The others follow it.
-    pub const FIRST_FIELD: u32 = CAST + 2;
+    pub const FIRST_FIELD: u32 = CAST + 3;
 }

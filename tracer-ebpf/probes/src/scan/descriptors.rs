@@ -6,7 +6,7 @@
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::HashMap;
 
-use super::hold::{is_of_no_interest, note_file};
+use super::hold::{IgnoredMounts, is_of_no_interest, note_file};
 use super::{io_uring, socket};
 use crate::abi::{Field, HoldKind};
 use crate::kernel::{self, Address, SOCKET, Task, volatile};
@@ -18,6 +18,9 @@ static LOOP_DIRECTORIES: HashMap<u32, u8> = HashMap::with_max_entries(1, 0);
 
 /// Of queues and rings, for one task. Nothing else runs on the CPU meanwhile.
 const MOST_INNER_STEPS: u64 = 1 << 16;
+
+/// A call costs more than a look at a file, so one step passes over this many that are of no interest.
+const SKIPPED_AT_ONCE: u32 = 8;
 
 #[repr(C)]
 pub struct Table {
@@ -37,7 +40,7 @@ pub fn walk(slot: u32) -> bool {
         next: 0,
         count: scan.task.descriptor_count(),
     };
-    for _ in 0..256 {
+    for _ in 0..128 {
         if descriptor_steps(slot) == STOP {
             break;
         }
@@ -50,7 +53,11 @@ pub fn walk(slot: u32) -> bool {
 extern "C" fn descriptor_step(slot: u32) -> u32 {
     let scratch = scratch!(slot);
     let scan = &mut scratch.scan;
-    let (task, fd) = (scan.task, scan.descriptors.next);
+    let (task, mut fd) = (scan.task, scan.descriptors.next);
+    if !is_loader(task) {
+        fd = skip(task, fd);
+        scan.descriptors.next = fd;
+    }
     if fd >= scan.descriptors.count || scan.inner_steps > MOST_INNER_STEPS {
         return STOP;
     }
@@ -67,7 +74,28 @@ extern "C" fn descriptor_step(slot: u32) -> u32 {
     }
     AGAIN
 }
-repeat!(descriptor_steps = 256 * descriptor_step);
+repeat!(descriptor_steps = 128 * descriptor_step);
+
+/// The next descriptor that may be of interest.
+#[inline(always)]
+fn skip(task: Task, first: u32) -> u32 {
+    let (Some(ignored), files) = (IgnoredMounts::get(), task.files()) else {
+        return first;
+    };
+    // What lies past the table's end is read too, but the caller goes no further than that.
+    let is_of_interest = |ahead: &u32| {
+        let file = files.element(first.wrapping_add(*ahead).into());
+        !file.is_null() && !ignored.has_that_of(file)
+    };
+    let ahead = (0..SKIPPED_AT_ONCE).find(is_of_interest);
+    first.wrapping_add(ahead.unwrap_or(SKIPPED_AT_ONCE))
+}
+
+#[inline(always)]
+fn is_loader(task: Task) -> bool {
+    let tgid = |task: Task| task.0.get::<u32>(Field::TaskTgid);
+    tgid(task) == tgid(Task::current())
+}
 
 /// Visits the scan's item.
 #[inline(always)]
@@ -79,8 +107,7 @@ pub fn visit(slot: u32) -> u32 {
         volatile(&scan.item),
     );
     let inode = || file.follow(Field::FileInode);
-    let tgid = |task: Task| task.0.get::<u32>(Field::TaskTgid);
-    if tgid(task) == tgid(Task::current()) && LOOP_DIRECTORIES.get_ptr(fd).is_some() {
+    if is_loader(task) && LOOP_DIRECTORIES.get_ptr(fd).is_some() {
         return note_file(slot, HoldKind::Loop as u32, loop_backing_file(inode()).0);
     }
     if is_of_no_interest(file) {

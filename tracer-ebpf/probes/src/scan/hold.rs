@@ -22,21 +22,39 @@ const INTERNAL_NAMESPACE: Address = Address(-22i64 as u64);
 const MAX_REPEATS: u64 = 4;
 const HEADER: u64 = size_of::<Hold>() as u64;
 
+type MountSet = [u8; MOUNT_ID_LIMIT / 8];
+
 #[inline(always)]
-fn is_in(mount_id: u32, set: impl Fn(&MountFilter) -> &[u8; MOUNT_ID_LIMIT / 8]) -> bool {
-    let byte = core::hint::black_box(mount_id as usize / 8);
-    let bits = MOUNT_FILTER.get(0).and_then(|filter| set(filter).get(byte));
+fn contains(set: &MountSet, mount_id: u32) -> bool {
+    let bits = set.get(core::hint::black_box(mount_id as usize / 8));
     bits.is_some_and(|bits| bits & 1 << (mount_id % 8) != 0)
 }
 
-/// Most files on a node end here, after two reads. A socket, a ring and the file behind
-/// an overlay never do, since their mounts are in no table.
+#[inline(always)]
+fn is_in(mount_id: u32, set: impl Fn(&MountFilter) -> &MountSet) -> bool {
+    let filter = MOUNT_FILTER.get(0);
+    filter.is_some_and(|filter| contains(set(filter), mount_id))
+}
+
+pub struct IgnoredMounts(&'static MountSet);
+
+impl IgnoredMounts {
+    #[inline(always)]
+    pub fn get() -> Option<Self> {
+        Some(Self(&MOUNT_FILTER.get(0)?.ignored))
+    }
+
+    /// Most files on a node end here, after two reads. A socket, a ring and the file behind
+    /// an overlay never do, since their mounts are in no table.
+    #[inline(always)]
+    pub fn has_that_of(&self, file: Address) -> bool {
+        contains(self.0, Path::mount_of_file(file).get(Field::MountId))
+    }
+}
+
 #[inline(always)]
 pub fn is_of_no_interest(file: Address) -> bool {
-    file.is_null()
-        || is_in(Path::of_file(file).mount.get(Field::MountId), |filter| {
-            &filter.ignored
-        })
+    file.is_null() || IgnoredMounts::get().is_some_and(|ignored| ignored.has_that_of(file))
 }
 
 #[inline(always)]

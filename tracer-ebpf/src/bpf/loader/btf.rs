@@ -46,6 +46,8 @@ pub struct Btf<'a> {
     strings: Vec<&'a [u8]>,
     /// The id of each named struct, after the [`key`] of its name.
     structs: Vec<(u64, u32)>,
+    /// The id of each function, after where its name is.
+    functions: Vec<(u32, u32)>,
 }
 
 /// What follows `offset`, in the section that has it.
@@ -119,9 +121,12 @@ impl<'a> Btf<'a> {
         while at < types.len() {
             let (parsed, len) = Type::parse(&types[at..])?;
             self.starts.push((earlier + at).try_into().ok()?);
+            let id = self.starts.len() as u32;
             if parsed.kind == STRUCT && parsed.name != 0 {
                 let name = key(from(&self.strings, parsed.name)?);
-                self.structs.push((name, self.starts.len() as u32));
+                self.structs.push((name, id));
+            } else if parsed.kind == FUNCTION {
+                self.functions.push((parsed.name, id));
             }
             at += len;
         }
@@ -213,13 +218,12 @@ impl<'a> Btf<'a> {
 
     /// The id of each function whose name begins with one of these. There are some 60,000.
     pub fn functions(&self, beginnings: &[&[u8; 6]]) -> Vec<(u32, Vec<u8>)> {
-        let is_wanted = |own: &Type| {
-            let beginning = || from(&self.strings, own.name)?.first_chunk();
-            own.kind == FUNCTION && beginning().is_some_and(|own| beginnings.contains(&own))
+        let is_wanted = |name| {
+            let beginning = from(&self.strings, name).and_then(<[u8]>::first_chunk);
+            beginning.is_some_and(|own| beginnings.contains(&own))
         };
-        let all = (1..).map_while(|id| Some((id, self.get(id)?)));
-        let wanted = all.filter(|(_, own)| is_wanted(own));
-        let named = wanted.filter_map(|(id, own)| Some((id, self.string(own.name)?.to_vec())));
+        let wanted = self.functions.iter().filter(|(name, _)| is_wanted(*name));
+        let named = wanted.filter_map(|(name, id)| Some((*id, self.string(*name)?.to_vec())));
         named.collect()
     }
 

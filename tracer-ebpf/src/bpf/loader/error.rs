@@ -69,20 +69,21 @@ impl LoadError {
             ProgramError::LoadError {
                 io_error,
                 verifier_log,
-            } => {
-                let log = verifier_log.to_string();
-                let lines: Vec<&str> = log.lines().collect();
-                if lines.is_empty() {
-                    return Self::during(format!("load {program}"), io_error);
-                }
-                if lines.iter().any(|line| is_refusal_to_read(line)) {
-                    return Self::Lockdown;
-                }
-                let log = lines[lines.len().saturating_sub(LOG_LINES)..].join("\n");
-                Self::Verifier { program, log }
-            }
+            } => Self::of_refusal(program, io_error, &verifier_log.to_string()),
             error => Self::during(format!("load {program}"), error),
         }
+    }
+
+    pub(crate) fn of_refusal(program: &'static str, error: io::Error, log: &str) -> Self {
+        let lines: Vec<&str> = log.lines().collect();
+        if lines.is_empty() {
+            return Self::during(format!("load {program}"), error);
+        }
+        if lines.iter().any(|line| is_refusal_to_read(line)) {
+            return Self::Lockdown;
+        }
+        let log = lines[lines.len().saturating_sub(LOG_LINES)..].join("\n");
+        Self::Verifier { program, log }
     }
 }
 

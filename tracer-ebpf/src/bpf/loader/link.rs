@@ -37,13 +37,14 @@ impl Reads {
 }
 
 /// The object with its placeholders filled in, as words so that it stays aligned.
-pub fn fill_in(object: &[u8], layout: &Layout, reads: Reads) -> Vec<u64> {
+pub fn fill_in(object: &[u8], layout: &Layout, reads: Reads, pid_namespace: u32) -> Vec<u64> {
     let replacement = |helper: u32| {
         Some(match (helper, reads) {
             (placeholder::CAST, Reads::Direct { cast, .. }) => (CALL_KERNEL_FUNCTION, cast),
             (placeholder::CAST_TARGET, Reads::Direct { word, .. }) => (SET_RESULT, word),
             // The verifier then drops the direct loads as dead code.
             (placeholder::CAST | placeholder::CAST_TARGET, Reads::Helper) => (SET_RESULT, 0),
+            (placeholder::PID_NAMESPACE, _) => (SET_RESULT, pid_namespace),
             _ => {
                 let field = helper.checked_sub(placeholder::FIRST_FIELD)?;
                 (SET_RESULT, *layout.0.get(field as usize)?)

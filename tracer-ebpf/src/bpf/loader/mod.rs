@@ -5,9 +5,13 @@ mod error;
 mod layout;
 mod link;
 mod machine;
+mod scan_object;
+mod sys;
 pub mod wrappers;
 
-use std::fs;
+use std::fs::{self, File};
+use std::io;
+use std::ops::Deref;
 use std::sync::OnceLock;
 use std::thread;
 
@@ -21,8 +25,9 @@ use zerocopy::IntoBytes;
 pub use self::error::LoadError;
 use self::layout::Layout;
 use self::link::Reads;
+pub use self::scan_object::{IteratorLink, MAX_DEVICES, Program as IteratorProgram, ScanObject};
 use self::wrappers::{TASK_WORK, WRAPPERS, Wrapper};
-use crate::abi::{Machine, MountFilter, Roots, SYSCALL_SLOTS, ScanSlot, TraceSlot};
+use crate::abi::{Machine, MountFilter, Roots, SYSCALL_SLOTS, TraceSlot};
 use crate::host::procfs::Task;
 
 static OBJECT: &[u8] = include_bytes!("../../../probes/podhold.bpf.o");
@@ -32,41 +37,22 @@ const FUNCTION_BEGINNINGS: [&[u8; 6]; 6] = [
     b"bpf_it", b"bpf_rd", b"task_w", b"__x64_", b"__ia32", b"__arm6",
 ];
 
-/// The file systems that one scan can watch for mounts that are in no table.
-pub const MAX_DEVICES: usize = 16_384;
-
-/// The entries of each map, when tracing and when scanning.
-const MAP_SIZES: [(&str, [u32; 2]); 9] = [
-    (
-        "SCRATCH",
-        [
-            TraceSlot::Syscall as u32 + SYSCALL_SLOTS,
-            ScanSlot::Mappings as u32 + 1,
-        ],
-    ),
+/// The entries of each of the tracer's maps. The iterators' stay at their smallest.
+const MAP_SIZES: [(&str, u32); 7] = [
+    ("SCRATCH", TraceSlot::Syscall as u32 + SYSCALL_SLOTS),
     // In bytes. A burst of 20,000 removals fits while podhold is busy with a scan.
-    ("EVENTS", [4 << 20, 1]),
-    ("SPILLED", [4096, 1]),
-    ("DESCRIPTORS", [16_384, 1]),
-    ("OPENERS", [4096, 1]),
-    ("UMOUNTING", [4096, 1]),
-    ("POD_UIDS", [8192, 1]),
-    ("DEVICES", [1, MAX_DEVICES as u32]),
-    ("LOOP_DIRECTORIES", [1, 1024]),
+    ("EVENTS", 4 << 20),
+    ("SPILLED", 4096),
+    ("DESCRIPTORS", 16_384),
+    ("OPENERS", 4096),
+    ("UMOUNTING", 4096),
+    ("POD_UIDS", 8192),
 ];
 
 // SAFETY: both are `repr(C)`, and zerocopy has checked that any bytes are a value.
 unsafe impl aya::Pod for Roots {}
 // SAFETY: as above.
 unsafe impl aya::Pod for MountFilter {}
-
-/// The tracing programs and the iterators share code but no maps, so the object is
-/// loaded once for each, with the other's maps at their smallest.
-#[derive(Clone, Copy)]
-pub enum Purpose {
-    Trace,
-    Scan,
-}
 
 pub struct Kernel {
     layout: Layout,
@@ -89,8 +75,7 @@ impl Kernel {
     }
 
     fn read() -> Result<Self, LoadError> {
-        let kernel = fs::read("/sys/kernel/btf/vmlinux")
-            .map_err(|error| LoadError::NoBtf(error.to_string()))?;
+        let kernel = kernel_btf().map_err(|error| LoadError::NoBtf(error.to_string()))?;
         let loop_module = fs::read("/sys/kernel/btf/loop").unwrap_or_default();
         let mut btf = btf::Btf::default();
         btf.add(&kernel)
@@ -119,53 +104,72 @@ impl Kernel {
         self.layout.lists_processes()
     }
 
-    pub fn has_function(&self, name: &str) -> bool {
-        self.targets.iter().any(|(_, own)| own == name.as_bytes())
+    pub fn function_id(&self, name: &str) -> Option<u32> {
+        let mut targets = self.targets.iter();
+        targets.find_map(|(id, own)| (own == name.as_bytes()).then_some(*id))
     }
 
-    /// What aya needs to load an iterator, or a program for a function.
+    /// What aya needs to load a program for a function.
     pub fn attach_targets(&self) -> Result<aya::Btf, LoadError> {
         let parsed = aya::Btf::parse(&btf::index_of(&self.targets), aya::Endianness::default());
         parsed.map_err(|error| LoadError::during("find the kernel's functions", error))
     }
 
-    /// Creates the maps, and has `finish` load the programs that it needs.
-    pub fn load<T>(
+    /// Creates the tracer's maps, and has `finish` load the programs that it needs.
+    pub fn load_tracer<T>(
         &self,
-        purpose: Purpose,
         finish: impl Fn(Object) -> Result<T, LoadError>,
     ) -> Result<T, LoadError> {
+        self.load(|bytes| finish(self.object(bytes)?))
+    }
+
+    /// The same for the iterators, which share code with the tracer but no maps.
+    pub fn load_iterators<T>(
+        &'static self,
+        finish: impl Fn(ScanObject) -> Result<T, LoadError>,
+    ) -> Result<T, LoadError> {
+        self.load(|bytes| finish(ScanObject::new(self, bytes)?))
+    }
+
+    fn load<T>(&self, load: impl Fn(&[u8]) -> Result<T, LoadError>) -> Result<T, LoadError> {
         LoadError::check_capabilities()?;
         raise_memlock_limit();
-        match finish(self.object(purpose, self.reads)?) {
+        let attempt =
+            |reads| load(link::fill_in(OBJECT, &self.layout, reads, self.pid_namespace).as_bytes());
+        match attempt(self.reads) {
             Err(error) if matches!(self.reads, Reads::Direct { .. }) => {
                 tracing::debug!("trying again without direct loads: {error}");
-                finish(self.object(purpose, Reads::Helper)?)
+                attempt(Reads::Helper)
             }
             result => result,
         }
     }
 
-    fn object(&self, purpose: Purpose, reads: Reads) -> Result<Object, LoadError> {
+    fn object(&self, bytes: &[u8]) -> Result<Object, LoadError> {
         let mut loader = loader_without_btf();
         loader
             .btf(None)
             // The log is only asked for once a load has failed.
             .verifier_log_level(VerifierLogLevel::DEBUG)
             .override_global("MACHINE", self.machine.as_bytes(), true)
-            .override_global("PID_NAMESPACE", &self.pid_namespace, true)
             .override_global(aya_log::LEVEL, log_level(), true);
-        for (name, [trace, scan]) in MAP_SIZES {
-            let size = match purpose {
-                Purpose::Trace => trace,
-                Purpose::Scan => scan,
-            };
+        for (name, size) in MAP_SIZES {
             loader.map_max_entries(name, size);
         }
-        let loaded = loader.load(link::fill_in(OBJECT, &self.layout, reads).as_bytes());
-        loaded
+        loader
+            .load(bytes)
             .map(Object)
             .map_err(|error| LoadError::during("create its BPF maps", error))
+    }
+}
+
+/// From Linux 6.16 it can be mapped, which spares a cold start a read of each of its 1,500 pages.
+fn kernel_btf() -> io::Result<Box<dyn Deref<Target = [u8]>>> {
+    const PATH: &str = "/sys/kernel/btf/vmlinux";
+    // SAFETY: it is part of the running kernel's image, so it never changes.
+    match unsafe { memmap2::MmapOptions::new().map_copy_read_only(&File::open(PATH)?) } {
+        Ok(mapped) => Ok(Box::new(mapped)),
+        Err(_) => Ok(Box::new(fs::read(PATH)?)),
     }
 }
 

@@ -120,7 +120,7 @@ fn to_functions(kernel: &Kernel, object: &mut Object) -> Result<Vec<Attached>, L
         vec![attach!(object, TASK_WORK => TASK_WORK, FExit: load(TASK_WORK, &targets), attach())];
     for wrapper in WRAPPERS {
         let name = wrapper.name;
-        if !wrapper.is_native && !kernel.has_function(name) {
+        if !wrapper.is_native && kernel.function_id(name).is_none() {
             continue;
         }
         if wrapper.needs_exit() {

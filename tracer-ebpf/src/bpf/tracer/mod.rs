@@ -28,7 +28,7 @@ use self::hooks::Hooks;
 use self::losses::Losses;
 use self::switch::Switch;
 use self::upkeep::Upkeep;
-use crate::bpf::loader::{Kernel, LoadError, Object, Purpose};
+use crate::bpf::loader::{Kernel, LoadError, Object};
 use crate::host::clock::clock;
 use crate::host::discovery::LinuxHost;
 use crate::host::paths::TracedRoots;
@@ -52,9 +52,7 @@ impl Probes {
     /// Returns once the probes have been seen to fire.
     pub fn attach(node: Arc<LinuxHost>, choice: Attach) -> Result<Self, LoadError> {
         let kernel = Kernel::get()?;
-        kernel.load(Purpose::Trace, |object| {
-            Self::of(kernel, object, Arc::clone(&node), choice)
-        })
+        kernel.load_tracer(|object| Self::of(kernel, object, Arc::clone(&node), choice))
     }
 
     fn of(

@@ -14,7 +14,7 @@ use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, PoisonError};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use tracer_core::model::{Name, NodePath, Pid};
 use tracer_core::node::distributions::Installation;
@@ -36,6 +36,8 @@ use super::registrars::Registrars;
 
 /// For checking one file, which may be on a mount whose server is dead.
 const FILE_DEADLINE: Duration = Duration::from_secs(2);
+/// A search for kubelet reads every process, and the sources of one scan each ask for it.
+const SEARCH_LASTS: Duration = Duration::from_secs(1);
 const DEFAULT_POD_LOGS: &str = "/var/log/pods";
 
 /// What is left out is found.
@@ -76,6 +78,7 @@ pub struct LinuxHost {
 /// What changes when kubelet or the runtime restarts.
 struct Present {
     site: Site,
+    found_at: Instant,
     runtime: RuntimePlaces,
     /// That of the last kubelet that was seen, which may have exited.
     installation: Option<Installation>,
@@ -155,6 +158,7 @@ impl LinuxHost {
                 runtime: find_runtime(&given, &site),
                 installation: kubelet.map(|kubelet| kubelet.installation.clone()),
                 site,
+                found_at: Instant::now(),
             }),
             runtime_process: Mutex::default(),
             mounts: Mutex::default(),
@@ -208,6 +212,7 @@ impl LinuxHost {
         *present = Present {
             installation: installation.or(present.installation.take()),
             site,
+            found_at: Instant::now(),
             runtime,
         };
     }
@@ -253,6 +258,13 @@ impl LinuxHost {
             kubelet.filter(KubeletProcess::is_alive)
         };
         let restarted = || {
+            let is_known_to_be_down = {
+                let present = self.present();
+                present.site.kubelet.is_none() && present.found_at.elapsed() < SEARCH_LASTS
+            };
+            if is_known_to_be_down {
+                return None;
+            }
             self.refresh();
             known()
         };

@@ -12,6 +12,9 @@ use tracer_core::node::observation::Hold;
 use crate::host::procfs;
 
 pub trait KernelScanner {
+    /// Whether a scan would have to wait.
+    fn is_loading(&self) -> bool;
+
     /// The error says why the iterators cannot run.
     fn scan(
         &mut self,

@@ -14,7 +14,7 @@ use tracer_core::model::{Name, NodePath};
 
 use super::error::ApiError;
 use super::{credentials, kubelet};
-use crate::cli::NodeArgs;
+use crate::cli::{NodeArgs, RequestTimeout};
 use crate::platform::LocalNode;
 use crate::sources::error::no_answer;
 
@@ -38,6 +38,7 @@ pub struct ApiServer(Arc<Shared>);
 
 struct Shared {
     node: LocalNode,
+    timeout: RequestTimeout,
     may_use_kubelet: bool,
     connection: Mutex<Connection>,
     has_credentials: OnceLock<()>,
@@ -67,6 +68,7 @@ impl ApiServer {
         }
         let server = Self(Arc::new(Shared {
             node: node.clone(),
+            timeout: args.request_timeout,
             may_use_kubelet,
             connection: Mutex::new(Connection {
                 reload_at: given.is_none().then(Instant::now),
@@ -83,6 +85,10 @@ impl ApiServer {
 
     pub fn node(&self) -> &Name {
         self.0.node.name()
+    }
+
+    pub fn timeout(&self) -> RequestTimeout {
+        self.0.timeout
     }
 
     /// The daemon may start before kubelet, and find its credentials later.

@@ -127,6 +127,7 @@ impl PodWatch {
             None => FIRST_DEADLINE,
             Some(_) => LATER_DEADLINE,
         };
+        let deadline = self.server.timeout().extend(deadline);
         let mut listed = start_watcher(&self.server, deadline).await;
         let is_refused = listed
             .as_ref()

@@ -27,6 +27,7 @@ use self::messages as cri;
 use super::error::{no_answer, root_cause};
 use super::hook::Handler;
 use super::source::{Answer, Source};
+use crate::cli::RequestTimeout;
 use crate::platform::{self, LocalNode, RuntimeEndpoint};
 use crate::selfcheck::Check;
 
@@ -38,17 +39,18 @@ const LARGEST_ANSWER: usize = 16 << 20;
 
 pub struct CriSource {
     node: LocalNode,
+    timeout: RequestTimeout,
 }
 
 impl CriSource {
-    pub fn new(node: LocalNode) -> Self {
-        Self { node }
+    pub fn new(node: LocalNode, timeout: RequestTimeout) -> Self {
+        Self { node, timeout }
     }
 }
 
 impl Source for CriSource {
     fn check(&self) -> LocalBoxFuture<'_, Check> {
-        Box::pin(check(&self.node))
+        Box::pin(check(&self.node, self.timeout.extend(CHECK_DEADLINE)))
     }
 
     fn after_survey(&mut self, survey: &Survey, deadline: Duration) -> Option<Answer> {
@@ -64,11 +66,11 @@ impl Source for CriSource {
     }
 }
 
-async fn check(node: &LocalNode) -> Check {
+async fn check(node: &LocalNode, deadline: Duration) -> Check {
     const NAME: &str = "runtime";
     const COST: &str = "Without it, runtime_mismatch cannot be detected";
     let endpoint = node.runtime_endpoint().map(|endpoint| endpoint.path);
-    let question = Question::after(&Survey::default(), CHECK_DEADLINE);
+    let question = Question::after(&Survey::default(), deadline);
     let (runtime, version) = ask_runtime(node.clone(), question).await;
     match runtime {
         Runtime::Answered(containers) => {

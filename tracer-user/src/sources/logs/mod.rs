@@ -37,6 +37,7 @@ const BOTH_LOGS: &str = "kubelet's and the runtime's logs";
 pub struct LogSource {
     /// `None` with `--no-logs`.
     shared: Option<Arc<Shared>>,
+    check_deadline: Duration,
     last_wanted: Option<Instant>,
     last_rest: Option<Instant>,
 }
@@ -58,6 +59,7 @@ impl LogSource {
         };
         Self {
             shared: (!args.no_logs).then(shared),
+            check_deadline: args.request_timeout.extend(CHECK_DEADLINE),
             last_wanted: None,
             last_rest: None,
         }
@@ -66,7 +68,7 @@ impl LogSource {
 
 impl Source for LogSource {
     fn check(&self) -> LocalBoxFuture<'_, Check> {
-        Box::pin(async { check(&read(self.shared.clone(), CHECK_DEADLINE).await) })
+        Box::pin(async { check(&read(self.shared.clone(), self.check_deadline).await) })
     }
 
     fn before_inspection(&mut self, engine: &Engine, deadline: Duration) -> Option<Answer> {

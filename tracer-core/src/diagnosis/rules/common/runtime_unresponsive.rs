@@ -12,7 +12,7 @@ pub fn judge(case: &Case, _: &[Finding]) -> Vec<Finding> {
     if case.is_finished() || case.has_outcome() {
         return Vec::new();
     }
-    let shims = case.stopped_shims().filter(|shim| serves(case, shim));
+    let shims = case.node.stopped_shims().filter(|shim| serves(case, shim));
     let mut findings: Vec<Finding> = shims
         .map(|shim| stopped(case, shim, "the pod's shim"))
         .collect();
