@@ -283,7 +283,9 @@ extern "C" fn number_in_loader_namespace(pid: u64) -> u32 {
             .member(Field::PidNumbers)
             .add(level * offset(Field::UpidSize));
         let namespace = upid.follow(Field::UpidNamespace);
-        if namespace.get::<u32>(Field::PidNamespaceInode) == constant(placeholder::PID_NAMESPACE) as u32 {
+        if namespace.get::<u32>(Field::PidNamespaceInode)
+            == constant(placeholder::PID_NAMESPACE) as u32
+        {
             return upid.get(Field::UpidNumber);
         }
         if level >= deepest {

@@ -96,7 +96,7 @@ impl Iterators {
     fn begin_pass(&mut self, filter: &mut MountFilter) -> Result<(), LoadError> {
         self.scans = self.scans.wrapping_add(1);
         filter.scan = self.scans;
-        self.filter.set(0, &*filter, 0).map_err(failed)
+        self.filter.set(0, filter, 0).map_err(failed)
     }
 
     /// Every hold but the mappings.

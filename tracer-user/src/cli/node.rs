@@ -90,6 +90,15 @@ impl NodeArgs {
             .as_deref()
             .unwrap_or(Path::new(defaults::SOCKET))
     }
+
+    /// For hooks that are wanted only briefly: tracepoints attach at once, and fentry does not.
+    pub fn preferring_tracepoints(&self) -> Self {
+        let mut args = self.clone();
+        if args.attach == Attach::Auto {
+            args.attach = Attach::Tracepoint;
+        }
+        args
+    }
 }
 
 /// It only ever lengthens a deadline, since a short one would blame a healthy runtime.
@@ -112,7 +121,7 @@ impl RequestTimeout {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
 pub enum Attach {
-    /// fentry if the kernel allows it, and tracepoint otherwise
+    /// tracepoint if the hooks come and go; else fentry, if the kernel allows it
     #[default]
     Auto,
     /// On the traced calls' own functions, so that other calls cost nothing

@@ -32,7 +32,7 @@ use self::http::{DaemonState, Health, Listeners, Servers};
 use self::questions::Questions;
 use self::reachability::Reachability;
 use self::sinks::Sinks;
-use crate::cli::{DaemonArgs, NodeArgs};
+use crate::cli::{DaemonArgs, NodeArgs, Trace};
 use crate::export::events::{Detail, Events};
 use crate::export::metrics::Metrics;
 use crate::export::otlp::{self, Exporter};
@@ -60,7 +60,10 @@ impl Daemon {
     pub async fn start(args: &DaemonArgs, node: &NodeArgs) -> Result<Self> {
         let collector = otlp::Config::from_environment(&args.otlp)?;
         let collector = collector.map(otlp::Client::new).transpose()?;
-        let located = LocalNode::locate(node)?;
+        let located = match args.trace {
+            Trace::OnDemand => LocalNode::locate(&node.preferring_tracepoints())?,
+            Trace::Always => LocalNode::locate(node)?,
+        };
         let api =
             ApiServer::connect(node, &located, KubeletFallback::WithoutServiceAccount).await?;
         let listeners = Listeners::bind(node.socket(), args).await?;

@@ -7,7 +7,7 @@ use tracer_core::Engine;
 use tracer_core::model::Gap;
 
 use super::{Session, Use};
-use crate::cli::{Attach, NodeArgs};
+use crate::cli::NodeArgs;
 use crate::platform::{self, Interrupts};
 
 /// Long enough to tell the rate at which files are being removed.
@@ -36,11 +36,10 @@ impl Inquiry {
     }
 
     async fn start(node: &NodeArgs, usage: Use, deadline: Option<Instant>) -> anyhow::Result<Self> {
-        let mut node = node.clone();
-        // Attaching to some thirty functions would take longer than the sample that it is for.
-        if deadline.is_none() && node.attach == Attach::Auto {
-            node.attach = Attach::Tracepoint;
-        }
+        let node = match deadline {
+            Some(_) => node.clone(),
+            None => node.preferring_tracepoints(),
+        };
         let session = Session::open(&node, usage).await?;
         platform::leave_working_directory();
         Ok(Self { session, deadline })

@@ -1,9 +1,12 @@
 //! The container runtime, its shims and its network plugins.
 
 use std::process::Command;
+use std::thread;
+use std::time::Duration;
 
 use podhold_tests::actor::Request;
-use podhold_tests::{Actor, Json, actor_binary, syscall};
+use podhold_tests::{Actor, Json, Running, actor_binary, syscall};
+use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use super::{Case, assert_mentions, held_by, process, with};
@@ -74,6 +77,28 @@ fn a_runtime_that_does_not_answer() {
     let cri = pod.report_all_running(&mut case);
     cri.server.stop();
     case.cold_and_live(runtime_is_unresponsive(json!({"kind": "runtime"})));
+}
+
+#[test]
+fn a_slow_runtime_is_heard_within_the_request_timeout() {
+    let mut case = Case::new();
+    let pod = Overdue::new(&mut case);
+    let cri = pod.report_all_running(&mut case);
+    drop(pod.app.process);
+    cri.server.stop();
+    let podhold = &case.node.podhold;
+    let mut why = podhold.command(&["why", "--request-timeout=1m", "-o", "json"]);
+    let why = Running::start(&mut why);
+    // Longer than all the deadlines of a plain `why` together.
+    thread::sleep(Duration::from_secs(6));
+    cri.server.signal(Signal::CONT);
+    let verdict = why.finish().exits(1).json();
+    let findings = &verdict["pods"].only(json!({"uid": case.pod.uid}))["findings"];
+    findings.only(json!({"cause": "runtime_mismatch"}));
+    assert_eq!(findings.items().len(), 1, "{verdict:#}");
+
+    let refused = podhold.text(&["why", "--request-timeout=2m"]);
+    refused.exits(2).complains("at most 60s");
 }
 
 #[test]
