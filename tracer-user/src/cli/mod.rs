@@ -10,7 +10,9 @@ use clap::{Parser, Subcommand};
 use tracing::level_filters::LevelFilter;
 
 pub use self::commands::*;
-pub use self::node::{Attach, NodeArgs, RequestTimeout};
+#[cfg(target_os = "linux")]
+pub use self::node::Attach;
+pub use self::node::{NodeArgs, RequestTimeout};
 pub use self::otlp::{OtlpArgs, Protocol};
 use crate::output::Format;
 
