@@ -35,6 +35,8 @@ impl LocalNode {
             runtime_endpoint: args.runtime_endpoint.clone(),
             runtime_state: args.runtime_state.clone(),
         })?;
+        // The sources of one scan each ask for kubelet.
+        node.search_lasts = Duration::from_secs(1);
         if let Some(name) = &args.node_name {
             node.name = Name::new(name);
         }

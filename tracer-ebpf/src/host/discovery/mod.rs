@@ -36,8 +36,6 @@ use super::registrars::Registrars;
 
 /// For checking one file, which may be on a mount whose server is dead.
 const FILE_DEADLINE: Duration = Duration::from_secs(2);
-/// A search for kubelet reads every process, and the sources of one scan each ask for it.
-const SEARCH_LASTS: Duration = Duration::from_secs(1);
 const DEFAULT_POD_LOGS: &str = "/var/log/pods";
 
 /// What is left out is found.
@@ -62,6 +60,8 @@ pub struct LinuxHost {
     pub roots: Roots,
     /// The name under which kubelet most likely registered the node.
     pub name: Name,
+    /// For how long a search that has found no kubelet is not repeated. It reads every process.
+    pub search_lasts: Duration,
     /// Symlinks that pod paths may lead through, each with where it leads.
     pub(crate) links: Vec<(NodePath, NodePath)>,
     pods: Identity,
@@ -154,6 +154,7 @@ impl LinuxHost {
         let name = overridden.map_or_else(options::host_name, str::to_owned);
         Ok(Self {
             name: Name::new(name.trim().to_lowercase()),
+            search_lasts: Duration::ZERO,
             present: Mutex::new(Present {
                 runtime: find_runtime(&given, &site),
                 installation: kubelet.map(|kubelet| kubelet.installation.clone()),
@@ -260,7 +261,7 @@ impl LinuxHost {
         let restarted = || {
             let is_known_to_be_down = {
                 let present = self.present();
-                present.site.kubelet.is_none() && present.found_at.elapsed() < SEARCH_LASTS
+                present.site.kubelet.is_none() && present.found_at.elapsed() < self.search_lasts
             };
             if is_known_to_be_down {
                 return None;
