@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::io;
 use std::os::fd::AsRawFd;
+use std::thread;
 use std::time::Duration;
 
 use aya::maps::{self, Array, Map, MapData};
@@ -80,9 +81,17 @@ impl Iterators {
         {
             pass_on(program);
         }
+        // The verifier takes a third of a cold `why`, and can work on two programs at once.
+        let load_mappings = || optional(MAPPINGS, "mappings");
+        let (tasks, mappings) = thread::scope(|scope| {
+            let helper = thread::Builder::new().spawn_scoped(scope, load_mappings);
+            let tasks = object.load(TASKS);
+            let joined = helper.ok().and_then(|helper| helper.join().ok());
+            (tasks, joined.unwrap_or_else(load_mappings))
+        });
         Ok(Self {
-            tasks: object.load(TASKS)?,
-            mappings: optional(MAPPINGS, "mappings"),
+            tasks: tasks?,
+            mappings,
             files: None,
             scans: 0,
             filter: object.map("MOUNT_FILTER", Map::Array)?,

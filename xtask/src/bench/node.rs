@@ -1,11 +1,13 @@
 //! A kubelet root with real mounts and real processes, and no kubelet.
 
 use std::fs::{self, File};
+use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 
 use anyhow::Result;
+use rustix::fs::inotify::{self, CreateFlags, WatchFlags};
 use rustix::io::FdFlags;
 use rustix::mount::{MountFlags, MountPropagationFlags, UnmountFlags};
 use tempfile::TempDir;
@@ -98,6 +100,7 @@ impl Node {
         command.arg("--kubelet-root").arg(self.path("kubelet"));
         command.arg("--pod-logs").arg(self.path("logs"));
         command.arg("--socket").arg(self.path("socket"));
+        command.env("PODHOLD_LOG_LEVEL", "error");
         command
     }
 
@@ -105,7 +108,7 @@ impl Node {
     pub fn daemon(&self) -> Command {
         let mut command = self.podhold();
         command
-            .args(["daemon", "--log-level=error", "--state-dir"])
+            .args(["daemon", "--state-dir"])
             .arg(self.path("state"));
         command
     }
@@ -125,6 +128,18 @@ impl Node {
         curl.args(["--silent", "--fail", "--unix-socket"])
             .arg(self.path("socket"));
         curl.arg(format!("http://localhost{route}")).read()
+    }
+
+    /// Watches a directory as kubelet's [plugin watcher] does. One inotify watch makes every open
+    /// on its file system look for watchers, so no real node is without that cost.
+    ///
+    /// [plugin watcher]: https://github.com/kubernetes/kubernetes/blob/master/pkg/kubelet/pluginmanager/pluginwatcher/README.md
+    pub fn watch_plugins(&self) -> Result<OwnedFd> {
+        let registry = self.path("kubelet/plugins_registry");
+        fs::create_dir(&registry)?;
+        let watches = inotify::init(CreateFlags::CLOEXEC)?;
+        inotify::add_watch(&watches, &registry, WatchFlags::CREATE | WatchFlags::DELETE)?;
+        Ok(watches)
     }
 
     /// Processes that do nothing, until there are `count`.

@@ -94,6 +94,7 @@ pub fn run(podhold: &Path, sheet: &mut Sheet) -> Result<()> {
     );
     let mut node = Node::new(podhold)?;
     (0..PODS).try_for_each(|_| node.add_pod().map(drop))?;
+    let _plugins = node.watch_plugins()?;
     let neighbour = node.path("files/unrelated");
     File::create(&neighbour)?;
     let mut works = [
