@@ -76,18 +76,18 @@ impl Iterators {
             let note = |error: &LoadError| tracing::debug!("{what} are read from /proc: {error}");
             loaded.inspect_err(note).ok()
         };
-        if kernel.lists_processes()
-            && let Some(program) = optional(PROCESSES, "processes")
-        {
-            pass_on(program);
-        }
         // The verifier takes a third of a cold `why`, and can work on two programs at once.
-        let load_mappings = || optional(MAPPINGS, "mappings");
+        let load_tasks = || object.load(TASKS);
         let (tasks, mappings) = thread::scope(|scope| {
-            let helper = thread::Builder::new().spawn_scoped(scope, load_mappings);
-            let tasks = object.load(TASKS);
+            let helper = thread::Builder::new().spawn_scoped(scope, load_tasks);
+            if kernel.lists_processes()
+                && let Some(program) = optional(PROCESSES, "processes")
+            {
+                pass_on(program);
+            }
+            let mappings = optional(MAPPINGS, "mappings");
             let joined = helper.ok().and_then(|helper| helper.join().ok());
-            (tasks, joined.unwrap_or_else(load_mappings))
+            (joined.unwrap_or_else(load_tasks), mappings)
         });
         Ok(Self {
             tasks: tasks?,

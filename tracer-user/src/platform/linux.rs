@@ -27,14 +27,14 @@ pub struct LocalNode {
 
 impl LocalNode {
     pub fn locate(args: &NodeArgs) -> anyhow::Result<Self> {
-        // A second core is idle now.
-        let programs = ScanPrograms::load();
-        let mut node = tracer_ebpf::LinuxHost::locate(&NodeOptions {
+        let mut programs = ScanPrograms::load();
+        let options = NodeOptions {
             kubelet_root: args.kubelet_root.clone(),
             pod_logs: args.pod_logs.clone(),
             runtime_endpoint: args.runtime_endpoint.clone(),
             runtime_state: args.runtime_state.clone(),
-        })?;
+        };
+        let mut node = tracer_ebpf::LinuxHost::locate_with(&options, &mut programs)?;
         // The sources of one scan each ask for kubelet.
         node.search_lasts = Duration::from_secs(1);
         if let Some(name) = &args.node_name {

@@ -45,6 +45,15 @@ pub enum Listener {
     None,
 }
 
+pub fn is_kubelets_name(comm: &[u8]) -> bool {
+    PROGRAMS.iter().any(|program| comm == program.as_bytes())
+}
+
+fn is_named(pid: &Pid) -> bool {
+    let comm = Task::process(*pid).read_whole("comm").unwrap_or_default();
+    is_kubelets_name(comm.trim_ascii_end())
+}
+
 impl KubeletProcess {
     /// `None` unless root runs it on the host. Nothing that it says is read before that is known.
     fn read(pid: Pid) -> Option<Self> {
@@ -79,15 +88,15 @@ impl KubeletProcess {
 
     /// Every verified process that goes by one of kubelet's names.
     pub fn all() -> Vec<Self> {
-        let is_named = |pid: &Pid| {
-            let comm = Task::process(*pid).read_whole("comm").unwrap_or_default();
-            PROGRAMS
-                .iter()
-                .any(|program| comm.trim_ascii_end() == program.as_bytes())
-        };
-        let mut found: Vec<Self> = procfs::each_process(|pid| Some(pid).filter(is_named))
-            .unwrap_or_default()
+        let named = procfs::each_process(|pid| Some(pid).filter(is_named));
+        Self::among(named.unwrap_or_default())
+    }
+
+    /// The same, of these processes only.
+    pub fn among(suspects: Vec<Pid>) -> Vec<Self> {
+        let mut found: Vec<Self> = suspects
             .into_iter()
+            .filter(is_named)
             .filter_map(Self::read)
             .filter(Self::is_genuine)
             .collect();

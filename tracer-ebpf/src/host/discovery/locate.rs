@@ -128,8 +128,7 @@ impl Site {
     }
 
     /// The site of a root that is given as the node has it, or as podhold sees it.
-    pub fn given(given: &NodePath) -> Result<Self, LocateError> {
-        let candidates = KubeletProcess::all();
+    pub fn given(given: &NodePath, candidates: Vec<KubeletProcess>) -> Result<Self, LocateError> {
         let own = NodeFs::own();
         let Err(reason) = pods_in(&own, &own.canonical(given)) else {
             return Ok(Self::of_root(own.clone(), own.canonical(given), candidates));
@@ -153,8 +152,7 @@ impl Site {
         }
     }
 
-    pub fn detect() -> Result<Self, LocateError> {
-        let mut candidates = KubeletProcess::all();
+    pub fn detect(mut candidates: Vec<KubeletProcess>) -> Result<Self, LocateError> {
         let mut seen = Vec::new();
         candidates.retain(|kubelet| match pods_in(&kubelet.fs, &kubelet.root()) {
             Ok(pods) if !seen.contains(&pods) => {

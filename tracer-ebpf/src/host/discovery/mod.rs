@@ -23,6 +23,7 @@ use tracer_core::node::mount::MountTable;
 use tracer_core::node::observation::{Container, Kubelet};
 
 use self::kubelet::KubeletProcess;
+pub use self::kubelet::is_kubelets_name;
 use self::locate::Site;
 pub use self::locate::{LocateError, check_privilege};
 pub use self::logs::LogLocation;
@@ -97,9 +98,17 @@ fn absolute(path: &Path) -> NodePath {
 }
 
 impl LinuxHost {
-    pub(crate) fn discover(options: &NodeOptions) -> Result<Self, LocateError> {
+    /// `suspects` has every process that may be kubelet, if those are known.
+    pub(crate) fn discover(
+        options: &NodeOptions,
+        suspects: Option<Vec<Pid>>,
+    ) -> Result<Self, LocateError> {
         let given_root = options.kubelet_root.as_deref().map(absolute);
-        let site = given_root.as_ref().map_or_else(Site::detect, Site::given)?;
+        let candidates = suspects.map_or_else(KubeletProcess::all, KubeletProcess::among);
+        let site = match &given_root {
+            Some(root) => Site::given(root, candidates)?,
+            None => Site::detect(candidates)?,
+        };
         let (fs, kubelet) = (&site.fs, site.kubelet.as_ref());
         let pods = site.pods().map_err(|reason| LocateError::NotARoot {
             root: site.root.clone(),

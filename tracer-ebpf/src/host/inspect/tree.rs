@@ -7,7 +7,7 @@ use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use rustix::fs::{AtFlags, Dir, FileType, Mode, OFlags, ResolveFlags, StatxAttributes, StatxFlags};
-use rustix::io::Errno;
+use rustix::io::{Errno, fcntl_dupfd_cloexec};
 use tracer_core::model::{Gap, Name, NodePath};
 use tracer_core::node::layout::{Area, NodeFiles, ReadFailures, Roots, Subject};
 use tracer_core::node::observation::{FileLock, Inspection, LockedFile, Plan};
@@ -79,9 +79,9 @@ pub fn read(
     }
 }
 
-/// Ends after an error.
+/// Reads a directory that has just been opened, and ends after an error.
 fn entries(directory: &OwnedFd) -> impl Iterator<Item = io::Result<(Vec<u8>, FileType)>> {
-    let (entries, failure) = match Dir::read_from(directory) {
+    let (entries, failure) = match fcntl_dupfd_cloexec(directory, 0).and_then(Dir::new) {
         Ok(entries) => (Some(entries), None),
         Err(error) => (None, Some(Err(error))),
     };
