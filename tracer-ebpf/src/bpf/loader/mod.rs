@@ -26,6 +26,7 @@ pub use self::error::LoadError;
 use self::layout::Layout;
 use self::link::Reads;
 pub use self::scan_object::{IteratorLink, MAX_DEVICES, Program as IteratorProgram, ScanObject};
+pub use self::sys::link_tracepoint;
 use self::wrappers::{TASK_WORK, WRAPPERS, Wrapper};
 use crate::abi::{Machine, MountFilter, Roots, SYSCALL_SLOTS, TraceSlot};
 use crate::host::procfs::Task;

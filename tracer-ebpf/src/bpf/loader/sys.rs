@@ -1,5 +1,6 @@
-//! The commands of `bpf(2)` that load and run an iterator.
+//! The commands of `bpf(2)` that podhold makes without aya.
 
+use std::ffi::CStr;
 use std::fs::File;
 use std::io;
 use std::mem::zeroed;
@@ -91,4 +92,15 @@ pub fn open_iterator(link: BorrowedFd) -> io::Result<File> {
     let fill = |attributes: &mut bpf_attr| attributes.iter_create.link_fd = link.as_raw_fd() as u32;
     // SAFETY: it passes no pointer.
     unsafe { bpf(bpf_cmd::BPF_ITER_CREATE, fill) }.map(File::from)
+}
+
+/// aya attaches only through its object, which is too large to keep.
+pub fn link_tracepoint(program: BorrowedFd, tracepoint: &CStr) -> io::Result<OwnedFd> {
+    // SAFETY: the one pointer is to a name that ends in NUL, and outlives the call.
+    unsafe {
+        bpf(bpf_cmd::BPF_RAW_TRACEPOINT_OPEN, |attributes| {
+            let open = &mut attributes.raw_tracepoint;
+            (open.name, open.prog_fd) = (tracepoint.as_ptr() as u64, program.as_raw_fd() as u32);
+        })
+    }
 }

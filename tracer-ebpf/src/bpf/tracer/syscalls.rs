@@ -1,14 +1,13 @@
 //! The two tracepoints that every system call passes, with their programs kept loaded.
 
 use std::ffi::CStr;
-use std::io;
-use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd};
+use std::os::fd::{AsFd, OwnedFd};
 
 use aya::maps::{Array, HashMap, MapData};
 use aya::programs::{ProgramFd, RawTracePoint};
 
 use crate::abi::ENTERED_WORDS;
-use crate::bpf::loader::{LoadError, Object};
+use crate::bpf::loader::{LoadError, Object, link_tracepoint};
 
 /// The exit comes first, so that no call is entered whose exit goes unseen.
 const TRACEPOINTS: [(&str, &CStr); 2] = [("sys_exit", c"sys_exit"), ("sys_enter", c"sys_enter")];
@@ -58,7 +57,8 @@ impl SyscallTracepoints {
             self.spilled.remove(&thread).map_err(failed)?;
         }
         let pairs = self.programs.iter().zip(TRACEPOINTS);
-        let links = pairs.map(|(program, (_, tracepoint))| link(program, tracepoint));
+        let links =
+            pairs.map(|(program, (_, tracepoint))| link_tracepoint(program.as_fd(), tracepoint));
         self.links = links.collect::<Result<_, _>>().map_err(failed)?;
         Ok(())
     }
@@ -66,27 +66,4 @@ impl SyscallTracepoints {
     pub fn detach(&mut self) {
         self.links.clear();
     }
-}
-
-/// aya attaches only through its object, which is too large to keep.
-fn link(program: &ProgramFd, tracepoint: &CStr) -> io::Result<OwnedFd> {
-    const BPF_RAW_TRACEPOINT_OPEN: libc::c_int = 17;
-    let attributes = [
-        tracepoint.as_ptr() as u64,
-        program.as_fd().as_raw_fd() as u64,
-    ];
-    // SAFETY: the kernel reads that many bytes, and the name, which outlives the call.
-    let result = unsafe {
-        libc::syscall(
-            libc::SYS_bpf,
-            BPF_RAW_TRACEPOINT_OPEN,
-            attributes.as_ptr(),
-            size_of_val(&attributes),
-        )
-    };
-    if result < 0 {
-        return Err(io::Error::last_os_error());
-    }
-    // SAFETY: the descriptor is new, and nothing else owns it.
-    Ok(unsafe { OwnedFd::from_raw_fd(result as i32) })
 }
