@@ -28,7 +28,6 @@ pub use scanner::NodeScanner;
 use tracer_core::model::Pid;
 
 use crate::host::discovery::is_kubelets_name;
-use crate::host::survey::ProcessLister;
 use crate::host::watchdog::Watched;
 
 impl LinuxHost {
@@ -44,7 +43,7 @@ impl LinuxHost {
         programs: &mut ScanPrograms,
     ) -> Result<Self, LocateError> {
         check_privilege()?;
-        let suspects = programs.list().map(|listed| {
+        let suspects = programs.list_first().map(|listed| {
             let suspects = listed.iter().filter(|process| {
                 let stat = process.stat.as_ref();
                 stat.is_none_or(|stat| is_kubelets_name(stat.comm.as_str().as_bytes()))

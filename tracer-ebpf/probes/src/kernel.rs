@@ -6,6 +6,9 @@ use aya_ebpf::helpers::generated as helpers;
 
 use crate::abi::{ABSENT, Field, placeholder};
 
+/// Each way has an object of its own: the verifier takes time even over code that it then drops.
+pub const LOADS_DIRECTLY: bool = cfg!(feature = "direct-loads");
+
 /// The kernel's own limit on nested pid namespaces.
 const PID_LEVELS: u64 = 32;
 const FILE_TYPE_MASK: u16 = 0o170_000;
@@ -21,24 +24,23 @@ pub fn volatile<T: Copy>(value: &T) -> T {
 
 /// A number that the loader writes into the code, where it costs no load.
 #[inline(always)]
-fn constant(placeholder: u32) -> u64 {
-    // SAFETY: the loader replaces the call by an instruction that sets its result.
-    unsafe { core::mem::transmute::<usize, unsafe extern "C" fn() -> u64>(placeholder as usize)() }
+fn constant<const PLACEHOLDER: u32>() -> u64 {
+    let value;
+    // SAFETY: it only sets its one register.
+    unsafe {
+        core::arch::asm!("{} = {}", out(reg) value, const PLACEHOLDER, options(nomem, nostack))
+    };
+    value
 }
 
 #[inline(always)]
 pub fn offset(field: Field) -> u64 {
-    constant(placeholder::FIRST_FIELD + field as u32)
+    field.added_to(0)
 }
 
 #[inline(always)]
 pub fn has(field: Field) -> bool {
     offset(field) as u32 != ABSENT
-}
-
-#[inline(always)]
-pub fn loads_directly() -> bool {
-    constant(placeholder::CAST_TARGET) != 0
 }
 
 /// Types for which all zero bytes, and any others, are a value.
@@ -71,7 +73,7 @@ impl Address {
     /// The address of an embedded member.
     #[inline(always)]
     pub fn member(self, field: Field) -> Self {
-        self.add(offset(field))
+        Self(field.added_to(self.0))
     }
 
     /// The struct in which this is the given member.
@@ -82,8 +84,8 @@ impl Address {
 
     #[inline(always)]
     pub fn load<T: Plain>(self) -> T {
-        let target = constant(placeholder::CAST_TARGET);
-        if target != 0 && size_of::<T>() <= size_of::<u64>() {
+        if LOADS_DIRECTLY && size_of::<T>() <= size_of::<u64>() {
+            let target = constant::<{ placeholder::CAST_TARGET }>();
             // SAFETY: the loader makes this a call to `bpf_rdonly_cast`, which has that
             // signature. The kernel guards a load through its result, and gives zero on a fault.
             return unsafe {
@@ -120,7 +122,7 @@ impl Address {
     /// as they are unless the kernel shuffles its structs. The verifier drops the other branch.
     #[inline(always)]
     pub fn follow_both<const WORDS: usize>(self, first: Field, last: Field) -> [Self; 2] {
-        if loads_directly() || offset(first) + (WORDS as u64 - 1) * 8 != offset(last) {
+        if LOADS_DIRECTLY || offset(first) + (WORDS as u64 - 1) * 8 != offset(last) {
             return [self.follow(first), self.follow(last)];
         }
         let words: [u64; WORDS] = self.get(first);
@@ -284,7 +286,7 @@ extern "C" fn number_in_loader_namespace(pid: u64) -> u32 {
             .add(level * offset(Field::UpidSize));
         let namespace = upid.follow(Field::UpidNamespace);
         if namespace.get::<u32>(Field::PidNamespaceInode)
-            == constant(placeholder::PID_NAMESPACE) as u32
+            == constant::<{ placeholder::PID_NAMESPACE }>() as u32
         {
             return upid.get(Field::UpidNumber);
         }

@@ -1,7 +1,7 @@
 //! podhold's kernel programs.
 //!
 //! Kernel structures are reached by address, through offsets that the loader
-//! supplies, so one object serves every kernel and architecture.
+//! supplies, so the same code serves every kernel and architecture.
 //!
 //! The loader also sets the size of most maps.
 //!
@@ -13,7 +13,7 @@
 
 #![no_std]
 #![no_main]
-#![feature(core_intrinsics)]
+#![feature(asm_experimental_arch, core_intrinsics)]
 #![expect(internal_features, reason = "the BPF target has no stable atomic add")]
 
 mod abi;

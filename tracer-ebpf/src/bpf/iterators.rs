@@ -182,10 +182,11 @@ impl Iterators {
         let mappings = mappings.map(|iterator| {
             let mut holds = HoldList::new(wanted.every_path);
             MAPPING_SCANS.start(MAPPINGS_DEADLINE, move || {
-                hold_records::read(iterator, &LoopDevices::new(), &mut holds).map(|_| holds)
+                hold_records::read(iterator, &LoopDevices::new(), &mut holds)?;
+                Ok(holds.into_vec())
             })
         });
-        let mut holds = self.read_tasks(&mut filter, wanted, &loops)?.into_vec();
+        let holds = self.read_tasks(&mut filter, wanted, &loops)?.into_vec();
         let mut gaps = self.unseen_kinds();
         if wanted.devices.len() > MAX_DEVICES {
             gaps.push(Gap::Unread {
@@ -193,19 +194,10 @@ impl Iterators {
                 reason: format!("more than {MAX_DEVICES} file systems are involved"),
             });
         }
-        if let Some(job) = mappings {
-            match job.wait() {
-                Ok(mappings) => holds.extend(mappings.map_err(failed)?.into_vec()),
-                Err(missed) => gaps.push(Gap::Unread {
-                    what: "mapped files",
-                    reason: missed.to_string(),
-                }),
-            }
-        }
         Ok(KernelScan {
             holds,
             gaps,
-            has_mappings: self.mappings.is_some(),
+            mappings,
             has_loops,
         })
     }

@@ -16,6 +16,8 @@ pub struct ScanPrograms {
     /// The smallest program comes first. The others are waited for only if a plan has mounts.
     early: Receiver<IteratorLink>,
     processes: Option<IteratorLink>,
+    /// The listing in which kubelet was looked for.
+    first_listing: Option<Vec<Listed>>,
     loading: Option<JoinHandle<Result<Iterators, LoadError>>>,
     loaded: Option<Result<Iterators, LoadError>>,
 }
@@ -28,9 +30,16 @@ impl ScanPrograms {
         Self {
             early,
             processes: None,
+            first_listing: None,
             loading: thread::Builder::new().spawn(load).ok(),
             loaded: None,
         }
+    }
+
+    /// Lists the processes, and keeps that for the first survey.
+    pub(crate) fn list_first(&mut self) -> Option<&[Listed]> {
+        self.first_listing = self.list();
+        self.first_listing.as_deref()
     }
 
     pub(crate) fn iterators(&mut self) -> Result<&mut Iterators, LoadError> {
@@ -51,13 +60,13 @@ impl ProcessLister for ScanPrograms {
             .inspect_err(|error| tracing::debug!("processes are read from /proc: {error}"))
             .ok()
     }
+
+    fn list_earlier(&mut self) -> Option<Vec<Listed>> {
+        self.first_listing.take().or_else(|| self.list())
+    }
 }
 
 impl KernelScanner for ScanPrograms {
-    fn is_loading(&self) -> bool {
-        self.loading.as_ref().is_some_and(|it| !it.is_finished())
-    }
-
     fn scan(
         &mut self,
         wanted: &Wanted,

@@ -1,4 +1,4 @@
-//! Builds the probe object, to the same bytes on every machine.
+//! Builds the probe objects, to the same bytes on every machine.
 
 mod toolchain;
 
@@ -14,29 +14,37 @@ use crate::command::Run;
 use crate::paths;
 
 const BINARY: &str = "podhold-probes";
-const OBJECT: &str = "podhold.bpf.o";
+/// Each file, with the features that it is built with.
+const OBJECTS: [(&str, &str); 2] = [
+    ("podhold.bpf.o", ""),
+    ("podhold-direct.bpf.o", "direct-loads"),
+];
 
-/// Rebuilds the committed object.
+/// Rebuilds the committed objects.
 pub fn update() -> Result<()> {
-    let object = build(&[])?;
-    let committed = source_dir().join(OBJECT);
-    // Writing the same bytes again would make cargo rebuild everything that embeds them.
-    if fs::read(&committed).ok().as_ref() != Some(&object) {
-        fs::write(&committed, &object)?;
+    for (name, features) in OBJECTS {
+        let object = build(&["--features", features])?;
+        let committed = source_dir().join(name);
+        // Writing the same bytes again would make cargo rebuild everything that embeds them.
+        if fs::read(&committed).ok().as_ref() != Some(&object) {
+            fs::write(&committed, &object)?;
+        }
+        eprintln!("{}: {} bytes", committed.display(), object.len());
     }
-    eprintln!("{}: {} bytes", committed.display(), object.len());
     Ok(())
 }
 
-/// Fails unless the committed object is what its source builds.
+/// Fails unless the committed objects are what their source builds.
 pub fn check() -> Result<()> {
-    let committed = source_dir().join(OBJECT);
-    ensure!(
-        Some(build(&["--locked"])?) == fs::read(&committed).ok(),
-        "{} differs from a rebuild: run `cargo xtask build-ebpf` and commit it",
-        committed.display()
-    );
-    eprintln!("{OBJECT} matches its source");
+    for (name, features) in OBJECTS {
+        let committed = source_dir().join(name);
+        ensure!(
+            Some(build(&["--locked", "--features", features])?) == fs::read(&committed).ok(),
+            "{} differs from a rebuild: run `cargo xtask build-ebpf` and commit it",
+            committed.display()
+        );
+        eprintln!("{name} matches its source");
+    }
     Ok(())
 }
 
@@ -91,7 +99,7 @@ fn build(cargo_args: &[&str]) -> Result<Vec<u8>> {
         .args(cargo_args)
         .run()?;
 
-    let stripped = target_dir().join(OBJECT);
+    let stripped = target_dir().join("stripped.o");
     toolchain
         .objcopy()
         .arg("--strip-debug")

@@ -42,14 +42,14 @@ shared! {
     }
 }
 
-/// The numbers of helpers that do not exist. The loader replaces each call to one.
+/// Operands that stand for what only the running kernel can tell. The loader replaces each.
 pub mod placeholder {
-    /// Becomes a call to `bpf_rdonly_cast`.
+    /// The helper that stands for `bpf_rdonly_cast`.
     pub const CAST: u32 = 0x70d4_01d0;
-    /// Gives the BTF id to cast to, or 0 if the kernel has no direct loads.
+    /// The BTF id to cast to.
     pub const CAST_TARGET: u32 = CAST + 1;
-    /// Gives the inode number of the loader's pid namespace.
+    /// The inode number of the loader's pid namespace.
     pub const PID_NAMESPACE: u32 = CAST + 2;
-    /// Gives the first [`Field`](super::Field). The others follow it.
+    /// The first [`Field`](super::Field). The others follow it.
     pub const FIRST_FIELD: u32 = CAST + 3;
 }

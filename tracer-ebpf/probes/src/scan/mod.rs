@@ -106,21 +106,16 @@ fn visit_task(slot: u32) -> u32 {
     let scratch = scratch!(slot);
     let task = volatile(&scratch.scan.task);
     let leader = task.leader();
-    let is_own = |field| task.0 == leader.0 || task.0.follow(field) != leader.0.follow(field);
     scratch.scan.row.end();
-    let has_walked = hold::walks_descriptors() && is_own(Field::TaskFiles);
+    let has_walked = hold::walks_descriptors() && has_own(task, leader, Field::TaskFiles);
     let is_unfinished = has_walked && !descriptors::walk(slot);
     scratch.scan.begin(NO_FD, Address::NULL);
-    if is_own(Field::TaskFs) {
-        for (field, kind) in [
-            (Field::FsCwd, HoldKind::Cwd),
-            (Field::FsRoot, HoldKind::Root),
-        ] {
-            let path = task.fs_path(field);
-            note_path(slot, kind as u32, path.mount.0, path.dentry.0);
-        }
+    if has_own(task, leader, Field::TaskFs) {
+        let (cwd, root) = (task.fs_path(Field::FsCwd), task.fs_path(Field::FsRoot));
+        note_path(slot, HoldKind::Cwd as u32, cwd.mount.0, cwd.dentry.0);
+        note_path(slot, HoldKind::Root as u32, root.mount.0, root.dentry.0);
     }
-    if is_own(Field::TaskMm) {
+    if has_own(task, leader, Field::TaskMm) {
         let exe = task.0.follow(Field::TaskMm).follow(Field::MmExe);
         note_file(slot, HoldKind::Exe as u32, exe.0);
     }
@@ -128,6 +123,12 @@ fn visit_task(slot: u32) -> u32 {
         hold::note_overflow(scratch);
     }
     0
+}
+
+/// What a thread shares with its leader is visited with the leader.
+#[inline(always)]
+fn has_own(task: Task, leader: Task, field: Field) -> bool {
+    task.0 == leader.0 || task.0.follow(field) != leader.0.follow(field)
 }
 
 #[unsafe(no_mangle)]

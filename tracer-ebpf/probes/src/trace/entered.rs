@@ -32,12 +32,13 @@ const _: () = assert!(size_of::<Table>() == ENTERED_WORDS * size_of::<u64>());
 
 #[repr(C)]
 struct Slot {
-    /// How many threads have it, or are asking for it. Two CPUs can ask at once, and Linux 5.10
-    /// has no compare-and-swap for programs. So each adds one, and only one that then finds
-    /// itself alone takes the slot.
+    /// How many threads have had it, have it, or are asking for it. Two CPUs can ask at once, and
+    /// Linux 5.10 has no compare-and-swap for programs. So each adds one, and only one that then
+    /// finds all other claims ended takes the slot.
     claims: u64,
-    /// The address of its owner's task, or 0.
-    thread: u64,
+    /// The address of its owner's task. While it is free: how many claims have ended, which is a
+    /// 32-bit number. So one plain store gives the slot back.
+    state: u64,
     entry: Entry,
 }
 
@@ -46,7 +47,8 @@ struct Slot {
 pub struct Entry {
     pub began: u64,
     pub call: Call,
-    padding: u32,
+    /// In a slot: the number of its owner's claim.
+    claim: u32,
 }
 
 /// The thread's slot, and the count of spilled calls.
@@ -64,14 +66,13 @@ pub fn note(call: Call) {
     let entry = Entry {
         call,
         began: ring::now(),
-        padding: 0,
+        claim: 0,
     };
     let Some((slot, spilled)) = home(thread) else {
         return;
     };
-    // It still has the slot if the kernel skipped its last exit.
-    if slot.thread == thread || claim(slot) {
-        (slot.entry, slot.thread) = (entry, thread);
+    if let Some(claim) = claim(slot, thread) {
+        (slot.entry, slot.state) = (Entry { claim, ..entry }, thread);
     } else if SPILLED.insert(thread, entry, BPF_NOEXIST.into()).is_ok() {
         // SAFETY: it points into a map value.
         unsafe { ring::add(spilled, 1) };
@@ -80,16 +81,24 @@ pub fn note(call: Call) {
     }
 }
 
+/// Returns the claim's number if the thread may have the slot.
 #[inline(always)]
-fn claim(slot: &mut Slot) -> bool {
+fn claim(slot: &mut Slot, thread: u64) -> Option<u32> {
+    let state = volatile(&slot.state);
+    let Ok(ended) = u32::try_from(state) else {
+        // It still has the slot if the kernel skipped its last exit.
+        return (state == thread).then_some(slot.entry.claim);
+    };
     // SAFETY: it points into a map value.
     unsafe { ring::add(&raw mut slot.claims, 1) };
-    let is_alone = volatile(&slot.claims) == 1;
-    if !is_alone {
-        // SAFETY: as above.
-        unsafe { ring::add(&raw mut slot.claims, -1) };
+    // If `ended` is out of date by now, it is too low, and the thread only spills for nothing.
+    let claim = volatile(&slot.claims) as u32;
+    if claim == ended.wrapping_add(1) {
+        return Some(claim);
     }
-    is_alone
+    // SAFETY: as above.
+    unsafe { ring::add(&raw mut slot.claims, -1) };
+    None
 }
 
 /// `None` if the call is not traced, began before the probes, or was refused by seccomp.
@@ -97,13 +106,10 @@ fn claim(slot: &mut Slot) -> bool {
 pub fn take() -> Option<Entry> {
     let thread = Task::current().0.0;
     let (slot, spilled) = home(thread)?;
-    if slot.thread == thread {
-        let entry = slot.entry;
-        // SAFETY: both point into a map value. Volatile, so that they come after the read.
-        unsafe {
-            core::ptr::write_volatile(&mut slot.thread, 0);
-            ring::add(&raw mut slot.claims, -1);
-        }
+    if slot.state == thread {
+        let entry = volatile(&slot.entry);
+        // SAFETY: it points into a map value. Volatile, so that it comes after the read.
+        unsafe { core::ptr::write_volatile(&mut slot.state, entry.claim.into()) };
         return Some(entry);
     }
     // SAFETY: an aligned read of a map value; this thread's own addition is visible to it.

@@ -43,7 +43,7 @@ pub fn current_thread() -> u32 {
 /// Newer kernels inline the helper for the task, and a return is costly where it is mitigated.
 #[inline(always)]
 pub fn current_process() -> u32 {
-    if kernel::loads_directly() {
+    if kernel::LOADS_DIRECTLY {
         return Task::current().0.get(Field::TaskTgid);
     }
     (bpf_get_current_pid_tgid() >> 32) as u32

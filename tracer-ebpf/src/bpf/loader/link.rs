@@ -10,9 +10,11 @@ use super::btf::Btf;
 use super::layout::Layout;
 use crate::abi::placeholder;
 
-const CALL: u32 = 0x85;
-const CALL_KERNEL_FUNCTION: u32 = CALL | 2 << 12;
-const SET_RESULT: u32 = 0xb7;
+const ADD: u8 = 0x07;
+const SET: u8 = 0xb7;
+const CALL: u8 = 0x85;
+/// In a call's source register.
+const OF_KERNEL_FUNCTION: u32 = 2 << 12;
 
 #[derive(Clone, Copy, Debug)]
 pub enum Reads {
@@ -25,6 +27,13 @@ pub enum Reads {
 }
 
 impl Reads {
+    fn object(self) -> &'static [u8] {
+        match self {
+            Self::Helper => include_bytes!("../../../probes/podhold.bpf.o"),
+            Self::Direct { .. } => include_bytes!("../../../probes/podhold-direct.bpf.o"),
+        }
+    }
+
     pub fn best(btf: &Btf, functions: &[(u32, Vec<u8>)]) -> Self {
         let cast = functions
             .iter()
@@ -37,25 +46,26 @@ impl Reads {
 }
 
 /// The object with its placeholders filled in, as words so that it stays aligned.
-pub fn fill_in(object: &[u8], layout: &Layout, reads: Reads, pid_namespace: u32) -> Vec<u64> {
-    let replacement = |helper: u32| {
-        Some(match (helper, reads) {
-            (placeholder::CAST, Reads::Direct { cast, .. }) => (CALL_KERNEL_FUNCTION, cast),
-            (placeholder::CAST_TARGET, Reads::Direct { word, .. }) => (SET_RESULT, word),
-            // The verifier then drops the direct loads as dead code.
-            (placeholder::CAST | placeholder::CAST_TARGET, Reads::Helper) => (SET_RESULT, 0),
-            (placeholder::PID_NAMESPACE, _) => (SET_RESULT, pid_namespace),
-            _ => {
-                let field = helper.checked_sub(placeholder::FIRST_FIELD)?;
-                (SET_RESULT, *layout.0.get(field as usize)?)
+pub fn fill_in(layout: &Layout, reads: Reads, pid_namespace: u32) -> Vec<u64> {
+    let object = reads.object();
+    // An instruction's first half has its operation and registers, and its second the operand.
+    let replacement = |head: u32, operand: u32| {
+        Some(match (head as u8, operand, reads) {
+            (CALL, placeholder::CAST, Reads::Direct { cast, .. }) => (head | OF_KERNEL_FUNCTION, cast),
+            (SET, placeholder::CAST_TARGET, Reads::Direct { word, .. }) => (head, word),
+            (SET, placeholder::PID_NAMESPACE, _) => (head, pid_namespace),
+            (ADD, ..) => {
+                let field = operand.checked_sub(placeholder::FIRST_FIELD)?;
+                (head, *layout.0.get(field as usize)?)
             }
+            _ => return None,
         })
     };
     let mut words = vec![0_u64; object.len().div_ceil(8)];
     words.as_mut_bytes()[..object.len()].copy_from_slice(object);
-    for word in words.iter_mut().filter(|word| **word as u32 == CALL) {
-        if let Some((operation, operand)) = replacement((*word >> 32) as u32) {
-            *word = u64::from(operation) | u64::from(operand) << 32;
+    for word in &mut words {
+        if let Some((head, operand)) = replacement(*word as u32, (*word >> 32) as u32) {
+            *word = u64::from(head) | u64::from(operand) << 32;
         }
     }
     words

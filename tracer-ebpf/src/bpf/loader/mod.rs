@@ -31,8 +31,6 @@ use self::wrappers::{TASK_WORK, WRAPPERS, Wrapper};
 use crate::abi::{Machine, MountFilter, Roots, SYSCALL_SLOTS, TraceSlot};
 use crate::host::procfs::Task;
 
-static OBJECT: &[u8] = include_bytes!("../../../probes/podhold.bpf.o");
-
 /// Of the iterators, the cast, task work and the wrappers.
 const FUNCTION_BEGINNINGS: [&[u8; 6]; 6] = [
     b"bpf_it", b"bpf_rd", b"task_w", b"__x64_", b"__ia32", b"__arm6",
@@ -136,7 +134,7 @@ impl Kernel {
         LoadError::check_capabilities()?;
         raise_memlock_limit();
         let attempt =
-            |reads| load(link::fill_in(OBJECT, &self.layout, reads, self.pid_namespace).as_bytes());
+            |reads| load(link::fill_in(&self.layout, reads, self.pid_namespace).as_bytes());
         match attempt(self.reads) {
             Err(error) if matches!(self.reads, Reads::Direct { .. }) => {
                 tracing::debug!("trying again without direct loads: {error}");

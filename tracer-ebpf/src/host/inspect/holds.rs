@@ -1,14 +1,15 @@
 //! Every reference to the mounts in a plan, and to their copies in other namespaces.
 
 use std::collections::{BTreeSet, HashMap};
+use std::io;
 use std::sync::Arc;
 
 use tracer_core::model::{Gap, Pid};
 use tracer_core::node::layout::{ReadFailures, Subject};
 use tracer_core::node::mount::{Device, MountTable, NamespaceId};
-use tracer_core::node::observation::{HoldOwner, Inspection, Plan};
+use tracer_core::node::observation::{Hold, HoldOwner, Inspection, Plan};
 
-use super::kernel_scan::{KernelScanner, Wanted, bound_loops};
+use super::kernel_scan::{KernelScanner, MappingScan, Wanted, bound_loops};
 use super::{devices, proc_holds};
 use crate::host::fs::NodeFs;
 use crate::host::mounts::NodeMounts;
@@ -71,6 +72,7 @@ fn all_mounts(
     MountTable::of_shared(others)
 }
 
+/// What it returns is for [`add_mappings`].
 pub fn read(
     node: &NodeMounts,
     processes: &Processes,
@@ -78,10 +80,10 @@ pub fn read(
     plan: &Plan,
     failures: &ReadFailures,
     inspection: &mut Inspection,
-) {
+) -> Option<MappingScan> {
     let wants_holds = !plan.mounts.is_empty() || !plan.directories.is_empty();
     if !wants_holds && !plan.wants_all_mounts {
-        return;
+        return None;
     }
     let members = || {
         processes
@@ -90,7 +92,7 @@ pub fn read(
     };
     inspection.mounts = all_mounts(node, members(), true, failures);
     if !wants_holds {
-        return;
+        return None;
     }
     let homes = plan
         .directories
@@ -111,11 +113,11 @@ pub fn read(
         node.fs.namespace,
         &loops,
     );
-    let (has_mappings, has_loops) = match scan {
+    let (mappings, has_loops) = match scan {
         Ok(scan) => {
             inspection.holds = scan.holds;
             inspection.gaps.extend(scan.gaps);
-            (scan.has_mappings, scan.has_loops)
+            (scan.mappings, scan.has_loops)
         }
         Err(reason) => {
             inspection.gaps.push(Gap::NoIterators(reason));
@@ -130,17 +132,12 @@ pub fn read(
                 failures,
             );
             proc_holds::files(processes, &wanted(&inspection.mounts), failures, inspection);
-            (false, false)
+            (None, false)
         }
     };
-    // At once, since a holder that is this young may not stay.
-    let holders = inspection.holds.iter().filter_map(|hold| match hold.owner {
-        HoldOwner::Process { pid, .. } => Some(pid),
-        HoldOwner::Kernel(_) => None,
-    });
-    inspection.late_processes = read_late(holders, processes);
+    read_late_holders(processes, inspection);
     let wanted = wanted(&inspection.mounts);
-    if !has_mappings {
+    if mappings.is_none() {
         proc_holds::mappings(processes, &wanted, failures, inspection);
     }
     if !has_loops {
@@ -154,13 +151,38 @@ pub fn read(
         .holds
         .extend(devices::swap_files(node, &wanted, failures));
     inspection.nfs_exports = devices::nfs_exports(node, failures);
-
-    // What podhold has inherited, its parent holds too, and for longer.
-    let own = Pid(std::process::id());
-    inspection
-        .holds
-        .retain(|hold| !matches!(hold.owner, HoldOwner::Process { pid, .. } if pid == own));
+    leave_out_own(&mut inspection.holds);
     inspection.gaps.extend(pid_namespace_gap());
+    mappings
+}
+
+pub fn add_mappings(scan: MappingScan, processes: &Processes, inspection: &mut Inspection) {
+    match scan.wait().map_err(io::Error::other).flatten() {
+        Ok(holds) => {
+            inspection.holds.extend(holds);
+            leave_out_own(&mut inspection.holds);
+            read_late_holders(processes, inspection);
+        }
+        Err(error) => inspection.gaps.push(Gap::Unread {
+            what: "mapped files",
+            reason: error.to_string(),
+        }),
+    }
+}
+
+/// It is due at once, since a holder that is this young may not stay.
+fn read_late_holders(surveyed: &Processes, inspection: &mut Inspection) {
+    let holders = inspection.holds.iter().filter_map(|hold| match hold.owner {
+        HoldOwner::Process { pid, .. } => Some(pid),
+        HoldOwner::Kernel(_) => None,
+    });
+    read_late(holders, surveyed, &mut inspection.late_processes);
+}
+
+/// What podhold has inherited, its parent holds too, and for longer.
+fn leave_out_own(holds: &mut Vec<Hold>) {
+    let own = Pid(std::process::id());
+    holds.retain(|hold| !matches!(hold.owner, HoldOwner::Process { pid, .. } if pid == own));
 }
 
 pub fn pid_namespace_gap() -> Option<Gap> {

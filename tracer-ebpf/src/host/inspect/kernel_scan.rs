@@ -9,12 +9,10 @@ use tracer_core::node::layout::{ReadFailures, Subject};
 use tracer_core::node::mount::{Device, MountId, MountTable, NamespaceId};
 use tracer_core::node::observation::Hold;
 
+use crate::host::deadline::Job;
 use crate::host::procfs;
 
 pub trait KernelScanner {
-    /// Whether a scan would have to wait.
-    fn is_loading(&self) -> bool;
-
     /// The error says why the iterators cannot run.
     fn scan(
         &mut self,
@@ -35,11 +33,16 @@ pub struct Wanted {
 }
 
 pub struct KernelScan {
+    /// All but the mappings.
     pub holds: Vec<Hold>,
     pub gaps: Vec<Gap>,
-    pub has_mappings: bool,
+    /// `None` if only `/proc` has them.
+    pub mappings: Option<MappingScan>,
     pub has_loops: bool,
 }
+
+/// The pass over all mappings. It takes the longest, so other reads go on meanwhile.
+pub type MappingScan = Job<io::Result<Vec<Hold>>>;
 
 const BLOCK_DEVICES: &str = "/sys/block";
 

@@ -53,13 +53,8 @@ pub fn read(
         .then(|| block::users(fs, processes, plan, failures));
     let waiting_calls = (plan.wants_waiting_calls || plan.has_served_mounts)
         .then(|| waiting::calls(node, processes, plan, failures));
-    let read_trees = |into: &mut _| tree::read(surveyed, &node.roots, plan, failures, into);
-    // Of the rest, holders come first, if they can: they may be about to let go.
-    let is_early = iterators.is_loading();
-    if is_early {
-        read_trees(&mut inspection);
-    }
-    holds::read(
+    // Of the rest, holders come first: they may be about to let go.
+    let mappings = holds::read(
         surveyed,
         processes,
         iterators,
@@ -71,8 +66,9 @@ pub fn read(
     let wait_details = threads::wait_details(&surveyed.mounts, &inspection.threads);
     inspection.freezes = threads::freezes(fs, plan, failures);
     drivers::read(node, surveyed, plan, failures, &mut inspection);
-    if !is_early {
-        read_trees(&mut inspection);
+    tree::read(surveyed, &node.roots, plan, failures, &mut inspection);
+    if let Some(scan) = mappings {
+        holds::add_mappings(scan, processes, &mut inspection);
     }
     let has_survivors = inspection.threads.iter().any(|thread| thread.is_dying);
     if plan.has_served_mounts || has_survivors {

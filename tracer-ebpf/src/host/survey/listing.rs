@@ -10,6 +10,11 @@ use crate::host::procfs::{Membership, Stat, Task};
 pub trait ProcessLister {
     /// `None` where only `/proc` can tell.
     fn list(&mut self) -> Option<Vec<Listed>>;
+
+    /// The same, or a listing that it has made before.
+    fn list_earlier(&mut self) -> Option<Vec<Listed>> {
+        self.list()
+    }
 }
 
 /// Processes have the same one if they are in the same cgroup in every hierarchy.
@@ -44,18 +49,18 @@ impl Listing {
         membership_of: impl Fn(Pid) -> Option<Membership>,
     ) -> Option<Self> {
         let mut samples = HashMap::new();
-        for process in lister.list()?.iter().filter(|it| it.stat.is_some()) {
+        for process in lister.list_earlier()?.iter().filter(|it| it.stat.is_some()) {
             samples
                 .entry(process.cgroups)
                 .or_insert_with(|| (process.pid, membership_of(process.pid)));
         }
         // A runtime moves processes between cgroups, and one that has moved speaks for no other.
         let processes = lister.list()?;
-        let mut memberships = HashMap::new();
+        let (mut memberships, own) = (HashMap::new(), Pid(std::process::id()));
         for process in &processes {
             let Some(stat) = &process.stat else { continue };
             // In a time namespace, `/proc` counts from another boot than the kernel does.
-            if process.pid.0 == std::process::id() && stat.start_ticks != own_start {
+            if process.pid == own && stat.start_ticks != own_start {
                 return None;
             }
             if let Some((sample, membership)) = samples.get_mut(&process.cgroups)

@@ -61,9 +61,12 @@ fn read_from_proc(failures: &ReadFailures) -> BTreeMap<Pid, Process> {
     }))
 }
 
-/// Those of these processes and their ancestors that the survey came too early for.
-pub fn read_late(pids: impl Iterator<Item = Pid>, surveyed: &Processes) -> BTreeMap<Pid, Process> {
-    let mut late = BTreeMap::new();
+/// Adds those of these processes and their ancestors that the survey came too early for.
+pub fn read_late(
+    pids: impl Iterator<Item = Pid>,
+    surveyed: &Processes,
+    late: &mut BTreeMap<Pid, Process>,
+) {
     for mut pid in pids {
         // One that cannot be read is still named, by its hold.
         while !surveyed.contains_key(&pid)
@@ -75,7 +78,6 @@ pub fn read_late(pids: impl Iterator<Item = Pid>, surveyed: &Processes) -> BTree
             pid = parent;
         }
     }
-    late
 }
 
 fn read_one(pid: Pid, failures: &ReadFailures) -> Option<Process> {
