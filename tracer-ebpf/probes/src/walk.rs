@@ -1,14 +1,21 @@
 //! Walking from a dentry towards the root: first to find where it is, then to name it.
 
-use aya_ebpf::macros::map;
-use aya_ebpf::maps::Array;
-
 use crate::abi::{Field, ROOT_COUNT, Roots};
 use crate::kernel::{self, Address, DIRECTORY, Path};
 use crate::scratch::{AGAIN, STOP, repeat, scratch};
 
-#[map]
-pub static ROOTS: Array<Roots> = Array::with_max_entries(1, 0);
+/// Its section is a map of its own, and unlike a declared map takes no look-up.
+#[unsafe(no_mangle)]
+#[unsafe(link_section = ".bss.roots")]
+// SAFETY: it has only integers.
+static mut ROOTS: Roots = unsafe { core::mem::zeroed() };
+
+#[inline(always)]
+pub fn roots() -> &'static mut Roots {
+    let roots = &raw mut ROOTS;
+    // SAFETY: only the loader's thread writes it, and no caller keeps it over a call that reads it.
+    unsafe { &mut *roots }
+}
 
 /// A bind mount of a directory this close to a root is a view of that root, as a
 /// node agent has. One level further down are the volumes, and a bind of a volume
@@ -16,8 +23,7 @@ pub static ROOTS: Array<Roots> = Array::with_max_entries(1, 0);
 const VIEW_DEPTH: u32 = 3;
 
 /// Each step more costs the verifier time at every load.
-const SHORT_WAY: u32 = 24;
-const FEW_MOUNTS: u32 = 8;
+const SHORT_WAY: u32 = 32;
 
 #[repr(C)]
 pub struct Walk {
@@ -76,9 +82,8 @@ fn parent_and_inode(dentry: Address) -> [Address; 2] {
 
 #[inline(always)]
 fn root_number(inode: Address) -> u32 {
-    let Some(roots) = ROOTS.get(0) else { return 0 };
     for index in 0..ROOT_COUNT {
-        if roots.inodes[index] == inode.0 && !inode.is_null() {
+        if roots().inodes[index] == inode.0 && !inode.is_null() {
             return index as u32 + 1;
         }
     }
@@ -100,49 +105,43 @@ extern "C" fn is_view_of_root(mount_root: u64) -> u32 {
     0
 }
 
-/// [`locate`] for a short way, on the stack. It is sure only when it says no.
+/// [`locate`] for a file with a short way, on the stack. It is sure only when it says no.
+///
+/// Every open on the node comes here. So it is one loop, as a return from a function is costly
+/// where that is mitigated, and reads no dentry on a file system that has no root.
 #[inline(always)]
-pub fn may_reach_a_root(roots: &Roots, start: Path) -> bool {
-    let Path {
-        mut mount,
-        mut dentry,
-    } = start;
-    for _ in 0..FEW_MOUNTS {
-        // Any other file system, such as a container's own, has no root to pass.
-        if is_among(mount.follow(Field::MountSuper), &roots.superblocks)
-            && may_pass_a_root(dentry.0, mount.follow(Field::MountRoot).0) != 0
-        {
-            break;
+pub fn may_reach_a_root(file: Address) -> bool {
+    let mut mount = Path::mount_of_file(file);
+    // Where the next dentry's address is kept.
+    let mut link = file.member(Field::FilePath).member(Field::PathDentry);
+    let (mut dentry, mut mount_root) = (Address::NULL, Address::NULL);
+    for _ in 0..SHORT_WAY {
+        if dentry.is_null() && is_among(mount.follow(Field::MountSuper), &roots().superblocks) {
+            (dentry, mount_root) = (Address(link.load()), mount.follow(Field::MountRoot));
         }
-        let [below, point] = mount.follow_both::<2>(Field::MountParent, Field::MountPoint);
+        if !dentry.is_null() {
+            let [parent, inode] = parent_and_inode(dentry);
+            if is_among(inode, &roots().inodes) {
+                break;
+            }
+            if parent != dentry && dentry != mount_root {
+                dentry = parent;
+                continue;
+            }
+            if parent != dentry {
+                core::hint::cold_path();
+                if is_view_of_root(mount_root.0) != 0 {
+                    break;
+                }
+            }
+        }
+        let below = mount.follow(Field::MountParent);
         if below == mount {
             return false;
         }
-        (mount, dentry) = (below, point);
+        (mount, link, dentry) = (below, mount.member(Field::MountPoint), Address::NULL);
     }
     true
-}
-
-/// The part of that way which is within one mount.
-#[unsafe(no_mangle)]
-#[inline(never)]
-extern "C" fn may_pass_a_root(dentry: u64, mount_root: u64) -> u32 {
-    let Some(roots) = ROOTS.get(0) else { return 0 };
-    let mut dentry = Address(dentry);
-    for _ in 0..SHORT_WAY {
-        let [parent, inode] = parent_and_inode(dentry);
-        if is_among(inode, &roots.inodes) {
-            break;
-        }
-        if parent == dentry {
-            return 0;
-        }
-        if dentry.0 == mount_root {
-            return is_view_of_root(mount_root);
-        }
-        dentry = parent;
-    }
-    1
 }
 
 #[inline(always)]

@@ -17,6 +17,7 @@ pub const PREFIX_LEN: usize = 256;
 numbered! {
     pub enum Syscall {
         Untraced,
+        /// The three kinds of open stay together, in this order.
         Open,
         OpenAt,
         OpenAt2,

@@ -4,18 +4,22 @@
 //! insert and delete would cost more than all the rest. Threads that collide in it,
 //! which takes both to be in a traced call at once, spill into a map.
 
+use core::hint::cold_path;
+
 use aya_ebpf::bindings::BPF_NOEXIST;
 use aya_ebpf::macros::map;
-use aya_ebpf::maps::{Array, HashMap};
+use aya_ebpf::maps::HashMap;
 
 use super::ring;
 use super::syscall::Call;
 use crate::abi::{ENTERED_BITS, ENTERED_WORDS, Loss};
 use crate::kernel::{Task, volatile};
 
-/// One value, so that the loader can clear it with one call.
-#[map]
-static ENTERED: Array<Table> = Array::with_max_entries(1, 0);
+/// Its section is a map of its own, which the loader clears with one call.
+#[unsafe(no_mangle)]
+#[unsafe(link_section = ".bss.entered")]
+// SAFETY: it has only integers and a `bool`.
+static mut ENTERED: Table = unsafe { core::mem::zeroed() };
 
 #[map]
 static SPILLED: HashMap<u64, Entry> = HashMap::with_max_entries(1, 0);
@@ -53,11 +57,10 @@ pub struct Entry {
 
 /// The thread's slot, and the count of spilled calls.
 #[inline(always)]
-fn home(thread: u64) -> Option<(&'static mut Slot, *mut u64)> {
+fn home(thread: u64) -> (&'static mut Slot, *mut u64) {
     let index = thread.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (u64::BITS - ENTERED_BITS);
-    // SAFETY: it points to a map value. Only a slot's owner writes more of it than its claims.
-    let table = unsafe { &mut *ENTERED.get_ptr_mut(0)? };
-    Some((table.slots.get_mut(index as usize)?, &raw mut table.spilled))
+    // SAFETY: only a slot's owner writes more of it than its claims.
+    unsafe { (&mut ENTERED.slots[index as usize], &raw mut ENTERED.spilled) }
 }
 
 #[inline(always)]
@@ -68,13 +71,14 @@ pub fn note(call: Call) {
         began: ring::now(),
         claim: 0,
     };
-    let Some((slot, spilled)) = home(thread) else {
-        return;
-    };
+    let (slot, spilled) = home(thread);
     if let Some(claim) = claim(slot, thread) {
         (slot.entry, slot.state) = (Entry { claim, ..entry }, thread);
-    } else if SPILLED.insert(thread, entry, BPF_NOEXIST.into()).is_ok() {
-        // SAFETY: it points into a map value.
+        return;
+    }
+    cold_path();
+    if SPILLED.insert(thread, entry, BPF_NOEXIST.into()).is_ok() {
+        // SAFETY: it points into a static.
         unsafe { ring::add(spilled, 1) };
     } else {
         ring::count(Loss::TableFull);
@@ -86,16 +90,18 @@ pub fn note(call: Call) {
 fn claim(slot: &mut Slot, thread: u64) -> Option<u32> {
     let state = volatile(&slot.state);
     let Ok(ended) = u32::try_from(state) else {
+        cold_path();
         // It still has the slot if the kernel skipped its last exit.
         return (state == thread).then_some(slot.entry.claim);
     };
-    // SAFETY: it points into a map value.
+    // SAFETY: it points into a static.
     unsafe { ring::add(&raw mut slot.claims, 1) };
     // If `ended` is out of date by now, it is too low, and the thread only spills for nothing.
     let claim = volatile(&slot.claims) as u32;
     if claim == ended.wrapping_add(1) {
         return Some(claim);
     }
+    cold_path();
     // SAFETY: as above.
     unsafe { ring::add(&raw mut slot.claims, -1) };
     None
@@ -105,21 +111,22 @@ fn claim(slot: &mut Slot, thread: u64) -> Option<u32> {
 #[inline(always)]
 pub fn take() -> Option<Entry> {
     let thread = Task::current().0.0;
-    let (slot, spilled) = home(thread)?;
+    let (slot, spilled) = home(thread);
     if slot.state == thread {
         let entry = volatile(&slot.entry);
-        // SAFETY: it points into a map value. Volatile, so that it comes after the read.
+        // SAFETY: it points into a static. Volatile, so that it comes after the read.
         unsafe { core::ptr::write_volatile(&mut slot.state, entry.claim.into()) };
         return Some(entry);
     }
-    // SAFETY: an aligned read of a map value; this thread's own addition is visible to it.
+    // SAFETY: an aligned read of a static; this thread's own addition is visible to it.
     if unsafe { core::ptr::read_volatile(spilled) } == 0 {
         return None;
     }
+    cold_path();
     // SAFETY: only this thread removes its entry while the programs are attached.
     let entry = *unsafe { SPILLED.get(thread) }?;
     let _ = SPILLED.remove(thread);
-    // SAFETY: it points into a map value.
+    // SAFETY: it points into a static.
     unsafe { ring::add(spilled, -1) };
     Some(entry)
 }

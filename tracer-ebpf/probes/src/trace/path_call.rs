@@ -5,10 +5,10 @@ use aya_ebpf::helpers::bpf_probe_read_user;
 use super::filter::{self, Match};
 use super::ring::{self, Priority};
 use super::{cgroup, process};
-use crate::abi::{EventKind, Field, Loss, PathArgument, ROOT_COUNT, Roots, Syscall};
+use crate::abi::{EventKind, Field, Loss, PathArgument, ROOT_COUNT, Syscall};
 use crate::kernel::{Address, Path, Task};
 use crate::scratch::{AGAIN, Scratch, scratch};
-use crate::walk::{self, ROOTS};
+use crate::walk::{self, roots};
 
 pub const UNREADABLE: u32 = 2;
 
@@ -23,13 +23,14 @@ const ENOTEMPTY: i32 = 39;
 
 #[inline(always)]
 fn is_loader() -> bool {
-    let roots = ROOTS.get(0);
-    roots.is_none_or(|roots| roots.own_process == ring::current_process())
+    roots().own_process == ring::current_process()
 }
 
 /// Takes the file for a root, if it is the loader that has opened it.
+#[cold]
 #[inline(never)]
-fn learn_root(roots: &mut Roots, file: Address) {
+fn learn_root(file: Address) {
+    let roots = roots();
     if Task::current().visible_thread_id() == roots.learning {
         let index = roots.learning_index as usize % ROOT_COUNT;
         roots.inodes[index] = file.get(Field::FileInode);
@@ -66,15 +67,13 @@ fn finish(slot: u32, scratch: &mut Scratch, priority: Priority) {
 #[inline(always)]
 pub fn may_be_of_a_pod(fd: u32) -> bool {
     let file = Task::current().new_file(fd);
-    let Some(roots) = ROOTS.get_ptr_mut(0).filter(|_| !file.is_null()) else {
+    if file.is_null() {
         return false;
-    };
-    // SAFETY: it points to a map value, which only the loader's thread writes.
-    let roots = unsafe { &mut *roots };
-    if roots.learning != 0 {
-        learn_root(roots, file);
     }
-    walk::may_reach_a_root(roots, Path::of_file(file)) && !is_loader()
+    if roots().learning != 0 {
+        learn_root(file);
+    }
+    walk::may_reach_a_root(file) && !is_loader()
 }
 
 /// A successful open is placed by the file that it gave, so symlinks don't matter.

@@ -3,7 +3,7 @@
 use aya_ebpf::bindings::BPF_NOEXIST;
 use aya_ebpf::helpers::bpf_get_current_uid_gid;
 use aya_ebpf::macros::{map, raw_tracepoint};
-use aya_ebpf::maps::{Array, HashMap, LruHashMap};
+use aya_ebpf::maps::{HashMap, LruHashMap};
 use aya_ebpf::programs::RawTracePointContext;
 
 use super::ring::{self, Priority, current_process, current_thread};
@@ -22,9 +22,8 @@ static OPENERS: LruHashMap<u32, u8> = LruHashMap::with_max_entries(1, 0);
 
 /// How many of `OPENERS` have each remainder of their id. It spares the closes of other
 /// processes a look-up.
-#[map]
-static OPENER_COUNTS: Array<u64> = Array::with_max_entries(OPENER_BUCKETS, 0);
-const OPENER_BUCKETS: u32 = 1024;
+static mut OPENER_COUNTS: [u64; OPENER_BUCKETS] = [0; OPENER_BUCKETS];
+const OPENER_BUCKETS: usize = 1024;
 
 /// Threads whose umount has passed the exit tracepoint. The kernel frees the file
 /// system on their way back to user space, which is the slow part.
@@ -56,20 +55,25 @@ pub fn remember_descriptor(fd: u32) {
 }
 
 #[inline(always)]
+fn opener_count() -> *mut u64 {
+    // SAFETY: it only takes an element's address.
+    unsafe { &raw mut OPENER_COUNTS[current_process() as usize % OPENER_BUCKETS] }
+}
+
+#[inline(always)]
 fn count_opener(change: i64) {
-    if let Some(count) = OPENER_COUNTS.get_ptr_mut(current_process() % OPENER_BUCKETS) {
-        // SAFETY: it points to a map value.
-        unsafe { ring::add(count, change) };
-    }
+    // SAFETY: it points into a static.
+    unsafe { ring::add(opener_count(), change) };
 }
 
 #[inline(always)]
 pub fn may_have_opened() -> bool {
-    let count = OPENER_COUNTS.get(current_process() % OPENER_BUCKETS);
-    count.is_some_and(|count| *count != 0)
+    // SAFETY: an aligned read of a static.
+    unsafe { opener_count().read_volatile() != 0 }
 }
 
 /// A duplicated descriptor's close ends no hold, so only the process's exit is reported.
+#[cold]
 #[inline(never)]
 pub fn forget_descriptor(fd: u32, is_close: bool) {
     let key = [current_process(), fd];
@@ -105,6 +109,7 @@ pub fn settle_umount() {
     }
 }
 
+#[cold]
 #[inline(never)]
 fn settle_own_umount() {
     let thread = current_thread();

@@ -1,5 +1,7 @@
 //! A system call's entry and exit, whichever hook brought them.
 
+use core::hint::cold_path;
+
 use super::ring;
 use super::{entered, path_call, process};
 use crate::abi::{
@@ -71,6 +73,11 @@ impl Call {
     }
 
     #[inline(always)]
+    fn is_open(self) -> bool {
+        (Syscall::Open as u8..=Syscall::OpenAt2 as u8).contains(&self.syscall)
+    }
+
+    #[inline(always)]
     fn argument(self, registers: Address, index: usize) -> u64 {
         if self.is_compat {
             let at = volatile(&MACHINE.compat.arguments[index]);
@@ -105,11 +112,14 @@ pub fn leave(registers: Address, result: i32) -> u32 {
     let Some(entered::Entry { call, began, .. }) = entered::take() else {
         return 0;
     };
-    let is_open = call.is(Syscall::Open) || call.is(Syscall::OpenAt) || call.is(Syscall::OpenAt2);
+    let has_opened = call.is_open() && result >= 0;
+    if has_opened && !path_call::may_be_of_a_pod(result as u32) {
+        return 0;
+    }
+    // Most of what a program costs is fetching its code, so the usual way is kept in one piece.
+    cold_path();
     let is_kill = call.is(Syscall::Kill) || call.is(Syscall::KillByPidfd);
-    let has_opened = is_open && result >= 0;
-    if (has_opened && !path_call::may_be_of_a_pod(result as u32))
-        || (is_kill && !matches!(-result, EPERM | EACCES))
+    if (is_kill && !matches!(-result, EPERM | EACCES))
         // The entry is an earlier call's, whose exit the kernel skipped.
         || number(registers) != call.number.into()
     {

@@ -58,7 +58,7 @@ impl Filter {
     pub fn new(object: &mut Object) -> Result<Self, LoadError> {
         Ok(Self {
             known: [None; ROOT_COUNT],
-            inodes: object.take_map("ROOTS")?,
+            inodes: object.take_map(".bss.roots")?,
             prefixes: object.take_map("PREFIXES")?,
             uid_map: object.take_map("POD_UIDS")?,
             uids: LocalPods::default(),

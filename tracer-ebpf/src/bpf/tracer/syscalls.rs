@@ -39,7 +39,7 @@ impl SyscallTracepoints {
         let mut tracepoints = Self {
             programs,
             links: Vec::new(),
-            entered: object.take_map("ENTERED")?,
+            entered: object.take_map(".bss.entered")?,
             spilled: object.take_map("SPILLED")?,
         };
         tracepoints.attach().map(|()| tracepoints)
