@@ -24,13 +24,16 @@ use crate::cli::{Cli, Command};
 use crate::exit::Exit;
 
 fn main() -> ExitCode {
-    platform::tune_allocator();
     let cli = Cli::parse();
     ExitCode::from(match cli.command {
         Command::Why(_) | Command::Holders(_) | Command::Snapshot(_) | Command::Bundle(_) => {
+            platform::tune_allocator_for_speed();
             platform::in_worker(|| status_of(cli))
         }
-        _ => status_of(cli),
+        _ => {
+            platform::tune_allocator_for_memory();
+            status_of(cli)
+        }
     })
 }
 

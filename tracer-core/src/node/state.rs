@@ -89,7 +89,14 @@ pub struct NodeState {
     second_mounts: HashMap<PodUid, Vec<(MountId, NodePath)>>,
     members: HashMap<PodUid, Vec<Pid>>,
     stopped_shims: Vec<Pid>,
-    mounts: BTreeMap<PodUid, Vec<(MountId, Arc<Place>)>>,
+    mounts: BTreeMap<PodUid, Vec<IndexedMount>>,
+}
+
+/// A [`PodMount`] as it is kept between scans.
+struct IndexedMount {
+    id: MountId,
+    place: Arc<Place>,
+    is_own: bool,
 }
 
 impl NodeState {
@@ -234,9 +241,15 @@ impl NodeState {
                 if !matches!(place.area, Area::Cgroup | Area::Layer(_) | Area::Bundle(_)) {
                     let mounts = self.mounts.entry(place.uid.clone()).or_default();
                     // Leaked mounts come by the thousand in one place.
-                    let same = mounts.last().filter(|(_, last)| **last == place);
-                    let place = same.map_or_else(|| Arc::new(place), |(_, last)| last.clone());
-                    mounts.push((mount.id, place));
+                    let same = mounts.last().filter(|last| *last.place == place);
+                    let place = same.map_or_else(|| Arc::new(place), |last| last.place.clone());
+                    let is_stacked = (self.survey.mounts.parent(mount))
+                        .is_some_and(|parent| parent.point == mount.point);
+                    mounts.push(IndexedMount {
+                        id: mount.id,
+                        is_own: !is_stacked && place.mount_point().as_ref() == Some(&mount.point),
+                        place,
+                    });
                 }
             }
         }
@@ -290,10 +303,10 @@ impl NodeState {
 
     /// The pods that have something under the kubelet root, or an object.
     pub fn present_pods(&self) -> impl Iterator<Item = &PodUid> {
-        let has_volume = |mounts: &[(MountId, Arc<Place>)]| {
+        let has_volume = |mounts: &[IndexedMount]| {
             mounts
                 .iter()
-                .any(|(_, place)| place.area.volume_name().is_some())
+                .any(|mount| mount.place.area.volume_name().is_some())
         };
         let mounted = self
             .mounts
@@ -319,16 +332,11 @@ impl NodeState {
             .get(uid)
             .into_iter()
             .flatten()
-            .filter_map(move |(id, place)| {
-                let mount = table.get(*id)?;
-                let is_stacked = table
-                    .parent(mount)
-                    .is_some_and(|parent| parent.point == mount.point);
-                let is_own = !is_stacked && place.mount_point().as_ref() == Some(&mount.point);
+            .filter_map(move |indexed| {
                 Some(PodMount {
-                    mount,
-                    place,
-                    is_own,
+                    mount: table.get(indexed.id)?,
+                    place: &indexed.place,
+                    is_own: indexed.is_own,
                 })
             })
     }

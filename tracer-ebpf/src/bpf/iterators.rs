@@ -76,18 +76,17 @@ impl Iterators {
             let note = |error: &LoadError| tracing::debug!("{what} are read from /proc: {error}");
             loaded.inspect_err(note).ok()
         };
-        // The verifier takes a third of a cold `why`, and can work on two programs at once.
-        let load_tasks = || object.load(TASKS);
+        // The survey waits only for the list of processes, and then runs beside the verifier.
+        let load_others = || (object.load(TASKS), optional(MAPPINGS, "mappings"));
         let (tasks, mappings) = thread::scope(|scope| {
-            let helper = thread::Builder::new().spawn_scoped(scope, load_tasks);
+            let helper = thread::Builder::new().spawn_scoped(scope, load_others);
             if kernel.lists_processes()
                 && let Some(program) = optional(PROCESSES, "processes")
             {
                 pass_on(program);
             }
-            let mappings = optional(MAPPINGS, "mappings");
             let joined = helper.ok().and_then(|helper| helper.join().ok());
-            (joined.unwrap_or_else(load_tasks), mappings)
+            joined.unwrap_or_else(load_others)
         });
         Ok(Self {
             tasks: tasks?,

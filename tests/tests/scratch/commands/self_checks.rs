@@ -20,6 +20,17 @@ fn doctor_passes_where_the_probes_fire() {
         .assert_matches(json!({"schema": 1}));
 }
 
+/// A refused object is replaced by the slower one, so that no other test would notice.
+#[test]
+fn the_kernel_accepts_the_first_programs_that_it_is_offered() {
+    let node = Node::new();
+    let outcome = node
+        .podhold
+        .text(&["--log-level", "debug", "doctor"])
+        .exits(0);
+    assert!(!outcome.stderr.contains("trying again"), "{outcome}");
+}
+
 #[test]
 fn doctor_fails_where_they_cannot_and_says_what_is_needed() {
     let mut node = Node::new();

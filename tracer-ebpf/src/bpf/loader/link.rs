@@ -51,7 +51,9 @@ pub fn fill_in(layout: &Layout, reads: Reads, pid_namespace: u32) -> Vec<u64> {
     // An instruction's first half has its operation and registers, and its second the operand.
     let replacement = |head: u32, operand: u32| {
         Some(match (head as u8, operand, reads) {
-            (CALL, placeholder::CAST, Reads::Direct { cast, .. }) => (head | OF_KERNEL_FUNCTION, cast),
+            (CALL, placeholder::CAST, Reads::Direct { cast, .. }) => {
+                (head | OF_KERNEL_FUNCTION, cast)
+            }
             (SET, placeholder::CAST_TARGET, Reads::Direct { word, .. }) => (head, word),
             (SET, placeholder::PID_NAMESPACE, _) => (head, pid_namespace),
             (ADD, ..) => {
