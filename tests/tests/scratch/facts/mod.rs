@@ -2,6 +2,7 @@
 
 mod kubelet;
 mod layouts;
+mod opens;
 mod processes;
 mod read_errors;
 mod scale;
@@ -12,13 +13,14 @@ mod waits;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
 
-use podhold_tests::Actor;
+use podhold_tests::{Actor, eventually};
 use tracer_core::model::{NodePath, Pid};
 use tracer_core::node::mount::Mount;
-use tracer_core::node::observation::{Inspection, Plan, Survey};
-use tracer_core::node::source::Scanner;
-use tracer_ebpf::{LinuxHost, NodeOptions, NodeScanner};
+use tracer_core::node::observation::{Inspection, Observation, Plan, Survey};
+use tracer_core::node::source::{Scanner, Tracer};
+use tracer_ebpf::{LinuxHost, NodeOptions, NodeScanner, Probes};
 
 use crate::stage::Node;
 
@@ -54,6 +56,22 @@ fn scan(scanner: &mut NodeScanner, plan: impl FnOnce(&Survey, &mut Plan)) -> (Su
     plan(&survey, &mut wanted);
     let inspection = scanner.inspect(&wanted);
     (survey, inspection)
+}
+
+/// The events that `pick` wants, once there are `count` of them.
+fn collect<T>(
+    probes: &mut Probes,
+    count: usize,
+    pick: impl Fn(Observation) -> Option<T>,
+) -> Vec<T> {
+    let mut picked = Vec::new();
+    eventually("the events", || {
+        let mut events = Vec::new();
+        probes.poll(Duration::from_millis(50), &mut events);
+        picked.extend(events.into_iter().filter_map(&pick));
+        (picked.len() >= count).then_some(())
+    });
+    picked
 }
 
 fn node_path(path: impl AsRef<Path>) -> NodePath {

@@ -1,31 +1,14 @@
 //! What the probes say of a signal, beyond that it was sent.
 
 use std::process::Command;
-use std::time::Duration;
 
-use podhold_tests::{Actor, actor_binary, eventually, syscall};
+use podhold_tests::{Actor, actor_binary, syscall};
 use tracer_core::node::observation::Observation;
-use tracer_core::node::source::{Scanner, Tracer};
+use tracer_core::node::source::Scanner;
 use tracer_ebpf::{Attach, NodeScanner, Probes};
 
-use super::{become_user, host, pid};
+use super::{become_user, collect, host, pid};
 use crate::stage::{Node, PodCgroup};
-
-/// The events that `pick` wants, once there are `count` of them.
-fn collect<T>(
-    probes: &mut Probes,
-    count: usize,
-    pick: impl Fn(Observation) -> Option<T>,
-) -> Vec<T> {
-    let mut picked = Vec::new();
-    eventually("the events", || {
-        let mut events = Vec::new();
-        probes.poll(Duration::from_millis(50), &mut events);
-        picked.extend(events.into_iter().filter_map(&pick));
-        (picked.len() >= count).then_some(())
-    });
-    picked
-}
 
 #[test]
 fn a_signal_says_whether_it_went_to_the_containers_first_process() {
