@@ -29,6 +29,8 @@ struct Work {
     best: [Vec<f64>; Tracer::ALL.len()],
     untraced: Samples,
     ratios: [Samples; Tracer::ALL.len()],
+    /// Within each set, since the machine's speed drifts from one to the next.
+    over_the_floor: Samples,
 }
 
 impl Work {
@@ -41,6 +43,7 @@ impl Work {
             best: Default::default(),
             untraced: Samples::default(),
             ratios: Default::default(),
+            over_the_floor: Samples::default(),
         }
     }
 
@@ -62,6 +65,8 @@ impl Work {
         for (ratios, time) in self.ratios.iter_mut().zip(times) {
             ratios.push(time / untraced);
         }
+        let [_, empty, _, own, ..] = times;
+        self.over_the_floor.push(own / empty);
     }
 
     fn show(&self, attach_mode: &str, sheet: &mut Sheet) {
@@ -70,13 +75,16 @@ impl Work {
         for (tracer, ratios) in Tracer::ALL.iter().zip(&self.ratios).skip(1) {
             sheet.figure(tracer.name(), ratios.show(3, "x"));
         }
-        let [_, empty, rest, own, bpftrace, _] = self.ratios.each_ref().map(Samples::median);
+        let [_, _, rest, own, bpftrace, _] = self.ratios.each_ref().map(Samples::median);
         sheet.target("at rest, at most 1.01x", rest <= 1.01);
         if self.opens_files {
-            sheet.figure("tracing over empty probes", format!("{:.3}x", own / empty));
+            sheet.figure(
+                "tracing over empty probes",
+                self.over_the_floor.show(3, "x"),
+            );
             sheet.target(
                 "tracing, at most 1.05x the empty probes",
-                own / empty <= 1.05,
+                self.over_the_floor.median() <= 1.05,
             );
             sheet.target("tracing, below bpftrace", own < bpftrace);
         }
