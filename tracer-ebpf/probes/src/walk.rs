@@ -107,39 +107,43 @@ extern "C" fn is_view_of_root(mount_root: u64) -> u32 {
 
 /// [`locate`] for a file with a short way, on the stack. It is sure only when it says no.
 ///
-/// Every open on the node comes here. So it is one loop, as a return from a function is costly
+/// Every open on the node comes here. So it calls no function, as a return from one is costly
 /// where that is mitigated, and reads no dentry on a file system that has no root.
 #[inline(always)]
 pub fn may_reach_a_root(file: Address) -> bool {
     let mut mount = Path::mount_of_file(file);
-    // Where the next dentry's address is kept.
+    // Where the address of the first dentry on this mount is kept.
     let mut link = file.member(Field::FilePath).member(Field::PathDentry);
-    let (mut dentry, mut mount_root) = (Address::NULL, Address::NULL);
-    for _ in 0..SHORT_WAY {
-        if dentry.is_null() && is_among(mount.follow(Field::MountSuper), &roots().superblocks) {
-            (dentry, mount_root) = (Address(link.load()), mount.follow(Field::MountRoot));
-        }
-        if !dentry.is_null() {
-            let [parent, inode] = parent_and_inode(dentry);
-            if is_among(inode, &roots().inodes) {
-                break;
-            }
-            if parent != dentry && dentry != mount_root {
-                dentry = parent;
-                continue;
-            }
-            if parent != dentry {
-                core::hint::cold_path();
-                if is_view_of_root(mount_root.0) != 0 {
+    let mut steps = 0..SHORT_WAY;
+    while steps.next().is_some() {
+        if is_among(mount.follow(Field::MountSuper), &roots().superblocks) {
+            let (mut dentry, mount_root) = (Address(link.load()), mount.follow(Field::MountRoot));
+            loop {
+                let [parent, inode] = parent_and_inode(dentry);
+                if is_among(inode, &roots().inodes) {
+                    return true;
+                }
+                if parent == dentry {
                     break;
                 }
+                if dentry == mount_root {
+                    core::hint::cold_path();
+                    if is_view_of_root(mount_root.0) != 0 {
+                        return true;
+                    }
+                    break;
+                }
+                if steps.next().is_none() {
+                    return true;
+                }
+                dentry = parent;
             }
         }
         let below = mount.follow(Field::MountParent);
         if below == mount {
             return false;
         }
-        (mount, link, dentry) = (below, mount.member(Field::MountPoint), Address::NULL);
+        (mount, link) = (below, mount.member(Field::MountPoint));
     }
     true
 }

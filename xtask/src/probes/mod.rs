@@ -1,5 +1,6 @@
 //! Builds the probe objects, to the same bytes on every machine.
 
+mod back_edges;
 mod toolchain;
 
 use std::fs;
@@ -114,6 +115,7 @@ fn build(cargo_args: &[&str]) -> Result<Vec<u8>> {
             local.display()
         );
     }
+    back_edges::check(&object)?;
     Ok(object)
 }
 
