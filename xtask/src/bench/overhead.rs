@@ -15,8 +15,8 @@ use super::node::{Node, PODS};
 use super::tracers::{Attached, Tracer};
 use crate::paths;
 
-/// Each gives one ratio for each tracer.
-const SETS: usize = 5;
+/// Each gives one ratio for each tracer. The median of five moves by 0.02 from run to run.
+const SETS: usize = 15;
 const TURNS_IN_A_SET: usize = 4;
 
 struct Work {
