@@ -18,6 +18,7 @@ use tokio::time::{Instant, Interval, MissedTickBehavior, interval, timeout_at};
 use tracer_core::diagnosis::thresholds::SECOND_SCAN_AFTER;
 use tracer_core::model::record::{Body, Record, Start};
 use tracer_core::node::observation::Observation;
+use tracer_core::node::source::OpenTiming;
 use tracer_core::{Engine, Mode, Settings, Urgency};
 
 pub use self::inquiry::Inquiry;
@@ -163,7 +164,11 @@ impl Session {
     /// Attaches the probes.
     pub async fn trace(&mut self) -> anyhow::Result<()> {
         let node = self.node.clone();
-        let tracer = spawn_blocking(move || node.tracer()).await??;
+        let timing = match self.usage {
+            Use::Live { calls: true } => OpenTiming::Exact,
+            _ => OpenTiming::Coarse,
+        };
+        let tracer = spawn_blocking(move || node.tracer(timing)).await??;
         self.scans.hears_changes =
             matches!(self.usage, Use::Daemon(_)) && tracer.control().is_some();
         self.reader = Some(TraceReader::start(tracer, self.sender.clone())?);

@@ -75,7 +75,7 @@ impl Work {
         for (tracer, ratios) in Tracer::ALL.iter().zip(&self.ratios).skip(1) {
             sheet.figure(tracer.name(), ratios.show(3, "x"));
         }
-        let [_, _, rest, own, bpftrace, _] = self.ratios.each_ref().map(Samples::median);
+        let [_, _, rest, own, _, bpftrace, _] = self.ratios.each_ref().map(Samples::median);
         sheet.target("at rest, at most 1.01x", rest <= 1.01);
         if self.opens_files {
             sheet.figure(

@@ -12,6 +12,7 @@ use podhold_tests::actor::Request;
 use podhold_tests::{Actor, syscall};
 use rustix::fs::{CWD, Mode, mkfifoat};
 use tracer_core::node::observation::{Call, Observation};
+use tracer_core::node::source::OpenTiming;
 use tracer_ebpf::{Attach, Probes};
 
 use super::{collect, host, node_path};
@@ -36,24 +37,28 @@ fn opens_of(fifo: &Path, probes: &mut Probes, count: usize) -> Vec<Call> {
 }
 
 #[test]
-fn a_slow_open_lasts_as_long_as_its_caller_waited() {
+fn a_slow_open_lasts_as_long_as_its_caller_waited_by_either_clock() {
+    /// Two ticks, at the lowest rate that a kernel has.
+    const RESOLUTION: Duration = Duration::from_millis(20);
     let node = Node::new();
     let fifo = fifo_of_a_pod(&node);
-    let mut probes = Probes::attach(host(&node), Attach::Tracepoint).unwrap();
-    let mut reader = Actor::start();
-    let open = syscall!(SYS_openat, libc::AT_FDCWD, &fifo, libc::O_RDONLY);
-    let waited = thread::scope(|scope| {
-        scope.spawn(|| {
-            thread::sleep(Duration::from_millis(500));
-            open_for_writing(&fifo)
+    for timing in [OpenTiming::Exact, OpenTiming::Coarse] {
+        let mut probes = Probes::attach_with(host(&node), Attach::Tracepoint, timing).unwrap();
+        let mut reader = Actor::start();
+        let open = syscall!(SYS_openat, libc::AT_FDCWD, &fifo, libc::O_RDONLY);
+        let waited = thread::scope(|scope| {
+            scope.spawn(|| {
+                thread::sleep(Duration::from_millis(500));
+                open_for_writing(&fifo)
+            });
+            reader.request(&Request::Call(open)).took
         });
-        reader.request(&Request::Call(open)).took
-    });
-    let reported = opens_of(&fifo, &mut probes, 1)[0].span.duration();
-    assert!(
-        waited / 2 <= reported && reported <= waited * 3 / 2,
-        "reported {reported:?}, and the caller waited {waited:?}"
-    );
+        let reported = opens_of(&fifo, &mut probes, 1)[0].span.duration();
+        assert!(
+            waited / 2 <= reported + RESOLUTION && reported <= waited * 3 / 2 + RESOLUTION,
+            "{timing:?}: reported {reported:?}, and the caller waited {waited:?}"
+        );
+    }
 }
 
 /// Of this many, some 30 find their place in the probes' table taken.

@@ -49,7 +49,8 @@ struct Slot {
 #[derive(Clone, Copy)]
 #[repr(C)]
 pub struct Entry {
-    pub began: u64,
+    /// Its start, on the clock that the call is timed by.
+    pub stamp: u64,
     pub call: Call,
     /// In a slot: the number of its owner's claim.
     claim: u32,
@@ -64,11 +65,11 @@ fn home(thread: u64) -> (&'static mut Slot, *mut u64) {
 }
 
 #[inline(always)]
-pub fn note(call: Call) {
+pub fn note(call: Call, stamp: u64) {
     let thread = Task::current().0.0;
     let entry = Entry {
         call,
-        began: ring::now(),
+        stamp,
         claim: 0,
     };
     let (slot, spilled) = home(thread);

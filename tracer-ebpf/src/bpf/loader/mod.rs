@@ -20,6 +20,7 @@ use aya::programs::{Program, ProgramError};
 use aya::{Ebpf, EbpfLoader, VerifierLogLevel};
 use rustix::process::{Resource, Rlimit, chroot, getrlimit, setrlimit};
 use rustix::thread::{UnshareFlags, unshare_unsafe};
+use tracer_core::node::source::OpenTiming;
 use zerocopy::IntoBytes;
 
 pub use self::error::LoadError;
@@ -117,9 +118,11 @@ impl Kernel {
     /// Creates the tracer's maps, and has `finish` load the programs that it needs.
     pub fn load_tracer<T>(
         &self,
+        timing: OpenTiming,
         finish: impl Fn(Object) -> Result<T, LoadError>,
     ) -> Result<T, LoadError> {
-        self.load(|bytes| finish(self.object(bytes)?))
+        let machine = machine::timing_opens(self.machine, timing);
+        self.load(|bytes| finish(Object::new(bytes, &machine)?))
     }
 
     /// The same for the iterators, which share code with the tracer but no maps.
@@ -142,23 +145,6 @@ impl Kernel {
             }
             result => result,
         }
-    }
-
-    fn object(&self, bytes: &[u8]) -> Result<Object, LoadError> {
-        let mut loader = loader_without_btf();
-        loader
-            .btf(None)
-            // The log is only asked for once a load has failed.
-            .verifier_log_level(VerifierLogLevel::DEBUG)
-            .override_global("MACHINE", self.machine.as_bytes(), true)
-            .override_global(aya_log::LEVEL, log_level(), true);
-        for (name, size) in MAP_SIZES {
-            loader.map_max_entries(name, size);
-        }
-        loader
-            .load(bytes)
-            .map(Object)
-            .map_err(|error| LoadError::during("create its BPF maps", error))
     }
 }
 
@@ -224,6 +210,23 @@ fn raise_memlock_limit() {
 pub struct Object(pub Ebpf);
 
 impl Object {
+    fn new(bytes: &[u8], machine: &Machine) -> Result<Self, LoadError> {
+        let mut loader = loader_without_btf();
+        loader
+            .btf(None)
+            // The log is only asked for once a load has failed.
+            .verifier_log_level(VerifierLogLevel::DEBUG)
+            .override_global("MACHINE", machine.as_bytes(), true)
+            .override_global(aya_log::LEVEL, log_level(), true);
+        for (name, size) in MAP_SIZES {
+            loader.map_max_entries(name, size);
+        }
+        loader
+            .load(bytes)
+            .map(Self)
+            .map_err(|error| LoadError::during("create its BPF maps", error))
+    }
+
     pub fn take_map<M: TryFrom<Map, Error = MapError>>(
         &mut self,
         name: &str,
