@@ -14,12 +14,20 @@ pub use self::linux::in_worker;
 
 #[cfg(target_os = "linux")]
 mod linux {
-    use std::fs::{self, File};
+    use std::fs::File;
     use std::io::{self, PipeReader, Read, Write};
     use std::os::fd::AsRawFd;
     use std::sync::atomic::{AtomicI32, Ordering};
 
-    use rustix::process::{Pid, Signal, WaitOptions, set_parent_process_death_signal, waitpid};
+    use rustix::event::{PollFd, PollFlags, Timespec, poll};
+    use rustix::process::{
+        Pid, PidfdFlags, Signal, WaitOptions, pidfd_open, set_parent_process_death_signal, waitpid,
+    };
+
+    const TIME_TO_EXIT: Timespec = Timespec {
+        tv_sec: 0,
+        tv_nsec: 500_000_000,
+    };
 
     static WORKER: AtomicI32 = AtomicI32::new(0);
 
@@ -39,22 +47,20 @@ mod linux {
         }
         let _ = set_parent_process_death_signal(Some(Signal::KILL));
         let status = command();
-        if has_stuck_thread() {
-            let _ = io::stdout().flush();
-            release_standard_streams();
-            let _ = writer.write_all(&[status]);
-        }
+        // Always, since a thread may yet get stuck between now and the exit.
+        let _ = io::stdout().flush();
+        release_standard_streams();
+        let _ = writer.write_all(&[status]);
         status
     }
 
-    fn has_stuck_thread() -> bool {
-        let threads = fs::read_dir("/proc/self/task")
-            .into_iter()
-            .flatten()
-            .flatten();
-        let mut states =
-            threads.filter_map(|thread| fs::read_to_string(thread.path().join("stat")).ok());
-        states.any(|stat| stat.contains(") D "))
+    /// So that nothing is left of podhold when it returns, unless a thread is stuck.
+    fn reap_if_it_ends(worker: Pid) {
+        if let Ok(process) = pidfd_open(worker, PidfdFlags::empty()) {
+            let ended = PollFd::new(&process, PollFlags::IN);
+            let _ = poll(&mut [ended], Some(&TIME_TO_EXIT));
+        }
+        let _ = waitpid(Some(worker), WaitOptions::NOHANG);
     }
 
     fn release_standard_streams() {
@@ -88,6 +94,7 @@ mod linux {
 
         let mut status = [0];
         if early_status.read_exact(&mut status).is_ok() {
+            reap_if_it_ends(worker);
             return status[0];
         }
         let ended = waitpid(Some(worker), WaitOptions::empty()).ok().flatten();
