@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tracer_core::model::record::SCHEMA;
-use tracer_core::model::{Command, Finding, Gap, Name, Report, Risk, RunOn, Step, Verdict};
+use tracer_core::model::{Command, Finding, Gap, Name, Report, RunOn, Verdict};
 use tracer_core::wording::Verdicts;
 
 use crate::output::some_of;
@@ -54,19 +54,9 @@ impl Answer {
         })
     }
 
-    /// The node's name in the API counts, and release 0.1.0 says of no step where it is run.
+    /// The node's name in the API counts, and not the one that its daemon knows.
     pub fn said_by(mut self, node: &str) -> Self {
-        for finding in findings(&mut self.report).filter(|it| !it.next_step.is_empty()) {
-            let run_on = if finding.next_step.starts_with("kubectl ") {
-                RunOn::Anywhere
-            } else {
-                RunOn::Node
-            };
-            let step = finding.step.get_or_insert(Step {
-                run_on,
-                node: None,
-                risk: Risk::default(),
-            });
+        for step in findings(&mut self.report).filter_map(|it| it.step.as_mut()) {
             step.node = (step.run_on == RunOn::Node).then(|| Name::new(node));
         }
         for pod in self

@@ -27,12 +27,6 @@ pub fn run(cli: &Cli, kubectl: &Kubectl, args: &BundleArgs) -> Result<Exit> {
     let bytes = fleet
         .pod_on(&node)
         .and_then(|it| kubectl.exec(&it.metadata.namespace, &it.metadata.name, &words));
-    let bytes = bytes.map_err(|error| {
-        if error.to_string().contains("unrecognized subcommand") {
-            return anyhow::anyhow!("its daemon is of release 0.1.0, which cannot write one");
-        }
-        error
-    });
     let bytes = bytes.with_context(|| format!("cannot get a bundle from the node {node}"))?;
     let file = args.file.display().to_string();
     draft

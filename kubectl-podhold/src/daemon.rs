@@ -1,12 +1,12 @@
 //! Asking one node's daemon through a port-forward.
 
-use std::io::Read;
+use std::io::{BufRead, BufReader};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, bail};
 use serde_json::Value;
 use tracer_core::model::Gap;
-use ureq::http::{Response, StatusCode};
+use ureq::http::Response;
 use ureq::{Agent, Body};
 
 use crate::answer::Answer;
@@ -14,7 +14,7 @@ use crate::kubectl::Forward;
 use crate::reply;
 
 const ANSWER_DEADLINE: Duration = Duration::from_secs(30);
-/// A stream has no end. What a daemon has at hand is 2 MiB at most, and comes at once.
+/// A stream has no end. Its first record comes at once.
 const STREAM_DEADLINE: Duration = Duration::from_secs(3);
 /// Far above a verdict on a full node, and above the history's default size.
 const LARGEST_ANSWER: u64 = 256 << 20;
@@ -24,13 +24,6 @@ pub struct Daemon {
     token: Option<String>,
     agent: Agent,
     deadline: Instant,
-}
-
-/// A daemon's records, one on each line.
-pub struct Records {
-    pub lines: Vec<u8>,
-    /// It is of release 0.1.0, which serves only its latest records.
-    pub is_recent_only: bool,
 }
 
 impl Daemon {
@@ -65,55 +58,24 @@ impl Daemon {
         request.call().context("its daemon does not answer")
     }
 
-    /// The history of one pod or of all, and perhaps more than was asked for.
-    pub fn records(&self, pod: Option<&str>, since: Option<Duration>) -> Result<Records> {
+    /// The history of one pod or of all, a record on each line.
+    pub fn records(&self, pod: Option<&str>, since: Option<Duration>) -> Result<Vec<u8>> {
         let since = since
             .map(|since| since.as_secs_f64().to_string())
             .unwrap_or_default();
         let query = [("pod", pod.unwrap_or_default()), ("since", &since)];
-        let mut response = self.get("/v1/history", &query, Duration::MAX)?;
-        if response.status() != StatusCode::NOT_FOUND {
-            return Ok(Records {
-                lines: body(&mut response)?,
-                is_recent_only: false,
-            });
-        }
-        Ok(Records {
-            lines: self.stream(&[("after", "0")], |_| false)?,
-            is_recent_only: true,
-        })
+        body(&mut self.get("/v1/history", &query, Duration::MAX)?)
     }
 
     /// Its `start` record, which says its release and the kernel's.
     pub fn start(&self) -> Result<Vec<u8>> {
-        let lines = self.stream(&[], |bytes| bytes.contains(&b'\n'))?;
-        Ok(lines
-            .split_inclusive(|byte| *byte == b'\n')
-            .next()
-            .unwrap_or_default()
-            .to_vec())
-    }
-
-    /// The whole lines that come in time, or until there are enough.
-    fn stream(&self, query: &[(&str, &str)], is_enough: impl Fn(&[u8]) -> bool) -> Result<Vec<u8>> {
-        let mut response = self.get("/v1/stream", query, STREAM_DEADLINE)?;
+        let mut response = self.get("/v1/stream", &[], STREAM_DEADLINE)?;
         if !response.status().is_success() {
             return body(&mut response);
         }
-        let (mut stream, mut lines) = (response.body_mut().as_reader(), Vec::new());
-        let mut chunk = [0; 16 << 10];
-        while !is_enough(&lines)
-            && let Ok(len @ 1..) = stream.read(&mut chunk)
-        {
-            lines.extend_from_slice(&chunk[..len]);
-        }
-        lines.truncate(
-            lines
-                .iter()
-                .rposition(|byte| *byte == b'\n')
-                .map_or(0, |end| end + 1),
-        );
-        Ok(lines)
+        let mut line = Vec::new();
+        BufReader::new(response.body_mut().as_reader()).read_until(b'\n', &mut line)?;
+        Ok(line)
     }
 
     /// The verdict on one pod, or on each that the node is tearing down.

@@ -9,7 +9,6 @@ use std::{fmt, fs, thread};
 
 use anyhow::{Context, Result, ensure};
 use flate2::write::GzEncoder;
-use jiff::Timestamp;
 use serde_json::json;
 use tempfile::NamedTempFile;
 use tracer_core::model::record::{Body, Record, SCHEMA};
@@ -22,7 +21,7 @@ use crate::cli::{Cli, HistoryArgs, RecordArgs, ReportArgs};
 use crate::fleet::{Fleet, Silent, side_by_side};
 use crate::kubectl::{Kubectl, Scope};
 use crate::objects::Pod;
-use crate::output::{self, Exit, some_of};
+use crate::output::{self, Exit};
 
 const SLOWEST: usize = 10;
 /// A pod's directory goes with kubelet's next housekeeping after its object.
@@ -51,38 +50,28 @@ impl Query<'_> {
         };
         let take = Mutex::new(take);
         let results = side_by_side(&nodes, fleet.parallel, |node| {
-            let (records, is_recent_only) = self.ask(&fleet, node)?;
+            let records = self.ask(&fleet, node)?;
             take.lock().unwrap_or_else(PoisonError::into_inner)(records);
-            anyhow::Ok(is_recent_only)
+            anyhow::Ok(())
         });
-        let (mut silent, mut old) = (Silent::default(), Vec::new());
+        let mut silent = Silent::default();
         for (node, result) in nodes.iter().zip(&results) {
-            match result {
-                Ok(is_recent_only) => old.extend(is_recent_only.then_some(*node)),
-                Err(error) => silent.note(node, format!("{error:#}")),
+            if let Err(error) = result {
+                silent.note(node, format!("{error:#}"));
             }
         }
-        let mut warnings = Vec::from_iter(
+        let warnings = Vec::from_iter(
             silent
                 .lines(20)
                 .map(|nodes| format!("no records from {nodes}")),
         );
         ensure!(results.iter().any(Result::is_ok), warnings.join("\n"));
-        warnings.extend((!old.is_empty()).then(|| {
-            format!("the daemon on {} is of release 0.1.0, which serves only its last few hundred teardowns", some_of(&old, 5))
-        }));
         Ok(warnings)
     }
 
-    fn ask(&self, fleet: &Fleet, node: &str) -> Result<(Vec<Record>, bool)> {
+    fn ask(&self, fleet: &Fleet, node: &str) -> Result<Vec<Record>> {
         let daemon = fleet.connect(node)?;
         let since = self.since.map(|since| since + self.asked.elapsed());
-        let earliest = since.and_then(|since| Timestamp::now().checked_sub(since).ok());
-        let answer = daemon.records(self.pod.as_deref(), since)?;
-        let selection = Selection {
-            pod: self.pod.clone(),
-            since: earliest.filter(|_| answer.is_recent_only),
-        };
         let parse = |lines: &[u8]| -> Result<Vec<Record>> {
             let lines = String::from_utf8_lossy(lines);
             let records = lines
@@ -92,11 +81,7 @@ impl Query<'_> {
                 .collect::<Result<_, _>>()
                 .context("its daemon's records cannot be read")
         };
-        let mut records = parse(&answer.lines)?;
-        // A stream that is read from its beginning says how many records are older than that.
-        records.retain(|it| {
-            selection.takes(it) && !(answer.is_recent_only && matches!(it.body, Body::Loss(_)))
-        });
+        let mut records = parse(&daemon.records(self.pod.as_deref(), since)?)?;
         // `compare` needs to know which release measured a run.
         if let Some(first) = records
             .first()
@@ -107,7 +92,7 @@ impl Query<'_> {
             let start = start.filter(|it| matches!(it.body, Body::Start(_)) && it.time < first);
             records.splice(..0, start.map(|it| Record { time: first, ..it }));
         }
-        Ok((records, answer.is_recent_only))
+        Ok(records)
     }
 }
 

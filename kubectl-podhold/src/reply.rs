@@ -4,12 +4,9 @@ use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
 use serde_json::Value;
 use tracer_core::model::record::SCHEMA;
-use tracer_core::model::{Basis, Cause, Command, Finding, NextStep, Report, Verdict};
+use tracer_core::model::{Report, Verdict};
 
 use crate::answer::Answer;
-
-const OLD_DAEMON: &str = "this node's daemon is of release 0.1.0, which reads no logs and takes \
-                          silence for a stall; upgrade it for a better verdict";
 
 pub fn read(json: &str) -> Result<Answer> {
     let unreadable = "its daemon's answer cannot be read";
@@ -19,43 +16,11 @@ pub fn read(json: &str) -> Result<Answer> {
         schema <= SCHEMA.into(),
         "its daemon answers in schema {schema}, and this plugin reads up to schema {SCHEMA}: use a newer plugin"
     );
-    let mut report = Report::<Verdict>::deserialize(&json).context(unreadable)?;
-    let findings = report.pods.iter_mut().flat_map(|pod| &mut pod.findings);
-    let guesses: Vec<_> = findings
-        .filter(|it| is_guess_of_release_0_1_0(it))
-        .collect();
-    if guesses.is_empty() {
-        return Ok(Answer {
-            document: Report::deserialize(&json).context(unreadable)?,
-            ..Answer::of(report)?
-        });
-    }
-    for finding in guesses {
-        let read_log = if finding.next_step.contains("Restart-Service") {
-            NextStep::reads(
-                "see how kubelet runs, and look for the error in its log",
-                Command::powershell("Get-Service kubelet"),
-            )
-        } else {
-            NextStep::reads(
-                "look for the error in kubelet's log",
-                Command::new("journalctl -u kubelet -n 200 --no-pager"),
-            )
-        };
-        *finding = finding.clone().then(read_log);
-    }
-    report.notes.push(OLD_DAEMON.to_owned());
-    Answer::of(report)
-}
-
-/// That release advises a restart wherever it sees nothing in the way. Later ones give a `step`.
-fn is_guess_of_release_0_1_0(finding: &Finding) -> bool {
-    finding.step.is_none()
-        && finding.basis == Basis::Inferred
-        && matches!(finding.cause, Cause::KubeletStalled | Cause::NotAttempted)
-        && finding.next_step.to_lowercase().contains("restart")
-        // A kubelet that is not running is evidence.
-        && finding.summary != "kubelet is not running"
+    let report = Report::<Verdict>::deserialize(&json).context(unreadable)?;
+    Ok(Answer {
+        document: Report::deserialize(&json).context(unreadable)?,
+        ..Answer::of(report)?
+    })
 }
 
 #[cfg(test)]
@@ -64,11 +29,11 @@ mod tests {
 
     use super::*;
 
-    /// What the daemon of release 0.1.0 answered on a scratch node.
-    const HELD: &str = include_str!("../tests/0.1.0/held.json");
+    /// What a daemon answered on a scratch node.
+    const HELD: &str = include_str!("../tests/held.json");
 
     #[test]
-    fn a_verdict_of_release_0_1_0_is_worded_and_passed_on() {
+    fn a_verdict_is_worded_and_passed_on() {
         let answer = read(HELD).unwrap();
         let sent: Value = serde_json::from_str(HELD).unwrap();
         assert!(answer.is_blocked);
@@ -87,20 +52,6 @@ mod tests {
                 "{words} in {}",
                 answer.text()
             );
-        }
-    }
-
-    #[test]
-    fn its_advice_to_restart_kubelet_from_silence_is_not_passed_on() {
-        let mut stalled: Value = serde_json::from_str(HELD).unwrap();
-        let finding = &mut stalled["pods"][0]["findings"][0];
-        finding["cause"] = "kubelet_stalled".into();
-        finding["holders"] = json!([]);
-        finding["next_step"] = "systemctl restart kubelet".into();
-        let answer = read(&stalled.to_string()).unwrap();
-        for output in [answer.text(), json!(answer.document).to_string()] {
-            assert!(!output.contains("systemctl restart"), "{output}");
-            assert!(output.contains("journalctl") && output.contains("upgrade it"));
         }
     }
 

@@ -79,7 +79,6 @@
 
 #![forbid(unsafe_code)]
 
-mod compat;
 pub mod diagnosis;
 mod engine;
 pub mod model;
@@ -89,7 +88,6 @@ pub mod stats;
 mod tests;
 pub mod wording;
 
-pub use self::compat::*;
 pub use self::diagnosis::Mode;
 pub use self::engine::{
     Checkpoint, Engine, OptionalSource, Scope, Settings, Snapshot, SnapshotError, UnderWay,

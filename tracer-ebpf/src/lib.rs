@@ -11,14 +11,12 @@
 #[path = "../probes/src/abi/mod.rs"]
 mod abi;
 mod bpf;
-mod compat;
 mod host;
 mod scanner;
 
 pub use bpf::loader::LoadError;
 pub use bpf::loading::ScanPrograms;
 pub use bpf::tracer::{Attach, Probes};
-pub use compat::*;
 pub use host::clock::clock;
 pub use host::discovery::{
     LinuxHost, LocateError, LogLocation, NodeOptions, RuntimeEndpoint, TrustedFile, Unavailable,

@@ -4,7 +4,6 @@
 //! their results, and [`replay`] runs a capture that [`etl`] has read through the engine. On
 //! Windows, `live` adds the ETW session and the scan of the node's handles.
 
-mod compat;
 mod cursor;
 pub mod etl;
 pub mod event;
@@ -18,6 +17,3 @@ pub mod runtime;
 #[cfg(feature = "synthetic")]
 pub mod synthetic;
 pub mod trace;
-
-#[expect(deprecated, reason = "release 0.1.0 had it here")]
-pub use compat::spelling;

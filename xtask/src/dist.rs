@@ -15,7 +15,13 @@ use crate::windows::Wine;
 use crate::{cross, paths, root};
 
 const PROGRAMS: [&str; 2] = ["podhold", "kubectl-podhold"];
-const DOCUMENTS: [&str; 4] = ["README.md", "LICENSE-APACHE", "LICENSE-MIT", "docs"];
+const DOCUMENTS: [&str; 5] = [
+    "README.md",
+    "CHANGELOG.md",
+    "LICENSE-APACHE",
+    "LICENSE-MIT",
+    "docs",
+];
 /// What `podhold generate` is asked for, and where that goes.
 const GENERATED: [(&str, &str); 5] = [
     ("man", "man/podhold.1"),

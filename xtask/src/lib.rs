@@ -1,6 +1,5 @@
 //! Everything that building and testing podhold needs beyond `cargo build`.
 
-pub mod api;
 pub mod bench;
 pub mod build;
 pub mod churn;

@@ -3,7 +3,7 @@
 use anyhow::Result;
 
 use crate::command::{Run, cargo};
-use crate::{api, imports, paths, probes, windows};
+use crate::{imports, paths, probes, windows};
 
 const DENY_WARNINGS: [&str; 3] = ["--", "--deny", "warnings"];
 
@@ -21,6 +21,5 @@ pub fn run() -> Result<()> {
         .current_dir(paths::workspace())
         .run()?;
     windows::clippy()?.args(DENY_WARNINGS).run()?;
-    api::check()?;
     probes::clippy()?.arg("--locked").args(DENY_WARNINGS).run()
 }

@@ -10,7 +10,7 @@ use clap::{Parser, Subcommand};
 use xtask::guest::{self, Kernel};
 use xtask::lab::{Action, Lab, Service, Tools, layout};
 use xtask::node::{self, Containerd, Lifetime, Node};
-use xtask::{api, bench, churn, demo, deploy, dist, imports, lint, probes, root, test, windows};
+use xtask::{bench, churn, demo, deploy, dist, imports, lint, probes, root, test, windows};
 
 /// Development tasks for podhold. Each installs what it needs.
 #[derive(Parser)]
@@ -32,12 +32,6 @@ enum Task {
     Cycles {
         /// Directories such as tracer-core; every crate, if absent
         crates: Vec<String>,
-    },
-    /// Check that programs written against each release's libraries still compile
-    Api {
-        /// Instead, store such a program for the release whose sources are in this directory
-        #[arg(long, value_name = "DIR")]
-        store: Option<PathBuf>,
     },
     /// Rebuild the committed probe object with the pinned toolchain
     BuildEbpf {
@@ -157,8 +151,6 @@ fn perform(task: Task) -> Result<ExitCode> {
         Task::Demo => demo::run()?,
         Task::Lint => lint::run()?,
         Task::Cycles { crates } => imports::check(&crates)?,
-        Task::Api { store: None } => api::check()?,
-        Task::Api { store: Some(dir) } => api::store(&dir)?,
         Task::BuildEbpf { check: false } => probes::update()?,
         Task::BuildEbpf { check: true } => probes::check()?,
         Task::Image { name, podhold } => deploy::image::run(&name, podhold)?,

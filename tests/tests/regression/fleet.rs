@@ -12,11 +12,11 @@ use serde_json::{Value, json};
 use crate::stage::Desk;
 
 const NODES: usize = 500;
-/// What a daemon of release 0.1.0 answered.
-const HELD: &str = include_str!("../../../kubectl-podhold/tests/0.1.0/held.json");
+/// What a daemon answered.
+const HELD: &str = include_str!("../../../kubectl-podhold/tests/held.json");
 const NOTHING: &str = r#"{"schema": 1, "pods": []}"#;
 
-/// Answers `/v1/why` with `verdict`, `/v1/stream` with `records`, and has no later route.
+/// Answers `/v1/why` with `verdict`, and `/v1/history` with `records`.
 fn serve(verdict: &'static str, records: &'static str) -> u16 {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let port = listener.local_addr().unwrap().port();
@@ -26,7 +26,7 @@ fn serve(verdict: &'static str, records: &'static str) -> u16 {
             let request = String::from_iter(lines.take_while(|line| !line.is_empty()));
             let (status, body) = match request.split(['?', ' ']).nth(1) {
                 Some("/v1/why") => (200, verdict),
-                Some("/v1/stream") => (200, records),
+                Some("/v1/history") => (200, records),
                 _ => (404, "{}"),
             };
             let (is_blocked, length) = (verdict == HELD, body.len());
@@ -112,8 +112,7 @@ fn an_unknown_namespace_or_node_is_an_error() {
 }
 
 #[test]
-fn a_daemon_of_release_0_1_0_gives_its_latest_history_and_is_said_to_have_no_more() {
+fn one_nodes_history_is_asked_of_its_daemon() {
     let history = plugin(&cluster(), "history --node node-7 -o json").exits(0);
-    let history = history.complains("release 0.1.0").json();
-    history["pods"].assert_matches(json!([{"timeline": [{"cause": "held"}]}]));
+    history.json()["pods"].assert_matches(json!([{"timeline": [{"cause": "held"}]}]));
 }

@@ -1,6 +1,7 @@
 //! The core's rules, through its public interface. Property tests have a fixed seed.
 
 mod cgroups;
+mod checkpoints;
 mod mounts;
 mod node;
 mod paths;

@@ -16,5 +16,3 @@ pub use self::session::{Session, StartError, stop_abandoned_sessions};
 pub use self::sys::disk::ScratchDisk;
 pub use self::sys::event_log::ApplicationLog;
 pub use self::sys::system::{build, enable_debug_privilege};
-#[expect(deprecated, reason = "release 0.1.0 had it here")]
-pub use crate::compat::live_names::Node;

@@ -23,28 +23,14 @@ pub const SNAPSHOT_INDEX: &str = "metadata.db";
 /// [source]: https://github.com/microsoft/hcsshim/blob/7c9ff7f4/cmd/containerd-shim-runhcs-v1/pod.go
 pub const VM_DIRECTORY: &str = "vm";
 
-pub struct Bundle {
-    pub container: Container,
-    #[deprecated(
-        since = "0.2.0",
-        note = "always false: a bundle does not say. See `VM_DIRECTORY`"
-    )]
-    pub is_isolated: bool,
-}
-
-impl Bundle {
-    #[expect(deprecated, reason = "the field has to be filled")]
-    pub fn parse(id: &ContainerId, config: &[u8]) -> Option<Self> {
-        let spec: OciSpec = serde_json::from_slice(config).ok()?;
-        Some(Self {
-            // The spec's paths are those of Linux. The layer is not in it.
-            container: Container {
-                paths: Vec::new(),
-                ..spec.container(id, None)?
-            },
-            is_isolated: false,
-        })
-    }
+/// The container that a bundle's `config.json` describes.
+pub fn parse_bundle(id: &ContainerId, config: &[u8]) -> Option<Container> {
+    let spec: OciSpec = serde_json::from_slice(config).ok()?;
+    // The spec's paths are those of Linux. The layer is not in it.
+    Some(Container {
+        paths: Vec::new(),
+        ..spec.container(id, None)?
+    })
 }
 
 /// The number of each Kubernetes container's snapshot, from a snapshotter's `metadata.db`.
@@ -100,8 +86,8 @@ mod tests {
         let id = ContainerId::parse("ab12").unwrap();
         let config = r#"{"root": {"path": "/x"}, "windows": {"layerFolders": null},
             "annotations": {"io.kubernetes.cri.sandbox-uid": "9f00"}}"#;
-        let container = Bundle::parse(&id, config.as_bytes()).unwrap().container;
+        let container = parse_bundle(&id, config.as_bytes()).unwrap();
         assert_eq!((container.uid.as_str(), container.paths.len()), ("9f00", 0));
-        assert!(Bundle::parse(&id, b"{}").is_none());
+        assert!(parse_bundle(&id, b"{}").is_none());
     }
 }

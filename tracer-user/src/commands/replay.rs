@@ -5,9 +5,9 @@ use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};
 
 use anyhow::Context;
-use tracer_core::id::Name;
+use tracer_core::model::Name;
 use tracer_core::model::text;
-use tracer_core::observation::Call;
+use tracer_core::node::observation::Call;
 use tracer_etw::etl::{Capture, TraceFiles};
 use tracer_etw::replay::{self, Lack, Options, Summary};
 

@@ -1,8 +1,7 @@
 //! `cargo xtask cycles`: data flows one way, so modules do not import each other in a circle.
 //!
 //! An import counts between the two siblings that its ends lie in: `a::x` importing `b::y` is an
-//! import of `b` by `a`. A module and its own children may use each other. Tests and `compat`,
-//! which holds the names of earlier releases, are exempt.
+//! import of `b` by `a`. A module and its own children may use each other. Tests are exempt.
 
 mod graph;
 mod modules;

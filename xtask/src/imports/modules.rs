@@ -84,7 +84,6 @@ impl Modules {
                 continue;
             }
             match item {
-                Item::Mod(child) if child.ident == "compat" => {}
                 Item::Mod(child) => self.add_child(&path, file, children, child)?,
                 Item::Use(import) => module.add_use(Vec::new(), &import.tree),
                 _ => {

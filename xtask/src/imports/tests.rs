@@ -43,13 +43,11 @@ fn a_longer_cycle_is_found_at_any_level_and_through_a_glob() {
 }
 
 #[test]
-fn parents_tests_and_compat_make_no_cycle() {
+fn parents_and_tests_make_no_cycle() {
     let source = "
         pub struct Shared;
         mod a { use crate::{Shared, b::B}; use std::a::A; }
-        mod b { #[cfg(test)] mod tests { use crate::a::A; } #[cfg(test)] use crate::a; }
-        mod compat { use crate::c::C; }
-        mod c { use crate::compat::Old; }";
+        mod b { #[cfg(test)] mod tests { use crate::a::A; } #[cfg(test)] use crate::a; }";
     assert_eq!(faults(source), [""; 0]);
 }
 

@@ -19,7 +19,7 @@ use crate::live::sys::file::os_path;
 use crate::live::sys::job;
 use crate::live::sys::process::Listed;
 use crate::paths::parse;
-use crate::runtime::containerd::{self, Bundle};
+use crate::runtime::containerd;
 use crate::runtime::{docker, layer_paths};
 
 const CONTAINERS: Subject = Subject::Essential("the runtime's containers");
@@ -273,7 +273,7 @@ impl Registry {
 
 fn of_bundle(id: &ContainerId, config: &[u8]) -> Option<Known> {
     Some(Known {
-        container: Bundle::parse(id, config)?.container,
+        container: containerd::parse_bundle(id, config)?,
         is_described: true,
         is_isolated: false,
         first_process: None,

@@ -7,8 +7,8 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use flate2::Compression;
 use flate2::write::GzEncoder;
-use tracer_core::id::Name;
-use tracer_core::record::Record;
+use tracer_core::model::Name;
+use tracer_core::model::record::Record;
 
 use crate::output::write_json_line;
 

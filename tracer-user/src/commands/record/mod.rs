@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use tokio::time::{Instant, timeout};
-use tracer_core::id::Name;
+use tracer_core::model::Name;
 
 use self::file::RecordingFile;
 use self::progress::Progress;

@@ -6,10 +6,10 @@ use std::io::{self, IsTerminal, Write};
 use std::time::{Duration, Instant};
 
 use serde::Serialize;
-use tracer_core::id::{Name, PodUid};
-use tracer_core::record::{Body, Record, SCHEMA};
-use tracer_core::run::Counts;
-use tracer_core::text::{age, count};
+use tracer_core::model::record::{Body, Record, SCHEMA};
+use tracer_core::model::text::{age, count};
+use tracer_core::model::{Name, PodUid};
+use tracer_core::stats::Counts;
 
 use super::file;
 use crate::cli::RecordArgs;

@@ -4,16 +4,11 @@
 //! word. Here each field in turn gets a value of no type that it could have. If the checkpoint
 //! still opens, nothing reads that field.
 
-#![allow(
-    deprecated,
-    reason = "the type keeps the name that release 0.1.0 gave it"
-)]
-
 use std::fs;
 use std::path::Path;
 
 use serde_json::{Value, json};
-use tracer_core::Memo;
+use tracer_core::Checkpoint;
 
 /// The JSON pointer of every field and item in `value`.
 fn pointers(prefix: &str, value: &Value) -> Vec<String> {
@@ -29,13 +24,13 @@ fn pointers(prefix: &str, value: &Value) -> Vec<String> {
         .collect()
 }
 
-fn open(checkpoint: &Value) -> serde_json::Result<Memo> {
+fn open(checkpoint: &Value) -> serde_json::Result<Checkpoint> {
     serde_json::from_str(&checkpoint.to_string())
 }
 
 #[test]
 fn every_stored_field_is_read() {
-    let releases = Path::new(env!("CARGO_MANIFEST_DIR")).join("../recordings");
+    let releases = Path::new(env!("CARGO_MANIFEST_DIR")).join("../tests/recordings");
     let mut fields = 0;
     for release in fs::read_dir(releases).unwrap() {
         let file = release.unwrap().path().join("stuck-daemon/pods.state");
