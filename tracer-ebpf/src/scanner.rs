@@ -27,6 +27,7 @@ struct Reader {
     bundles: Bundles,
     programs: ScanPrograms,
     server_waiters: inspect::ServerWaiters,
+    fuse_servers: inspect::FuseServers,
     /// What the inspection takes over from the survey.
     last: Option<(NodeMounts, Processes)>,
 }
@@ -48,6 +49,7 @@ impl NodeScanner {
             bundles: Bundles::default(),
             programs,
             server_waiters: inspect::ServerWaiters::default(),
+            fuse_servers: inspect::FuseServers::default(),
             last: None,
         };
         Self {
@@ -131,6 +133,7 @@ impl Reader {
             &processes,
             &mut self.programs,
             &mut self.server_waiters,
+            &mut self.fuse_servers,
             plan,
         )
     }

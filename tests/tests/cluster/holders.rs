@@ -134,16 +134,16 @@ fn a_daemon_set_holds_a_memory_volume() {
         pod.delete();
         pod.await_volume_errors();
 
-        let comes_back = held(Gate::Volumes, &pod.empty_dir("cache"), culprit)
-            .step(Risk::Reads)
-            .saying("does not help");
+        let comes_back =
+            held(Gate::Volumes, &pod.empty_dir("cache"), culprit).saying("keeps running");
         for report in trial.ask("A DaemonSet's pod holds a volume", &pod, comes_back) {
             let fix = findings_in(&report)[0].field("lasting_fix").text();
             assert!(fix.contains("DaemonSet default/shipper"), "{fix}");
         }
 
-        kubectl(&["delete", "daemonset", "shipper"]);
-        trial.sees_go(&pod);
+        let pid = shipper.pid();
+        trial.step_frees(&pod);
+        assert_eq!(shipper.pid(), pid);
     });
 }
 
@@ -251,19 +251,23 @@ fn a_process_holds_a_sub_path() {
     });
 }
 
+/// Returns what a pod's spec has for it.
+pub fn claim_local_volume(name: &str, source: &Path) -> Value {
+    let this_node =
+        json!({"key": "kubernetes.io/hostname", "operator": "In", "values": [NODE_NAME]});
+    let affinity = json!({"required": {"nodeSelectorTerms": [{"matchExpressions": [this_node]}]}});
+    node::create_bound_volume(
+        name,
+        json!({"local": {"path": source}, "nodeAffinity": affinity}),
+    );
+    json!({"persistentVolumeClaim": {"claimName": name}})
+}
+
 #[test]
 fn a_process_holds_a_local_volume() {
     on_shared_node(|| {
         let source = node::host_dir("local");
-        let this_node =
-            json!({"key": "kubernetes.io/hostname", "operator": "In", "values": [NODE_NAME]});
-        let affinity =
-            json!({"required": {"nodeSelectorTerms": [{"matchExpressions": [this_node]}]}});
-        node::create_bound_volume(
-            "local",
-            json!({"local": {"path": source}, "nodeAffinity": affinity}),
-        );
-        let claim = json!({"persistentVolumeClaim": {"claimName": "local"}});
+        let claim = claim_local_volume("local", &source);
         let pod = Pod::start(PodSpec::named("held-local-volume").volume("data", claim));
         let mount = pod.volume("local-volume", "local");
         assert_only_the_mounts_holder_is_blamed(

@@ -17,5 +17,6 @@ mod names;
 mod network;
 mod never_started;
 mod stage;
+mod tenants;
 mod unstaging;
 mod volumes;

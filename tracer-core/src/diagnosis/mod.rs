@@ -1,5 +1,6 @@
 //! From what is known of a pod to its findings. Nothing here keeps state or reads a clock.
 
+pub(crate) mod bystanders;
 pub(crate) mod case;
 pub(crate) mod history;
 pub mod logged;

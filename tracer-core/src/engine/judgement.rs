@@ -60,6 +60,8 @@ impl Engine {
             let cases = engine.cases().chain(engine.node_case());
             Vec::from_iter(cases.map(|case| engine.judge(&case)))
         };
+        let torn_down = self.cases().filter(Case::has_had_its_time);
+        self.node.torn_down = torn_down.map(|case| case.uid.clone()).collect();
         self.node.is_slow = self.is_node_slow(&BTreeSet::new());
         let mut judgements = judge(self);
         let stuck = judgements

@@ -11,6 +11,8 @@ pub struct RuntimeKind {
     pub cri_name: &'static str,
     /// The command name of the process that serves CRI.
     pub process: &'static str,
+    /// Those of the processes that it passes its calls on to.
+    pub back_ends: &'static [&'static str],
     /// Its systemd unit or Windows service, where its process does not show that.
     pub service: &'static str,
     /// What the file name of its CRI socket contains.
@@ -113,6 +115,7 @@ pub const CONTAINERD: RuntimeKind = RuntimeKind {
     name: "containerd",
     cri_name: "containerd",
     process: "containerd",
+    back_ends: &[],
     service: "containerd",
     socket_hint: "containerd",
     shim: "containerd-shim",
@@ -143,6 +146,7 @@ pub const CRI_O: RuntimeKind = RuntimeKind {
     name: "CRI-O",
     cri_name: "cri-o",
     process: "crio",
+    back_ends: &[],
     service: "crio",
     socket_hint: "crio",
     shim: "conmon",
@@ -172,6 +176,7 @@ pub const CRI_DOCKERD: RuntimeKind = RuntimeKind {
     name: "cri-dockerd",
     cri_name: "docker",
     process: "cri-dockerd",
+    back_ends: &["dockerd", "containerd"],
     service: "cri-docker",
     socket_hint: "docker",
     shim: "containerd-shim",
@@ -244,9 +249,8 @@ pub fn is_cni_netns(path: &NodePath) -> bool {
     prefixes.any(|prefix| path.file_name().starts_with(prefix.as_bytes()))
 }
 
-/// What is lost if a service is restarted. Containers outlive every runtime but Docker.
-pub fn loss_of_restart(service: &Name) -> Option<&'static str> {
+/// Containers outlive every runtime but Docker.
+pub fn restart_stops_containers(service: &Name) -> bool {
     let name = service.as_str().trim_end_matches(".service");
     name.eq_ignore_ascii_case("docker")
-        .then_some("this stops every container on the node, so drain it first")
 }

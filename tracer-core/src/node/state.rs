@@ -1,6 +1,6 @@
 //! The latest state of the whole node, indexed by pod.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
 use super::pod_objects::PodObjects;
@@ -79,6 +79,8 @@ pub struct NodeState {
     pub logs: LogDigest,
     pub kubelet_outage: Option<Outage>,
     pub runtime_outage: Option<Outage>,
+    /// The pods that are being torn down, and whose containers have had their time.
+    pub torn_down: BTreeSet<PodUid>,
     /// It is slow at everything, so that a pod's own wait says little.
     pub is_slow: bool,
     /// The probes are attached, so that a call would not go unnoticed.
@@ -109,6 +111,7 @@ impl NodeState {
             registry: PodRegistry::new(roots),
             kubelet_outage: None,
             runtime_outage: None,
+            torn_down: BTreeSet::new(),
             is_slow: false,
             is_traced: false,
             calls_traced_since: None,

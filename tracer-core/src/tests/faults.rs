@@ -1,11 +1,12 @@
 //! What a test can stage on a [`Scenario`].
 
 use super::scenario::{
-    DRIVER, DRIVER_PID, HANDLE, HOST, KUBELET, Scenario, ago, csi_mount, object, pod_name, seconds,
-    staging, uid, wall_ago,
+    DRIVER, DRIVER_PID, HANDLE, HOST, KUBELET, SANDBOX, Scenario, ago, csi_mount, object, pod_name,
+    seconds, staging, uid, wall_ago,
 };
 use crate::model::{
-    Errno, Fd, HolderKind, LogWriter, Moment, Name, NodePath, Op, Pid, PodUid, Span, Volume,
+    ContainerId, Errno, Fd, HolderKind, LogWriter, Moment, Name, NodePath, Op, Pid, PodUid, Span,
+    Volume,
 };
 use crate::node::cgroup::CgroupOwner;
 use crate::node::observation::*;
@@ -199,6 +200,10 @@ impl Scenario {
             Operation::UnmountVolume | Operation::LoadVolumeState => {
                 LogSubject { volume, ..of_pod }
             }
+            Operation::StopSandbox | Operation::TearDownNetwork => LogSubject {
+                container: ContainerId::parse(SANDBOX),
+                ..of_pod
+            },
             _ => of_pod,
         }
     }

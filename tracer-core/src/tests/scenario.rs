@@ -150,6 +150,7 @@ impl Scenario {
             }),
             first: Some(wall_ago(900)),
             last: Some(wall_ago(0)),
+            is_whole: true,
         };
         let coverage = [
             (LogWriter::Kubelet, journal("kubelet.service")),

@@ -1,10 +1,12 @@
 //! Each cause of a stuck pod, diagnosed from a cold start and by a running `watch`.
 
+mod bystanders;
 mod cgroups;
 mod containers;
 mod cri_o;
 mod csi;
 mod distributions;
+mod forged_logs;
 mod forgotten;
 mod fuse;
 mod healthy;
@@ -12,6 +14,7 @@ mod kubelet;
 mod layouts;
 mod leaks;
 mod removal;
+mod ruled_out;
 mod runtime;
 mod signals;
 mod sources;

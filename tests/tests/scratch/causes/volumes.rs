@@ -55,20 +55,6 @@ fn a_held_local_volume() {
 }
 
 #[test]
-fn a_volume_held_by_another_pod_has_that_pod_in_its_next_step() {
-    let case = Case::new();
-    let shipper = case.node.pod("fluent-bit-x7k2p");
-    let cgroup = PodCgroup::new(&shipper);
-    let mut container = cgroup.start_container();
-    container.process.open(case.pod.memory_volume("cache"));
-    let finding = case.cold(held_by(&container.process));
-    finding.assert_matches(json!({
-        "culprit": {"pod": {"uid": shipper.uid}}, "step": {"run_on": "anywhere", "risk": "destroys"},
-    }));
-    assert_mentions(&finding, "kubectl -n shop delete pod fluent-bit-x7k2p");
-}
-
-#[test]
 fn a_volume_held_by_a_loop_device_has_that_device_in_its_next_step() {
     let case = Case::new();
     let device = LoopDevice::attach(&case.pod.memory_volume("cache").join("data"));

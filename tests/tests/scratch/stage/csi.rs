@@ -25,6 +25,7 @@ pub struct CsiVolume {
     pub mount: PathBuf,
     /// Where the node has it, for all its pods.
     pub global: PathBuf,
+    handle: String,
 }
 
 impl CsiVolume {
@@ -50,7 +51,18 @@ impl CsiVolume {
                 node.root.join(PLUGIN_DIR).join(CSI_DRIVER).join(hash),
                 "globalmount",
             ),
+            handle,
         }
+    }
+
+    /// What kubelet logs while the volume is mounted elsewhere too.
+    pub fn unstage_failure(&self) -> String {
+        format!(
+            "GetDeviceMountRefs check failed for volume \"data\" (UniqueName: \
+             \"kubernetes.io/csi/{CSI_DRIVER}^{}\") on node \"node-1\" : the device mount path \
+             {:?} is still mounted by other references [/mnt]",
+            self.handle, self.global
+        )
     }
 
     /// A disk, mounted for the node and bound into the pod.

@@ -1,6 +1,7 @@
 //! A process that looks like kubelet, and tears pods down with the calls that kubelet makes.
 
 use std::fs;
+use std::io::Write;
 use std::os::fd::RawFd;
 use std::path::Path;
 
@@ -46,6 +47,17 @@ impl Kubelet {
         let fd = self.process.must(open);
         self.process
             .must(syscall!(SYS_dup3, fd, libc::STDERR_FILENO, 0));
+    }
+
+    /// Logs an error once a second, as if it had done so for the last five.
+    pub fn log_error(&self, node: &Node, message: &str) {
+        let log = node.scratch.join("log/kubelet.log");
+        let mut log = fs::File::options().append(true).open(log).unwrap();
+        for age in (0..=5).rev() {
+            let time = jiff::Timestamp::now() - jiff::SignedDuration::from_secs(age);
+            let (time, pid) = (time.strftime("%m%d %T%.6f"), self.process.pid());
+            writeln!(log, "E{time} {pid:7} kubelet.go:1] {message}").unwrap();
+        }
     }
 
     /// From a short-lived child, as kubelet runs `umount`.

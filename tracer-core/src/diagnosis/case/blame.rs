@@ -24,13 +24,7 @@ fn copy_via(is_shielded: bool) -> Via {
 
 /// The mounts that an umount of `mount` touches.
 fn touched<'t>(table: &'t MountTable, mount: &'t Mount) -> Vec<(&'t Mount, Via)> {
-    let reach = table.reach(mount);
-    let is_reached = |copy: &&Mount| {
-        reach
-            .as_ref()
-            .is_some_and(|reach| table.is_reached(copy, reach))
-    };
-    let copies = table.copies(mount).filter(is_reached);
+    let copies = table.propagated(mount);
     let copies = copies.map(|copy| (copy, copy_via(table.is_shielded(copy))));
     std::iter::once((mount, Via::Mount)).chain(copies).collect()
 }

@@ -99,6 +99,11 @@ impl Case<'_> {
             .timeline
             .progress
             .filter(|at| Some(*at) > self.requested());
+        traced.max(self.arrival())
+    }
+
+    /// When the pod reached its gate, if a scan, the API server or the runtime shows that.
+    pub(super) fn arrival(&self) -> Option<Moment> {
         let sighting = self.pod.gate.filter(|seen| Some(seen.gate) == self.gate);
         let reached = match sighting {
             Some(seen) => seen.has_known_start.then_some(seen.first_seen),
@@ -114,9 +119,7 @@ impl Case<'_> {
             _ if self.gate > Some(Gate::Tasks) => exits.max(),
             _ => None,
         };
-        traced
-            .max(reached)
-            .max(reported.map(|time| self.moment_of(time)))
+        reached.max(reported.map(|time| self.moment_of(time)))
     }
 
     /// When the pod reached its gate, if any source says.

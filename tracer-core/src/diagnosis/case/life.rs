@@ -111,7 +111,7 @@ impl Case<'_> {
         let mut errors = self.errors.iter().copied().filter(is_of_teardown);
         self.workers.is_empty()
             && self.has_run()
-            && errors.any(|error| self.persists(error) && self.is_recent(error))
+            && errors.any(|error| self.is_repeated(error) && self.is_recent(error))
     }
 
     /// kubelet also stops a live pod's earlier sandboxes, as it collects garbage.
@@ -124,7 +124,34 @@ impl Case<'_> {
 
     /// Whether the teardown is known, and not only concluded from processes that have gone.
     pub fn is_teardown_certain(&self) -> bool {
-        self.life.reason().is_some() || (self.life.is_ending() && self.has_teardown_evidence())
+        let is_known = self.life.reason().is_some() || self.has_teardown_evidence();
+        self.life.is_ending() && is_known && !self.is_teardown_only_logged()
+    }
+
+    /// Whether nothing but kubelet's log says that the pod is being torn down.
+    pub fn is_teardown_only_logged(&self) -> bool {
+        if self.uid.is_of_node() || self.api.is_some_and(|pod| pod.reason().is_some()) {
+            return false;
+        }
+        let registry = &self.node.registry;
+        let names_container = |error: &&LoggedError| {
+            let id = error.subject.container.as_ref();
+            id.is_some_and(|id| registry.container_owner(id) == Some(self.uid))
+        };
+        let is_seen = self.pod.timeline.sign == Sign::Certain
+            || self.pod.timeline.requested().is_some()
+            || self.has_run_to_completion()
+            || (self.has_stopped() && !self.may_be_between_sandboxes())
+            || self.members().any(|member| member.is_dying)
+            || self.errors.iter().any(names_container);
+        !is_seen
+    }
+
+    /// Whether a step for another pod may reach this one: it has nothing left to finish.
+    pub fn has_had_its_time(&self) -> bool {
+        self.life.is_ending()
+            && !self.is_teardown_only_logged()
+            && (self.is_idle() || self.is_past_grace())
     }
 
     /// Whether the pod is deleted, and nothing shows that kubelet has begun to stop it.

@@ -7,7 +7,7 @@ use crate::diagnosis::thresholds::{ERROR_IS_RECENT, ERROR_PERSISTS, OVERDUE, TIM
 use crate::model::{Effect, Gate, LogQuote, LogWriter, Moment, Name, text};
 use crate::node::layout::{Area, Place};
 use crate::node::observation::{
-    FailureKind, LogSubject, LoggedError, Operation, PendingOperation, StagedVolume,
+    ErrorLine, FailureKind, LogSubject, LoggedError, Operation, PendingOperation, StagedVolume,
 };
 
 impl<'a> Case<'a> {
@@ -75,6 +75,7 @@ impl<'a> Case<'a> {
         let is_deleted = self.api.is_some_and(|pod| pod.deletion.is_some());
         own.filter(|error| !self.has_lapsed(error))
             .filter(|error| !(is_deleted && error.is_for_restart))
+            .filter(|error| self.is_plausible(error.operation, &error.subject, Some(error.kind)))
             .collect()
     }
 
@@ -192,6 +193,10 @@ impl<'a> Case<'a> {
 
     /// Whether it has been repeated for longer than a healthy teardown's errors are.
     pub fn persists(&self, error: &LoggedError) -> bool {
+        self.is_repeated(error) && self.has_been_at_gate()
+    }
+
+    pub(super) fn is_repeated(&self, error: &LoggedError) -> bool {
         let has_lasted = |first| self.now().since(self.moment_of(first)) >= ERROR_PERSISTS;
         error.count > 1 && error.first.is_some_and(has_lasted)
     }
@@ -225,6 +230,7 @@ impl<'a> Case<'a> {
     pub fn pending(&self) -> impl Iterator<Item = &'a PendingOperation> {
         self.node_pending()
             .filter(|pending| self.is_subject(&pending.subject, pending.started))
+            .filter(|pending| self.is_plausible(pending.operation, &pending.subject, None))
     }
 
     /// When kubelet logged that it had heard of the deletion.
@@ -237,6 +243,38 @@ impl<'a> Case<'a> {
             .iter()
             .any(|process| process.started > heard + TIMESTAMP_SLACK);
         (self.uid.is_uuid() && !is_successor).then_some(heard)
+    }
+
+    /// The error lines that name the pod, whether or not podhold knows their wording.
+    fn error_lines(&self) -> impl Iterator<Item = &'a ErrorLine> {
+        let since = self.requested().unwrap_or(Moment::default());
+        let lines = self.node.logs.error_lines.iter();
+        lines.filter(move |line| {
+            let time = line.last.map(|time| self.moment_of(time) + TIMESTAMP_SLACK);
+            self.is_subject(&line.subject, line.last) && time.is_none_or(|time| time >= since)
+        })
+    }
+
+    /// The error line that says most of a pod that nothing else explains.
+    pub fn unexplained_error(&self) -> Option<LogQuote> {
+        let lines = self
+            .error_lines()
+            .filter(|line| !line.is_routine && self.is_late());
+        let line = lines.max_by_key(|line| (line.count > 1, line.last))?;
+        Some(line.quote())
+    }
+
+    /// Whether kubelet's log was read whole, and has no error that names the pod.
+    pub fn is_log_clean(&self) -> bool {
+        let logs = &self.node.logs;
+        let is_kubelets = |line: &ErrorLine| line.writer == LogWriter::Kubelet;
+        logs.coverage
+            .get(&LogWriter::Kubelet)
+            .is_some_and(|it| it.is_whole)
+            && !self
+                .error_lines()
+                .any(|line| is_kubelets(line) && !line.is_routine)
+            && self.errors.is_empty()
     }
 
     pub fn has_log(&self, writer: LogWriter) -> bool {

@@ -1,8 +1,10 @@
 //! Everything that is known of one pod at one scan: what the causes are judged on.
 
 mod blame;
+mod claims;
 mod clock;
 mod culprits;
+mod destroying;
 mod gate;
 mod handles;
 mod hooks;
@@ -15,6 +17,7 @@ mod services;
 mod steps;
 
 pub use self::blame::mount_as_holder;
+pub use self::destroying::Umount;
 pub use self::handles::FileHolder;
 pub use self::life::Life;
 pub use self::services::Service;

@@ -1,7 +1,7 @@
 //! What the common rules say and advise differently on each operating system.
 
 use super::Case;
-use crate::model::{Command, Holder, Name, NodePath, Pid, finalizer_removal};
+use crate::model::{Command, Holder, Name, NodePath, finalizer_removal};
 use crate::node::observation::{Kubelet, Plan};
 use crate::node::os::Os;
 
@@ -17,7 +17,8 @@ pub struct OsTerms {
     pub has_node_pids: bool,
     /// Whether a process is the system's own, and so neither a workload nor to be ended.
     pub is_system_process: fn(&Name) -> bool,
-    pub kill: fn(Pid) -> Command,
+    /// The command that ends a process at once, without its pid.
+    pub kill: &'static str,
     pub restart_service: fn(&Name) -> Command,
     pub service_status: fn(&Name) -> Command,
     pub count_files: fn(&NodePath) -> Command,
@@ -36,7 +37,7 @@ const LINUX: OsTerms = OsTerms {
     shows_handlers: true,
     has_node_pids: true,
     is_system_process: |_| false,
-    kill: |pid| Command::new("kill -KILL").arg(pid.to_string()),
+    kill: "kill -KILL",
     restart_service: |name| Command::new("systemctl restart").arg(name),
     service_status: |name| Command::new("systemctl status").arg(name),
     count_files: |path| Command::new("du -sx --inodes").arg(path),
@@ -74,7 +75,7 @@ const WINDOWS: OsTerms = OsTerms {
     shows_handlers: false,
     has_node_pids: false,
     is_system_process: crate::node::observation::is_windows_system_process,
-    kill: |pid| Command::powershell("Stop-Process -Force -Id").arg(pid.to_string()),
+    kill: "Stop-Process -Force -Id",
     // Without `-Force` it refuses a service that others depend on.
     restart_service: |name| Command::powershell("Restart-Service -Force").arg(name),
     service_status: |name| Command::powershell("Get-Service").arg(name),

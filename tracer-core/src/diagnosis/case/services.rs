@@ -4,7 +4,6 @@ use super::Case;
 use crate::model::{Command, LogWriter, Name, NextStep, Risk};
 use crate::node::distributions::{DistributionRow, ServiceManager};
 use crate::node::observation::{LogPlace, Process};
-use crate::node::runtimes;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Service {
@@ -71,19 +70,21 @@ impl Case<'_> {
             Some(talosctl) => talosctl.words("service").arg(&name).words("restart"),
             None => (self.terms().restart_service)(&name),
         };
-        if let Some(loss) = runtimes::loss_of_restart(&name) {
-            return NextStep::destroys(format!("{advice}; {loss}"), command);
-        }
+        // A service that is down has nothing left to lose.
+        let harmed = self.bystanders().of_restart(&name);
+        let harmed = harmed.filter(|_| risk == Risk::Destroys);
         let serves_api = self.node.survey.installation.serves_api
-            && self.service_name(Service::Kubelet) == Some(name);
-        if serves_api {
+            && self.service_name(Service::Kubelet) == Some(name.clone());
+        let step = if serves_api {
             let advice = format!("{advice}; this also restarts the API server on this node");
-            return NextStep::destroys(advice, command);
-        }
-        NextStep {
-            risk,
-            ..NextStep::reads(advice, command)
-        }
+            NextStep::destroys(advice, command)
+        } else {
+            NextStep {
+                risk,
+                ..NextStep::reads(advice, command)
+            }
+        };
+        self.unless(harmed, &format!("restart {name}"), step)
     }
 
     pub fn service_status(&self, service: Service) -> Command {

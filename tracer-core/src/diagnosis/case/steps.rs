@@ -66,7 +66,7 @@ impl Case<'_> {
             let advice = "do not end this process, since the node may depend on it; to check again";
             return NextStep::reads(advice, self.podhold("why"));
         }
-        NextStep::destroys(advice, (self.terms().kill)(pid))
+        self.end(advice, (self.terms().command)(self.terms().kill), &[pid])
     }
 
     /// What kubelet has logged about this pod.

@@ -35,6 +35,7 @@ pub fn judge(case: &Case) -> Vec<Finding> {
             findings.push(finding);
         }
     }
+    review::quote_unexplained_error(case, &mut findings);
     let findings = review::withhold_unsafe_steps(case, findings).into_iter();
     findings
         .map(|finding| review::locate_step(case, finding))

@@ -21,6 +21,23 @@ pub fn place_among_gates(case: &Case, finding: Finding) -> Option<Finding> {
     }
 }
 
+/// An error that names the pod is quoted, where no finding has a better explanation.
+pub fn quote_unexplained_error(case: &Case, findings: &mut [Finding]) {
+    let is_explained = |it: &Finding| it.logged.is_some() || !it.holders.is_empty();
+    if findings
+        .iter()
+        .any(|it| it.is_in_the_way() && is_explained(it))
+    {
+        return;
+    }
+    let first = findings.iter_mut().find(|finding| finding.is_in_the_way());
+    if let Some((finding, quote)) = first.zip(case.unexplained_error()) {
+        finding.logged = Some(quote);
+        let doubt = "that error names the pod, but nothing on the node confirms or explains it";
+        finding.evidence.push(doubt.to_owned());
+    }
+}
+
 /// A step that destroys needs a pod that is being torn down, and is not merely waiting.
 pub fn withhold_unsafe_steps(case: &Case, findings: Vec<Finding>) -> Vec<Finding> {
     let is_stuck = findings.iter().any(|finding| finding.blocking);
@@ -35,6 +52,9 @@ pub fn withhold_unsafe_steps(case: &Case, findings: Vec<Finding>) -> Vec<Finding
                 return finding;
             }
             _ if !case.life.is_ending() => "the pod is not known to be deleted",
+            _ if case.is_teardown_only_logged() => {
+                "only kubelet's log says that the pod is deleted"
+            }
             Effect::Blocks => return finding,
             Effect::Leaks if !is_waiting => return finding,
             // The runtime itself has tried to do away with this disk, whatever else the pod waits for.

@@ -4,18 +4,22 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use jiff::{SignedDuration, Timestamp};
 
+use super::error_lines::{self, ErrorLines, Repeats};
 use super::fact::About;
 use super::ledger::{Attempts, Failures, Pod, SECOND, When};
 use super::unresolved::Unresolved;
 use super::{reason, scan};
 use crate::model::{Gap, Gate, Name, PodUid, mask_credentials};
 use crate::node::observation::{
-    FailureKind, LogCoverage, LogDigest, LogSubject, LoggedError, LoggedPod, LoggedWait, Operation,
-    PendingOperation,
+    ErrorLine, FailureKind, LogCoverage, LogDigest, LogSubject, LoggedError, LoggedPod, LoggedWait,
+    Operation, PendingOperation,
 };
 
 /// A pod's failure is logged once its sandbox's stop has timed out too.
 const ECHO_DELAY: SignedDuration = SignedDuration::from_secs(125);
+
+/// containerd backs off to five minutes, and kubelet to less.
+const LONGEST_PAUSE: i64 = 310 * SECOND;
 
 impl Unresolved<'_> {
     pub fn digest(&self) -> LogDigest {
@@ -66,6 +70,7 @@ impl Unresolved<'_> {
                     place: None,
                     first,
                     last,
+                    is_whole: false,
                 },
             );
         }
@@ -81,6 +86,48 @@ impl Unresolved<'_> {
             });
         }
         digest
+    }
+
+    /// Those of the last minutes.
+    pub fn add_error_lines(&self, all: &ErrorLines, digest: &mut LogDigest) {
+        let is_recent = |at: &When| {
+            self.now
+                .is_none_or(|now| now.saturating_sub(at.instant(self.calendar)) < LONGEST_PAUSE)
+        };
+        let is_whole = !all.overflowed.as_ref().is_some_and(is_recent) && digest.gaps.is_empty();
+        digest
+            .coverage
+            .values_mut()
+            .for_each(|it| it.is_whole = is_whole);
+        let mut recent = Vec::from_iter(all.lines.values().filter(|it| is_recent(&it.last)));
+        recent.sort_by_key(|it| (it.last.position, order(&self.subject_of(&it.about))));
+        let line = |repeats: &Repeats| {
+            let message = error_lines::message(&repeats.text);
+            ErrorLine {
+                writer: repeats.last.writer,
+                subject: self.subject_of(&repeats.about),
+                is_routine: reason::has_gone_already(&message),
+                message: reason::quotable(&message),
+                count: repeats.count,
+                last: self.time(repeats.last),
+            }
+        };
+        digest.error_lines = recent.into_iter().map(line).collect();
+    }
+
+    fn subject_of(&self, about: &About) -> LogSubject {
+        let About {
+            uid,
+            pod,
+            container,
+            ..
+        } = self.ledger.joined(about);
+        LogSubject {
+            uid,
+            pod,
+            container,
+            ..LogSubject::default()
+        }
     }
 
     fn time(&self, when: When) -> Option<Timestamp> {

@@ -1,63 +1,54 @@
-//! Keeps out lines that a pod has forged.
+//! Keeps the rest of a file's name from being read as further lines of a saved log.
 //!
-//! klog escapes nothing in a plain message, so a file's name or a hook's output with a line break
-//! in it comes out as further lines, which can look exactly like kubelet's. What their author
-//! lacks is kubelet's pid and the time. So lines that follow such a message and are out of step
-//! with it are held back. If kubelet then goes on in step, they were part of the message.
-//! If it does not, they are another log or a restarted kubelet.
+//! klog escapes nothing in a plain message, so a name with line breaks in it comes out as lines
+//! that can look exactly like kubelet's. Such a message breaks off in the middle of the path, and
+//! a later line ends it with an errno's text. Only what lies between those two is left out.
+//!
+//! A pod has other ways to add a line, and no filter on text catches them all. On a node, each
+//! line is therefore read, and what it claims is checked against the node.
 
 use jiff::SignedDuration;
 
 use super::calendar::WallTime;
-use super::record::{Format, Record};
+use super::record::Record;
 use super::{reason, scan};
 
 /// kubelet's threads take the time before they take the log's lock.
 const DISORDER: SignedDuration = SignedDuration::from_secs(2);
 /// kubelet logs again when it retries a volume, at most 2m2s later.
 const LONGEST_SILENCE: SignedDuration = SignedDuration::from_secs(180);
-/// Less than kubelet logs when it starts, and twice the longest path that a system call takes.
-const DOUBTFUL_BYTES: usize = 8 << 10;
-const MOST_HELD_BYTES: usize = 1 << 20;
-const MOST_CARRIERS: usize = 4;
-/// Counted for a header, so that empty messages fill the limits too.
+/// Twice the longest path that a system call takes.
+const MOST_HELD_BYTES: usize = 8 << 10;
+/// Counted for a header, so that empty messages fill the limit too.
 const HEADER_BYTES: usize = 50;
 
-/// A message that may quote a pod.
+/// A message that breaks off in the name of a file in a volume.
 #[derive(Clone, Copy, Debug)]
-struct Carrier {
+struct Unfinished {
     sender: u64,
     pid: u32,
     time: WallTime,
-    /// It names a file inside a volume. The whole message then ends with an errno's text.
-    names_file: bool,
-    is_unfinished: bool,
-    /// How many records were held when it came.
-    held: usize,
 }
 
-impl Carrier {
-    fn of(record: &Record, held: usize) -> Option<Self> {
+impl Unfinished {
+    fn of(record: &Record) -> Option<Self> {
         let (header, text) = (&record.header, record.text.as_str());
-        if !record.is_plain() || !(header.is_complaint || scan::head(text, 20).contains("probe")) {
-            return None;
-        }
-        let names_file = names_file_in_volume(text);
-        Some(Self {
+        let breaks_off = record.is_plain()
+            && header.is_complaint
+            && names_file_in_volume(text)
+            && !reason::ends_with_errno(text);
+        breaks_off.then_some(Self {
             sender: header.sender,
             pid: header.pid?,
             time: header.wall_time?,
-            names_file,
-            is_unfinished: names_file && !reason::ends_with_errno(text),
-            held,
         })
     }
 
-    fn is_in_step(&self, record: &Record) -> bool {
-        let is_timely = |time: WallTime| {
-            let later = time.since(self.time);
-            later >= -DISORDER && (!self.names_file || later <= LONGEST_SILENCE)
-        };
+    /// Whether the same kubelet has written this next. A file's owner knows neither its pid nor
+    /// the time.
+    fn is_followed_by(&self, record: &Record) -> bool {
+        let is_timely =
+            |time: WallTime| (-DISORDER..=LONGEST_SILENCE).contains(&time.since(self.time));
         record.header.pid == Some(self.pid) && record.header.wall_time.is_some_and(is_timely)
     }
 }
@@ -73,95 +64,52 @@ fn names_file_in_volume(text: &str) -> bool {
 
 #[derive(Debug, Default)]
 pub struct Guard {
-    carriers: Vec<Carrier>,
+    unfinished: Option<Unfinished>,
     held: Vec<Record>,
     held_bytes: usize,
-    last_line_ends_with_errno: bool,
-    /// How many records were left out as forged.
+    /// A line without a header has ended the message.
+    has_end: bool,
+    /// How many records were left out.
     pub refused: u64,
 }
 
 impl Guard {
     /// Passes the record on now, later or never.
     pub fn admit(&mut self, record: &Record, pass: &mut impl FnMut(&Record)) {
-        if self.is_unrelated(record) {
-            return pass(record);
+        match self.unfinished {
+            Some(message) if message.sender != record.header.sender => return pass(record),
+            Some(message) if message.is_followed_by(record) => {
+                self.has_end |= self
+                    .held
+                    .last()
+                    .is_some_and(|it| reason::ends_with_errno(&it.text));
+            }
+            Some(_) if self.held_bytes <= MOST_HELD_BYTES => {
+                self.held_bytes += HEADER_BYTES + record.text.len();
+                return self.held.push(record.clone());
+            }
+            _ => self.has_end = false,
         }
-        if let Some(index) = self
-            .carriers
-            .iter()
-            .rposition(|carrier| carrier.is_in_step(record))
-        {
-            self.refuse_from(self.carriers[index].held);
-            self.carriers.truncate(index);
-        }
-        if self.held_bytes > MOST_HELD_BYTES {
-            self.carriers.clear();
-        }
-        if self.carriers.is_empty() {
-            self.release(pass);
-            pass(record);
-        } else {
-            self.held_bytes += HEADER_BYTES + record.text.len();
-            self.held.push(record.clone());
-        }
-        if let Some(carrier) = Carrier::of(record, self.held.len()) {
-            self.carriers.truncate(MOST_CARRIERS - 1);
-            self.carriers.push(carrier);
-        }
-    }
-
-    /// Whether it cannot be a part of the first carrier, or is hardly worth forging.
-    fn is_unrelated(&self, record: &Record) -> bool {
-        self.carriers.first().is_some_and(|carrier| {
-            let is_from_another = carrier.sender != 0 && carrier.sender != record.header.sender;
-            // The runtime's lines have no pid to go by, and people merge the two logs.
-            is_from_another || (record.header.format == Format::Logrus && !carrier.names_file)
-        })
+        self.finish(pass);
+        pass(record);
+        self.unfinished = Unfinished::of(record);
     }
 
     /// Whether the lines that come now may be the rest of a file's name.
     pub fn is_watching(&self) -> bool {
-        self.carriers
-            .first()
-            .is_some_and(|carrier| carrier.names_file)
+        self.unfinished.is_some()
     }
 
-    /// Notes how a line ends, whatever it is.
-    pub fn saw(&mut self, line: &str) {
-        if self.is_watching() && !line.trim().is_empty() {
-            self.last_line_ends_with_errno = reason::ends_with_errno(line);
-        }
+    pub fn saw_bare_line(&mut self, line: &str) {
+        self.has_end |= self.is_watching() && reason::ends_with_errno(line);
     }
 
-    fn refuse_from(&mut self, index: usize) {
-        for record in self.held.drain(index..) {
-            self.held_bytes -= HEADER_BYTES + record.text.len();
-            self.refused += 1;
-        }
-    }
-
-    fn release(&mut self, pass: &mut impl FnMut(&Record)) {
-        self.held.drain(..).for_each(|record| pass(&record));
-        self.held_bytes = 0;
-    }
-
-    /// The held records that count if the log ends here. A log that is followed has one writer,
-    /// so there nothing but a restart explains them.
-    pub fn credible(&self, is_live: bool) -> &[Record] {
-        let is_doubtful = self.carriers.first().is_some_and(|carrier| {
-            let may_go_on = is_live
-                || carrier.is_unfinished
-                || (carrier.names_file && self.last_line_ends_with_errno);
-            may_go_on && self.held_bytes <= DOUBTFUL_BYTES
-        });
-        if is_doubtful { &[] } else { &self.held }
-    }
-
-    /// At the end of a file.
+    /// Ends the message, and what is held with it.
     pub fn finish(&mut self, pass: &mut impl FnMut(&Record)) {
-        self.refuse_from(self.credible(false).len());
-        self.release(pass);
-        self.carriers.clear();
+        if std::mem::take(&mut self.has_end) {
+            self.refused += self.held.drain(..).count() as u64;
+        }
+        self.held.drain(..).for_each(|record| pass(&record));
+        (self.unfinished, self.held_bytes) = (None, 0);
     }
 }

@@ -1,8 +1,8 @@
 //! Reads kubelet's and the runtime's logs as a stream, in linear time and bounded memory.
 //!
 //! What a [`ticket`] did to a line is undone.
-//! A line loses its [`envelope`] and is joined to its message ([`assembly`]). The [`guard`] keeps
-//! out what a pod has forged. [`kubelet`], [`runtime`] and [`pasted`] turn a message into facts,
+//! A line loses its [`envelope`] and is joined to its message ([`assembly`]). In a saved log, the
+//! [`guard`] keeps out the rest of a file's name. [`kubelet`], [`runtime`] and [`pasted`] turn a message into facts,
 //! which the [`ledger`] folds. A digest has what is still [`unresolved`], with its [`reason`].
 //!
 //! ```
@@ -20,6 +20,7 @@ mod assembly;
 mod calendar;
 mod digest;
 mod envelope;
+mod error_lines;
 mod fact;
 mod guard;
 mod json;

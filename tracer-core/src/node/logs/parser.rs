@@ -4,6 +4,7 @@ use jiff::Timestamp;
 
 use super::calendar::{Calendar, ZonedTime};
 use super::envelope;
+use super::error_lines::ErrorLines;
 use super::ledger::Ledger;
 use super::pasted::Description;
 use super::reading::{Reading, stamp};
@@ -36,6 +37,7 @@ impl LogParser {
         let reading = Reading {
             calendar: Calendar::new(now, writer.is_some()),
             ledger: Ledger::default(),
+            error_lines: ErrorLines::default(),
             description: Description::default(),
             last_stamp: None,
             position: 0,
@@ -185,7 +187,7 @@ impl LogParser {
         self.reading.calendar.is_assumed()
     }
 
-    /// How many lines were left out because they seem to be a part of a file's name or a hook's output.
+    /// How many lines were left out because they seem to be a part of a file's name.
     pub fn refused_lines(&self) -> u64 {
         self.streams.iter().map(|stream| stream.guard.refused).sum()
     }
@@ -196,13 +198,9 @@ impl LogParser {
             stream.pass_wrapped_line(&mut self.reading);
             stream.pass_message(&mut self.reading);
         }
-        let held = self.streams[0].guard.credible(self.writer.is_some());
-        if held.is_empty() {
-            return self.reading.unresolved().digest();
-        }
-        // The next line may yet show that they were forged.
-        let mut reading = self.reading.clone();
-        held.iter().for_each(|record| reading.read(record));
-        reading.unresolved().digest()
+        let unresolved = self.reading.unresolved();
+        let mut digest = unresolved.digest();
+        unresolved.add_error_lines(&self.reading.error_lines, &mut digest);
+        digest
     }
 }

@@ -1,6 +1,7 @@
 //! Dates each whole message, and passes its facts to the ledger.
 
 use super::calendar::{Calendar, Stamp};
+use super::error_lines::ErrorLines;
 use super::fact::{About, Fact};
 use super::ledger::{Ledger, When};
 use super::pasted::Description;
@@ -14,6 +15,7 @@ use crate::model::LogWriter;
 pub struct Reading {
     pub calendar: Calendar,
     pub ledger: Ledger,
+    pub error_lines: ErrorLines,
     pub description: Description,
     pub last_stamp: Option<Stamp>,
     pub position: u64,
@@ -58,6 +60,9 @@ impl Reading {
             Format::Klog => kubelet::read(text, sink),
             Format::Logrus => runtime::read(text, sink),
             Format::Bare => self.description.read(text, header.sender != 0, sink),
+        }
+        if self.now.is_some() {
+            self.error_lines.read(record, when);
         }
         if let Some((time, retry_at)) = header.wall_time.zip(retry_at) {
             self.calendar.learn_from_retry(time, retry_at);

@@ -42,6 +42,17 @@ pub fn ends_with_errno(line: &str) -> bool {
 /// Whether healthy teardowns have this error too: the container has already gone, or two callers
 /// remove it at once.
 pub fn is_harmless(operation: Operation, error: &str) -> bool {
+    let is_runtimes = matches!(
+        operation,
+        Operation::StopContainer
+            | Operation::RemoveContainer
+            | Operation::StopSandbox
+            | Operation::PruneContainer
+    );
+    is_runtimes && has_gone_already(error)
+}
+
+pub fn has_gone_already(error: &str) -> bool {
     const GONE: [&str; 7] = [
         "code = NotFound",
         "No such container",
@@ -51,14 +62,13 @@ pub fn is_harmless(operation: Operation, error: &str) -> bool {
         "when try to find",
         "process already finished",
     ];
-    let is_runtimes = matches!(
-        operation,
-        Operation::StopContainer
-            | Operation::RemoveContainer
-            | Operation::StopSandbox
-            | Operation::PruneContainer
-    );
-    is_runtimes && contains_any(error, &GONE) && !is_network(error)
+    contains_any(error, &GONE) && !is_network(error)
+}
+
+/// A whole message as a verdict may quote it.
+pub fn quotable(message: &str) -> Name {
+    let words = message.split_whitespace().collect::<Vec<_>>().join(" ");
+    Name::new(shortened(&mask_credentials(&words)))
 }
 
 fn is_network(error: &str) -> bool {

@@ -76,12 +76,16 @@ impl Stream {
         }
         let mut line = envelope::open(text);
         line.header.time = line.header.time.or(time);
+        let is_continued = line.header.format == Format::Bare && self.assembly.continues(&line);
+        if line.header.format == Format::Bare && !is_continued {
+            self.guard.saw_bare_line(&line.text);
+        }
         match (line.header.format, writer) {
             (Format::Klog, None | Some(LogWriter::Kubelet)) => {
                 self.pass_message(reading);
                 self.assembly.begin(&line);
             }
-            (Format::Bare, _) if self.assembly.continues(&line) => {}
+            _ if is_continued => {}
             (Format::Bare, None) if self.wrapped.is_prose || !pasted::may_matter(&line.text) => {}
             // What `umount` said may follow.
             (Format::Bare, None) if scan::tail(&line.text, 16).contains("exit status") => {
@@ -94,17 +98,22 @@ impl Stream {
                     header: line.header,
                     text: line.text.to_string(),
                 };
-                self.guard
-                    .admit(&record, &mut |record| reading.read(record));
+                admit(&mut self.guard, &record, reading);
             }
             _ => {}
         }
-        self.guard.saw(&line.text);
     }
 
     pub fn pass_message(&mut self, reading: &mut Reading) {
         if let Some(record) = self.assembly.take() {
-            self.guard.admit(record, &mut |record| reading.read(record));
+            admit(&mut self.guard, record, reading);
         }
+    }
+}
+
+fn admit(guard: &mut Guard, record: &Record, reading: &mut Reading) {
+    match reading.now {
+        Some(_) => reading.read(record),
+        None => guard.admit(record, &mut |record| reading.read(record)),
     }
 }

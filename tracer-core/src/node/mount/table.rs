@@ -242,6 +242,13 @@ impl MountTable {
             .filter(move |copy| copy.id != mount.id)
     }
 
+    /// The copies that an umount of this mount goes on to.
+    pub fn propagated<'a>(&'a self, mount: &'a Mount) -> impl Iterator<Item = &'a Mount> {
+        let reach = self.reach(mount);
+        self.copies(mount)
+            .filter(move |copy| reach.as_ref().is_some_and(|it| self.is_reached(copy, it)))
+    }
+
     /// Whether an umount with this reach would go on to `copy`.
     pub fn is_reached(&self, copy: &Mount, reach: &Reach) -> bool {
         let Some((parent, site)) = self.parent(copy).zip(self.site(copy)) else {

@@ -84,6 +84,9 @@ pub struct Inspection {
     pub freezes: Vec<Freeze>,
     #[serde(with = "by_device")]
     pub fuse: BTreeMap<Device, FuseState>,
+    /// The processes that have `/dev/fuse` open, each with the file systems that it serves. That
+    /// list is empty where the kernel does not say.
+    pub fuse_servers: BTreeMap<Pid, Vec<Device>>,
     pub waiting_calls: Vec<WaitingCall>,
     pub cni_deletions: Vec<CniDeletion>,
     /// Why each CSI or DRA driver that is gone counts as gone.

@@ -15,6 +15,8 @@ pub struct LogDigest {
     pub coverage: BTreeMap<LogWriter, LogCoverage>,
     /// The failures that no later success has overtaken.
     pub errors: Vec<LoggedError>,
+    /// The recent error lines that name a pod or a container, of whatever wording.
+    pub error_lines: Vec<ErrorLine>,
     /// The operations that were logged as started, and have no result yet.
     pub pending: Vec<PendingOperation>,
     /// When kubelet heard of each deletion. It logs that from verbosity 2 on.
@@ -60,6 +62,9 @@ pub struct LogCoverage {
     /// The times of the first and the last line that were read, of whatever kind.
     pub first: Option<Timestamp>,
     pub last: Option<Timestamp>,
+    /// Its recent part was read without a gap, and none of its error lines is missing.
+    #[serde(default)]
+    pub is_whole: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -212,6 +217,31 @@ impl LoggedError {
             count: self.count,
             time: self.last,
             retry_at: self.retry_at,
+        }
+    }
+}
+
+/// The lines that begin alike, report an error, and name the same pod or container.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ErrorLine {
+    pub writer: LogWriter,
+    pub subject: LogSubject,
+    /// Of the latest.
+    pub message: Name,
+    pub count: u32,
+    pub last: Option<Timestamp>,
+    /// It says that something has gone already, as lines of a healthy teardown do.
+    pub is_routine: bool,
+}
+
+impl ErrorLine {
+    pub fn quote(&self) -> LogQuote {
+        LogQuote {
+            writer: self.writer,
+            message: self.message.clone(),
+            count: self.count,
+            time: self.last,
+            retry_at: None,
         }
     }
 }

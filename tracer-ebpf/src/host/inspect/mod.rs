@@ -5,6 +5,7 @@ mod cni;
 mod devices;
 mod drivers;
 mod fuse;
+mod fuse_servers;
 mod helpers;
 mod hold_list;
 mod holds;
@@ -22,6 +23,7 @@ mod waiting;
 use tracer_core::node::layout::ReadFailures;
 use tracer_core::node::observation::{HoldOwner, Inspection, Plan};
 
+pub use self::fuse_servers::FuseServers;
 pub use self::hold_list::HoldList;
 pub use self::holds::pid_namespace_gap;
 use self::jobs::collect;
@@ -38,6 +40,7 @@ pub fn read(
     processes: &Processes,
     iterators: &mut dyn KernelScanner,
     server_waiters: &mut ServerWaiters,
+    fuse_servers: &mut FuseServers,
     plan: &Plan,
 ) -> Inspection {
     let (mut inspection, failures) = (Inspection::default(), &ReadFailures::default());
@@ -73,6 +76,9 @@ pub fn read(
     let has_survivors = inspection.threads.iter().any(|thread| thread.is_dying);
     if plan.has_served_mounts || has_survivors {
         fuse::read(surveyed, plan, failures, &mut inspection);
+    }
+    if plan.wants_waiting_calls || !inspection.holds.is_empty() {
+        inspection.fuse_servers = fuse_servers.read(&surveyed.mounts, processes);
     }
 
     let gaps = &mut inspection.gaps;

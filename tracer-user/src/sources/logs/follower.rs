@@ -149,7 +149,8 @@ impl Follower {
                 .any(|gap| matches!(gap, Gap::Unread { what, .. } if *what == log.name()));
             match (digest.coverage.get_mut(&log.writer), &log.place) {
                 (Some(coverage), Ok(place)) if !is_unread || coverage.last.is_some() => {
-                    coverage.place = Some(place.shown())
+                    coverage.place = Some(place.shown());
+                    coverage.is_whole &= !is_unread;
                 }
                 _ => drop(digest.coverage.remove(&log.writer)),
             }

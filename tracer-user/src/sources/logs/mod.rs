@@ -132,6 +132,10 @@ async fn read(shared: Option<Arc<Shared>>, deadline: Duration) -> LogDigest {
     }
     // A slow disk must not clear what is known.
     let mut digest = latest.clone();
+    digest
+        .coverage
+        .values_mut()
+        .for_each(|it| it.is_whole = false);
     digest.gaps.push(gap(no_answer(deadline).to_string()));
     digest
 }

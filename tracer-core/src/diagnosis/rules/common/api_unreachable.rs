@@ -5,7 +5,7 @@ use std::time::Duration;
 use crate::diagnosis::case::Case;
 use crate::diagnosis::thresholds::{REACTION_TIME, TIMESTAMP_SLACK};
 use crate::model::{Cause, Culprit, Debounce, Effect, Finding, Gate, NextStep, text};
-use crate::node::observation::{Kubelet, LoggedError, Operation, RunState};
+use crate::node::observation::{Kubelet, LoggedError, NodeLease, Operation, RunState};
 
 pub fn judge(case: &Case, _: &[Finding]) -> Vec<Finding> {
     let (gate, summary) = match case.gate {
@@ -22,7 +22,10 @@ pub fn judge(case: &Case, _: &[Finding]) -> Vec<Finding> {
     let has_waited = case
         .requested()
         .is_some_and(|at| case.has_lasted(at, REACTION_TIME));
-    let effect = if has_waited {
+    // Without the Lease, a pod that is in its grace period shows nothing of an outage.
+    let is_seen =
+        case.node.cluster.lease.is_some() || case.node.api.pods().is_none() || case.is_late();
+    let effect = if has_waited && is_seen {
         Effect::Blocks
     } else {
         Effect::Delays
@@ -44,7 +47,18 @@ pub fn judge_node(case: &Case, _: &[Finding]) -> Vec<Finding> {
 }
 
 fn latest_error<'a>(case: &Case<'a>) -> Option<&'a LoggedError> {
-    let renewed = case.node.cluster.lease.map(|lease| lease.renewed);
+    let lease = case.node.cluster.lease;
+    // kubelet renews its Lease after a quarter of its duration.
+    let is_on_time = |lease: NodeLease| {
+        let age = case
+            .moment_of(lease.read)
+            .since(case.moment_of(lease.renewed));
+        age <= lease.duration / 4 + 2 * TIMESTAMP_SLACK
+    };
+    if lease.is_some_and(is_on_time) {
+        return None;
+    }
+    let renewed = lease.map(|lease| lease.renewed);
     let errors = case
         .node_errors()
         .filter(|error| error.operation == Operation::ReachApiServer);

@@ -56,7 +56,7 @@ impl DriverCall<'_> {
         let (call, driver) = (self.name, &csi.driver);
         let (cause, reason, effect) = match error.map(|error| (error, error.kind)) {
             // kubelet's own timeout has passed.
-            Some((_, FailureKind::Timeout)) if !case.node.is_slow => (
+            Some((_, FailureKind::Timeout)) if !case.node.is_slow && case.has_been_at_gate() => (
                 Cause::CsiError,
                 format!("does not answer {call}"),
                 Effect::Blocks,
@@ -75,7 +75,7 @@ impl DriverCall<'_> {
             None => (
                 Cause::CsiError,
                 format!("has not answered {call} yet"),
-                if case.has_lasted(started?, OVERDUE) {
+                if case.has_lasted(started?, OVERDUE) && case.has_been_at_gate() {
                     Effect::Blocks
                 } else {
                     Effect::Delays

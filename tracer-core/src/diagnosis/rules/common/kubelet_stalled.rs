@@ -107,11 +107,14 @@ fn repeats_error(case: &Case) -> Option<Finding> {
     let (error, what) = errors
         .filter_map(|error| Some((error, vanished_subject(case, error)?)))
         .next()?;
-    let finding = stalled(
-        case,
-        &format!("kubelet keeps failing on {what}, which is no longer there"),
-        case.make_kubelet_forget(),
-    );
+    // Until the node itself shows that kubelet does not go on, only its log says so.
+    let next = if case.is_overdue() {
+        case.make_kubelet_forget()
+    } else {
+        NextStep::reads("read what kubelet has logged", case.kubelet_log())
+    };
+    let summary = format!("kubelet keeps failing on {what}, which is no longer there");
+    let finding = stalled(case, &summary, next);
     Some(finding.quotes(Some(error.quote())).evidence([format!(
         "nothing of {what} is left on the node, and only kubelet's memory has it"
     )]))
@@ -139,7 +142,8 @@ fn vanished_subject(case: &Case, error: &LoggedError) -> Option<String> {
                 .containers
                 .iter()
                 .any(|listed| listed.container.id == *id);
-            (!is_listed && !case.has_outcome()).then(|| format!("container {}", id.short()))
+            (!is_listed && case.workers.is_empty() && !case.has_outcome())
+                .then(|| format!("container {}", id.short()))
         }
         _ => None,
     }
@@ -191,6 +195,10 @@ mod tests {
         let node = node
             .unmount(&empty_dir())
             .with(|it| it.directory().volumes.clear());
+        node.why()
+            .is_stuck(Cause::KubeletStalled)
+            .advises(Risk::Reads, "journalctl");
+        let node = node.advance(Gate::Volumes, 200);
         assert_snapshot!(node.why().is_stuck(Cause::KubeletStalled));
     }
 
@@ -202,6 +210,7 @@ mod tests {
             "no such file or directory",
         );
         let node = node
+            .advance(Gate::Volumes, 200)
             .staged_volume()
             .unmount(&empty_dir())
             .with(|it| it.directory().volumes.clear());

@@ -123,7 +123,11 @@ fn fails(case: &Case, error: &LoggedError) -> Finding {
     finding
         .blames(Culprit::at(CulpritKind::Mount, &mount.point))
         .then(next)
-        .effect(Effect::Blocks)
+        .effect(if case.has_been_at_gate() {
+            Effect::Blocks
+        } else {
+            Effect::Delays
+        })
         .evidence([format!(
             "{} is mounted {state}at {}",
             mount.fs_type, mount.point

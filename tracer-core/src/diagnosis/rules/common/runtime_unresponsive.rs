@@ -16,7 +16,19 @@ pub fn judge(case: &Case, _: &[Finding]) -> Vec<Finding> {
     let mut findings: Vec<Finding> = shims
         .map(|shim| stopped(case, shim, "the pod's shim"))
         .collect();
-    if let Runtime::Silent { endpoint, reason } = &case.node.runtime {
+    let back_ends = case
+        .node
+        .runtime_kind
+        .map_or(&[][..], |kind| kind.back_ends);
+    let is_stopped_back_end = |process: &&Process| {
+        process.state == RunState::Stopped
+            && process.actor.cgroup.is_none()
+            && back_ends.contains(&process.actor.comm.as_str())
+    };
+    let mut processes = case.node.survey.processes.values();
+    if let Some(back_end) = processes.find(is_stopped_back_end) {
+        findings.push(stopped(case, back_end, "the runtime's back end"));
+    } else if let Runtime::Silent { endpoint, reason } = &case.node.runtime {
         findings.push(
             silent(case)
                 .at(endpoint)
@@ -120,7 +132,8 @@ fn outage_start(case: &Case, error: Option<&LoggedError>) -> Option<Moment> {
     let outage = case.node.runtime_outage?;
     let earlier = match error.and_then(|error| error.first) {
         _ if outage.has_known_start => None,
-        Some(first) => Some(case.moment_of(first)),
+        // The log cannot make the pod's wait any longer than it has been.
+        Some(first) => Some(case.moment_of(first)).max(case.pod.timeline.requested()),
         None if case.has_log(LogWriter::Kubelet) && case.kubelet().is_some() => None,
         None => case.deadline(),
     };

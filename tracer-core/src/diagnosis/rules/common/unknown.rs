@@ -4,7 +4,7 @@ use super::{is_explained_up_to, some_of};
 use crate::diagnosis::case::Case;
 use crate::model::{Cause, Debounce, Effect, Finding, Gap, Gate, LogWriter, NextStep, text};
 use crate::node::layout::Area;
-use crate::node::observation::{FailureKind, Runtime};
+use crate::node::observation::{FailureKind, Process, RunState};
 
 pub fn judge(case: &Case, earlier: &[Finding]) -> Vec<Finding> {
     // The last two gates have rules that always apply.
@@ -77,10 +77,11 @@ fn finding(case: &Case, gate: Gate) -> Finding {
         .quotes(error.map(|error| error.quote()))
         .evidence([format!("this gate is up to {owner}")])
         .evidence(what_is_left(case, gate))
-        .evidence([format!(
-            "ruled out: {}",
-            ruled_out(case, gate, error.is_some()).join("; ")
-        )])
+        .evidence(
+            case.is_teardown_only_logged()
+                .then(|| "only kubelet's log says that the pod is deleted".to_owned()),
+        )
+        .evidence(ruled_out(case, gate))
         .evidence(unchecked.filter(|_| effect == Effect::Blocks))
         .evidence(case.node.is_slow.then(|| {
             "the node is tearing down many pods, or is short of CPU or I/O, so it is slow at \
@@ -117,42 +118,46 @@ fn what_is_left(case: &Case, gate: Gate) -> Option<String> {
     (!left.is_empty()).then(|| format!("still there: {left}"))
 }
 
-/// Only what was really checked.
-fn ruled_out(case: &Case, gate: Gate, has_error: bool) -> Vec<&'static str> {
-    let sees_holders = !case.node.inspection.gaps.iter().any(Gap::may_hide_holders);
-    let holders = if sees_holders {
-        "a holder of its paths"
-    } else {
-        "a holder among the processes that podhold can see"
-    };
+/// Only what was read whole and found clean. That a runtime lists its containers does not show
+/// that it can stop one, so it is never ruled out.
+fn ruled_out(case: &Case, gate: Gate) -> Option<String> {
+    let (survey, inspection) = (&case.node.survey, &case.node.inspection);
+    let mut gaps = survey.gaps.iter().chain(&inspection.gaps);
+    let is_read = !gaps.clone().any(|gap| matches!(gap, Gap::Unread { .. }));
+    let sees_all = !gaps.any(|gap| *gap == Gap::PidNamespace) && !case.has_hidden_processes();
+    let is_up = |process: &Process| process.state != RunState::Stopped && !process.is_dying;
     let checks = [
-        (matches!(gate, Gate::Tasks | Gate::Volumes), holders),
-        (gate == Gate::Containers, "a process that cannot be killed"),
         (
-            gate <= Gate::Sandbox && matches!(case.node.runtime, Runtime::Answered(_)),
-            "a runtime that does not answer",
+            matches!(gate, Gate::Tasks | Gate::Volumes)
+                && case.own_mounts().count() > 0
+                && is_read
+                && sees_all,
+            "an open file, a mapping or a working directory that keeps a mount busy",
         ),
-        (gate == Gate::Sandbox, "a CNI plugin that is still running"),
         (
-            gate == Gate::Cgroup && case.strays.is_empty(),
+            gate == Gate::Sandbox && is_read && sees_all && inspection.cni_deletions.is_empty(),
+            "a CNI plugin that is still running",
+        ),
+        (
+            gate == Gate::Cgroup && is_read && sees_all && case.strays.is_empty(),
             "a process in its cgroup",
         ),
-        (gate == Gate::ApiServer, "anything left on the node"),
-        (case.kubelet().is_some(), "a kubelet that is down"),
         (
-            !has_error && case.has_log(LogWriter::Kubelet),
-            "an error in kubelet's log",
+            gate == Gate::ApiServer && is_read,
+            "a container, volume or cgroup left on the node",
+        ),
+        (
+            case.kubelet().is_some_and(is_up),
+            "a kubelet that has exited",
+        ),
+        (
+            case.is_log_clean(),
+            "an error in kubelet's log that names the pod",
         ),
     ];
-    let ruled_out: Vec<_> = checks
-        .into_iter()
-        .filter_map(|(is_checked, what)| is_checked.then_some(what))
-        .collect();
-    if ruled_out.is_empty() {
-        vec!["nothing"]
-    } else {
-        ruled_out
-    }
+    let clean = checks.into_iter().filter(|(is_clean, _)| *is_clean);
+    let clean = Vec::from_iter(clean.map(|(_, what)| what));
+    (!clean.is_empty()).then(|| format!("ruled out: {}", clean.join("; ")))
 }
 
 #[cfg(test)]

@@ -2,8 +2,8 @@
 
 use super::hung_filesystem::server_culprit;
 use super::obstacle;
-use crate::diagnosis::case::Case;
-use crate::model::{Cause, Command, CulpritKind, Finding, NextStep};
+use crate::diagnosis::case::{Case, Umount};
+use crate::model::{Cause, CulpritKind, Finding, NextStep};
 use crate::node::observation::{FailureKind, FuseState};
 use crate::node::state::PodMount;
 
@@ -65,10 +65,8 @@ fn finding(
                 log.command,
             )
         }
-        None => NextStep::destroys(
-            "unmount it",
-            case.on_node(Command::new("umount -c").arg(&mount.point)),
-        ),
+        None if !is_aborted && failure.is_none() && !case.is_overdue() => case.await_retry(),
+        None => case.unmount("unmount it", &[mount], Umount::Plain),
     };
     let evidence = if is_aborted {
         "the kernel has closed the FUSE connection, so calls fail with ENOTCONN"

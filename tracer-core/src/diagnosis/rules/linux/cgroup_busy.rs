@@ -33,9 +33,10 @@ pub fn judge(case: &Case, earlier: &[Finding]) -> Vec<Finding> {
             Command::new("cat").arg(format!("/proc/{}/cgroup", stray.actor.pid)),
         )
     } else {
-        NextStep::destroys(
+        case.end(
             "end what is left",
-            Command::new("kill -KILL").args(pids.map(|pid| pid.to_string())),
+            Command::new("kill -KILL"),
+            &Vec::from_iter(pids),
         )
     };
     let finding = Finding::new(Cause::CgroupBusy, Gate::Cgroup, summary, next)

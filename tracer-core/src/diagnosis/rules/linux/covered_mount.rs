@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::obstacle;
-use crate::diagnosis::case::{Case, mount_as_holder};
+use crate::diagnosis::case::{Case, Umount, mount_as_holder};
 use crate::model::{Cause, Command, Culprit, CulpritKind, Finding, NextStep, Via};
 use crate::node::mount::{Mount, MountId};
 use crate::node::state::PodMount;
@@ -33,10 +33,7 @@ fn finding(case: &Case, cover: &Mount, PodMount { mount, place, .. }: &PodMount)
     );
     // One that covers more than this pod may be what the rest of the node now runs on.
     let next = if case.place(&cover.point).is_some() {
-        NextStep::destroys(
-            "unmount the one on top",
-            case.on_node(Command::new("umount -c").arg(&cover.point)),
-        )
+        case.unmount("unmount the one on top", &[cover], Umount::Plain)
     } else {
         NextStep::reads(
             "it covers more than this pod, so find out who made it before you remove it",

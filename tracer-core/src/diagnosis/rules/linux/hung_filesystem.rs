@@ -1,7 +1,7 @@
 //! A call into one of the pod's mounts does not return.
 
 use super::obstacle;
-use crate::diagnosis::case::Case;
+use crate::diagnosis::case::{Case, Umount};
 use crate::diagnosis::thresholds::REACTION_TIME;
 use crate::model::{
     Cause, Command, Culprit, CulpritKind, Debounce, Effect, FailedCall, Finding, NextStep,
@@ -126,10 +126,18 @@ fn abort(case: &Case, mount: &Mount) -> NextStep {
         "restore the server at {}, or fail its pending calls and detach it, losing unwritten data",
         mount.source
     );
-    NextStep::destroys(
-        advice,
-        case.on_node(Command::new("umount -c -f -l").arg(&mount.point)),
-    )
+    let harmless = case.try_unmount(&advice, &[mount], Umount::Forced);
+    harmless.unwrap_or_else(|bystander| {
+        let advice = format!(
+            "restore the server at {}, since a forced umount would harm {bystander}; to see the \
+             mounts that it serves",
+            mount.source
+        );
+        NextStep::reads(
+            advice,
+            case.on_node(Command::new("findmnt -n -S").arg(&mount.source)),
+        )
+    })
 }
 
 fn finding(

@@ -116,10 +116,9 @@ fn finding(case: &Case, path: &NodePath, leaks: &[&Mount]) -> Option<Finding> {
                 .arg(&first.source),
         )
     } else {
-        NextStep::destroys(
-            "unmount that copy, and give its mount HostToContainer propagation",
-            umount,
-        )
+        let advice = "unmount that copy, and give its mount HostToContainer propagation";
+        let harmed = case.bystanders().of_umount(&[first], false).err();
+        case.unless(harmed, "unmount it", NextStep::destroys(advice, umount))
     };
     let finding = obstacle(case, Cause::LeakedMount, &place, summary, next)
         .blames(case.process_culprit(process))

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::{obstacle, some_of};
-use crate::diagnosis::case::{Case, mount_as_holder};
+use crate::diagnosis::case::{Case, Umount, mount_as_holder};
 use crate::model::{
     Cause, Command, Culprit, CulpritKind, Effect, Errno, Finding, Holder, NextStep, NodePath, Op,
     Via, text,
@@ -158,20 +158,14 @@ fn fix(case: &Case, intruders: &[&PodMount], is_on_top: bool) -> NextStep {
             findmnt,
         );
     }
-    // Innermost first. With -c, umount does not look into a mount whose server may hang.
-    let points = intruders
-        .iter()
-        .rev()
-        .take(MAX_LISTED)
-        .map(|intruder| &intruder.mount.point);
-    let has_server = intruders.iter().any(|intruder| intruder.mount.has_server());
-    let umount = Command::new(if has_server { "umount -c" } else { "umount" });
+    let innermost_first = intruders.iter().rev().take(MAX_LISTED);
+    let mounts = Vec::from_iter(innermost_first.map(|intruder| intruder.mount));
     let advice = if intruders.len() == 1 {
         "unmount it"
     } else {
         "unmount them"
     };
-    NextStep::destroys(advice, case.on_node(umount.args(points)))
+    case.unmount(advice, &mounts, Umount::Plain)
 }
 
 #[cfg(test)]

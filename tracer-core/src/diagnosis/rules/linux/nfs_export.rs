@@ -22,6 +22,8 @@ pub fn judge(case: &Case, _: &[Finding]) -> Vec<Finding> {
                 "stop exporting it",
                 case.on_node(Command::new("exportfs -u").arg(target)),
             );
+            let harmed = case.bystanders().of_export(&export.path);
+            let next = case.unless(harmed, "stop exporting it", next);
             let summary = format!(
                 "{} cannot be unmounted: the node exports it over NFS",
                 case.label(&place.area)

@@ -2,11 +2,9 @@
 //! without an attempt to unmount it.
 
 use super::{is_volume_explained, obstacle};
-use crate::diagnosis::case::Case;
+use crate::diagnosis::case::{Case, Umount};
 use crate::diagnosis::thresholds::{MAX_BACK_OFF, OVERDUE};
-use crate::model::{
-    Cause, Command, Culprit, CulpritKind, Debounce, Finding, Gate, LogWriter, NextStep, Op,
-};
+use crate::model::{Cause, Culprit, CulpritKind, Debounce, Finding, Gate, Op};
 use crate::node::state::PodMount;
 
 pub fn judge(case: &Case, earlier: &[Finding]) -> Vec<Finding> {
@@ -35,7 +33,7 @@ fn witness(case: &Case) -> Option<&'static str> {
     if was_traced {
         return Some("no umount of it has been traced");
     }
-    case.has_log(LogWriter::Kubelet)
+    case.is_log_clean()
         .then_some("kubelet has logged no attempt to unmount it")
 }
 
@@ -62,14 +60,10 @@ fn finding(case: &Case, PodMount { mount, place, .. }: &PodMount, witness: &str)
         "{} is still mounted, though nothing holds it, and kubelet does not try to unmount it",
         case.label(&place.area)
     );
-    let umount = Command::new(if mount.has_server() {
-        "umount -c"
-    } else {
-        "umount"
-    });
-    let next = NextStep::destroys(
+    let next = case.unmount(
         "unmount it, and kubelet does the rest",
-        case.on_node(umount.arg(&mount.point)),
+        &[mount],
+        Umount::Plain,
     );
     obstacle(case, Cause::NotAttempted, place, summary, next)
         .at(&mount.point)

@@ -3,11 +3,12 @@
 use std::collections::BTreeSet;
 
 use super::spawner::spawner;
-use crate::diagnosis::case::{Case, kubectl, signal};
+use crate::diagnosis::case::{Case, Umount, signal};
 use crate::model::{
     Command, Culprit, CulpritKind, Finding, Holder, HolderKind, Name, NextStep, NodePath, Pid,
-    PodRef,
+    PodRef, VolumeType,
 };
+use crate::node::layout::Area;
 use crate::node::mount::Mount;
 use crate::node::observation::{Process, RunState};
 
@@ -29,6 +30,7 @@ impl Release {
             );
             let release = Self::of_process(
                 case,
+                point,
                 parent.actor.pid,
                 case.process_culprit(parent),
                 "make it keep its children out of this path, or",
@@ -43,7 +45,14 @@ impl Release {
         let next = match (holder.pid, &holder.device) {
             _ if holder.released => case.await_retry(),
             (Some(pid), _) => {
-                return Self::of_process(case, pid, holder.into(), gently(holder.kind), holders);
+                return Self::of_process(
+                    case,
+                    point,
+                    pid,
+                    holder.into(),
+                    gently(holder.kind),
+                    holders,
+                );
             }
             (None, Some(device)) if holder.kind == HolderKind::Loop => {
                 return Self::of_loop(case, holder, device);
@@ -87,9 +96,10 @@ impl Release {
         let (culprit, next) = match (case.node.survey.mounts.iter().find(is_on_it), &top) {
             (Some(mount), _) => (
                 Culprit::at(CulpritKind::Mount, &mount.point),
-                NextStep::destroys(
+                case.unmount(
                     "unmount what is on the loop device, once you know that nobody needs it",
-                    case.on_node(Command::new("umount").arg(&mount.point)),
+                    &[mount],
+                    Umount::Plain,
                 ),
             ),
             (None, Some(top)) => (
@@ -107,6 +117,12 @@ impl Release {
                 NextStep::destroys("detach the loop device", detach),
             ),
         };
+        let layers = stack
+            .iter()
+            .map(|name| NodePath::new("/dev/mapper").join(name));
+        let mut devices = layers.chain([path.clone()]);
+        let harmed = devices.find_map(|device| case.bystanders().of_device(&device));
+        let next = case.unless(harmed, "take the device away", next);
         let is_used = culprit.path.as_ref() != Some(&path);
         let evidence = is_used.then(|| format!("{device} is itself in use by {culprit}"));
         Self {
@@ -119,12 +135,16 @@ impl Release {
 
     fn of_process(
         case: &Case,
+        point: &NodePath,
         pid: Pid,
         culprit: Culprit,
         gently: &str,
         holders: &[Holder],
     ) -> Self {
-        let other_pod = culprit.pod.as_ref().filter(|pod| pod.uid != *case.uid);
+        let other_pod = culprit
+            .pod
+            .as_ref()
+            .filter(|pod| case.bystanders().pod(&pod.uid).is_some());
         let service = case
             .process(pid)
             .and_then(|process| case.service_of(process));
@@ -141,20 +161,25 @@ impl Release {
                 "the node depends on this process, so do not end it; see what it has open",
                 list,
             )
-        } else if let Some((edit, owner)) = other_pod.and_then(|pod| restarter(case, pod)) {
+        } else if let Some(pod) = other_pod {
+            let restarter = restarter(case, pod);
+            let owner = restarter
+                .as_ref()
+                .map_or(format!("the pod {pod}"), |it| it.1.clone());
             lasting_fix = Some(format!(
                 "keep {owner} out of kubelet's pod directories: exclude them in its \
                  configuration, or narrow its hostPath volume"
             ));
-            NextStep::reads(
-                format!(
-                    "deleting its pod does not help, since {owner} starts another that can \
-                     open the path again; change what it reads"
+            detach(case, point, pod).unwrap_or_else(|| match restarter {
+                Some((edit, _)) => NextStep::reads(
+                    format!(
+                        "deleting its pod does not help, since {owner} starts another that can \
+                         open the path again; change what it reads"
+                    ),
+                    edit,
                 ),
-                edit,
-            )
-        } else if let Some(delete) = other_pod.and_then(|pod| kubectl(pod, "delete")) {
-            NextStep::destroys(format!("{gently} delete its pod"), delete)
+                None => end_processes(case, pid, gently, holders),
+            })
         } else if let Some(service) = service.filter(|_| culprit.pod.is_none()) {
             lasting_fix = Some(format!(
                 "keep {service} out of kubelet's pod directories in its configuration, and \
@@ -164,7 +189,12 @@ impl Release {
                 "killing or restarting it does not help, since its service comes back and can \
                  open the path again; {gently} stop the service until the pod has gone"
             );
-            NextStep::destroys(advice, Command::new("systemctl stop").arg(service))
+            let stop = NextStep::destroys(advice, Command::new("systemctl stop").arg(service));
+            case.unless(
+                case.bystanders().of_stop(service),
+                &format!("stop {service}"),
+                stop,
+            )
         } else {
             end_processes(case, pid, gently, holders)
         };
@@ -185,6 +215,25 @@ impl Release {
             ..finding
         }
     }
+}
+
+/// Frees the pod and leaves the holder's alone. A disk must not leave the node while it is open,
+/// so this is only for what stays on the node anyway.
+fn detach(case: &Case, point: &NodePath, holder: &PodRef) -> Option<NextStep> {
+    let own = case.own_mounts().find(|own| own.mount.point == *point)?;
+    let volume = case
+        .volumes()
+        .iter()
+        .find(|it| Some(&it.volume.name) == own.place.area.volume_name());
+    let stays = match volume.map(|it| &it.volume.kind) {
+        Some(kind) => kind.is_deleted_as_tree() || *kind == VolumeType::Local,
+        None => matches!(own.place.area, Area::Rootfs(_) | Area::ImageVolume),
+    };
+    let advice = format!(
+        "detach the mount, and the teardown goes on; the pod {holder} keeps running, and keeps \
+         what it has open"
+    );
+    stays.then(|| case.try_unmount(&advice, &[own.mount], Umount::Lazy).ok())?
 }
 
 fn gently(kind: HolderKind) -> &'static str {
@@ -230,7 +279,9 @@ fn end_processes(case: &Case, pid: Pid, gently: &str, holders: &[Holder]) -> Nex
         .filter(is_plain)
         .filter_map(|holder| case.process(holder.pid?));
     let others = others.filter(|other| {
-        !case.is_system_process(other.actor.pid) && case.service_of(other).is_none()
+        !case.is_system_process(other.actor.pid)
+            && case.service_of(other).is_none()
+            && case.bystanders().of_process(other.actor.pid).is_none()
     });
     let others: BTreeSet<Pid> = others
         .map(|other| other.actor.pid)
@@ -246,11 +297,9 @@ fn end_processes(case: &Case, pid: Pid, gently: &str, holders: &[Holder]) -> Nex
         process.state == RunState::Stopped
             || (process.handles_sigterm && is_shell(&process.actor.comm))
     });
-    let kill = signal(if ignores_term { "kill -KILL" } else { "kill" }, pid);
-    NextStep::destroys(
-        format!("{gently} {action}"),
-        kill.args(others.iter().map(Pid::to_string)),
-    )
+    let kill = Command::new(if ignores_term { "kill -KILL" } else { "kill" });
+    let pids = Vec::from_iter([pid].into_iter().chain(others));
+    case.end(&format!("{gently} {action}"), kill, &pids)
 }
 
 /// The step for a process that a dying one waits for, as its parent or its tracer.
@@ -266,7 +315,11 @@ pub fn wake_or_end(case: &Case, process: &Process, task: &str) -> NextStep {
             stack,
         )
     } else {
-        NextStep::destroys(format!("make it {task}, or end it"), signal("kill", pid))
+        case.end(
+            &format!("make it {task}, or end it"),
+            Command::new("kill"),
+            &[pid],
+        )
     }
 }
 
@@ -290,18 +343,21 @@ mod tests {
     #[test]
     fn a_daemon_sets_pod_would_come_back() {
         let why = holding(|node| node.in_pod(HOLDER, "fluent-bit", "DaemonSet"));
-        assert_snapshot!(why.advises(
-            Risk::Reads,
-            "kubectl -n kube-system get -o yaml daemonset fluent-bit"
-        ));
+        assert_snapshot!(why.advises(Risk::Destroys, "umount -c -l"));
     }
 
     #[test]
-    fn another_pod_is_deleted() {
-        let why = holding(|node| node.in_pod(HOLDER, "debugger", "Job"));
+    fn another_pod_is_left_running() {
+        holding(|node| node.in_pod(HOLDER, "debugger", "Job"))
+            .advises(Risk::Destroys, "umount -c -l");
+        let node = Scenario::at(Gate::Volumes, 20).csi_volume();
+        let why = node
+            .in_pod(HOLDER, "debugger", "Job")
+            .holds(HOLDER, &csi_mount())
+            .why();
         why.advises(
-            Risk::Destroys,
-            "kubectl -n kube-system delete pod debugger-x7k2p",
+            Risk::Reads,
+            "kubectl -n kube-system describe pod debugger-x7k2p",
         );
     }
 
@@ -338,6 +394,6 @@ mod tests {
         let node = node.mount(&NodePath::new("/mnt/x"), "ext4", "/dev/mapper/crypt");
         node.why()
             .blames(CulpritKind::Mount, "/mnt/x")
-            .advises(Risk::Destroys, "umount /mnt/x");
+            .advises(Risk::Destroys, "umount -c /mnt/x");
     }
 }

@@ -5,8 +5,8 @@
 use std::collections::BTreeMap;
 
 use super::{obstacle, some_of};
-use crate::diagnosis::case::{Case, mount_as_holder};
-use crate::model::{Cause, Command, Culprit, CulpritKind, Finding, NextStep, NodePath, Op, Via};
+use crate::diagnosis::case::{Case, Umount, mount_as_holder};
+use crate::model::{Cause, Culprit, CulpritKind, Finding, NodePath, Op, Via};
 use crate::node::layout::Place;
 use crate::node::mount::Mount;
 
@@ -44,9 +44,10 @@ fn finding(case: &Case, place: &Place, path: &NodePath, copies: &[&Mount]) -> Fi
         case.label(&place.area)
     );
     let points = || copies.iter().map(|copy| &copy.point);
-    let next = NextStep::destroys(
+    let next = case.unmount(
         "unmount it there, and kubelet does the rest",
-        case.on_node(Command::new("umount -c").args(points())),
+        copies,
+        Umount::Plain,
     );
     let failure = case.pod.calls.failure(Op::Unlink, path);
     let evidence = format!(

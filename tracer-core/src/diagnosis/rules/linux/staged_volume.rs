@@ -4,7 +4,7 @@ use super::common::csi_error::DriverCall;
 use super::common::csi_unavailable::bring_back;
 use super::release::Release;
 use super::{blind_spots, held, obstacle, some_of};
-use crate::diagnosis::case::{Case, mount_as_holder};
+use crate::diagnosis::case::{Case, Umount, mount_as_holder};
 use crate::model::{
     Cause, Command, Culprit, CulpritKind, Debounce, Effect, Finding, Gate, LogWriter, NextStep, Op,
     Phase, ResourceRef, Via,
@@ -130,11 +130,8 @@ impl Staging<'_, '_> {
     fn nested(&self) -> Option<Finding> {
         let own = self.mount()?.mount;
         let child = self.case.node.survey.mounts.children(own).next()?;
-        let next = NextStep::destroys(
-            "unmount that one, and the driver does the rest",
-            self.case
-                .on_node(Command::new("umount -c").arg(&child.point)),
-        );
+        let advice = "unmount that one, and the driver does the rest";
+        let next = self.case.unmount(advice, &[child], Umount::Plain);
         let finding = self.cannot_unstage(Cause::NestedMount, "another mount is under it", next);
         Some(
             finding
@@ -175,11 +172,8 @@ impl Staging<'_, '_> {
             .filter(|other| other.device == own.device && other.root == own.root && !is_copy(other))
             .collect();
         let first = others.first()?;
-        let next = NextStep::destroys(
-            "unmount it there, once you know that nobody needs it",
-            self.case
-                .on_node(Command::new("umount -c").arg(&first.point)),
-        );
+        let advice = "unmount it there, once you know that nobody needs it";
+        let next = self.case.unmount(advice, &[first], Umount::Plain);
         let finding = self
             .cannot_unstage(
                 Cause::SecondMount,
@@ -220,6 +214,17 @@ impl Staging<'_, '_> {
         let finding = Release::of(case, &path, &holders).into_finding(|next| {
             self.cannot_unstage(Cause::Held, &format!("its device {path} is in use"), next)
         });
+        let mut users = case.node.inspection.device_users.iter();
+        let is_volumes = users.any(|user| user.path == path && Some(user.device) == device);
+        let finding = if is_volumes {
+            finding
+        } else {
+            finding.then(NextStep::reads(
+                "only kubelet's log says that this is the volume's device, so check that before \
+                 you end its holder",
+                Command::new("lsblk -o +SERIAL,MOUNTPOINT").arg(&path),
+            ))
+        };
         Some(finding.holders(holders).evidence([format!(
             "the driver cannot close or detach {path} while it is open"
         )]))

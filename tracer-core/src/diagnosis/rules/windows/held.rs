@@ -176,9 +176,15 @@ mod tests {
     }
 
     #[test]
-    fn a_restart_of_docker_says_what_it_stops() {
-        let why = in_service("dockerd.exe", "docker");
-        assert!(why.first().advice.contains("stops every container"));
+    fn docker_is_not_restarted_under_a_running_pod() {
+        in_service("dockerd.exe", "docker").advises(Risk::Destroys, "Restart-Service");
+        let node = Scenario::windows_at(Gate::Volumes, 20).in_pod(Pid(900), "iis", "Deployment");
+        let node = node
+            .process(Pid(812), "dockerd.exe")
+            .has_handle(Pid(812), Sharing::DeniesDelete);
+        let node = node.change_process(Pid(812), |it| it.unit = Some(Name::new("docker")));
+        node.why()
+            .advises(Risk::Reads, "kubectl -n kube-system describe pod iis");
     }
 
     fn kubelets_handle(access: u32) -> Answer {

@@ -4,7 +4,7 @@
 use super::super::{is_explained_up_to, some_of};
 use crate::diagnosis::case::{Case, Service};
 use crate::diagnosis::thresholds::MAX_BACK_OFF;
-use crate::model::{Cause, Debounce, Finding, Gate, LogWriter, Risk};
+use crate::model::{Cause, Debounce, Finding, Gate, Risk};
 use crate::node::observation::Operation;
 
 pub fn judge(case: &Case, earlier: &[Finding]) -> Vec<Finding> {
@@ -18,7 +18,7 @@ pub fn judge(case: &Case, earlier: &[Finding]) -> Vec<Finding> {
     let is_forgotten = case.gate == Some(Gate::Volumes)
         && case.is_overdue()
         && case.kubelet().is_some()
-        && case.has_log(LogWriter::Kubelet)
+        && case.is_log_clean()
         && !was_attempted
         && !left.is_empty()
         && !is_explained_up_to(Gate::Volumes, earlier);

@@ -1,9 +1,8 @@
 //! How to make a Windows process let go.
 
-use crate::diagnosis::case::{Case, kubectl};
+use crate::diagnosis::case::Case;
 use crate::model::{Command, Holder, Name, NextStep, NodePath, Pid};
 use crate::node::observation::{is_unnamed, is_windows_system_process};
-use crate::node::runtimes::loss_of_restart;
 
 /// Closes a handle from outside, with Sysinternals Handle.
 pub fn close_handle(holder: &Holder) -> Option<Command> {
@@ -26,7 +25,6 @@ pub fn tell_apart(path: &NodePath) -> NextStep {
 
 /// For one holder. The next scan names whoever is left.
 pub fn release(case: &Case, holder: &Holder) -> NextStep {
-    let other_pod = holder.pod.as_ref().filter(|pod| pod.uid != *case.uid);
     let service = holder.unit.as_ref();
     let pid = holder.pid.unwrap_or(Pid::SYSTEM);
     if holder.released {
@@ -36,20 +34,22 @@ pub fn release(case: &Case, holder: &Holder) -> NextStep {
                       the file system filters";
         NextStep::reads(advice, Command::powershell("fltmc.exe filters"))
     } else if let Some(comm) = holder.comm.as_ref().filter(|comm| may_be_ended(comm)) {
-        match (other_pod.and_then(|pod| kubectl(pod, "delete")), service) {
-            (Some(delete), _) => {
-                NextStep::destroys("make it close the file, or delete its pod", delete)
-            }
-            (None, Some(service)) => {
-                let loss = loss_of_restart(service).map(|loss| format!("; {loss}"));
-                let loss = loss.unwrap_or_default();
-                NextStep::destroys(
-                    format!("make it close the file, or restart its service{loss}"),
+        match service.filter(|_| holder.pod.is_none()) {
+            Some(service) => {
+                let restart = NextStep::destroys(
+                    "make it close the file, or restart its service",
                     (case.terms().restart_service)(service),
-                )
+                );
+                let harmed = case.bystanders().of_restart(service);
+                case.unless(harmed, &format!("restart {service}"), restart)
             }
-            (None, None) => {
-                case.end_process("make it close the file, or end the process", pid, comm)
+            None => {
+                let end = case.end_process("make it close the file, or end the process", pid, comm);
+                let harmed = holder
+                    .pod
+                    .as_ref()
+                    .and_then(|pod| case.bystanders().pod(&pod.uid));
+                case.unless(harmed, "end it", end)
             }
         }
     } else {

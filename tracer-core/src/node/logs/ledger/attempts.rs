@@ -94,7 +94,7 @@ impl Attempts {
 }
 
 /// Cuts between words, so that no part of a password is parted from the key that marks it.
-fn keep_ends(error: &str, kept: &mut String) {
+pub fn keep_ends(error: &str, kept: &mut String) {
     kept.clear();
     if error.len() <= LONGEST_ERROR {
         return kept.push_str(error);

@@ -87,7 +87,7 @@ impl Ledger {
     }
 }
 
-fn keep_latest<Key, Value>(
+pub fn keep_latest<Key, Value>(
     table: &mut HashMap<Key, Value>,
     count: usize,
     position: impl Fn(&Value) -> u64,

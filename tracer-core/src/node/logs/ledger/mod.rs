@@ -9,7 +9,8 @@ mod when;
 use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::hash::{BuildHasher, Hash, RandomState};
 
-pub use self::attempts::{Attempts, Failures};
+pub use self::attempts::{Attempts, Failures, keep_ends};
+pub use self::limits::keep_latest;
 use self::names::Owner;
 pub use self::when::{SECOND, When};
 use super::calendar::Calendar;

@@ -40,17 +40,40 @@ fn a_files_name_cannot_add_a_line() {
         volume.path
     );
     let log = volume.failed(0, &error) + &volume.started(4);
+    let mut parser = LogParser::offline(now());
+    parser.feed(log.as_bytes());
+    parser.end_input();
+    let pods = Vec::from_iter(parser.digest().pods.into_keys().map(|uid| uid.to_string()));
+    assert_eq!((pods, parser.refused_lines()), (vec![UID.to_owned()], 1));
+}
+
+#[test]
+fn another_kubelets_lines_between_two_of_the_first_are_read() {
+    let (volume, other) = (Volume::new("secret"), Volume::of(OTHER_UID, "secret"));
+    let log = volume.busy(0) + &other.busy(1).replace(" 812 ", " 999 ") + &volume.busy(2);
     for mut parser in [LogParser::offline(now()), LogParser::live(at(5))] {
         parser.feed(log.as_bytes());
         parser.end_input();
-        let pods: Vec<_> = parser
-            .digest()
-            .pods
-            .into_keys()
-            .map(|uid| uid.to_string())
-            .collect();
-        assert_eq!((pods, parser.refused_lines()), (vec![UID.to_owned()], 1));
+        assert_eq!(parser.digest().errors.len(), 2);
     }
+}
+
+#[test]
+fn an_error_of_any_wording_is_kept_with_the_pod_that_it_names() {
+    let mut parser = LogParser::live(at(5));
+    for line in [
+        format!("\"Cannot frob\" err=\"token=hunter2 is stale\" podUID=\"{UID}\""),
+        format!("cannot frob /kubepods/pod{UID}/x"),
+        format!("cannot frob {UID}-data"),
+    ] {
+        parser.feed((klog('E', 0, &line) + &klog('E', 1, &line)).as_bytes());
+    }
+    let lines = parser.digest().error_lines;
+    assert_eq!(lines[0].message.as_str(), "Cannot frob: token=*** is stale");
+    let owners = lines
+        .iter()
+        .map(|it| (it.subject.uid.as_ref().unwrap().as_str(), it.count));
+    assert_eq!(Vec::from_iter(owners), [(UID, 2); 3]);
 }
 
 #[test]
