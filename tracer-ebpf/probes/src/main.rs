@@ -8,7 +8,7 @@
 //! Functions marked `#[unsafe(no_mangle)]` are global: the verifier checks each
 //! once, whatever calls it. That is what makes long loops loadable on 5.10,
 //! which has no `bpf_loop`. They take and return integers only, so their state
-//! lives in a per-CPU [`scratch::Scratch`]. Calls may nest eight deep, which the
+//! lives in a [`scratch::Scratch`]. Calls may nest eight deep, which the
 //! longest chains here do.
 
 #![no_std]

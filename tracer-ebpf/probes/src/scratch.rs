@@ -1,8 +1,8 @@
-//! Per-CPU working memory: the record being built, and the state of loops.
+//! Working memory: the record being built, and the state of loops.
 
 use aya_ebpf::helpers::generated as helpers;
 use aya_ebpf::macros::map;
-use aya_ebpf::maps::PerCpuArray;
+use aya_ebpf::maps::Array;
 
 use crate::abi::{Event, Span};
 use crate::kernel::{Address, volatile};
@@ -17,9 +17,9 @@ pub const DATA_LIMIT: usize = 1 << 14;
 pub const PATH_MAX: usize = 4096;
 const NAME_MAX: u32 = 256;
 
-/// The loader sets the number of slots.
+/// The loader sets the number of slots. A per-CPU map would have each for every possible CPU.
 #[map]
-static SCRATCH: PerCpuArray<Scratch> = PerCpuArray::with_max_entries(1, 0);
+static SCRATCH: Array<Scratch> = Array::with_max_entries(1, 0);
 
 #[repr(C)]
 pub struct Scratch {
@@ -72,8 +72,8 @@ impl Scratch {
     #[inline(always)]
     pub fn of(slot: u32) -> Option<&'static mut Self> {
         // SAFETY: a map value lives as long as the program. A slot belongs to one
-        // program at a time, which stays on its CPU and never runs twice there at once. The
-        // compiler assumes no uniqueness of a `&mut` to a type that is not `Unpin`.
+        // program at a time: a tracing program claims it, and the loader never runs an iterator
+        // twice at once. The compiler assumes no uniqueness of a `&mut` to a type that is not `Unpin`.
         SCRATCH
             .get_ptr_mut(slot)
             .map(|value| unsafe { &mut *value })

@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::io;
 use std::os::fd::AsRawFd;
+use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::Duration;
 
@@ -39,6 +40,8 @@ pub struct Iterators {
     tasks: IteratorLink,
     /// `task_vma` came with Linux 5.12.
     mappings: Option<IteratorLink>,
+    /// A pass over the mappings can outlast its scan, and the next one needs the same scratch.
+    mappings_turn: Arc<Mutex<()>>,
     /// Few nodes need it, so it is loaded when one does.
     files: Option<IteratorLink>,
     scans: u32,
@@ -91,6 +94,7 @@ impl Iterators {
         Ok(Self {
             tasks: tasks?,
             mappings,
+            mappings_turn: Arc::default(),
             files: None,
             scans: 0,
             filter: object.map("MOUNT_FILTER", Map::Array)?,
@@ -180,7 +184,9 @@ impl Iterators {
         let mappings = self.mappings.as_ref().map(output::open).transpose()?;
         let mappings = mappings.map(|iterator| {
             let mut holds = HoldList::new(wanted.every_path);
+            let turn = Arc::clone(&self.mappings_turn);
             MAPPING_SCANS.start(MAPPINGS_DEADLINE, move || {
+                let _turn = turn.lock();
                 hold_records::read(iterator, &LoopDevices::new(), &mut holds)?;
                 Ok(holds.into_vec())
             })

@@ -43,8 +43,7 @@ const CROSS_BUILD: &[&str] = &[
 
 /// Emulation is slow, so the usual run has the tests whose outcome depends on the kernel:
 /// each traced call and event, and each kind of holder.
-const CALLS: &str =
-    "tracing::syscalls::,a_deletion_goes_through,already_let_go,at_another_path_in_another";
+const CALLS: &str = "tracing::syscalls::,a_deletion_goes_through,already_let_go,at_another_path_in_another,many_cpus::";
 const HOLDERS: &str =
     "holders::blockers::,holders::threads::own_,no_process_is_in,greedy_process,facts::processes::";
 

@@ -19,7 +19,8 @@ pub struct Machine {
 pub const PC: Machine = Machine {
     package: "qemu-system-x86",
     program: "qemu-system-x86_64",
-    options: &[],
+    // Room for more CPUs, as a cloud's machines have. This is the most without KVM.
+    options: &["-smp", "1,maxcpus=255"],
     console: "ttyS0",
 };
 

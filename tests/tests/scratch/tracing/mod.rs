@@ -4,6 +4,7 @@ mod aliases;
 mod filtering;
 mod history;
 mod losses;
+mod many_cpus;
 mod paths;
 mod syscalls;
 mod teardowns;

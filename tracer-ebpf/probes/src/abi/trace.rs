@@ -4,8 +4,8 @@ use super::Span;
 
 /// System call numbers from this one up are never traced.
 pub const SYSCALL_LIMIT: usize = 512;
-/// How many calls can be worked on at once on one CPU.
-pub const SYSCALL_SLOTS: u32 = 3;
+/// The scratch slots that any CPU may take. The CPUs' own slots follow them.
+pub const SHARED_SLOTS: u32 = 32;
 /// The table of calls under way has two to this power entries.
 pub const ENTERED_BITS: u32 = 12;
 /// Its size in words: four for each entry, and four more.
@@ -60,14 +60,6 @@ numbered! {
         RingFull,
         TableFull,
         PathTooDeep,
-    }
-
-    /// The programs that can interrupt each other need a buffer each.
-    pub enum TraceSlot {
-        Signal,
-        Exit,
-        /// The first of `SYSCALL_SLOTS`.
-        Syscall,
     }
 }
 

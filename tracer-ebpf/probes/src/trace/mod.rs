@@ -7,6 +7,7 @@ mod hooks;
 mod path_call;
 mod process;
 mod ring;
+mod slots;
 mod syscall;
 
 use crate::kernel::Address;
@@ -14,7 +15,7 @@ use crate::kernel::Address;
 #[repr(C)]
 pub struct TraceState {
     prefix: filter::PrefixKey,
-    /// How many programs have, or are asking for, this scratch.
+    /// How many programs have, or are asking for, this scratch, if it is a CPU's own.
     claims: u64,
     /// The call's first four arguments.
     arguments: [u64; 4],

@@ -7,8 +7,8 @@ use aya_ebpf::maps::{HashMap, LruHashMap};
 use aya_ebpf::programs::RawTracePointContext;
 
 use super::ring::{self, Priority, current_process, current_thread};
-use super::{argument, cgroup};
-use crate::abi::{EventKind, Field, Loss, Syscall, TraceSlot};
+use super::{argument, cgroup, slots};
+use crate::abi::{EventKind, Field, Loss, Syscall};
 use crate::kernel::{Address, Task, pid_of_pidfd};
 use crate::scratch::{Scratch, scratch};
 
@@ -163,7 +163,6 @@ pub extern "C" fn kill_denied(slot: u32, syscall: u32) -> u32 {
 /// Reports a stop signal that a process outside a container sends into it.
 #[raw_tracepoint]
 fn signal_generate(context: RawTracePointContext) -> u32 {
-    const SLOT: u32 = TraceSlot::Signal as u32;
     let signal = argument(&context, 0) as u32;
     if is_among(NEVER_STOP_SIGNALS, signal) {
         return 0;
@@ -175,28 +174,28 @@ fn signal_generate(context: RawTracePointContext) -> u32 {
     if from_kernel || share_cgroups(target, Task::current()) {
         return 0;
     }
-    let scratch = scratch!(SLOT);
+    let Some((slot, scratch)) = slots::claim() else {
+        return 0;
+    };
     scratch.len = 0;
     scratch.event.reset(EventKind::Signal);
     scratch.event.value = signal as i32;
     let parent = Task(target.0.follow(Field::TaskParent));
     scratch.event.is_to_child = share_cgroups(target, parent).into();
-    if cgroup::push_pod_cgroup(SLOT, target.0.0) == 0 {
-        return 0;
-    }
-    if is_among(USUAL_STOP_SIGNALS, signal) {
+    let is_to_pod = cgroup::push_pod_cgroup(slot, target.0.0) != 0;
+    if is_to_pod && is_among(USUAL_STOP_SIGNALS, signal) {
         send_about(scratch, target, Priority::Essential);
-    } else {
+    } else if is_to_pod {
         // A profiler sends these by the thousand.
         scratch.event.sender = Task::current().comm();
         send_about(scratch, target, Priority::FileRemoval);
     }
+    slots::release(slot, scratch);
     0
 }
 
 #[raw_tracepoint]
 fn sched_process_exit(context: RawTracePointContext) -> u32 {
-    const SLOT: u32 = TraceSlot::Exit as u32;
     settle_umount();
     let task = Task(Address(argument(&context, 0)));
     let live_threads: u32 = task.0.follow(Field::TaskSignal).get(Field::SignalLive);
@@ -214,13 +213,16 @@ fn sched_process_exit(context: RawTracePointContext) -> u32 {
     let may_be_last =
         !share_cgroups(task, parent) || parent.0.get::<u32>(Field::TaskFlags) & PF_EXITING != 0;
 
-    let scratch = scratch!(SLOT);
+    let Some((slot, scratch)) = slots::claim() else {
+        return 0;
+    };
     scratch.len = 0;
     scratch.event.reset(EventKind::Exit);
-    if may_be_last && cgroup::push_pod_cgroup(SLOT, task.0.0) != 0 {
+    if may_be_last && cgroup::push_pod_cgroup(slot, task.0.0) != 0 {
         send_about(scratch, task, Priority::Essential);
     } else if has_opened {
         send_about(scratch, task, Priority::FileRemoval);
     }
+    slots::release(slot, scratch);
     0
 }

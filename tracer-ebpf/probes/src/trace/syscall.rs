@@ -2,13 +2,9 @@
 
 use core::hint::cold_path;
 
-use super::ring;
-use super::{entered, path_call, process};
-use crate::abi::{
-    Convention, Field, Loss, Machine, SYSCALL_LIMIT, SYSCALL_SLOTS, Syscall, TraceSlot,
-};
+use super::{entered, path_call, process, ring, slots};
+use crate::abi::{Convention, Field, Machine, SYSCALL_LIMIT, Syscall};
 use crate::kernel::{Address, Task, volatile};
-use crate::scratch::Scratch;
 
 const EPERM: i32 = 1;
 const EACCES: i32 = 13;
@@ -151,9 +147,8 @@ pub fn leave(registers: Address, result: i32) -> u32 {
     {
         return 0;
     }
-    let (began, slot) = (call.began(stamp), claim_scratch());
-    let Some(scratch) = Scratch::of(slot) else {
-        ring::count(Loss::TableFull);
+    let began = call.began(stamp);
+    let Some((slot, scratch)) = slots::claim() else {
         return 0;
     };
     for (index, value) in scratch.trace.arguments.iter_mut().enumerate() {
@@ -166,28 +161,6 @@ pub fn leave(registers: Address, result: i32) -> u32 {
     } else {
         path_call::by_text(slot, call.syscall.into(), began, result)
     };
-    // SAFETY: it points to a map value.
-    unsafe { ring::add(&raw mut scratch.trace.claims, -1) };
+    slots::release(slot, scratch);
     outcome
-}
-
-/// On a kernel with preemption, one wrapper's program can interrupt another's.
-/// Returns a slot past the last if all are taken.
-#[unsafe(no_mangle)]
-#[inline(never)]
-extern "C" fn claim_scratch() -> u32 {
-    const FIRST: u32 = TraceSlot::Syscall as u32;
-    for slot in FIRST..FIRST + SYSCALL_SLOTS {
-        let Some(scratch) = Scratch::of(slot) else {
-            break;
-        };
-        // SAFETY: it points to a map value.
-        unsafe { ring::add(&raw mut scratch.trace.claims, 1) };
-        if volatile(&scratch.trace.claims) == 1 {
-            return slot;
-        }
-        // SAFETY: as above.
-        unsafe { ring::add(&raw mut scratch.trace.claims, -1) };
-    }
-    FIRST + SYSCALL_SLOTS
 }

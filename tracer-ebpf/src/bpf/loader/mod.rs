@@ -29,7 +29,7 @@ use self::link::Reads;
 pub use self::scan_object::{IteratorLink, MAX_DEVICES, Program as IteratorProgram, ScanObject};
 pub use self::sys::link_tracepoint;
 use self::wrappers::{TASK_WORK, WRAPPERS, Wrapper};
-use crate::abi::{Machine, MountFilter, Roots, SYSCALL_SLOTS, TraceSlot};
+use crate::abi::{Machine, MountFilter, Roots, SHARED_SLOTS};
 use crate::host::procfs::Task;
 
 /// Of the iterators, the cast, task work and the wrappers.
@@ -38,8 +38,7 @@ const FUNCTION_BEGINNINGS: [&[u8; 6]; 6] = [
 ];
 
 /// The entries of each of the tracer's maps. The iterators' stay at their smallest.
-const MAP_SIZES: [(&str, u32); 7] = [
-    ("SCRATCH", TraceSlot::Syscall as u32 + SYSCALL_SLOTS),
+const MAP_SIZES: [(&str, u32); 6] = [
     // In bytes. A burst of 20,000 removals fits while podhold is busy with a scan.
     ("EVENTS", 4 << 20),
     ("SPILLED", 4096),
@@ -48,6 +47,9 @@ const MAP_SIZES: [(&str, u32); 7] = [
     ("UMOUNTING", 4096),
     ("POD_UIDS", 8192),
 ];
+
+/// At 21 kB each. The CPUs beyond these take turns with the shared slots.
+const MOST_CPU_SLOTS: u32 = 512;
 
 // SAFETY: both are `repr(C)`, and zerocopy has checked that any bytes are a value.
 unsafe impl aya::Pod for Roots {}
@@ -184,6 +186,13 @@ fn is_target(name: &[u8]) -> bool {
         || (name.starts_with(b"__") && WRAPPERS.iter().any(is_wrapper))
 }
 
+/// A scratch slot for each CPU that is online. One that comes later uses the shared slots.
+fn cpu_slots() -> u32 {
+    let online = aya::util::online_cpus().unwrap_or_default();
+    let last = online.into_iter().max();
+    last.map_or(0, |last| last.saturating_add(1).min(MOST_CPU_SLOTS))
+}
+
 /// With logging off, the verifier drops the probes' log statements as dead code.
 fn log_level() -> &'static u8 {
     const DEBUG: u8 = aya_log::Level::Debug as u8;
@@ -218,6 +227,7 @@ impl Object {
             .verifier_log_level(VerifierLogLevel::DEBUG)
             .override_global("MACHINE", machine.as_bytes(), true)
             .override_global(aya_log::LEVEL, log_level(), true);
+        loader.map_max_entries("SCRATCH", SHARED_SLOTS + cpu_slots());
         for (name, size) in MAP_SIZES {
             loader.map_max_entries(name, size);
         }
