@@ -44,6 +44,7 @@ fn status_of(cli: Cli) -> u8 {
             return Exit::Clear;
         }
         let message = format!("{error:#}");
+        let message = tracer_core::model::mask_credentials(&message);
         let lines: Vec<_> = message.lines().map(text::printable).collect();
         let _ = writeln!(io::stderr(), "podhold: {}", lines.join("\n"));
         Exit::Failed

@@ -9,5 +9,6 @@ mod daemon;
 mod facts;
 mod holders;
 mod safety;
+mod secrets;
 mod stage;
 mod tracing;

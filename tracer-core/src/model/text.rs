@@ -79,6 +79,12 @@ pub fn printable(text: &str) -> Cow<'_, str> {
     escaped.into()
 }
 
+/// What another program said, fit to be kept: without its secrets, and cut to `longest` bytes.
+pub fn excerpt(said: &str, longest: usize) -> String {
+    let masked = super::mask_credentials(said.trim());
+    masked[..masked.floor_char_boundary(longest)].to_owned()
+}
+
 /// The same JSON without hazards. JSON itself escapes only the C0 controls, and the others
 /// can occur in strings alone.
 pub fn printable_json(json: &str) -> Cow<'_, str> {

@@ -67,8 +67,9 @@ pub fn has_gone_already(error: &str) -> bool {
 
 /// A whole message as a verdict may quote it.
 pub fn quotable(message: &str) -> Name {
+    let message = mask_credentials(message);
     let words = message.split_whitespace().collect::<Vec<_>>().join(" ");
-    Name::new(shortened(&mask_credentials(&words)))
+    Name::new(shortened(&words))
 }
 
 fn is_network(error: &str) -> bool {
@@ -115,8 +116,7 @@ pub fn narrow(operation: Operation, error: &str, is_legacy: bool) -> Operation {
 
 /// Gives the kind and the message, and adds to the subject what the error names.
 pub fn explain(operation: Operation, error: &str, subject: &mut LogSubject) -> (FailureKind, Name) {
-    let error = without_escapes(error);
-    let error = mask_credentials(&error);
+    let error = without_escapes(&mask_credentials(error));
     let message = innermost(operation, &error);
     subject.path = path(operation, &message).or_else(|| path(operation, &error));
     subject.other_mount = other_mount(&error, subject.path.as_ref());

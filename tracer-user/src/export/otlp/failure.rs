@@ -4,7 +4,7 @@ use std::error::Error;
 use std::time::Duration;
 
 use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
-use tracer_core::model::text::printable;
+use tracer_core::model::text;
 
 /// The part of a batch that a collector would not take. It is never sent again.
 pub struct Rejection {
@@ -29,15 +29,15 @@ impl Failure {
     pub(super) fn unanswered(error: &(dyn Error + 'static)) -> Self {
         let causes = std::iter::successors(Some(error), |error| (*error).source());
         Self::Transient {
-            reason: causes.last().unwrap_or(error).to_string(),
+            reason: excerpt(&causes.last().unwrap_or(error).to_string()),
             wait: None,
         }
     }
 }
 
 /// What a collector said, fit for one line of a log.
-pub fn excerpt(text: &str) -> String {
-    printable(&text.trim().chars().take(200).collect::<String>()).into_owned()
+pub fn excerpt(said: &str) -> String {
+    text::printable(&text::excerpt(said, 200)).into_owned()
 }
 
 /// Exponential, with jitter so that the nodes of a cluster do not return all at once.

@@ -3,7 +3,7 @@
 use hyper::StatusCode;
 use kube::core::response::{Status, StatusDetails};
 
-use crate::sources::error::root_cause;
+use crate::sources::error::{quote, root_cause};
 
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum ApiError {
@@ -32,7 +32,10 @@ impl ApiError {
 impl From<kube::Error> for ApiError {
     fn from(error: kube::Error) -> Self {
         match error {
-            kube::Error::Api(status) => Self::Status(status),
+            kube::Error::Api(mut status) => {
+                status.message = quote(&status.message);
+                Self::Status(status)
+            }
             error => Self::Unanswered(root_cause(&error)),
         }
     }

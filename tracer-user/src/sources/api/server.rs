@@ -16,7 +16,7 @@ use super::error::ApiError;
 use super::{credentials, kubelet};
 use crate::cli::{NodeArgs, RequestTimeout};
 use crate::platform::LocalNode;
-use crate::sources::error::no_answer;
+use crate::sources::error::{no_answer, quote};
 
 /// kubelet rotates its certificate, so its files are read again this often.
 const LONGEST_RELOAD: Duration = Duration::from_secs(600);
@@ -131,9 +131,9 @@ impl ApiServer {
                 self.0.kubelet_kubeconfig.get_or_init(|| found.kubeconfig);
             }
             Err(error) if connection.client.is_err() => {
-                connection.client = Err(ApiError::Unanswered(format!("{error:#}")));
+                connection.client = Err(ApiError::Unanswered(quote(&format!("{error:#}"))));
             }
-            Err(error) => tracing::debug!("{error:#}"),
+            Err(error) => tracing::debug!("{}", quote(&format!("{error:#}"))),
             Ok(None) => {}
         }
         connection.reload_at = Some(Instant::now() + lifetime);

@@ -24,7 +24,7 @@ use tracer_core::node::observation::{
 };
 
 use self::messages as cri;
-use super::error::{no_answer, root_cause};
+use super::error::{no_answer, quote, root_cause};
 use super::hook::Handler;
 use super::source::{Answer, Source};
 use crate::cli::RequestTimeout;
@@ -174,7 +174,7 @@ async fn containers(
                 endpoint: path,
                 reason: match status.code() {
                     Code::Unimplemented => "it does not serve CRI v1".to_owned(),
-                    _ => status.message().to_owned(),
+                    _ => quote(status.message()),
                 },
             };
         }

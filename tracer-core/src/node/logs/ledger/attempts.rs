@@ -93,9 +93,13 @@ impl Attempts {
     }
 }
 
-/// Cuts between words, so that no part of a password is parted from the key that marks it.
+/// A long error is masked first, since the cut could part a secret from its name.
 pub fn keep_ends(error: &str, kept: &mut String) {
     kept.clear();
+    if error.len() <= LONGEST_ERROR {
+        return kept.push_str(error);
+    }
+    let error = &*crate::model::mask_credentials(error);
     if error.len() <= LONGEST_ERROR {
         return kept.push_str(error);
     }

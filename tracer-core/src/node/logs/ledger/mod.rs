@@ -288,8 +288,9 @@ impl Ledger {
         let subject = Name::new(scan::head(subject, 253));
         self.kernel.remove(&subject);
         if let Some(complaint) = complaint.filter(|_| self.kernel.len() < MOST_KERNEL_COMPLAINTS) {
+            let complaint = crate::model::mask_credentials(complaint);
             self.kernel
-                .insert(subject, Name::new(scan::head(complaint, 300)));
+                .insert(subject, Name::new(scan::head(&complaint, 300)));
         }
     }
 }

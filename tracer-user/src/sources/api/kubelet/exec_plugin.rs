@@ -23,7 +23,7 @@ use serde::Deserialize;
 use serde_json::json;
 use tokio::process::Command;
 use tokio::time::timeout;
-use tracer_core::model::{NodePath, Pid, text};
+use tracer_core::model::{NodePath, Pid, mask_credentials, text};
 use tracer_core::node::observation::Kubelet;
 use tracer_ebpf::{LinuxHost, Unavailable};
 
@@ -120,6 +120,7 @@ impl Plugin {
         let output = output.ok().with_context(|| no_answer(DEADLINE))??;
         if !output.status.success() {
             let complaint = String::from_utf8_lossy(&output.stderr);
+            let complaint = mask_credentials(&complaint);
             let last_line = complaint.trim().lines().last().unwrap_or_default();
             let excerpt = &last_line[..last_line.floor_char_boundary(LONGEST_COMPLAINT)];
             bail!("{} {}", output.status, text::printable(excerpt));
