@@ -10,11 +10,14 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use serde::Deserialize;
-use serde::de::DeserializeOwned;
+use serde::de::{DeserializeOwned, IgnoredAny};
+use tracer_core::model::mask_credentials;
+use tracer_core::node::api_json::{Framing, Splitter};
 
 use crate::cli::Cli;
 
 const FORWARD_DEADLINE: Duration = Duration::from_secs(20);
+const NOT_THE_OBJECT: &str = "kubectl's answer is not the object that was asked for";
 
 pub struct Kubectl {
     program: OsString,
@@ -50,8 +53,9 @@ impl<'a> Scope<'a> {
 }
 
 #[derive(Deserialize)]
-struct List<T> {
-    items: Vec<T>,
+struct EmptyList {
+    #[serde(rename = "items")]
+    _items: IgnoredAny,
 }
 
 /// With `=`, a value that begins with a dash is still a value.
@@ -119,11 +123,19 @@ impl Kubectl {
         kind: &str,
         selectors: &[&str],
     ) -> Result<Vec<T>> {
-        let json = self.read(
-            scope,
-            &[&["get", kind, "--output=json"], selectors].concat(),
-        )?;
-        Ok(parse::<List<T>>(&json)?.items)
+        let arguments = [&["get", kind, "--output=json"], selectors].concat();
+        let mut command = self.command(scope, &arguments);
+        command.stdout(Stdio::piped()).stderr(Stdio::piped());
+        let mut kubectl = command.spawn().context("cannot run kubectl")?;
+        let mut stdout = kubectl.stdout.take().context("kubectl has no output")?;
+        // Its complaints are read meanwhile, or a full pipe would stop it.
+        let ending = thread::spawn(move || kubectl.wait_with_output());
+        let items = items(&mut stdout);
+        // A closed pipe would end it with a complaint that hides the reason.
+        std::io::copy(&mut stdout, &mut std::io::sink())?;
+        let ended = ending.join().ok().context("cannot wait for kubectl")??;
+        ensure!(ended.status.success(), complaint(&ended.stderr));
+        items.context(NOT_THE_OBJECT)
     }
 
     /// The standard output of a program that is run in a pod.
@@ -140,7 +152,7 @@ impl Kubectl {
         ensure!(
             output.status.success(),
             "{}",
-            String::from_utf8_lossy(&output.stderr).trim()
+            mask_credentials(String::from_utf8_lossy(&output.stderr).trim())
         );
         Ok(output.stdout)
     }
@@ -186,12 +198,28 @@ impl Kubectl {
 }
 
 fn parse<T: DeserializeOwned>(json: &[u8]) -> Result<T> {
-    serde_json::from_slice(json).context("kubectl's answer is not the object that was asked for")
+    serde_json::from_slice(json).context(NOT_THE_OBJECT)
+}
+
+/// Reads a list one object at a time, since the objects may be large and `T` is small.
+fn items<T: DeserializeOwned>(list: impl Read) -> Result<Vec<T>> {
+    let (mut list, mut splitter) = (BufReader::new(list), Splitter::new(Framing::List));
+    let mut items = Vec::new();
+    while let mut piece @ [_, ..] = list.fill_buf()? {
+        let length = piece.len();
+        while let Some(object) = splitter.next_object(&mut piece)? {
+            items.push(serde_json::from_slice(object)?);
+        }
+        list.consume(length);
+    }
+    serde_json::from_slice::<EmptyList>(splitter.rest())?;
+    Ok(items)
 }
 
 /// kubectl's last line says it best.
 fn complaint(stderr: &[u8]) -> String {
     let text = String::from_utf8_lossy(stderr);
+    let text = mask_credentials(&text);
     let last = text
         .trim()
         .lines()

@@ -3,7 +3,9 @@
 use std::collections::{BTreeMap, HashMap};
 
 use jiff::Timestamp;
-use serde::Deserialize;
+use serde::{Deserialize, Deserializer};
+use tracer_core::model::{Name, text};
+use tracer_core::node::api_json::bounded;
 
 #[derive(Clone, Default, Deserialize)]
 #[serde(default)]
@@ -19,6 +21,7 @@ pub struct Metadata {
     pub uid: String,
     pub name: String,
     pub namespace: String,
+    #[serde(deserialize_with = "annotations")]
     pub annotations: HashMap<String, String>,
     pub labels: BTreeMap<String, String>,
     pub owner_references: Vec<Owner>,
@@ -27,6 +30,22 @@ pub struct Metadata {
     pub deletion_timestamp: Option<Timestamp>,
     /// Zero once kubelet has finished, or after a force delete.
     pub deletion_grace_period_seconds: Option<i64>,
+}
+
+/// Only kubelet's and the chart's. Any other may have a whole copy of the object.
+fn annotations<'de, D: Deserializer<'de>>(all: D) -> Result<HashMap<String, String>, D::Error> {
+    let mut kept = HashMap::new();
+    bounded::each_entry(all, |key, value| {
+        if key == "kubernetes.io/config.mirror" || key.starts_with("podhold/") {
+            kept.insert(key, value);
+        }
+    })?;
+    Ok(kept)
+}
+
+/// What a controller or a driver has said, which may quote a secret.
+pub fn message<'de, D: Deserializer<'de>>(said: D) -> Result<String, D::Error> {
+    Ok(text::excerpt(&String::deserialize(said)?, 1000))
 }
 
 #[derive(Clone, Default, Deserialize)]
@@ -57,7 +76,31 @@ pub struct Owner {
 #[serde(default)]
 pub struct Container {
     pub name: String,
-    pub lifecycle: serde_json::Value,
+    pub lifecycle: Lifecycle,
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Lifecycle {
+    pub pre_stop: Option<Hook>,
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default)]
+pub struct Hook {
+    pub exec: Exec,
+    pub sleep: Sleep,
+}
+
+#[derive(Clone, Default, Deserialize)]
+pub struct Exec {
+    #[serde(default, deserialize_with = "bounded::command")]
+    pub command: Vec<Name>,
+}
+
+#[derive(Clone, Default, Deserialize)]
+pub struct Sleep {
+    pub seconds: Option<u64>,
 }
 
 #[derive(Clone, Default, Deserialize)]
@@ -153,6 +196,7 @@ pub struct Condition {
     #[serde(rename = "type")]
     pub kind: String,
     pub status: String,
+    #[serde(deserialize_with = "message")]
     pub message: String,
     pub last_transition_time: Option<Timestamp>,
 }

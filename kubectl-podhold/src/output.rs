@@ -27,6 +27,7 @@ impl Exit {
 }
 
 pub fn complain(complaint: &str) {
+    let complaint = tracer_core::model::mask_credentials(complaint);
     let lines: Vec<_> = complaint.lines().map(text::printable).collect();
     let _ = writeln!(io::stderr(), "kubectl podhold: {}", lines.join("\n"));
 }

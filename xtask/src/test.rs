@@ -131,6 +131,7 @@ fn install_checkers() {
     const VALIDATOR: &[&str] = &["/usr/lib/python3/dist-packages/jsonschema"];
     let packages = [
         Package::program("chromium", "chromium"),
+        Package::file("time", &["/usr/bin/time"]),
         Package::file(
             "systemd-journal-remote",
             &["/lib/systemd/systemd-journal-remote"],

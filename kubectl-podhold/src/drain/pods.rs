@@ -1,11 +1,10 @@
 //! What a pod's own object says of its eviction.
 
-use serde_json::Value;
 use tracer_core::diagnosis::thresholds::DEFAULT_GRACE;
 use tracer_core::model::Command;
 
 use super::forecast::{Forecast, Kind, Obstacle};
-use crate::objects::Pod;
+use crate::objects::{Hook, Pod};
 
 /// From its containers' exit until a pod's object has gone, on a node that is not starved.
 const TEARDOWN_SECONDS: u64 = 3;
@@ -65,7 +64,7 @@ pub fn add(pod: &Pod, is_forced: bool, ignores_sigterm: Option<bool>, forecast: 
             ));
         }
         let containers = pod.spec.containers.iter().chain(&pod.spec.init_containers);
-        for hook in containers.filter_map(|container| container.lifecycle.get("preStop")) {
+        for hook in containers.filter_map(|container| container.lifecycle.pre_stop.as_ref()) {
             let sleep = sleep_seconds(hook);
             expected = expected.max(sleep.unwrap_or(0));
             add(Obstacle::note(
@@ -98,24 +97,21 @@ pub fn add(pod: &Pod, is_forced: bool, ignores_sigterm: Option<bool>, forecast: 
 }
 
 /// Of the hook's own `sleep`, or of the first in its command.
-fn sleep_seconds(hook: &Value) -> Option<u64> {
+fn sleep_seconds(hook: &Hook) -> Option<u64> {
     let in_command = || {
-        let command = hook["exec"]["command"]
-            .as_array()?
-            .iter()
-            .filter_map(Value::as_str);
+        let command = hook.exec.command.iter().map(|word| word.as_str());
         let mut words = command
             .flat_map(|it| it.split([' ', ';', '&']))
             .filter(|it| !it.is_empty());
         words.find(|word| word.rsplit('/').next() == Some("sleep"))?;
         words.next()?.trim_end_matches('s').parse().ok()
     };
-    hook["sleep"]["seconds"].as_u64().or_else(in_command)
+    hook.sleep.seconds.or_else(in_command)
 }
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
+    use serde_json::{Value, json};
 
     use super::*;
 

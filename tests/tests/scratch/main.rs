@@ -8,6 +8,7 @@ mod commands;
 mod daemon;
 mod facts;
 mod holders;
+mod large_objects;
 mod safety;
 mod secrets;
 mod stage;

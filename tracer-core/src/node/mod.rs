@@ -1,6 +1,7 @@
 //! What a node is: kubelet's layout, the mount table, the runtimes, and what the sources
 //! report of them.
 
+pub mod api_json;
 pub mod cgroup;
 pub mod distributions;
 pub mod layout;

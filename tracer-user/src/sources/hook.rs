@@ -5,6 +5,7 @@ use std::time::Duration;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use tracer_core::model::Name;
+use tracer_core::node::api_json::bounded;
 use tracer_core::node::observation::Hook;
 
 /// A lifecycle handler, which kubelet also copies into a container's CRI annotations.
@@ -18,7 +19,7 @@ pub struct Handler {
 
 #[derive(Clone, Deserialize)]
 struct Exec {
-    #[serde(default)]
+    #[serde(default, deserialize_with = "bounded::command")]
     command: Vec<Name>,
 }
 

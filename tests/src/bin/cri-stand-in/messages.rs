@@ -76,6 +76,8 @@ pub struct Container {
     state: i32,
     #[prost(map = "string, string", tag = "8")]
     labels: HashMap<String, String>,
+    #[prost(map = "string, string", tag = "9")]
+    annotations: HashMap<String, String>,
 }
 
 /// `PodSandboxMetadata`, and with the name alone `ContainerMetadata`.
@@ -137,6 +139,8 @@ impl From<&Task> for Container {
             metadata: status.metadata,
             state: status.state,
             labels: labels.map(|(key, value)| (key.into(), value.into())).into(),
+            annotations: serde_json::from_value(task.spec["annotations"].clone())
+                .unwrap_or_default(),
         }
     }
 }

@@ -4,8 +4,8 @@ use jiff::{SignedDuration, Timestamp};
 use podhold_tests::cri::CONTAINER_NAME;
 use serde_json::{Value, json};
 
-use super::Pod;
 use super::api::NODE_NAME;
+use super::{Pod, random_uid};
 
 #[derive(Clone)]
 pub struct PodObject(pub(super) Value);
@@ -30,6 +30,23 @@ impl PodObject {
     pub fn completed(pod: &Pod) -> Self {
         let terminated = json!({"terminated": {"exitCode": 0, "reason": "Completed"}});
         Self::running(pod).with_status("Succeeded", terminated)
+    }
+
+    /// One that kubelet has not admitted, and so has nothing on the node.
+    pub fn refused() -> Self {
+        let uid = random_uid();
+        Self(json!({
+            "metadata": {"uid": uid, "namespace": "bulk", "name": uid},
+            "spec": {"nodeName": NODE_NAME},
+            "status": {"phase": "Failed", "reason": "NodeAffinity"},
+        }))
+    }
+
+    /// Sets the field at a JSON pointer.
+    pub fn with(mut self, pointer: &str, value: Value) -> Self {
+        let (parent, field) = pointer.rsplit_once('/').unwrap();
+        self.0.pointer_mut(parent).unwrap()[field] = value;
+        self
     }
 
     /// Deleted just now.

@@ -1,65 +1,39 @@
-//! The few fields of a Pod that bear on its teardown. The rest, secrets in its
-//! environment included, is never kept.
-
-use std::borrow::Cow;
-use std::collections::BTreeMap;
+//! The few fields of a Pod that bear on its teardown, each within a limit. The rest, secrets in
+//! its environment included, is never kept.
 
 use jiff::Timestamp;
-use kube::Resource;
-use kube::core::{NamespaceResourceScope, ObjectMeta};
-use serde::Deserialize;
+use serde::{Deserialize, Deserializer};
 use tracer_core::model::{Name, PodName, PodUid};
+use tracer_core::node::api_json::bounded::{self, Labels, first};
 use tracer_core::node::observation::{ApiContainer, ApiPod, Controller, Deletion, Outcome};
 
+use super::containers::Budget;
 use crate::sources::hook::{Handler, seconds};
 
-/// A Pod as kube's watcher takes it. k8s-openapi's `Pod` would keep every field.
-#[derive(Clone, Debug, Deserialize)]
+pub const PODS: &str = "/api/v1/pods";
+
+/// More than fit in a [`Budget`].
+const MOST_CONTAINERS: usize = 256;
+const MOST_STATUSES: usize = 4096;
+/// Of finalizers and of claims. A verdict names the first.
+const MOST_NAMES: usize = 32;
+
+/// k8s-openapi's `Pod` would keep every field.
+#[derive(Debug, Deserialize)]
 #[serde(from = "Fields")]
 pub struct PodObject {
-    /// Only the resource version, from which the watcher resumes, and the labels.
-    pub metadata: ObjectMeta,
+    /// The resource version, from which a watch resumes.
+    pub version: Option<String>,
+    pub labels: Labels,
     /// `None` for a UID that no directory could have as its name.
     pub pod: Option<ApiPod>,
-}
-
-impl Resource for PodObject {
-    type DynamicType = ();
-    type Scope = NamespaceResourceScope;
-
-    fn kind((): &()) -> Cow<'_, str> {
-        "Pod".into()
-    }
-
-    fn group((): &()) -> Cow<'_, str> {
-        "".into()
-    }
-
-    fn version((): &()) -> Cow<'_, str> {
-        "v1".into()
-    }
-
-    fn plural((): &()) -> Cow<'_, str> {
-        "pods".into()
-    }
-
-    fn meta(&self) -> &ObjectMeta {
-        &self.metadata
-    }
-
-    fn meta_mut(&mut self) -> &mut ObjectMeta {
-        &mut self.metadata
-    }
 }
 
 impl From<Fields> for PodObject {
     fn from(mut fields: Fields) -> Self {
         Self {
-            metadata: ObjectMeta {
-                resource_version: fields.metadata.resource_version.take(),
-                labels: fields.metadata.labels.take(),
-                ..ObjectMeta::default()
-            },
+            version: fields.metadata.resource_version.take(),
+            labels: std::mem::take(&mut fields.metadata.labels),
             pod: fields.read(),
         }
     }
@@ -87,10 +61,12 @@ struct Metadata {
     resource_version: Option<String>,
     deletion_timestamp: Option<Timestamp>,
     deletion_grace_period_seconds: Option<i64>,
-    finalizers: Option<Vec<Name>>,
-    labels: Option<BTreeMap<String, String>>,
+    #[serde(deserialize_with = "first::<_, _, MOST_NAMES>")]
+    finalizers: Vec<Name>,
+    labels: Labels,
     annotations: Option<Annotations>,
-    owner_references: Vec<Owner>,
+    #[serde(rename = "ownerReferences", deserialize_with = "controller")]
+    controller: Option<Owner>,
 }
 
 #[derive(Deserialize)]
@@ -104,9 +80,21 @@ struct Annotations {
 #[serde(default, rename_all = "camelCase")]
 struct Owner {
     api_version: String,
+    #[serde(deserialize_with = "bounded::name")]
     kind: Name,
+    #[serde(deserialize_with = "bounded::name")]
     name: Name,
     controller: bool,
+}
+
+fn controller<'de, D: Deserializer<'de>>(owners: D) -> Result<Option<Owner>, D::Error> {
+    let mut controller = None;
+    bounded::each_element(owners, |owner: Owner| {
+        if owner.controller {
+            controller.get_or_insert(owner);
+        }
+    })?;
+    Ok(controller)
 }
 
 #[derive(Default, Deserialize)]
@@ -114,8 +102,11 @@ struct Owner {
 struct Spec {
     node_name: Name,
     restart_policy: String,
+    #[serde(deserialize_with = "first::<_, _, MOST_CONTAINERS>")]
     containers: Vec<Container>,
+    #[serde(deserialize_with = "first::<_, _, MOST_CONTAINERS>")]
     init_containers: Vec<Container>,
+    #[serde(deserialize_with = "first::<_, _, MOST_NAMES>")]
     resource_claims: Vec<Claim>,
 }
 
@@ -123,6 +114,7 @@ struct Spec {
 #[serde(default, rename_all = "camelCase")]
 struct Container {
     name: Name,
+    #[serde(deserialize_with = "bounded::name")]
     image: Name,
     lifecycle: Option<Lifecycle>,
     restart_policy: String,
@@ -147,9 +139,13 @@ struct Claim {
 struct Status {
     phase: PodPhase,
     reason: String,
+    #[serde(deserialize_with = "first::<_, _, MOST_STATUSES>")]
     conditions: Vec<Condition>,
+    #[serde(deserialize_with = "first::<_, _, MOST_STATUSES>")]
     container_statuses: Vec<ContainerStatus>,
+    #[serde(deserialize_with = "first::<_, _, MOST_STATUSES>")]
     init_container_statuses: Vec<ContainerStatus>,
+    #[serde(deserialize_with = "first::<_, _, MOST_NAMES>")]
     resource_claim_statuses: Vec<Claim>,
     extended_resource_claim_status: Option<Claim>,
 }
@@ -191,16 +187,13 @@ struct Terminated {
 }
 
 impl Metadata {
-    fn controller(&self) -> Option<&Owner> {
-        self.owner_references.iter().find(|owner| owner.controller)
-    }
-
     /// Any pod can carry the annotation. The Node owns those that kubelet has made.
     fn static_uid(&self, node: &Name) -> Option<PodUid> {
-        let owner = self.controller()?;
+        let owner = self.controller.as_ref()?;
         let is_node = owner.api_version == "v1" && owner.kind.as_str() == "Node";
         let uid = PodUid::parse(self.annotations.as_ref()?.mirror.as_ref()?)?;
-        (is_node && owner.name == *node).then_some(uid)
+        // A list of only the metadata does not say the node.
+        (is_node && node.stated().is_none_or(|node| owner.name == *node)).then_some(uid)
     }
 }
 
@@ -271,6 +264,7 @@ impl Fields {
             .init_containers
             .into_iter()
             .map(|it| it.read(true, &status));
+        let (containers, has_all) = Budget::for_pod(status.outcome()).keep(main.chain(init));
         let claims = spec
             .resource_claims
             .iter()
@@ -279,9 +273,9 @@ impl Fields {
         Some(ApiPod {
             uid,
             mirror_uid,
-            controller: metadata.controller().map(|owner| Controller {
-                kind: owner.kind.clone(),
-                name: owner.name.clone(),
+            controller: metadata.controller.map(|owner| Controller {
+                kind: owner.kind,
+                name: owner.name,
             }),
             name: PodName {
                 namespace: metadata.namespace,
@@ -292,11 +286,12 @@ impl Fields {
                 grace: seconds(metadata.deletion_grace_period_seconds.unwrap_or(0)),
             }),
             outcome: status.outcome(),
-            finalizers: metadata.finalizers.unwrap_or_default(),
+            finalizers: metadata.finalizers,
             has_started: matches!(status.phase, PodPhase::Running | PodPhase::Succeeded)
                 || status.started().next().is_some(),
-            never_restarts: spec.restart_policy == "Never",
-            containers: main.chain(init).collect(),
+            // The end of some of its containers must not pass for the end of the pod.
+            never_restarts: has_all && spec.restart_policy == "Never",
+            containers,
             resource_claims: claims
                 .filter_map(|it| it.resource_claim_name.clone())
                 .collect(),
@@ -425,6 +420,18 @@ pub mod tests {
             (pod.has_started, pod.outcome),
             (false, Some(Outcome::Completed))
         );
+    }
+
+    #[test]
+    fn a_pod_with_too_many_containers_never_seems_to_have_ended() {
+        let never_restarts = |count| {
+            let containers = vec![json!({"name": "a", "image": "r.io/team/app:1.2.3"}); count];
+            let spec = json!({"restartPolicy": "Never", "containers": containers});
+            let pod = read(json!({"metadata": {"uid": "a"}, "spec": spec}));
+            assert_eq!(pod.never_restarts, pod.containers.len() == count);
+            pod.never_restarts
+        };
+        assert!(never_restarts(64) && !never_restarts(MOST_CONTAINERS + 1));
     }
 
     #[test]

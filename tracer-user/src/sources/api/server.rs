@@ -3,16 +3,19 @@
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use hyper::StatusCode;
 use jiff::Timestamp;
 use kube::Client;
-use kube::core::Request;
 use kube::core::params::{GetParams, ListParams};
-use serde::de::DeserializeOwned;
+use kube::core::{ListMeta, Request};
+use serde::de::{DeserializeOwned, IgnoredAny};
 use tokio::sync::Mutex;
 use tokio::time::{Instant, timeout};
 use tracer_core::model::{Name, NodePath};
+use tracer_core::node::api_json::Framing;
 
 use super::error::ApiError;
+use super::response::{Deadline, Response, unreadable};
 use super::{credentials, kubelet};
 use crate::cli::{NodeArgs, RequestTimeout};
 use crate::platform::LocalNode;
@@ -140,16 +143,29 @@ impl ApiServer {
     }
 
     /// Makes `request` within `deadline`, which does not count the time to renew credentials.
-    pub async fn call<T, Response: Future<Output = kube::Result<T>>>(
+    pub async fn call<T, Answer: Future<Output = kube::Result<T>>>(
         &self,
         deadline: Duration,
-        request: impl FnOnce(Client) -> Response,
+        request: impl FnOnce(Client) -> Answer,
     ) -> Result<T, ApiError> {
         let client = self.client().await?;
         match timeout(deadline, request(client)).await {
             Ok(answer) => Ok(answer?),
             Err(_) => Err(ApiError::Unanswered(no_answer(deadline))),
         }
+    }
+
+    /// Begins to read the answer to `request`. The deadline does not count the time to renew
+    /// credentials. Without one, the caller sets its own.
+    pub(super) async fn send(
+        &self,
+        request: Result<hyper::Request<Vec<u8>>, kube::core::request::Error>,
+        framing: Framing,
+        deadline: Option<Duration>,
+    ) -> Result<Response, ApiError> {
+        let request = request.map_err(kube::Error::BuildRequest)?;
+        let client = self.client().await?;
+        Response::to(request, &client, framing, deadline.map(Deadline::after)).await
     }
 
     /// One object of `collection`, as the few fields that `T` has. `None` if there is none.
@@ -160,22 +176,28 @@ impl ApiServer {
         name: &str,
     ) -> Result<Option<T>, ApiError> {
         let request = Request::new(collection).get(name, &GetParams::default());
-        let request = request.map_err(kube::Error::BuildRequest)?;
-        match self.client().await?.request(request).await {
-            Err(kube::Error::Api(status)) if status.code == 404 => Ok(None),
-            object => Ok(Some(object?)),
-        }
+        let mut response = match self.send(request, Framing::Sequence, None).await {
+            Err(error) if error.is(StatusCode::NOT_FOUND) => return Ok(None),
+            response => response?,
+        };
+        let object = response.next().await?;
+        // Only a connection whose answer has been read to its end is used again.
+        response.next::<IgnoredAny>().await?;
+        object
+            .map(Some)
+            .ok_or_else(|| unreadable("it has no object"))
     }
 
-    /// One page of `collection`. The caller sets the deadline.
-    pub async fn list<T: DeserializeOwned + Clone>(
+    /// Visits the objects in one page of `collection`. The caller sets the deadline.
+    pub async fn list<T: DeserializeOwned>(
         &self,
         collection: &str,
         params: &ListParams,
-    ) -> Result<kube::core::ObjectList<T>, ApiError> {
+        visit: impl FnMut(T),
+    ) -> Result<ListMeta, ApiError> {
         let request = Request::new(collection).list(params);
-        let request = request.map_err(kube::Error::BuildRequest)?;
-        Ok(self.client().await?.request(request).await?)
+        let response = self.send(request, Framing::List, None).await?;
+        response.each_item(visit).await
     }
 }
 

@@ -1,37 +1,29 @@
-//! This node's pods, listed and watched through kube's watcher.
-//!
-//! The watcher resumes a watch that has timed out. After an error it is replaced, because
-//! it would resume in silence, and the engine has to hear that an outage is over.
+//! This node's pods: a list, its changes, and after an error another list, by which the engine
+//! hears that an outage is over.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
-use futures_util::StreamExt;
-use futures_util::stream::BoxStream;
 use hyper::StatusCode;
-use kube::runtime::watcher::{self, Event, watcher};
-use kube::{Api, Client};
+use kube::core::Request;
+use kube::core::params::ListParams;
 use serde::de::IgnoredAny;
-use tokio::sync::Mutex;
-use tokio::time::{Instant, MissedTickBehavior, interval, sleep, timeout};
+use tokio::time::{Instant, sleep};
+use tracer_core::node::api_json::Framing;
 use tracer_core::node::observation::{ApiEvent, ApiPod};
 
+use super::changes::{Change, Changes};
 use super::error::ApiError;
 use super::mirror::UidOwners;
-use super::pod_object::{PodObject, on_node};
+use super::pod_object::{PODS, PodObject, on_node};
+use super::response::unreadable;
 use super::server::{ApiServer, within};
-use crate::sources::error::no_answer;
 
 /// A verdict waits for the first list. Nothing waits for later requests.
 const FIRST_DEADLINE: Duration = Duration::from_millis(1500);
 const LATER_DEADLINE: Duration = Duration::from_secs(15);
-/// A connection that has died in silence is noticed when its watch should have ended.
-const WATCH_SECONDS: u32 = 120;
 const SHORTEST_PAUSE: Duration = Duration::from_millis(500);
 const LONGEST_PAUSE: Duration = Duration::from_secs(16);
-
-type Changes = BoxStream<'static, watcher::Result<Event<PodObject>>>;
 
 pub struct PodWatch {
     server: ApiServer,
@@ -85,21 +77,13 @@ impl PodWatch {
 
     /// `None` if the pods have to be listed.
     async fn next_change(&mut self) -> Option<ApiEvent> {
-        loop {
-            let event = match self.changes.as_mut()?.next().await {
-                Some(Ok(Event::Apply(object))) => {
-                    object.pod.map(|pod| ApiEvent::Changed(self.uids.add(pod)))
-                }
-                Some(Ok(Event::Delete(object))) => object
-                    .pod
-                    .map(|pod| ApiEvent::Removed(self.uids.remove(pod))),
-                _ => {
-                    self.stop_watching();
-                    None
-                }
-            };
-            if event.is_some() {
-                return event;
+        match self.changes.as_mut()?.next(&self.server).await {
+            Ok(Change::Applied(pod)) => Some(ApiEvent::Changed(self.uids.add(pod))),
+            Ok(Change::Deleted(pod)) => Some(ApiEvent::Removed(self.uids.remove(pod))),
+            Err(error) => {
+                tracing::debug!("the watch of the pods has ended: {error}");
+                self.stop_watching();
+                None
             }
         }
     }
@@ -128,12 +112,12 @@ impl PodWatch {
             Some(_) => LATER_DEADLINE,
         };
         let deadline = self.server.timeout().extend(deadline);
-        let mut listed = start_watcher(&self.server, deadline).await;
+        let mut listed = list_pods(&self.server, deadline).await;
         let is_refused = listed
             .as_ref()
             .is_err_and(|error| error.is(StatusCode::FORBIDDEN));
         if is_refused && self.server.fall_back_to_kubelet().await {
-            listed = start_watcher(&self.server, deadline).await;
+            listed = list_pods(&self.server, deadline).await;
         }
         let (pods, changes) = listed?;
         // Under a wrong name, every pod would look as if its object had gone.
@@ -146,22 +130,20 @@ impl PodWatch {
     }
 }
 
-async fn start_watcher(
+async fn list_pods(
     server: &ApiServer,
     deadline: Duration,
 ) -> Result<(Vec<ApiPod>, Changes), ApiError> {
-    // `any_semantic` lists with resourceVersion=0, which the API server answers from its
-    // cache and not from etcd. kube leaves that version out of a list that has pages.
-    let unpaged = watcher::Config {
-        page_size: None,
-        ..watcher::Config::default()
-    };
-    let config = unpaged
-        .fields(&on_node(server.node()))
-        .any_semantic()
-        .timeout(WATCH_SECONDS);
-    let start = |client| first_list(watcher(Api::all(paced(client)), config).boxed());
-    server.call(deadline, start).await
+    // With resourceVersion=0 the API server answers from its cache and not from etcd. It then
+    // ignores a limit, so the list cannot be had in pages.
+    let params = ListParams::default().match_any();
+    let request = Request::new(PODS).list(&params.fields(&on_node(server.node())));
+    let response = server.send(request, Framing::List, Some(deadline)).await?;
+    let mut pods = Vec::new();
+    let list = response.each_item(|object: PodObject| pods.extend(object.pod));
+    let version = list.await?.resource_version;
+    let version = version.ok_or_else(|| unreadable("the list has no resourceVersion"))?;
+    Ok((pods, Changes::since(version)))
 }
 
 /// A refusal confirms nothing: kubelet's credentials get one for every other node's name.
@@ -186,42 +168,4 @@ fn backoff() -> ExponentialBackoff {
         .with_jitter()
         .without_max_times()
         .build()
-}
-
-async fn first_list(mut changes: Changes) -> kube::Result<(Vec<ApiPod>, Changes)> {
-    let mut pods = Vec::new();
-    while let Some(event) = changes.next().await {
-        match event {
-            Ok(Event::InitApply(object)) => pods.extend(object.pod),
-            Ok(Event::InitDone) => break,
-            Ok(_) => {}
-            Err(watcher::Error::InitialListFailed(error)) => return Err(error),
-            Err(error) => return Err(kube::Error::Service(error.into())),
-        }
-    }
-    Ok((pods, changes))
-}
-
-/// The watcher renews a watch that ends without an error at once, and waits for ever on a
-/// server that accepts and never answers. This client spaces the watches, and gives up.
-fn paced(client: Client) -> Client {
-    let mut turns = interval(SHORTEST_PAUSE * 2);
-    turns.set_missed_tick_behavior(MissedTickBehavior::Delay);
-    let turns = Arc::new(Mutex::new(turns));
-    let service = tower::service_fn(move |request: hyper::Request<kube::client::Body>| {
-        let (client, turns) = (client.clone(), Arc::clone(&turns));
-        async move {
-            if request
-                .uri()
-                .query()
-                .is_some_and(|query| query.contains("watch=true"))
-            {
-                turns.lock().await.tick().await;
-            }
-            let silence = || kube::Error::Service(no_answer(LATER_DEADLINE).into());
-            let response = timeout(LATER_DEADLINE, client.send(request)).await;
-            response.map_err(|_| silence())?
-        }
-    });
-    Client::new(service, "default")
 }

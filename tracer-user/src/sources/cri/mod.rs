@@ -1,41 +1,36 @@
 //! The runtime's view of what runs, through CRI.
 
+mod grpc;
+mod listed;
 mod messages;
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::time::Duration;
 
 use futures_util::future::{LocalBoxFuture, join_all};
-use hyper_util::rt::TokioIo;
 use jiff::Timestamp;
-use prost::Message;
 use serde::Deserialize;
 use tokio::time::timeout;
-use tonic::client::Grpc;
-use tonic::codegen::http::uri::PathAndQuery;
-use tonic::transport::{Channel, Endpoint};
-use tonic::{Code, Request, Status};
-use tonic_prost::ProstCodec;
-use tracer_core::model::{ContainerId, Name, NodePath, Pid, PodName, PodUid, text};
+use tonic::{Code, Status};
+use tracer_core::model::{ContainerId, Name, NodePath, Pid, PodUid, text};
 use tracer_core::node::layout::OciSpec;
 use tracer_core::node::mount::Mount;
 use tracer_core::node::observation::{
     Container, ContainerState, Observation, Runtime, RuntimeContainer, RuntimeVersion, Survey,
 };
 
+use self::grpc::Connection;
+use self::listed::{Listed, sandbox};
 use self::messages as cri;
 use super::error::{no_answer, quote, root_cause};
-use super::hook::Handler;
 use super::source::{Answer, Source};
 use crate::cli::RequestTimeout;
-use crate::platform::{self, LocalNode, RuntimeEndpoint};
+use crate::platform::{LocalNode, RuntimeEndpoint};
 use crate::selfcheck::Check;
 
 const CHECK_DEADLINE: Duration = Duration::from_millis(1500);
 /// A status may go through the pod's shim, which can hang while the runtime is well.
 const STATUS_DEADLINE: Duration = Duration::from_millis(300);
-/// kubelet's own limit.
-const LARGEST_ANSWER: usize = 16 << 20;
 
 pub struct CriSource {
     node: LocalNode,
@@ -141,12 +136,7 @@ async fn ask_runtime(node: LocalNode, question: Question) -> (Runtime, Option<Ru
     let Some(RuntimeEndpoint { path, socket }) = node.runtime_endpoint() else {
         return (Runtime::NotAsked, None);
     };
-    let connector = tower::service_fn(move |_| {
-        let socket = socket.clone();
-        async move { platform::connect(&socket).await.map(TokioIo::new) }
-    });
-    let runtime =
-        Client(Endpoint::from_static("http://localhost").connect_with_connector_lazy(connector));
+    let runtime = Client(Connection::new(socket));
     let version = timeout(question.deadline, runtime.version());
     let (containers, version) = tokio::join!(containers(&runtime, path, &node, &question), version);
     (containers, version.ok().flatten())
@@ -188,7 +178,7 @@ async fn containers(
     Runtime::Answered(containers)
 }
 
-struct Client(Channel);
+struct Client(Connection);
 
 /// What containerd and CRI-O put in a verbose status.
 #[derive(Default, Deserialize)]
@@ -200,154 +190,88 @@ struct Details {
 }
 
 impl Client {
-    async fn call<Response: Message + Default + 'static>(
-        &self,
-        method: &'static str,
-        request: impl Message + 'static,
-    ) -> Result<Response, Status> {
-        let mut grpc = Grpc::new(self.0.clone()).max_decoding_message_size(LARGEST_ANSWER);
-        let ready = grpc.ready().await;
-        ready.map_err(|error| Status::from_error(error.into()))?;
-        let method = PathAndQuery::from_static(method);
-        let answer = grpc.unary(Request::new(request), method, ProstCodec::default());
-        Ok(answer.await?.into_inner())
-    }
-
     async fn version(&self) -> Option<RuntimeVersion> {
-        let said = self
-            .call::<cri::VersionResponse>(cri::VERSION, ())
-            .await
-            .ok()?;
+        let (mut name, mut version) = (String::new(), String::new());
+        let visit = |part: cri::VersionResponse| {
+            name += &part.runtime_name;
+            version += &part.runtime_version;
+        };
+        self.0.call(cri::VERSION, (), visit).await.ok()?;
         Some(RuntimeVersion {
-            name: Name::new(said.runtime_name),
-            version: Name::new(said.runtime_version),
+            name: Name::new(name),
+            version: Name::new(version),
         })
     }
 
     async fn list(&self) -> Result<Vec<RuntimeContainer>, Status> {
-        let (sandboxes, containers) = tokio::try_join!(
-            self.call::<cri::SandboxList>(cri::LIST_SANDBOXES, ()),
-            self.call::<cri::ContainerList>(cri::LIST_CONTAINERS, ()),
+        let (mut all, mut containers) = (Vec::new(), Vec::new());
+        tokio::try_join!(
+            self.0
+                .call(cri::LIST_SANDBOXES, (), |part: cri::SandboxList| {
+                    all.extend(part.items.into_iter().filter_map(sandbox));
+                }),
+            self.0
+                .call(cri::LIST_CONTAINERS, (), |part: cri::ContainerList| {
+                    containers.extend(part.containers.into_iter().map(Listed::from));
+                }),
         )?;
-        let mut all: Vec<_> = sandboxes.items.into_iter().filter_map(sandbox).collect();
         let by_id = all
             .iter()
             .map(|listed| (listed.container.id.as_str(), &listed.container));
         let by_id: HashMap<&str, &Container> = by_id.collect();
         let containers: Vec<_> = containers
-            .containers
             .into_iter()
             .filter_map(|listed| {
-                let sandbox = by_id.get(listed.pod_sandbox_id.as_str());
-                container(listed, sandbox.copied())
+                let sandbox = by_id.get(listed.sandbox_id.as_str());
+                listed.in_sandbox(sandbox.copied())
             })
             .collect();
         all.extend(containers);
         Ok(all)
     }
 
-    async fn add_status(&self, listed: &mut RuntimeContainer, node: &LocalNode) -> Option<()> {
-        let container = &mut listed.container;
+    async fn add_status(&self, listed: &mut RuntimeContainer, node: &LocalNode) {
         let request = cri::StatusRequest {
-            id: container.id.to_string(),
+            id: listed.container.id.to_string(),
             verbose: true,
         };
-        let info = if container.is_sandbox {
-            let response = self.call::<cri::SandboxStatusResponse>(cri::SANDBOX_STATUS, request);
-            response.await.ok()?.info
+        // What does not come stays unknown.
+        let _ = if listed.container.is_sandbox {
+            let visit = |part: cri::SandboxStatusResponse| {
+                add_details(listed, &part.info, node);
+            };
+            self.0.call(cri::SANDBOX_STATUS, request, visit).await
         } else {
-            let response =
-                self.call::<cri::ContainerStatusResponse>(cri::CONTAINER_STATUS, request);
-            let response = response.await.ok()?;
-            listed.finished_at = response.status.and_then(finished_at);
-            response.info
+            let visit = |part: cri::ContainerStatusResponse| {
+                listed.finished_at = listed.finished_at.or(part.status.and_then(finished_at));
+                add_details(listed, &part.info, node);
+            };
+            self.0.call(cri::CONTAINER_STATUS, request, visit).await
         };
-        let details: Details = serde_json::from_str(info.get("info")?).ok()?;
-        let is_running = listed.state == ContainerState::Running;
-        listed.pid = (is_running && details.pid != 0).then_some(Pid(details.pid));
-        container.paths = details.runtime_spec?.container(&container.id, None)?.paths;
-        node.canonicalize(container);
-        // A pod on the host's network has no namespace to close.
-        let has_own_network = container.has_network_namespace();
-        listed.keeps_network = details
-            .net_namespace_closed
-            .filter(|_| !is_running)
-            .map(|is_closed| has_own_network && !is_closed);
-        Some(())
     }
+}
+
+fn add_details(
+    listed: &mut RuntimeContainer,
+    info: &HashMap<String, String>,
+    node: &LocalNode,
+) -> Option<()> {
+    let container = &mut listed.container;
+    let details: Details = serde_json::from_str(info.get("info")?).ok()?;
+    let is_running = listed.state == ContainerState::Running;
+    listed.pid = (is_running && details.pid != 0).then_some(Pid(details.pid));
+    container.paths = details.runtime_spec?.container(&container.id, None)?.paths;
+    node.canonicalize(container);
+    // A pod on the host's network has no namespace to close.
+    let has_own_network = container.has_network_namespace();
+    listed.keeps_network = details
+        .net_namespace_closed
+        .filter(|_| !is_running)
+        .map(|is_closed| has_own_network && !is_closed);
+    Some(())
 }
 
 fn finished_at(status: cri::ContainerStatus) -> Option<Timestamp> {
     let finished = Timestamp::from_nanosecond(status.finished_at.into()).ok()?;
     (finished > Timestamp::UNIX_EPOCH).then_some(finished)
-}
-
-fn in_state(container: Container, state: ContainerState) -> RuntimeContainer {
-    RuntimeContainer {
-        finished_at: None,
-        container,
-        state,
-        pid: None,
-        keeps_network: None,
-        grace: None,
-        pre_stop: None,
-    }
-}
-
-fn sandbox(listed: cri::Sandbox) -> Option<RuntimeContainer> {
-    let metadata = listed.metadata?;
-    let container = Container {
-        id: ContainerId::parse(listed.id)?,
-        uid: PodUid::parse(metadata.uid)?,
-        is_sandbox: true,
-        name: None,
-        pod: Some(PodName {
-            namespace: Name::new(metadata.namespace),
-            name: Name::new(metadata.name),
-        }),
-        paths: Vec::new(),
-    };
-    let state = match listed.state {
-        cri::SANDBOX_READY => ContainerState::Running,
-        _ => ContainerState::Stopped,
-    };
-    Some(in_state(container, state))
-}
-
-/// kubelet's labels name the pod of a container whose sandbox has been removed.
-fn container(listed: cri::Container, sandbox: Option<&Container>) -> Option<RuntimeContainer> {
-    let label = |name: &str| listed.labels.get(&format!("io.kubernetes.pod.{name}"));
-    let annotation = |name: &str| listed.annotations.get(&format!("io.kubernetes.{name}"));
-    let labelled = || {
-        Some(PodName {
-            namespace: Name::new(label("namespace")?),
-            name: Name::new(label("name")?),
-        })
-    };
-    let container = Container {
-        id: ContainerId::parse(&listed.id)?,
-        uid: sandbox
-            .map(|sandbox| sandbox.uid.clone())
-            .or_else(|| PodUid::parse(label("uid")?))?,
-        is_sandbox: false,
-        name: listed
-            .metadata
-            .as_ref()
-            .map(|metadata| Name::new(&metadata.name)),
-        pod: sandbox.map_or_else(labelled, |sandbox| sandbox.pod.clone()),
-        paths: Vec::new(),
-    };
-    let state = match listed.state {
-        cri::CONTAINER_CREATED => ContainerState::Created,
-        cri::CONTAINER_RUNNING => ContainerState::Running,
-        _ => ContainerState::Stopped,
-    };
-    Some(RuntimeContainer {
-        grace: annotation("pod.terminationGracePeriod")
-            .and_then(|seconds| seconds.parse().ok())
-            .map(Duration::from_secs),
-        pre_stop: annotation("container.preStopHandler")
-            .and_then(|handler| serde_json::from_str::<Handler>(handler).ok()?.read()),
-        ..in_state(container, state)
-    })
 }

@@ -4,11 +4,13 @@
 
 mod lease;
 mod schedule;
+mod selection;
 mod volumes;
 mod webhooks;
 
 use std::time::Duration;
 
+use futures_util::{StreamExt, TryStreamExt, stream};
 use tokio::time::Instant;
 use tracer_core::model::Gap;
 use tracer_core::node::observation::{ClusterDetails, ClusterQuestions, Observation};
@@ -70,6 +72,16 @@ async fn answer(
         broken_webhooks: webhooks.unwrap_or_default(),
         volumes: cache.found(),
     }
+}
+
+/// Each answer that is being read takes the memory of one object, which may be large.
+fn few_at_once<T, Request: Future<Output = Result<T, ApiError>>>(
+    requests: impl Iterator<Item = Request>,
+) -> impl Future<Output = Result<Vec<T>, ApiError>> {
+    const MOST: usize = 8;
+    stream::iter(Vec::from_iter(requests))
+        .buffered(MOST)
+        .try_collect()
 }
 
 async fn ask_if<T: Default>(

@@ -5,19 +5,19 @@
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use futures_util::future::join_all;
 use kube::core::params::ListParams;
 use serde::Deserialize;
 use sha2::{Digest, Sha256};
 use tracer_core::model::Name;
 use tracer_core::node::observation::{CsiVolume, PersistentVolume};
 
+use super::few_at_once;
 use crate::sources::api::error::ApiError;
 use crate::sources::api::server::ApiServer;
 
 const ATTACHMENTS: &str = "/apis/storage.k8s.io/v1/volumeattachments";
 const VOLUMES: &str = "/api/v1/persistentvolumes";
-/// It bounds the memory that a cluster's volumes take.
+/// It bounds what one request costs the API server.
 const PAGE: u32 = 500;
 
 /// Each volume is looked up once while it is asked about, also if the API has no such volume.
@@ -108,13 +108,14 @@ impl VolumeCache {
     /// Forgets the volumes that are no longer `wanted`. What it finds before a failure is kept.
     pub async fn look_up(&self, server: &ApiServer, wanted: &[CsiVolume]) -> Result<(), ApiError> {
         self.entries().retain(|(csi, _)| wanted.contains(csi));
-        join_all(self.unknown(wanted).into_iter().map(|csi| async move {
+        few_at_once(self.unknown(wanted).into_iter().map(|csi| async move {
             // The list finds what this does not, and reports a failure.
             if let Ok(Some(volume)) = attached(server, csi).await {
                 self.entries().push((csi.clone(), Some(volume.behind(csi))));
             }
+            Ok(())
         }))
-        .await;
+        .await?;
         let unknown = self.unknown(wanted);
         if unknown.is_empty() {
             return Ok(());
@@ -147,10 +148,13 @@ fn attachment_name(csi: &CsiVolume, node: &Name) -> String {
 async fn list_matching(server: &ApiServer, wanted: &[&CsiVolume]) -> Result<Vec<Volume>, ApiError> {
     let (mut params, mut matching) = (ListParams::default().limit(PAGE), Vec::new());
     loop {
-        let page = server.list::<Volume>(VOLUMES, &params).await?;
-        let is_wanted = |volume: &Volume| wanted.iter().any(|csi| volume.is(csi));
-        matching.extend(page.items.into_iter().filter(is_wanted));
-        params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
+        let keep = |volume: Volume| {
+            if wanted.iter().any(|csi| volume.is(csi)) {
+                matching.push(volume);
+            }
+        };
+        let page = server.list(VOLUMES, &params, keep).await?;
+        params.continue_token = page.continue_.filter(|token| !token.is_empty());
         if params.continue_token.is_none() {
             return Ok(matching);
         }

@@ -1,33 +1,25 @@
 //! The admission webhooks that reject every change of a pod, because nothing answers for them.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
-use futures_util::future::try_join_all;
 use k8s_openapi::api::admissionregistration::v1::RuleWithOperations;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use kube::core::params::ListParams;
-use kube::core::{Selector, SelectorExt};
 use serde::Deserialize;
-use serde::de::IgnoredAny;
-use tracer_core::model::{Name, PodUid};
+use tracer_core::model::Name;
 use tracer_core::node::observation::BrokenWebhook;
 
+use super::few_at_once;
+use super::selection::{self, Selectors};
 use crate::sources::api::error::ApiError;
-use crate::sources::api::pod_object::{PodObject, on_node};
 use crate::sources::api::server::ApiServer;
 
 const VALIDATING: &str = "/apis/admissionregistration.k8s.io/v1/validatingwebhookconfigurations";
 const MUTATING: &str = "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations";
-/// The API server gives every namespace this label, so a selector on it needs no request.
-const NAMESPACE_NAME: &str = "kubernetes.io/metadata.name";
-
-type Labels = BTreeMap<String, String>;
 
 #[derive(Clone, Default, Deserialize)]
 #[serde(default)]
 struct Metadata {
     name: Name,
-    labels: Labels,
 }
 
 /// What the validating and the mutating kind have in common.
@@ -45,9 +37,8 @@ struct Webhook {
     failure_policy: String,
     client_config: ClientConfig,
     rules: Vec<RuleWithOperations>,
-    namespace_selector: LabelSelector,
-    object_selector: LabelSelector,
-    match_conditions: Vec<IgnoredAny>,
+    #[serde(flatten)]
+    selectors: Selectors,
 }
 
 #[derive(Clone, Default, Deserialize)]
@@ -60,11 +51,6 @@ struct ClientConfig {
 struct ServiceName {
     namespace: String,
     name: String,
-}
-
-#[derive(Deserialize)]
-struct Namespace {
-    metadata: Metadata,
 }
 
 #[derive(Deserialize)]
@@ -146,41 +132,6 @@ impl Webhook {
         let is_on_teardown = suspect.on_update || suspect.on_status || suspect.on_delete;
         (is_on_teardown && self.failure_policy != "Ignore").then_some(suspect)
     }
-
-    fn needs_namespace_labels(&self) -> bool {
-        let selector = &self.namespace_selector;
-        let exact = selector.match_labels.iter().flat_map(BTreeMap::keys);
-        let expressions = selector.match_expressions.iter().flatten();
-        exact
-            .chain(expressions.map(|it| &it.key))
-            .any(|key| key != NAMESPACE_NAME)
-    }
-
-    /// `namespaces` has the labels of those that could be read.
-    fn certainly_selects(
-        &self,
-        object: &PodObject,
-        namespaces: &BTreeMap<Name, Labels>,
-    ) -> Option<PodUid> {
-        let pod = object.pod.as_ref()?;
-        let namespace = &pod.name.namespace;
-        let namespace_labels = if self.needs_namespace_labels() {
-            namespaces.get(namespace)?.clone()
-        } else {
-            Labels::from([(NAMESPACE_NAME.to_owned(), namespace.as_str().to_owned())])
-        };
-        let is_selected = self.match_conditions.is_empty()
-            && selects(&self.namespace_selector, &namespace_labels)
-            && selects(
-                &self.object_selector,
-                &object.metadata.labels.clone().unwrap_or_default(),
-            );
-        is_selected.then(|| pod.uid.clone())
-    }
-}
-
-fn selects(selector: &LabelSelector, labels: &Labels) -> bool {
-    Selector::try_from(selector.clone()).is_ok_and(|selector| selector.matches(labels))
 }
 
 fn from_cache() -> ListParams {
@@ -196,86 +147,51 @@ pub async fn find_broken(server: &ApiServer) -> Result<Vec<BrokenWebhook>, ApiEr
     let checks = services.iter().map(|service| async move {
         Ok::<_, ApiError>(is_down(server, service).await?.then_some(service))
     });
-    let down = try_join_all(checks).await?;
+    let down = few_at_once(checks).await?;
     suspects.retain(|(webhook, _)| down.contains(&webhook.client_config.service.as_ref()));
     if suspects.is_empty() {
         return Ok(Vec::new());
     }
 
-    let params = from_cache().fields(&on_node(server.node()));
-    let pods = server
-        .list::<PodObject>("/api/v1/pods", &params)
-        .await?
-        .items;
-    let mut namespaces = BTreeMap::new();
-    if suspects
-        .iter()
-        .any(|(webhook, _)| webhook.needs_namespace_labels())
-    {
-        namespaces = labels_of_namespaces(server, &pods).await?;
-    }
-    let broken = suspects
-        .into_iter()
-        .map(|(webhook, suspect)| BrokenWebhook {
-            pods: pods
-                .iter()
-                .filter_map(|pod| webhook.certainly_selects(pod, &namespaces))
-                .collect(),
-            ..suspect
-        });
+    let selectors: Vec<_> = suspects.iter().map(|(it, _)| &it.selectors).collect();
+    let selected = selection::certain_pods(server, &selectors).await?;
+    let broken = suspects.into_iter().zip(selected);
+    let broken = broken.map(|((_, suspect), pods)| BrokenWebhook { pods, ..suspect });
     Ok(broken.collect())
 }
 
 async fn suspects(server: &ApiServer) -> Result<Vec<(Webhook, BrokenWebhook)>, ApiError> {
-    let params = from_cache();
-    let (mutating, validating) = tokio::try_join!(
-        server.list::<Configuration>(MUTATING, &params),
-        server.list::<Configuration>(VALIDATING, &params),
-    )?;
-    let mut suspects = Vec::new();
-    for (configurations, is_mutating) in [(mutating, true), (validating, false)] {
-        for Configuration { metadata, webhooks } in configurations.items {
+    let among = |collection, is_mutating| async move {
+        let mut suspects = Vec::new();
+        let visit = |Configuration { metadata, webhooks }| {
             suspects.extend(webhooks.into_iter().filter_map(|webhook| {
                 let suspect = webhook.as_suspect(&metadata.name, is_mutating)?;
                 Some((webhook, suspect))
             }));
-        }
-    }
-    Ok(suspects)
+        };
+        server.list(collection, &from_cache(), visit).await?;
+        Ok::<_, ApiError>(suspects)
+    };
+    let (mutating, validating) = tokio::try_join!(among(MUTATING, true), among(VALIDATING, false))?;
+    Ok([mutating, validating].concat())
 }
 
 async fn is_down(server: &ApiServer, service: &ServiceName) -> Result<bool, ApiError> {
     let ServiceName { namespace, name } = service;
     let slices = format!("/apis/discovery.k8s.io/v1/namespaces/{namespace}/endpointslices");
     let params = from_cache().labels(&format!("kubernetes.io/service-name={name}"));
-    let slices = server.list::<EndpointSlice>(&slices, &params).await?;
-    let mut endpoints = slices
-        .iter()
-        .flat_map(|slice| slice.endpoints.iter().flatten());
-    if endpoints.any(Endpoint::may_answer) {
+    let mut may_answer = false;
+    let visit = |slice: EndpointSlice| {
+        may_answer |= slice.endpoints.iter().flatten().any(Endpoint::may_answer);
+    };
+    server.list(&slices, &params, visit).await?;
+    if may_answer {
         return Ok(false);
     }
     // An ExternalName service works without endpoints.
     let services = format!("/api/v1/namespaces/{namespace}/services");
     let service: Option<Service> = server.get(&services, name).await?;
     Ok(service.is_none_or(|service| service.spec.kind != "ExternalName"))
-}
-
-async fn labels_of_namespaces(
-    server: &ApiServer,
-    pods: &[PodObject],
-) -> Result<BTreeMap<Name, Labels>, ApiError> {
-    let names = pods
-        .iter()
-        .filter_map(|it| Some(it.pod.as_ref()?.name.namespace.clone()));
-    let names: BTreeSet<Name> = names.collect();
-    let requests = names
-        .iter()
-        .map(|name| server.get::<Namespace>("/api/v1/namespaces", name.as_str()));
-    let namespaces = try_join_all(requests).await?.into_iter().flatten();
-    Ok(namespaces
-        .map(|it| (it.metadata.name, it.metadata.labels))
-        .collect())
 }
 
 #[cfg(test)]
@@ -327,37 +243,6 @@ mod tests {
             rule[field] = value;
             assert_eq!(intercepted(json!({"rules": [rule]})), None, "{field}");
         }
-    }
-
-    #[test]
-    fn a_pod_is_selected_only_when_that_is_certain() {
-        let pod = json!({"metadata": {"uid": "a", "namespace": "shop", "labels": {"app": "web"}}});
-        let pod: PodObject = serde_json::from_value(pod).unwrap();
-        let is_selected = |fields, namespaces: &_| {
-            webhook(fields)
-                .certainly_selects(&pod, namespaces)
-                .is_some()
-        };
-        let unread = BTreeMap::new();
-        let read = BTreeMap::from([(Name::new("shop"), Labels::new())]);
-        let without = |key, value| {
-            json!({"namespaceSelector": {"matchExpressions": [
-                {"key": key, "operator": "NotIn", "values": [value]},
-            ]}})
-        };
-        let of_app = |app| json!({"objectSelector": {"matchLabels": {"app": app}}});
-
-        assert!(is_selected(json!({}), &unread));
-        assert!(!is_selected(
-            json!({"matchConditions": [{"expression": "true"}]}),
-            &read
-        ));
-        assert!(is_selected(of_app("web"), &unread));
-        assert!(!is_selected(of_app("db"), &unread));
-        assert!(is_selected(without(NAMESPACE_NAME, "kube-system"), &unread));
-        assert!(!is_selected(without(NAMESPACE_NAME, "shop"), &unread));
-        assert!(is_selected(without("exempt", "yes"), &read));
-        assert!(!is_selected(without("exempt", "yes"), &unread));
     }
 
     #[test]
