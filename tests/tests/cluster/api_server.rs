@@ -217,7 +217,8 @@ fn kubelet_is_cut_off() {
 
         IS_CUT.store(true, Ordering::SeqCst);
         pod.delete();
-        node::await_repeated(Service::Kubelet, &["Failed to update lease", "Timeout"]);
+        // Two timers race, so Go words the error as `Client.Timeout` or as `deadline exceeded`.
+        node::await_repeated(Service::Kubelet, &["Failed to update lease", &relay]);
 
         let api_server = json!({"kind": CulpritKind::ApiServer});
         let cut_off = blocks(Cause::ApiUnreachable, Gate::PodWorker, api_server);
