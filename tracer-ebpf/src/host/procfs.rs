@@ -301,6 +301,7 @@ fn has(signals: u64, signal: i32) -> bool {
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
 
     use super::*;
 
@@ -308,6 +309,8 @@ mod tests {
         "D 7 42 42 0 -1 4194560 1 0 0 0 0 0 0 0 20 0 3 0 9001 1 1 1 1 1 1 0 0 256 0 0 16384 0";
 
     proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
         #[test]
         fn no_name_misleads_the_stat_parser(comm in prop::collection::vec(any::<u8>(), 0..16)) {
             let stat = Stat::parse(&[b"42 (", &comm[..], b") ", REST.as_bytes()].concat()).unwrap();

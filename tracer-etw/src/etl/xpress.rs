@@ -63,6 +63,7 @@ fn match_len(bits: usize, input: &mut Cursor, spare_nibble: &mut Option<u8>) -> 
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
 
     use super::*;
 
@@ -91,6 +92,8 @@ mod tests {
     }
 
     proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
         #[test]
         fn any_bytes_stay_within_the_limit(input: Vec<u8>, limit in 0..5000_usize) {
             prop_assert!(inflated(&input, limit).len() <= limit);

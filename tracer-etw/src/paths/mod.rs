@@ -106,6 +106,7 @@ impl Aliases {
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
 
     use super::*;
 
@@ -159,6 +160,8 @@ mod tests {
     }
 
     proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
         #[test]
         fn what_is_shown_reads_back_the_same(text in r"([\\/]{1,2}|[a-cÄİß~1.?]{1,4}|Device|Mup){0,12}") {
             let path = canonical_path(&format!(r"C:\x\{text}"));

@@ -269,6 +269,7 @@ fn encode(types: &[u32], strings: &[u8]) -> Vec<u8> {
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
 
     use super::*;
 
@@ -318,6 +319,8 @@ mod tests {
     }
 
     proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
         #[test]
         fn damaged_bytes_end_without_a_panic(damage in prop::collection::vec((any::<prop::sample::Index>(), 0..12u8), 1..6)) {
             let mut bytes = kernel();
