@@ -1,11 +1,12 @@
 //! Asking one node's daemon through a port-forward.
 
-use std::io::{BufRead, BufReader};
+use std::io::{self, BufRead, BufReader};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, bail};
 use serde_json::Value;
 use tracer_core::model::Gap;
+use tracer_report::chunks::in_chunks;
 use ureq::http::Response;
 use ureq::{Agent, Body};
 
@@ -16,7 +17,7 @@ use crate::reply;
 const ANSWER_DEADLINE: Duration = Duration::from_secs(30);
 /// A stream has no end. Its first record comes at once.
 const STREAM_DEADLINE: Duration = Duration::from_secs(3);
-/// Far above a verdict on a full node, and above the history's default size.
+/// Far above a verdict on a full node.
 const LARGEST_ANSWER: u64 = 256 << 20;
 
 pub struct Daemon {
@@ -58,13 +59,24 @@ impl Daemon {
         request.call().context("its daemon does not answer")
     }
 
-    /// The history of one pod or of all, a record on each line.
-    pub fn records(&self, pod: Option<&str>, since: Option<Duration>) -> Result<Vec<u8>> {
+    /// Gives `take` the history of one pod or of all, some whole lines at a time.
+    pub fn records(
+        &self,
+        pod: Option<&str>,
+        since: Option<Duration>,
+        take: impl FnMut(&str) -> io::Result<()>,
+    ) -> Result<()> {
         let since = since
             .map(|since| since.as_secs_f64().to_string())
             .unwrap_or_default();
         let query = [("pod", pod.unwrap_or_default()), ("since", &since)];
-        body(&mut self.get("/v1/history", &query, Duration::MAX)?)
+        let mut response = self.get("/v1/history", &query, Duration::MAX)?;
+        if !response.status().is_success() {
+            return body(&mut response).map(drop);
+        }
+        let mut lines = response.body_mut().as_reader();
+        in_chunks(|out| io::copy(&mut lines, out).map(drop), take)
+            .context("its daemon's answer broke off")
     }
 
     /// Its `start` record, which says its release and the kernel's.

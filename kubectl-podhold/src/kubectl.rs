@@ -2,6 +2,7 @@
 
 use std::env;
 use std::ffi::OsString;
+use std::fs::File;
 use std::io::{BufRead, BufReader, Read};
 use std::process::{Child, Command, Stdio};
 use std::sync::mpsc;
@@ -138,8 +139,8 @@ impl Kubectl {
         items.context(NOT_THE_OBJECT)
     }
 
-    /// The standard output of a program that is run in a pod.
-    pub fn exec(&self, namespace: &str, pod: &str, words: &[String]) -> Result<Vec<u8>> {
+    /// Runs a program in a pod, with its standard output going to a file.
+    pub fn exec(&self, namespace: &str, pod: &str, words: &[String], out: File) -> Result<()> {
         let mut command = self.command(
             Scope::Namespace(namespace),
             &["exec", &format!("pod/{pod}")],
@@ -147,6 +148,7 @@ impl Kubectl {
         let output = command
             .arg("--")
             .args(words)
+            .stdout(out)
             .output()
             .context("cannot run kubectl")?;
         ensure!(
@@ -154,7 +156,7 @@ impl Kubectl {
             "{}",
             mask_credentials(String::from_utf8_lossy(&output.stderr).trim())
         );
-        Ok(output.stdout)
+        Ok(())
     }
 
     pub fn forward(

@@ -17,6 +17,7 @@ mod kubectl;
 mod objects;
 mod output;
 mod past;
+mod records;
 mod reply;
 mod select;
 mod why;

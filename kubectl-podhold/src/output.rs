@@ -6,6 +6,8 @@ use std::io::{self, Write};
 use anyhow::{Context, Result};
 use serde::Serialize;
 use tracer_core::model::text;
+use tracer_report::chunks::in_chunks;
+use tracer_report::history::History;
 
 use crate::cli::Format;
 
@@ -43,9 +45,28 @@ pub fn json_text(json: &str) -> Result<()> {
     write(format_args!("{}\n", text::printable_json(json)))
 }
 
-/// A reader that has had enough, as `head` has, is no error.
+/// A history may not fit in memory, so it is written in pieces.
+pub fn history(format: Format, history: &History) -> Result<()> {
+    let mut out = anstream::stdout();
+    ignore_closed_pipe(match format {
+        Format::Text => in_chunks(
+            |to| history.write_text(to),
+            |it| out.write_all(it.as_bytes()),
+        ),
+        Format::Json => in_chunks(
+            |to| history.write_json(to),
+            |chunk| io::stdout().write_all(text::printable_json(chunk).as_bytes()),
+        ),
+    })
+}
+
 pub fn write(words: impl Display) -> Result<()> {
-    match anstream::stdout().write_all(words.to_string().as_bytes()) {
+    ignore_closed_pipe(anstream::stdout().write_all(words.to_string().as_bytes()))
+}
+
+/// A reader that has had enough, as `head` has, is no error.
+fn ignore_closed_pipe(written: io::Result<()>) -> Result<()> {
+    match written {
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
         written => written.context("cannot write to standard output"),
     }

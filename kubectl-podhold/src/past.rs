@@ -1,9 +1,8 @@
 //! `history`, `record` and `report`: what every node's daemon has recorded.
 
-use std::io::{self, Write};
+use std::io::{self, BufWriter, Write};
 use std::path::Path;
 use std::process::Command;
-use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 use std::{fmt, fs, thread};
 
@@ -11,90 +10,24 @@ use anyhow::{Context, Result, ensure};
 use flate2::write::GzEncoder;
 use serde_json::json;
 use tempfile::NamedTempFile;
+use tracer_core::model::Name;
 use tracer_core::model::record::{Body, Record, SCHEMA};
 use tracer_core::model::text::count;
 use tracer_core::stats::Tally;
-use tracer_report::history::{History, Selection};
+use tracer_report::history::{History, HistoryBuilder, Selection};
 use tracer_report::report::{Report, html, text};
+use tracer_report::spool::Spool;
 
 use crate::cli::{Cli, HistoryArgs, RecordArgs, ReportArgs};
-use crate::fleet::{Fleet, Silent, side_by_side};
+use crate::fleet::Fleet;
 use crate::kubectl::{Kubectl, Scope};
 use crate::objects::Pod;
 use crate::output::{self, Exit};
+use crate::records::{Item, Query};
 
 const SLOWEST: usize = 10;
 /// A pod's directory goes with kubelet's next housekeeping after its object.
 const HOUSEKEEPING: Duration = Duration::from_secs(4);
-
-struct Query<'a> {
-    nodes: &'a [String],
-    pod: Option<String>,
-    /// How far back from `asked`. A daemon is told a duration, so its clock need not agree.
-    since: Option<Duration>,
-    asked: Instant,
-}
-
-impl Query<'_> {
-    /// Gives each node's records to `take`, one node at a time. Returns what is missing, in words.
-    fn collect(
-        &self,
-        cli: &Cli,
-        kubectl: &Kubectl,
-        take: impl FnMut(Vec<Record>) + Send,
-    ) -> Result<Vec<String>> {
-        let fleet = Fleet::find(kubectl, cli);
-        let nodes = match self.nodes {
-            [] => fleet.nodes()?,
-            some => some.iter().map(String::as_str).collect(),
-        };
-        let take = Mutex::new(take);
-        let results = side_by_side(&nodes, fleet.parallel, |node| {
-            let records = self.ask(&fleet, node)?;
-            take.lock().unwrap_or_else(PoisonError::into_inner)(records);
-            anyhow::Ok(())
-        });
-        let mut silent = Silent::default();
-        for (node, result) in nodes.iter().zip(&results) {
-            if let Err(error) = result {
-                silent.note(node, format!("{error:#}"));
-            }
-        }
-        let warnings = Vec::from_iter(
-            silent
-                .lines(20)
-                .map(|nodes| format!("no records from {nodes}")),
-        );
-        ensure!(results.iter().any(Result::is_ok), warnings.join("\n"));
-        Ok(warnings)
-    }
-
-    fn ask(&self, fleet: &Fleet, node: &str) -> Result<Vec<Record>> {
-        let daemon = fleet.connect(node)?;
-        let since = self.since.map(|since| since + self.asked.elapsed());
-        let parse = |lines: &[u8]| -> Result<Vec<Record>> {
-            let lines = String::from_utf8_lossy(lines);
-            let records = lines
-                .lines()
-                .filter_map(|line| Record::parse(line).transpose());
-            records
-                .collect::<Result<_, _>>()
-                .context("its daemon's records cannot be read")
-        };
-        let mut records = parse(&daemon.records(self.pod.as_deref(), since)?)?;
-        // `compare` needs to know which release measured a run.
-        if let Some(first) = records
-            .first()
-            .filter(|_| self.pod.is_none())
-            .map(|it| it.time)
-        {
-            let start = parse(&daemon.start().unwrap_or_default())?.into_iter();
-            let start = start.filter(|it| matches!(it.body, Body::Start(_)) && it.time < first);
-            records.splice(..0, start.map(|it| Record { time: first, ..it }));
-        }
-        Ok(records)
-    }
-}
 
 /// The history of the pod that the user names, with what is missing from it.
 pub fn read_history(
@@ -112,19 +45,26 @@ pub fn read_history(
         since: args.range.since,
         asked: Instant::now(),
     };
-    let mut records = Vec::new();
-    let warnings = query.collect(cli, kubectl, |more| records.extend(more))?;
-    if let (Scope::Namespace(wanted), false) = (
-        Scope::of(cli),
-        pod.as_ref().is_some_and(|it| it.contains('/')),
-    ) {
-        let namespace = |record: &Record| record.pod.as_ref()?.namespace.clone();
-        records.retain(|record| namespace(record).is_some_and(|own| own.as_str() == wanted));
-    }
-    Ok((
-        History::new(records, &Selection { pod, since: None }),
-        warnings,
-    ))
+    let namespace = match Scope::of(cli) {
+        Scope::Namespace(wanted) if !pod.as_ref().is_some_and(|it| it.contains('/')) => {
+            Some(wanted)
+        }
+        _ => None,
+    };
+    let is_in_scope = |record: &Record| {
+        let own = record.pod.as_ref().and_then(|pod| pod.namespace.as_ref());
+        namespace.is_none() || namespace == own.map(Name::as_str)
+    };
+    let mut history = HistoryBuilder::new(Selection { pod, since: None }, Spool::new(None));
+    let warnings = query.collect(cli, kubectl, |item| {
+        match item {
+            Item::Record(record) if is_in_scope(&record) => history.add(&record)?,
+            Item::Record(_) => {}
+            Item::EndOfNode => history.end_node(),
+        }
+        Ok(())
+    })?;
+    Ok((history.finish(), warnings))
 }
 
 pub fn history(cli: &Cli, kubectl: &Kubectl, args: &HistoryArgs) -> Result<Exit> {
@@ -134,11 +74,11 @@ pub fn history(cli: &Cli, kubectl: &Kubectl, args: &HistoryArgs) -> Result<Exit>
         .for_each(|warning| output::complain(warning));
     if let Some(pod) = &args.pod {
         ensure!(
-            !history.pods.is_empty(),
+            !history.is_empty(),
             "no node that answered has a teardown of \"{pod}\" in that time. If its node has been removed, search the cluster's logs for its name"
         );
     }
-    output::result(cli.output, &history, &history).map(|()| Exit::Clear)
+    output::history(cli.output, &history).map(|()| Exit::Clear)
 }
 
 pub fn report(cli: &Cli, kubectl: &Kubectl, args: &ReportArgs) -> Result<Exit> {
@@ -149,9 +89,12 @@ pub fn report(cli: &Cli, kubectl: &Kubectl, args: &ReportArgs) -> Result<Exit> {
         asked: Instant::now(),
     };
     let mut tally = Tally::new(SLOWEST).grouped(args.by);
-    let warnings = query.collect(cli, kubectl, |records| {
-        records.iter().for_each(|record| tally.add(record));
-        tally.end_recording();
+    let warnings = query.collect(cli, kubectl, |item| {
+        match item {
+            Item::Record(record) => tally.add(&record),
+            Item::EndOfNode => tally.end_recording(),
+        }
+        Ok(())
     })?;
     let report = Report::of(tally, "the cluster's daemons", warnings);
     if let Some(page) = &args.html {
@@ -179,25 +122,32 @@ pub fn record(cli: &Cli, kubectl: &Kubectl, args: &RecordArgs) -> Result<Exit> {
     let load = run_load(args);
     await_teardowns(kubectl, args.drain);
 
-    let (mut lines, mut teardowns) = (Vec::new(), 0_usize);
-    let warnings = query.collect(cli, kubectl, |records| {
-        for record in records {
-            teardowns += usize::from(matches!(record.body, Body::Teardown(_)));
-            lines.extend(format!("{}\n", json!(record)).into_bytes());
-        }
-    })?;
+    let file = args.file.display().to_string();
+    let unwritten = || format!("cannot write {file}");
+    let mut teardowns = 0_usize;
+    let mut fetch = |out: &mut dyn Write| {
+        let mut out = BufWriter::new(out);
+        let warnings = query.collect(cli, kubectl, |item| {
+            if let Item::Record(record) = item {
+                teardowns += usize::from(matches!(record.body, Body::Teardown(_)));
+                writeln!(out, "{}", json!(record)).with_context(unwritten)?;
+            }
+            Ok(())
+        })?;
+        out.flush().with_context(unwritten).map(|()| warnings)
+    };
+    let warnings = if args.file.extension() == Some("gz".as_ref()) {
+        let mut packed = GzEncoder::new(&mut draft, Default::default());
+        let warnings = fetch(&mut packed)?;
+        packed.try_finish().with_context(unwritten)?;
+        warnings
+    } else {
+        fetch(&mut draft)?
+    };
     warnings
         .iter()
         .for_each(|warning| output::complain(warning));
     let save = || -> io::Result<()> {
-        if args.file.extension() == Some("gz".as_ref()) {
-            let mut packed = GzEncoder::new(&mut draft, Default::default());
-            packed
-                .write_all(&lines)
-                .and_then(|()| packed.try_finish())?;
-        } else {
-            draft.write_all(&lines)?;
-        }
         if args.file.exists() {
             fs::rename(&args.file, args.file.with_added_extension("old"))?;
         }
@@ -206,8 +156,7 @@ pub fn record(cli: &Cli, kubectl: &Kubectl, args: &RecordArgs) -> Result<Exit> {
             .map(drop)
             .map_err(|failure| failure.error)
     };
-    let file = args.file.display().to_string();
-    save().with_context(|| format!("cannot write {file}"))?;
+    save().with_context(unwritten)?;
     let result =
         json!({"schema": SCHEMA, "file": file, "teardowns": teardowns, "warnings": warnings});
     output::result(

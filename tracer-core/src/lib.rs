@@ -90,6 +90,6 @@ pub mod wording;
 
 pub use self::diagnosis::Mode;
 pub use self::engine::{
-    Checkpoint, Engine, OptionalSource, Scope, Settings, Snapshot, SnapshotError, UnderWay,
-    Urgency, Wanted,
+    Capture, Checkpoint, Engine, Narrowed, OptionalSource, Scope, Settings, Snapshot,
+    SnapshotError, TenantFilter, UnderWay, Urgency, Wanted,
 };

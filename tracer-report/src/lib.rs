@@ -2,8 +2,10 @@
 
 #![forbid(unsafe_code)]
 
+pub mod chunks;
 pub mod history;
 pub mod options;
 pub mod recording;
 pub mod report;
+pub mod spool;
 pub mod stream;

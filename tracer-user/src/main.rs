@@ -26,8 +26,12 @@ use crate::exit::Exit;
 fn main() -> ExitCode {
     let cli = Cli::parse();
     ExitCode::from(match cli.command {
-        Command::Why(_) | Command::Holders(_) | Command::Snapshot(_) | Command::Bundle(_) => {
+        Command::Why(_) | Command::Holders(_) | Command::Snapshot(_) => {
             platform::tune_allocator_for_speed();
+            platform::in_worker(|| status_of(cli))
+        }
+        Command::Bundle(_) => {
+            platform::tune_allocator_for_memory();
             platform::in_worker(|| status_of(cli))
         }
         _ => {

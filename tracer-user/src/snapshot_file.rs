@@ -1,7 +1,7 @@
 //! A snapshot's file: gzipped JSON that only its owner can read.
 
 use std::fs::{self, File};
-use std::io::{self, IsTerminal, Read, Write};
+use std::io::{self, BufWriter, IntoInnerError, IsTerminal, Read, Write};
 use std::path::{self, Path, PathBuf};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread;
@@ -112,27 +112,49 @@ impl Destination {
         }
     }
 
-    /// Returns the compressed size.
-    pub fn save(&self, json: &[u8]) -> Result<usize> {
-        let write = || -> Result<usize> {
-            let mut encoder = GzEncoder::new(Vec::new(), Compression::default());
-            encoder.write_all(json)?;
-            let bytes = encoder.finish()?;
+    /// Compresses what `write` writes as it goes, and returns the compressed size.
+    pub fn save(&self, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<usize> {
+        let compress = |out: &mut dyn Write| -> io::Result<usize> {
+            let encoder = GzEncoder::new(Counted { out, bytes: 0 }, Compression::default());
+            let mut buffered = BufWriter::new(encoder);
+            write(&mut buffered)?;
+            let mut counted = buffered
+                .into_inner()
+                .map_err(IntoInnerError::into_error)?
+                .finish()?;
+            counted.flush()?;
+            Ok(counted.bytes)
+        };
+        let save = || -> Result<usize> {
             match self {
-                Self::StandardOutput => {
-                    io::stdout().write_all(&bytes)?;
-                    io::stdout().flush()?;
-                }
+                Self::StandardOutput => Ok(compress(&mut io::stdout())?),
                 Self::File(path) => {
                     let mut draft = draft_beside(path)?;
-                    draft.write_all(&bytes)?;
+                    let bytes = compress(&mut draft)?;
                     draft.as_file().sync_data()?;
                     draft.persist(path).map_err(|failure| failure.error)?;
+                    Ok(bytes)
                 }
             }
-            Ok(bytes.len())
         };
-        write().with_context(|| format!("cannot write to {}", self.name()))
+        save().with_context(|| format!("cannot write to {}", self.name()))
+    }
+}
+
+struct Counted<'a> {
+    out: &'a mut dyn Write,
+    bytes: usize,
+}
+
+impl Write for Counted<'_> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.out
+            .write(bytes)
+            .inspect(|written| self.bytes += written)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.out.flush()
     }
 }
 

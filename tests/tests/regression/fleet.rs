@@ -6,10 +6,12 @@ use std::os::unix::fs::PermissionsExt;
 use std::process::Command;
 use std::{fs, thread};
 
-use podhold_tests::{Json, Outcome, plugin_binary, run};
+use podhold_tests::{
+    Json, LARGE_HISTORY_PODS, Outcome, large_history, plugin_binary, run, with_little_memory,
+};
 use serde_json::{Value, json};
 
-use crate::stage::Desk;
+use crate::stage::{Desk, lines, record, teardown};
 
 const NODES: usize = 500;
 /// What a daemon answered.
@@ -41,6 +43,15 @@ fn serve(verdict: &'static str, records: &'static str) -> u16 {
 
 /// node-7 has a leftover, node-13 never answers, and node-499 has no daemon.
 fn cluster() -> Desk {
+    cluster_of(NODES, include_str!("../../recordings/0.1.0/stuck.jsonl"))
+}
+
+/// A small one, in which node-7 has this history.
+fn cluster_with_history(records: &'static str) -> Desk {
+    cluster_of(9, records)
+}
+
+fn cluster_of(nodes: usize, records: &'static str) -> Desk {
     let desk = Desk::new();
     let list = |items: Vec<Value>| json!({"items": items}).to_string();
     let ready = json!({"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]});
@@ -51,12 +62,9 @@ fn cluster() -> Desk {
             "spec": {"nodeName": format!("node-{index}"), "hostPID": true}, "status": ready,
         })
     };
-    desk.write("nodes", list((0..NODES).map(node).collect()));
-    desk.write("daemons", list((0..NODES - 1).map(daemon).collect()));
-    let (held, quiet) = (
-        serve(HELD, include_str!("../../recordings/0.1.0/stuck.jsonl")),
-        serve(NOTHING, ""),
-    );
+    desk.write("nodes", list((0..nodes).map(node).collect()));
+    desk.write("daemons", list((0..nodes - 1).map(daemon).collect()));
+    let (held, quiet) = (serve(HELD, records), serve(NOTHING, ""));
     desk.write(
         "kubectl",
         format!(
@@ -78,11 +86,16 @@ esac
 }
 
 fn plugin(desk: &Desk, arguments: &str) -> Outcome {
+    run(&mut command(desk, arguments))
+}
+
+fn command(desk: &Desk, arguments: &str) -> Command {
     let mut plugin = Command::new(plugin_binary());
     plugin
         .env("KUBECTL_PATH", desk.path("kubectl"))
         .current_dir(desk.path(""));
-    run(plugin.args(arguments.split(' ')))
+    plugin.args(arguments.split(' '));
+    plugin
 }
 
 #[test]
@@ -115,4 +128,32 @@ fn an_unknown_namespace_or_node_is_an_error() {
 fn one_nodes_history_is_asked_of_its_daemon() {
     let history = plugin(&cluster(), "history --node node-7 -o json").exits(0);
     history.json()["pods"].assert_matches(json!([{"timeline": [{"cause": "held"}]}]));
+}
+
+#[test]
+fn the_plugin_takes_less_memory_than_a_nodes_history() {
+    let desk = cluster_with_history(large_history().leak());
+    for (arguments, expected) in [
+        ("history", format!("shop/web-{}", LARGE_HISTORY_PODS - 1)),
+        ("report", "node-a".to_owned()),
+        (
+            "record -f run.jsonl.gz --duration 0s --drain 0s",
+            "Recorded".to_owned(),
+        ),
+    ] {
+        let mut plugin = command(&desk, &format!("{arguments} --node node-7"));
+        run(with_little_memory(&mut plugin))
+            .exits(0)
+            .says(&expected);
+    }
+}
+
+#[test]
+fn a_bundle_is_not_of_another_tenants_pod_of_the_same_name() {
+    let in_payroll = json!({"pod_uid": "other", "namespace": "payroll", "count": 1});
+    let records = [teardown("web-0", 1, 1), record("loss", "web-0", in_payroll)];
+    let desk = cluster_with_history(lines(records).leak());
+    plugin(&desk, "bundle web-0 -f ticket.tgz")
+        .exits(2)
+        .complains("more than one namespace (payroll, shop)");
 }

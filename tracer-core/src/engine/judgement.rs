@@ -76,6 +76,9 @@ impl Engine {
 
     /// In a drain, pods wait for each other as long as any moves, or while the node is starved.
     fn is_node_slow(&self, stuck: &BTreeSet<&PodUid>) -> bool {
+        if let Some(is_slow) = self.captured_slowness {
+            return is_slow;
+        }
         let is_under_way = |case: &Case| {
             case.life.is_ending() && case.gate.is_some_and(|gate| gate < Gate::Cleanup)
         };

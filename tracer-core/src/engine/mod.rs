@@ -19,8 +19,8 @@ use jiff::Timestamp;
 
 pub use self::checkpoint::Checkpoint;
 pub use self::questions::Wanted;
+pub use self::snapshot::{Capture, Narrowed, Snapshot, SnapshotError, TenantFilter};
 use self::snapshot::{Input, Journal};
-pub use self::snapshot::{Snapshot, SnapshotError};
 pub use self::sources::OptionalSource;
 pub use self::teardown::UnderWay;
 use self::tracked_pod::TrackedPod;
@@ -80,6 +80,8 @@ pub struct Engine {
     /// When the engine began: a teardown from before was not traced from start to end.
     began: Moment,
     has_scanned: bool,
+    /// Whether the node is slow, in the replay of a capture, which lacks the past of most pods.
+    captured_slowness: Option<bool>,
     /// Later events may still be on their way. `None` if none are.
     heard_until: Option<Moment>,
     urgency: Urgency,
@@ -108,6 +110,7 @@ impl Engine {
             clock,
             began: clock.moment,
             has_scanned: false,
+            captured_slowness: None,
             heard_until: None,
             urgency: Urgency::Idle,
             lost_events: 0,

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::Engine;
-use crate::model::{Gap, LogQuote, PodUid, ResourceRef};
+use crate::model::{ContainerId, Gap, LogQuote, PodRef, PodUid, ResourceRef};
 use crate::node::observation::RuntimeVersion;
 
 /// A source without which podhold still works, and says less.
@@ -22,6 +22,16 @@ impl OptionalSource {
 impl Engine {
     pub fn runtime_version(&self) -> Option<&RuntimeVersion> {
         self.node.runtime_version.as_ref()
+    }
+
+    pub fn pod_ref(&self, uid: &PodUid) -> PodRef {
+        self.node.registry.pod(uid)
+    }
+
+    /// With its sandboxes, and those that have gone.
+    pub fn container_ids(&self, uid: &PodUid) -> Vec<ContainerId> {
+        let known = self.node.registry.known_of(uid);
+        known.containers().cloned().collect()
     }
 
     /// The logged errors that may still hold, of these pods or of the whole node.

@@ -26,7 +26,7 @@ open_enum! {
 }
 
 /// An error's symbolic name, which means the same on every architecture.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Errno(pub &'static str);
 
 impl Errno {
@@ -90,6 +90,13 @@ const BLOCKING_ERRORS: [(Errno, Obstacle); 15] = [
     (Errno::SHARING_VIOLATION, Obstacle::InUse),
     (Errno::USER_MAPPED_FILE, Obstacle::InUse),
 ];
+
+/// As a variant, like the values of an open enum.
+impl Serialize for Errno {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_unit_variant("Errno", 0, self.0)
+    }
+}
 
 impl<'de> Deserialize<'de> for Errno {
     fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {

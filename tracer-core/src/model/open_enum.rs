@@ -92,7 +92,8 @@ macro_rules! open_enum {
 
         impl serde::Serialize for $name {
             fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-                serializer.serialize_str(self.as_str())
+                // JSON is the same as for a string, and a pod's bundle leaves a variant as it is.
+                serializer.serialize_unit_variant(stringify!($name), 0, self.as_str())
             }
         }
 

@@ -3,6 +3,7 @@
 
 use std::collections::HashMap;
 
+use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
 use crate::model::{ContainerId, Name, NodePath, PodName, PodRef, PodUid};
@@ -19,6 +20,20 @@ pub struct PodRegistry {
     claims: HashMap<NodePath, Vec<(PodUid, Area)>>,
 }
 
+/// What has been learnt of one pod besides its name.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct KnownPod {
+    containers: Vec<(ContainerId, Known)>,
+    claims: Vec<(NodePath, Area)>,
+}
+
+impl KnownPod {
+    pub fn containers(&self) -> impl Iterator<Item = &ContainerId> {
+        self.containers.iter().map(|(id, _)| id)
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
 struct Known {
     uid: PodUid,
     is_sandbox: bool,
@@ -157,6 +172,25 @@ impl PodRegistry {
         let owners = self.claims.entry(top).or_default();
         if !owners.iter().any(|(owner, _)| owner == uid) {
             owners.push((uid.clone(), area));
+        }
+    }
+
+    pub fn known_of(&self, uid: &PodUid) -> KnownPod {
+        let containers = self.containers.iter().filter(|(_, it)| it.uid == *uid);
+        let claims = self.claims.iter().filter_map(|(top, owners)| {
+            let (_, area) = owners.iter().find(|(owner, _)| owner == uid)?;
+            Some((top.clone(), area.clone()))
+        });
+        KnownPod {
+            containers: Vec::from_iter(containers.map(|(id, it)| (id.clone(), it.clone()))),
+            claims: claims.collect(),
+        }
+    }
+
+    pub fn learn_known(&mut self, uid: &PodUid, known: KnownPod) {
+        self.containers.extend(known.containers);
+        for (top, area) in known.claims {
+            self.claim(top, uid, area);
         }
     }
 

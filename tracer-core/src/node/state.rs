@@ -46,7 +46,7 @@ pub struct PodMount<'a> {
 }
 
 /// A stretch of scans in which kubelet or the runtime was not there.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug, serde::Serialize, serde::Deserialize)]
 pub struct Outage {
     pub first_seen: Moment,
     /// An earlier scan found it up, so `first_seen` is when the outage began.

@@ -17,15 +17,17 @@ impl Scenario {
     pub fn why(&self) -> Answer {
         let mut engine = self.scan_twice(Mode::Once);
         let answer = Answer::checked(engine.verdicts());
-        let replayed = Snapshot::read(&engine.snapshot().unwrap()[..])
-            .unwrap()
-            .why(None);
+        let snapshot = Snapshot::from_json(engine.snapshot().unwrap()).unwrap();
+        snapshot.assert_narrows();
+        let replayed = snapshot.why(None);
         assert_eq!(
             Answer(replayed.unwrap()).to_string(),
             answer.to_string(),
             "from a snapshot"
         );
-        let live = Answer::checked(self.scan_twice(Mode::Live).verdicts());
+        let daemon = self.scan_twice(Mode::Live);
+        daemon.assert_captures();
+        let live = Answer::checked(daemon.verdicts());
         assert_eq!(
             live.blockers(),
             answer.blockers(),

@@ -67,8 +67,9 @@ pub enum Command {
     History(HistoryArgs),
     /// Write one file for a vendor's ticket
     ///
-    /// It holds a snapshot, the verdict, the history, the logged errors, the volumes with their
-    /// drivers and claims, and the versions.
+    /// It holds a snapshot, the verdict, the history, the pod's log lines, the volumes with their
+    /// drivers and claims, and the versions. With a pod, it names only that pod and its culprit.
+    /// Without one, it describes the whole node.
     Bundle(BundleArgs),
     /// Say what kubelet's and the runtime's logs show of stuck pods, without the node
     ///

@@ -2,10 +2,10 @@
 
 use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
-use tracer_core::model::record::Record;
-use tracer_report::history::{History, Selection};
+use tracer_report::history::{History, HistoryBuilder, Selection};
 use tracer_report::recording::Reader;
 use tracer_report::report::recordings_at;
+use tracer_report::spool::Spool;
 use tracing::warn;
 
 use crate::cli::{HistoryArgs, NodeArgs};
@@ -14,47 +14,54 @@ use crate::exit::Exit;
 use crate::output::Output;
 
 pub async fn run(args: &HistoryArgs, node: &NodeArgs, out: &mut Output) -> Result<Exit> {
-    let history = read(args, node).await?;
+    let daemon = Client::find(node).await?;
+    let history = read(args, daemon.as_ref()).await?;
     if let Some(pod) = &args.pod {
         ensure!(
-            !history.pods.is_empty(),
+            !history.is_empty(),
             "the history has no teardown of \"{pod}\" in that time; `podhold history` lists those that it has"
         );
     }
-    out.result(&history, &history)?;
+    out.history(&history)?;
     Ok(Exit::Clear)
 }
 
-pub async fn read(args: &HistoryArgs, node: &NodeArgs) -> Result<History> {
+pub async fn read(args: &HistoryArgs, daemon: Option<&Client>) -> Result<History> {
     let selection = Selection {
         pod: args.pod.clone(),
         since: args
             .since
             .and_then(|since| Timestamp::now().checked_sub(since).ok()),
     };
-    if let Some(daemon) = Client::find(node).await? {
-        match daemon.history(args.pod.as_deref(), args.since).await {
-            Ok(records) => return Ok(History::new(records, &selection)),
+    // In the daemon's pod, nothing else on a disk can be written to.
+    let spool = || Spool::new(Some(args.state_dir.clone()));
+    if let Some(daemon) = daemon {
+        let mut history = HistoryBuilder::new(selection.clone(), spool());
+        match daemon
+            .history(args.pod.as_deref(), args.since, &mut history)
+            .await
+        {
+            Ok(()) => return Ok(history.finish()),
             Err(error) => daemon.give_up(&error),
         }
     }
-    let records = read_files(args, &selection).with_context(|| {
+    let mut history = HistoryBuilder::new(selection, spool());
+    read_files(args, &mut history).with_context(|| {
         format!(
             "only a daemon keeps a history, and none is in {}",
             args.state_dir.display()
         )
     })?;
-    Ok(History::new(records, &selection))
+    Ok(history.finish())
 }
 
-fn read_files(args: &HistoryArgs, selection: &Selection) -> Result<Vec<Record>> {
-    let mut records = Vec::new();
+fn read_files(args: &HistoryArgs, history: &mut HistoryBuilder) -> Result<()> {
     for file in recordings_at(&args.state_dir)? {
         let mut reader = Reader::open(&file)?;
         for record in reader.by_ref() {
-            records.extend(Some(record?).filter(|record| selection.takes(record)));
+            history.add(&record?)?;
         }
         reader.damage().iter().for_each(|damage| warn!("{damage}"));
     }
-    Ok(records)
+    Ok(())
 }

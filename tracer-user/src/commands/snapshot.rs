@@ -25,7 +25,7 @@ pub async fn run(args: &SnapshotArgs, node: &NodeArgs, out: &mut Output) -> anyh
     let json = engine
         .snapshot()
         .context("cannot save a snapshot of this node")?;
-    let bytes = destination.save(&json)?;
+    let bytes = destination.save(|out| out.write_all(&json))?;
     if let Destination::File(_) = destination {
         let (file, pods) = (destination.name(), engine.pods_on_node());
         let summary = format!(

@@ -13,12 +13,12 @@ use hyper::{Request, Response, StatusCode, header};
 use hyper_util::rt::TokioIo;
 use serde_json::Value;
 use tokio::time::timeout;
-use tracer_core::model::Name;
+use tracer_core::model::PodUid;
 use tracer_core::model::record::Record;
-use tracer_report::recording::Reader;
+use tracer_report::history::HistoryBuilder;
 use tracing::{debug, info, warn};
 
-use super::protocol::{BLOCKED, INCONCLUSIVE, Info, SETTLED};
+use super::protocol::{BLOCKED, INCONCLUSIVE, Info, SETTLED, STUCK_SNAPSHOT};
 use crate::cli::{NodeArgs, RequestTimeout};
 use crate::output::Format;
 use crate::platform::{self, LocalNode};
@@ -27,6 +27,7 @@ use crate::sources::api::check_kubeconfig;
 /// A daemon that is stopped or wedged must not cost the operator more than this.
 const INFO_DEADLINE: Duration = Duration::from_secs(3);
 const ANSWER_DEADLINE: Duration = Duration::from_secs(10);
+/// For each part of it. The daemon reads all of its files to find one pod's records.
 const HISTORY_DEADLINE: Duration = Duration::from_secs(60);
 
 pub struct Client {
@@ -117,20 +118,37 @@ impl Client {
         Ok(Some(uid.context("its verdict names no pod")?.to_owned()))
     }
 
-    /// The records of a pod, or of all, that are no older than `since`.
-    pub async fn history(&self, pod: Option<&str>, since: Option<Duration>) -> Result<Vec<Record>> {
+    /// Adds the records of a pod, or of all, that are no older than `since`.
+    pub async fn history(
+        &self,
+        pod: Option<&str>,
+        since: Option<Duration>,
+        history: &mut HistoryBuilder,
+    ) -> Result<()> {
         let since = since.map(|since| since.as_secs_f64().to_string());
+        let query = [("pod", pod), ("since", since.as_deref())];
+        let response = timeout(HISTORY_DEADLINE, get(&self.socket, "/v1/history", &query)).await;
+        let mut lines = Lines::new(response.context("it does not answer")??);
+        while let Some(chunk) = timeout(HISTORY_DEADLINE, lines.try_next())
+            .await
+            .context("it does not answer")??
+        {
+            for line in String::from_utf8_lossy(&chunk).lines() {
+                let record = Record::parse(line).context("its records cannot be read")?;
+                record.iter().try_for_each(|record| history.add(record))?;
+            }
+        }
+        Ok(())
+    }
+
+    /// The gzipped snapshot from the time that this pod was stuck.
+    pub async fn stuck_snapshot(&self, uid: &PodUid) -> Result<Bytes> {
         let read = async {
-            let query = [("pod", pod), ("since", since.as_deref())];
-            let body = get(&self.socket, "/v1/history", &query)
-                .await?
-                .collect()
-                .await?
-                .to_bytes();
-            let records = Reader::new(Name::new("the daemon's history"), io::Cursor::new(body))?;
-            Ok(records.collect::<Result<_, _>>()?)
+            let query = [("pod_uid", Some(uid.as_str()))];
+            let response = get(&self.socket, STUCK_SNAPSHOT, &query).await?;
+            Ok(response.collect().await?.to_bytes())
         };
-        timeout(HISTORY_DEADLINE, read)
+        timeout(self.timeout.extend(ANSWER_DEADLINE), read)
             .await
             .context("it does not answer")?
     }
@@ -138,10 +156,7 @@ impl Client {
     pub async fn follow(&self, uid: Option<&str>, format: Format) -> Result<Lines> {
         let query = [("pod_uid", uid), ("format", Some(name_of(format)))];
         let response = timeout(ANSWER_DEADLINE, get(&self.socket, "/v1/stream", &query)).await;
-        Ok(Lines {
-            body: response.context("it does not answer")??.into_body(),
-            partial: Vec::new(),
-        })
+        Ok(Lines::new(response.context("it does not answer")??))
     }
 }
 
@@ -178,15 +193,30 @@ pub struct Lines {
 }
 
 impl Lines {
+    fn new(response: Response<Incoming>) -> Self {
+        Self {
+            body: response.into_body(),
+            partial: Vec::new(),
+        }
+    }
+
     /// The next whole lines, or `None` when the daemon has gone. Cancelling it loses nothing.
     pub async fn next(&mut self) -> Option<Vec<u8>> {
-        loop {
-            let frame = self.body.frame().await?.ok()?;
-            self.partial.extend(frame.into_data().unwrap_or_default());
-            if let Some(end) = memchr::memrchr(b'\n', &self.partial) {
-                return Some(self.partial.drain(..=end).collect());
+        self.try_next().await.ok()?
+    }
+
+    /// An answer that breaks off is an error.
+    async fn try_next(&mut self) -> Result<Option<Vec<u8>>> {
+        while let Some(frame) = self.body.frame().await {
+            let data = frame?.into_data().unwrap_or_default();
+            let before = self.partial.len();
+            self.partial.extend_from_slice(&data);
+            if let Some(end) = memchr::memrchr(b'\n', &data) {
+                let rest = self.partial.split_off(before + end + 1);
+                return Ok(Some(std::mem::replace(&mut self.partial, rest)));
             }
         }
+        Ok(None)
     }
 }
 

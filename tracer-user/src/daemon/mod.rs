@@ -15,6 +15,7 @@ mod protocol;
 mod questions;
 mod reachability;
 mod sinks;
+pub mod stuck_snapshots;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -32,6 +33,7 @@ use self::http::{DaemonState, Health, Listeners, Servers};
 use self::questions::Questions;
 use self::reachability::Reachability;
 use self::sinks::Sinks;
+use self::stuck_snapshots::StuckSnapshots;
 use crate::cli::{DaemonArgs, NodeArgs, Trace};
 use crate::export::events::{Detail, Events};
 use crate::export::metrics::Metrics;
@@ -48,6 +50,7 @@ const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(4);
 pub struct Daemon {
     session: Session,
     sinks: Sinks,
+    snapshots: StuckSnapshots,
     questions: Questions,
     state: Arc<DaemonState>,
     servers: Servers,
@@ -70,6 +73,7 @@ impl Daemon {
         let metrics = Arc::new(Metrics::new());
         let (history, past) = History::open(args, located.name(), metrics.history.clone())?;
         let state_dir = std::path::absolute(&args.state_dir)?;
+        let snapshots = StuckSnapshots::start(&state_dir, args.history_size)?;
         platform::leave_working_directory();
 
         let exporter = collector.map(|client| {
@@ -132,6 +136,7 @@ impl Daemon {
         let mut daemon = Self {
             session,
             sinks,
+            snapshots,
             questions,
             state,
             servers,
@@ -142,6 +147,7 @@ impl Daemon {
             .reachability
             .update(&daemon.session.engine, &daemon.state.metrics);
         daemon.publish();
+        daemon.snapshots.review(&daemon.session.engine);
         daemon.sinks.feed.forget_findings_up_to(past.last_seq);
         daemon.state.health.set_tracer(daemon.session.pulse());
         daemon.upkeep();
@@ -169,6 +175,7 @@ impl Daemon {
             if has_scanned {
                 self.reachability
                     .update(&self.session.engine, &self.state.metrics);
+                self.snapshots.review(&self.session.engine);
                 self.questions.answer(&self.session.engine);
             }
             self.questions.prepare(&mut self.session.engine);
@@ -206,6 +213,7 @@ impl Daemon {
         let deadline = Instant::now() + SHUTDOWN_TIMEOUT;
         tokio::join!(
             self.sinks.finish(SHUTDOWN_TIMEOUT),
+            self.snapshots.finish(deadline),
             self.servers.finish(deadline)
         );
         info!("stopped");

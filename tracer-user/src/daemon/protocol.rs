@@ -9,6 +9,9 @@ pub const INCONCLUSIVE: &str = "podhold-inconclusive";
 /// Whether waiting for a retry would add nothing.
 pub const SETTLED: &str = "podhold-settled";
 
+/// The route of the snapshot that was kept of a stuck pod. Only the socket has it.
+pub const STUCK_SNAPSHOT: &str = "/v1/snapshot";
+
 /// The answer of `/v1/info`.
 #[derive(Serialize, Deserialize)]
 pub struct Info {

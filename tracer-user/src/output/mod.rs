@@ -11,6 +11,9 @@ use anstream::{AutoStream, ColorChoice};
 use anyhow::Context;
 use serde::Serialize;
 use tracer_core::model::record::Record;
+use tracer_core::model::text::printable_json;
+use tracer_report::chunks::in_chunks;
+use tracer_report::history::History;
 
 pub use self::json::{write_document as write_json_document, write_line as write_json_line};
 pub use self::queued::QueuedOutput;
@@ -52,6 +55,28 @@ impl Output {
             Format::Json => json::write_document(&mut bytes, json)?,
         }
         self.write(&bytes)
+    }
+
+    /// The same for a history, which may not fit in memory.
+    pub fn history(&mut self, history: &History) -> anyhow::Result<()> {
+        let (format, mut written) = (self.format, Ok(()));
+        let read = in_chunks(
+            |out| match format {
+                Format::Text => history.write_text(out),
+                Format::Json => history.write_json(out),
+            },
+            |chunk| {
+                written = match format {
+                    Format::Text => self.write(chunk.as_bytes()),
+                    Format::Json => self.write(printable_json(chunk).as_bytes()),
+                };
+                written
+                    .as_ref()
+                    .copied()
+                    .map_err(|_| io::ErrorKind::Other.into())
+            },
+        );
+        written.and(read.context("cannot read the history back"))
     }
 
     /// Text that has no place in JSON.

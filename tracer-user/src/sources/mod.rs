@@ -11,6 +11,7 @@ mod logs;
 mod source;
 
 pub use self::api::{ApiServer, KubeletFallback};
+pub use self::logs::{Excerpt, Mentions, excerpts};
 pub use self::source::{Answer, Source};
 use crate::cli::NodeArgs;
 use crate::platform::LocalNode;

@@ -1,9 +1,11 @@
 //! The daemon, its clients, and where it sends things.
 
 mod api_server;
+mod bundles;
 mod clients;
 mod export;
 mod history;
+mod large_history;
 mod limits;
 mod on_demand;
 mod releases;

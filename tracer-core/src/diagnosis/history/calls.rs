@@ -74,7 +74,7 @@ pub struct Open {
 }
 
 /// The same kind of call, made again and again.
-#[derive(Debug)]
+#[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
 pub struct Run {
     pub span: Span,
     pub count: u32,

@@ -26,7 +26,7 @@ pub struct PodHistory {
     pub devices: BTreeMap<Device, (Name, NodePath)>,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug, serde::Serialize, serde::Deserialize)]
 pub struct GateSighting {
     pub gate: Gate,
     pub first_seen: Moment,
@@ -36,7 +36,7 @@ pub struct GateSighting {
     pub traced_for: Duration,
 }
 
-#[derive(PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct PastHolder {
     pub point: NodePath,
     pub pid: Pid,

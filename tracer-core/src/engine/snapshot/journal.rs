@@ -3,9 +3,8 @@
 use std::io;
 
 use jiff::Timestamp;
-use serde::Serialize;
 
-use super::{FORMAT, Input, Snapshot, SnapshotError, VERSION, redaction};
+use super::{Document, Input, Snapshot, SnapshotError, redaction};
 use crate::engine::{Engine, Settings};
 use crate::model::Clock;
 
@@ -18,16 +17,6 @@ pub struct Journal {
     /// Each with the size of its JSON.
     inputs: Vec<(Input, usize)>,
     size: usize,
-}
-
-#[derive(Serialize)]
-struct Document {
-    format: &'static str,
-    version: u64,
-    podhold: &'static str,
-    settings: Settings,
-    clock: Clock,
-    inputs: Vec<Input>,
 }
 
 impl Journal {
@@ -93,14 +82,7 @@ impl Engine {
         redaction::redact(&mut inputs, |id| {
             self.node.registry.container_owner(id).is_some()
         });
-        let document = Document {
-            format: FORMAT,
-            version: VERSION,
-            podhold: env!("CARGO_PKG_VERSION"),
-            settings: journal.settings,
-            clock: journal.clock,
-            inputs,
-        };
+        let document = Document::new(journal.settings, journal.clock, inputs);
         let json = serde_json::to_vec(&document);
         let json = json.map_err(|error| SnapshotError::Damaged(error.to_string()))?;
         if json.len().max(journal.size) > Snapshot::MAX_BYTES {

@@ -6,9 +6,9 @@ use std::io::{ErrorKind, Read};
 use serde::Deserialize;
 use serde::de::{DeserializeSeed, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
 
-use super::{FORMAT, Input, SnapshotError, VERSION, cycles};
+use super::{Document, FORMAT, Input, SnapshotError, VERSION, cycles};
 use crate::engine::{Engine, Scope, Settings};
-use crate::model::{Clock, Name, Report, Verdict, text};
+use crate::model::{Clock, Name, PodUid, Report, Verdict, text};
 
 /// All that a verdict was made from, on any machine.
 ///
@@ -31,6 +31,7 @@ struct Head {
     podhold: Name,
     settings: Settings,
     clock: Clock,
+    pod: Option<PodUid>,
 }
 
 fn describe(error: &serde_json::Error) -> String {
@@ -88,6 +89,10 @@ impl Snapshot {
             }
             _ => SnapshotError::Unreadable(error),
         })?;
+        Self::from_json(json)
+    }
+
+    pub fn from_json(mut json: Vec<u8>) -> Result<Self, SnapshotError> {
         if json.len() > Self::MAX_BYTES {
             return Err(SnapshotError::TooLarge);
         }
@@ -97,6 +102,10 @@ impl Snapshot {
         check_label(&json)?;
         let head = serde_json::from_slice(&json).map_err(damaged)?;
         Ok(Self { json, head })
+    }
+
+    pub fn json(&self) -> &[u8] {
+        &self.json
     }
 
     /// Gives the engine as it was at the end. `ask` chooses the scope once the pods are known,
@@ -112,16 +121,63 @@ impl Snapshot {
             let Some(ask) = ask.take_if(|_| matches!(input, Input::Scope)) else {
                 return feed(&mut engine, input);
             };
-            asked = Some(ask(&engine).map(|(scope, rest)| {
-                engine.set_scope(scope);
-                rest
+            asked = Some(ask(&engine).and_then(|(scope, rest)| {
+                engine.set_scope(self.confine(scope)?);
+                Ok(rest)
             }));
         };
-        let mut json = serde_json::Deserializer::from_slice(&self.json);
-        let fed = json.deserialize_map(Inputs(&mut each));
-        fed.map_err(|error| self.explain(error))?;
+        self.each_input(&mut each)?;
         let no_scan = || SnapshotError::Damaged("it holds no scan".into());
         Ok((engine, asked.filter(|_| has_scan).ok_or_else(no_scan)??))
+    }
+
+    /// The other pods of a narrowed snapshot were not inspected, so a verdict on them could be wrong.
+    fn confine(&self, mut scope: Scope) -> Result<Scope, SnapshotError> {
+        if let Some(own) = &self.head.pod
+            && scope.pod.get_or_insert_with(|| own.clone()) != own
+        {
+            return Err(SnapshotError::OfOnePod(own.clone()));
+        }
+        Ok(scope)
+    }
+
+    pub fn replay_for(&self, uid: &PodUid) -> Result<Engine, SnapshotError> {
+        let scope = Scope {
+            pod: Some(uid.clone()),
+            all_holders: false,
+        };
+        Ok(self.replay(|_| Ok::<_, SnapshotError>((scope, ())))?.0)
+    }
+
+    pub(super) fn each_input(&self, visit: &mut dyn FnMut(Input)) -> Result<(), SnapshotError> {
+        let mut json = serde_json::Deserializer::from_slice(&self.json);
+        let visited = json.deserialize_map(Inputs(visit));
+        visited.map_err(|error| self.explain(error))
+    }
+
+    /// A snapshot for questions about one pod, with each input as `write` has it.
+    pub(super) fn rewritten(
+        &self,
+        pod: &PodUid,
+        write: impl Fn(&Input, &mut Vec<u8>) -> serde_json::Result<()>,
+    ) -> Result<Self, SnapshotError> {
+        const END: &[u8] = b"]}";
+        let empty = Document {
+            pod: Some(pod.clone()),
+            ..Document::new(self.head.settings.clone(), self.head.clock, Vec::new())
+        };
+        // The inputs go between the last brackets one by one, so that only one is in memory.
+        let mut json = serde_json::to_vec(&empty).map_err(damaged)?;
+        json.truncate(json.len() - END.len());
+        let mut failure = None;
+        self.each_input(&mut |input| {
+            if !json.ends_with(b"[") {
+                json.push(b',');
+            }
+            failure = failure.take().or(write(&input, &mut json).err());
+        })?;
+        json.extend(END);
+        failure.map_or_else(|| Self::from_json(json), |error| Err(damaged(error)))
     }
 
     /// What `podhold why` says of one pod, or of each that is being torn down.
@@ -161,6 +217,7 @@ fn feed(engine: &mut Engine, input: Input) {
             engine.diagnose(*found, at);
         }
         Input::Gap(gap) => engine.note_gap(gap),
+        Input::Resume(resumed) => engine.resume(*resumed),
         Input::Scope => {}
     }
     engine.take_records();

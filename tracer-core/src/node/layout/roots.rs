@@ -12,7 +12,7 @@ pub struct Roots {
     pub pod_logs: NodePath,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub enum Area {
     /// The pod's directory, and whatever in it is nothing else.
     PodDir,
@@ -39,7 +39,7 @@ pub enum Area {
 }
 
 /// A path's meaning.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Place {
     pub uid: PodUid,
     pub area: Area,

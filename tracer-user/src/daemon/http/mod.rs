@@ -74,7 +74,7 @@ impl Listeners {
                 stopping.clone(),
             )
         };
-        tasks.spawn(connections(routes::all(state), Audience::Operators).serve(self.local));
+        tasks.spawn(connections(routes::of_socket(state), Audience::Operators).serve(self.local));
         if let Some(listener) = self.metrics {
             tasks.spawn(connections(routes::public(state), Audience::Cluster).serve(listener));
         }

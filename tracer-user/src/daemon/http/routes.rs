@@ -22,7 +22,7 @@ use super::health::Trouble;
 use super::query::Query;
 use super::reply::{self, JSON_LINES, Refusal, Reply, TEXT};
 use super::state::DaemonState;
-use crate::daemon::protocol::{BLOCKED, INCONCLUSIVE, Info, SETTLED};
+use crate::daemon::protocol::{BLOCKED, INCONCLUSIVE, Info, SETTLED, STUCK_SNAPSHOT};
 use crate::daemon::questions::{Answer, Subject};
 use crate::output::{Format, Verdicts};
 use crate::session::NoAnswer;
@@ -50,6 +50,13 @@ pub fn all(state: &Arc<DaemonState>) -> Router {
     let unknown = "the routes are /v1/pods, /v1/pods/{uid}, /v1/why, /v1/history, /v1/stream, /v1/info, \
                    /metrics, /healthz and /readyz";
     with_public_routes(router, state, unknown)
+}
+
+/// A snapshot has every process and mount of the node, which is more than the API's readers may see.
+pub fn of_socket(state: &Arc<DaemonState>) -> Router {
+    let snapshots = Router::new().route(STUCK_SNAPSHOT, get(super::past::stuck_snapshot));
+    let snapshots = snapshots.route_layer(map_request(refuse_writes));
+    all(state).merge(snapshots.with_state(Arc::clone(state)))
 }
 
 /// `unknown` is the answer for any other path.

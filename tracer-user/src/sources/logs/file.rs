@@ -245,7 +245,7 @@ fn modified(metadata: &Metadata) -> Option<Timestamp> {
 }
 
 /// Opening a FIFO would wait for a writer.
-fn open_regular(path: &Path) -> io::Result<File> {
+pub fn open_regular(path: &Path) -> io::Result<File> {
     if !fs::metadata(path)?.is_file() {
         return Err(io::Error::other("it is not a regular file"));
     }
@@ -254,7 +254,7 @@ fn open_regular(path: &Path) -> io::Result<File> {
 
 /// The latest file that a rotation made of this one: `kubelet.log.1`, `kubelet.log-20260101` or
 /// `kubelet-2026-01-01T00-00-00.000.log`.
-fn predecessor(path: &Path) -> Option<(PathBuf, Timestamp)> {
+pub fn predecessor(path: &Path) -> Option<(PathBuf, Timestamp)> {
     let (name, stem, own) = (
         path.file_name()?.to_str()?,
         path.file_stem()?.to_str()?,

@@ -36,18 +36,7 @@ impl JournalTail {
         if self.read_at.is_some_and(|at| at.elapsed() < PAUSE) {
             return Ok(Progress::Whole);
         }
-        let reachable = |directory: &PathBuf| {
-            through_init(directory)
-                .filter(|_| !directory.exists())
-                .unwrap_or_else(|| directory.clone())
-        };
-        let directories: Vec<_> = directories.iter().map(reachable).collect();
-        let journal = Journal::open_dirs(&directories).map_err(|error| match error {
-            SdJournalError::NotFound | SdJournalError::InvalidQuery { .. } => {
-                "it has no files".to_owned()
-            }
-            error => error.to_string(),
-        })?;
+        let journal = open(directories)?;
         // journald sets this field itself. `match_unit` would add entries that are only about the unit.
         let mut query = journal.query();
         query
@@ -101,4 +90,19 @@ impl JournalTail {
             Progress::Whole
         })
     }
+}
+
+pub fn open(directories: &[PathBuf]) -> Result<Journal, String> {
+    let reachable = |directory: &PathBuf| {
+        through_init(directory)
+            .filter(|_| !directory.exists())
+            .unwrap_or_else(|| directory.clone())
+    };
+    let directories: Vec<_> = directories.iter().map(reachable).collect();
+    Journal::open_dirs(&directories).map_err(|error| match error {
+        SdJournalError::NotFound | SdJournalError::InvalidQuery { .. } => {
+            "it has no files".to_owned()
+        }
+        error => error.to_string(),
+    })
 }

@@ -2,6 +2,7 @@
 
 #[cfg(windows)]
 mod event_log;
+mod excerpt;
 mod file;
 mod follower;
 #[cfg(target_os = "linux")]
@@ -21,6 +22,7 @@ use tracer_core::Engine;
 use tracer_core::model::{Gap, LogWriter};
 use tracer_core::node::observation::{LogDigest, LogPlace, Observation};
 
+pub use self::excerpt::{Excerpt, Mentions, excerpts};
 use self::follower::Follower;
 use self::place::Finder;
 use super::error::no_answer;
