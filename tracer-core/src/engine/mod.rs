@@ -134,6 +134,13 @@ impl Engine {
         &self.node.registry.roots
     }
 
+    /// Lets time pass.
+    pub fn tick(&mut self, clock: Clock) {
+        self.journal(|| Input::Tick(clock));
+        self.clock = clock;
+        self.advance_waiting(clock.moment);
+    }
+
     pub fn set_scope(&mut self, scope: Scope) {
         self.journal(|| Input::Scope);
         self.scope = scope;

@@ -39,16 +39,14 @@ impl Engine {
         under_way
     }
 
-    /// Lets time pass.
-    pub fn tick(&mut self, clock: Clock) {
-        self.journal(|| super::Input::Tick(clock));
-        self.clock = clock;
+    /// Looks again at the teardowns whose record waits only for time to pass.
+    pub(super) fn advance_waiting(&mut self, now: Moment) {
         let waiting = self
             .pods
             .iter()
             .filter(|(_, pod)| pod.history.timeline.cgroup_removed.is_some() && !pod.is_reported);
         for uid in waiting.map(|(uid, _)| uid.clone()).collect::<Vec<_>>() {
-            self.advance_teardown(&uid, clock.moment);
+            self.advance_teardown(&uid, now);
         }
     }
 
