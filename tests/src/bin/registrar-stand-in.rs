@@ -14,16 +14,7 @@ use tonic::transport::Server;
 use tonic::{Response, Status};
 use tonic_prost::ProstCodec;
 use tower::service_fn;
-
-#[derive(Clone, prost::Message)]
-struct PluginInfo {
-    #[prost(string, tag = "1")]
-    kind: String,
-    #[prost(string, tag = "2")]
-    name: String,
-    #[prost(string, tag = "3")]
-    endpoint: String,
-}
+use tracer_core::node::protobuf::registration::{GET_INFO, PluginInfo};
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Result<()> {
@@ -35,10 +26,11 @@ async fn main() -> Result<()> {
         kind: "CSIPlugin".to_owned(),
         name,
         endpoint,
+        supported_versions: Vec::new(),
     };
     let service = service_fn(move |call: Request<Body>| {
         let answer = match call.uri().path() {
-            "/pluginregistration.Registration/GetInfo" => Ok(info.clone()),
+            GET_INFO => Ok(info.clone()),
             other => Err(Status::unimplemented(other)),
         };
         let method = service_fn(move |_: tonic::Request<()>| {

@@ -10,6 +10,7 @@ pub mod mount;
 pub mod observation;
 pub mod os;
 mod pod_objects;
+pub mod protobuf;
 pub(crate) mod registry;
 pub mod runtimes;
 pub mod source;

@@ -1,6 +1,4 @@
-//! Asking a driver's registrar where the driver listens, with the [call that kubelet makes].
-//!
-//! [call that kubelet makes]: https://github.com/kubeedge/kubeedge/blob/16cd8548eedb81af293b94f27844144c080eaa89/vendor/k8s.io/kubelet/pkg/apis/pluginregistration/v1/api.proto
+//! Asking a driver's registrar where the driver listens, with the call that kubelet makes.
 
 use std::collections::BTreeMap;
 use std::future::ready;
@@ -16,26 +14,17 @@ use tonic::codegen::http::uri::PathAndQuery;
 use tonic::transport::Endpoint;
 use tonic_prost::ProstCodec;
 use tracer_core::model::{NodePath, Pid};
+use tracer_core::node::protobuf::registration::{GET_INFO, PluginInfo};
 
 use super::deadline::BoundedWorkers;
 use super::identity;
 
-const GET_INFO: &str = "/pluginregistration.Registration/GetInfo";
 /// How long a scan waits. A later answer serves the next scan.
 const SCAN_DEADLINE: Duration = Duration::from_secs(1);
 const CALL_DEADLINE: Duration = Duration::from_secs(10);
 const MAX_ANSWER_BYTES: usize = 16 << 10;
 /// Some drivers name their socket after their pod, so old names pile up.
 const MAX_REMEMBERED: usize = 64;
-
-#[derive(Clone, prost::Message)]
-pub struct PluginInfo {
-    #[prost(string, tag = "2")]
-    pub name: String,
-    /// Empty if the driver serves on the registrar's own socket.
-    #[prost(string, tag = "3")]
-    pub endpoint: String,
-}
 
 /// By the socket and the process behind it.
 type Answers = BTreeMap<(NodePath, Option<Pid>), Option<PluginInfo>>;

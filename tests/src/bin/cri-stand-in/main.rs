@@ -2,7 +2,7 @@
 //! says, until standard input closes. It is a process of its own so that a test can stop or
 //! kill it.
 
-mod messages;
+mod answers;
 
 use std::convert::Infallible;
 use std::path::{Path, PathBuf};
@@ -20,8 +20,7 @@ use tonic::server::Grpc;
 use tonic::transport::Server;
 use tonic_prost::ProstCodec;
 use tower::service_fn;
-
-use messages::{ContainerList, ListRequest, SandboxList, StatusRequest, StatusResponse, Version};
+use tracer_core::node::protobuf::cri;
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Result<()> {
@@ -31,7 +30,7 @@ async fn main() -> Result<()> {
     };
     let connections = UnixListenerStream::new(UnixListener::bind(socket)?);
     let tasks = tasks.clone();
-    let version = Version {
+    let version = cri::VersionResponse {
         runtime_name: name.display().to_string(),
         runtime_version: release.display().to_string(),
     };
@@ -55,33 +54,43 @@ fn read_tasks(path: &Path) -> Result<Vec<Task>> {
     Ok(serde_json::from_slice(&fs::read(path)?)?)
 }
 
-async fn route(request: Request<Body>, version: &Version, tasks: &[Task]) -> Response<Body> {
+async fn route(
+    request: Request<Body>,
+    version: &cri::VersionResponse,
+    tasks: &[Task],
+) -> Response<Body> {
     let (sandboxes, containers): (Vec<_>, Vec<_>) =
         tasks.iter().partition(|task| task.is_sandbox());
-    let status_among = |tasks: &[&Task], asked: StatusRequest| {
+    let info_among = |tasks: &[&Task], asked: cri::StatusRequest| {
         let task = tasks.iter().find(|task| task.id == asked.id);
         let task = task.ok_or_else(|| Status::not_found(asked.id))?;
-        Ok(StatusResponse::new(task, version, asked.verbose))
+        Ok::<_, Status>(answers::info(task, version, asked.verbose))
     };
-    match request
-        .uri()
-        .path()
-        .strip_prefix("/runtime.v1.RuntimeService/")
-    {
-        Some("Version") => unary(request, |(): ()| Ok(version.clone())).await,
-        Some("ListPodSandbox") => {
-            let items = || sandboxes.iter().copied().map(Into::into).collect();
-            unary(request, |_: ListRequest| Ok(SandboxList { items: items() })).await
+    // A list's filter is not read.
+    match request.uri().path() {
+        cri::VERSION => unary(request, |(): ()| Ok(version.clone())).await,
+        cri::LIST_SANDBOXES => {
+            let items = || sandboxes.iter().copied().map(answers::sandbox).collect();
+            unary(request, |(): ()| Ok(cri::SandboxList { items: items() })).await
         }
-        Some("ListContainers") => {
-            let list = || ContainerList {
-                containers: containers.iter().copied().map(Into::into).collect(),
+        cri::LIST_CONTAINERS => {
+            let list = || cri::ContainerList {
+                containers: containers.iter().copied().map(answers::container).collect(),
             };
-            unary(request, |_: ListRequest| Ok(list())).await
+            unary(request, |(): ()| Ok(list())).await
         }
-        Some("PodSandboxStatus") => unary(request, |asked| status_among(&sandboxes, asked)).await,
-        Some("ContainerStatus") => unary(request, |asked| status_among(&containers, asked)).await,
-        _ => Status::unimplemented(request.uri().path()).into_http(),
+        cri::SANDBOX_STATUS => {
+            let status = |info| cri::SandboxStatusResponse { info };
+            unary(request, |asked| info_among(&sandboxes, asked).map(status)).await
+        }
+        cri::CONTAINER_STATUS => {
+            let status = |info| cri::ContainerStatusResponse {
+                status: Some(cri::ContainerStatus::default()),
+                info,
+            };
+            unary(request, |asked| info_among(&containers, asked).map(status)).await
+        }
+        other => Status::unimplemented(other).into_http(),
     }
 }
 

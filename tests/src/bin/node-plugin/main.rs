@@ -24,10 +24,10 @@ use tonic::server::Grpc;
 use tonic::transport::Server;
 use tonic_prost::ProstCodec;
 use tower::service_fn;
+use tracer_core::node::protobuf::registration::PluginInfo;
 
 use self::messages::{
-    ClaimResult, ClaimsRequest, ClaimsResponse, NodeCapabilities, NodeInfo, PluginInfo,
-    RegistrationStatus,
+    ClaimResult, ClaimsRequest, ClaimsResponse, NodeCapabilities, NodeInfo, RegistrationStatus,
 };
 
 struct Plugin {

@@ -11,18 +11,6 @@ use std::collections::HashMap;
 use prost::Message;
 
 #[derive(Message)]
-pub struct PluginInfo {
-    #[prost(string, tag = "1")]
-    pub kind: String,
-    #[prost(string, tag = "2")]
-    pub name: String,
-    #[prost(string, tag = "3")]
-    pub endpoint: String,
-    #[prost(string, repeated, tag = "4")]
-    pub supported_versions: Vec<String>,
-}
-
-#[derive(Message)]
 pub struct RegistrationStatus {
     #[prost(bool, tag = "1")]
     pub is_registered: bool,

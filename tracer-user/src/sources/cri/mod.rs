@@ -2,7 +2,6 @@
 
 mod grpc;
 mod listed;
-mod messages;
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::time::Duration;
@@ -18,10 +17,10 @@ use tracer_core::node::mount::Mount;
 use tracer_core::node::observation::{
     Container, ContainerState, Observation, Runtime, RuntimeContainer, RuntimeVersion, Survey,
 };
+use tracer_core::node::protobuf::cri;
 
 use self::grpc::Connection;
 use self::listed::{Listed, sandbox};
-use self::messages as cri;
 use super::error::{no_answer, quote, root_cause};
 use super::source::{Answer, Source};
 use crate::cli::RequestTimeout;

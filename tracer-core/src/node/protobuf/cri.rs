@@ -11,10 +11,12 @@ pub const SANDBOX_STATUS: &str = "/runtime.v1.RuntimeService/PodSandboxStatus";
 pub const CONTAINER_STATUS: &str = "/runtime.v1.RuntimeService/ContainerStatus";
 
 pub const SANDBOX_READY: i32 = 0;
+pub const SANDBOX_NOT_READY: i32 = 1;
 pub const CONTAINER_CREATED: i32 = 0;
 pub const CONTAINER_RUNNING: i32 = 1;
+pub const CONTAINER_EXITED: i32 = 2;
 
-#[derive(Message)]
+#[derive(Clone, Message)]
 pub struct VersionResponse {
     #[prost(string, tag = "2")]
     pub runtime_name: String,
