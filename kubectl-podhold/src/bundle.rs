@@ -5,12 +5,12 @@ use std::collections::BTreeSet;
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::json;
 use tracer_core::model::record::SCHEMA;
+use tracer_core::node::api_objects::Pod;
 use tracer_report::history::PodHistory;
 
 use crate::cli::{BundleArgs, Cli, HistoryArgs};
 use crate::fleet::Fleet;
 use crate::kubectl::{Kubectl, Scope};
-use crate::objects::Pod;
 use crate::output::{self, Exit};
 use crate::{past, select};
 

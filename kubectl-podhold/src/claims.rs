@@ -3,11 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
-use serde::Deserialize;
 use tracer_core::model::{Finding, Gap, Name, Verdict};
+use tracer_core::node::api_objects::{AttachmentSpec, ClaimSpec, Object, Pod, VolumeSpec};
 
 use crate::kubectl::{Kubectl, Scope};
-use crate::objects::{ClaimSpec, Object, Pod, VolumeSpec};
 use crate::select::Subject;
 
 /// A claim whose volume a node has not given up.
@@ -21,19 +20,6 @@ pub struct Lead {
     users: BTreeSet<String>,
     /// The pod that waits for it.
     waiter: Option<String>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct AttachmentSpec {
-    node_name: String,
-    source: AttachmentSource,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct AttachmentSource {
-    persistent_volume_name: String,
 }
 
 impl Lead {
@@ -134,7 +120,7 @@ fn leads(
         let attached = attachments
             .iter()
             .map(|it| &it.spec)
-            .filter(|it| it.source.persistent_volume_name == *volume);
+            .filter(|it| it.source.persistent_volume_name.as_ref() == Some(volume));
         let nodes = attached
             .map(|it| &it.node_name)
             .chain(users.clone().flat_map(|pod| &pod.spec.node_name));

@@ -7,9 +7,9 @@ use tracer_core::model::{
     Cause, Command, Culprit, CulpritKind, Effect, Finding, Gap, Gate, GateStatus, Name,
     Nanoseconds, NextStep, PodRef, PodUid, Report, State, Status, Verdict, finalizer_removal,
 };
+use tracer_core::node::api_objects::{Node, Pod};
 
 use crate::answer::{self, Answer};
-use crate::objects::{Node, Pod};
 
 const OVERDUE: SignedDuration = SignedDuration::from_secs(132);
 

@@ -8,18 +8,15 @@ use std::thread;
 use std::time::Instant;
 
 use anyhow::{Context, Result, anyhow, ensure};
+use tracer_core::node::api_objects::Pod;
 
 use crate::cli::Cli;
 use crate::daemon::Daemon;
 use crate::kubectl::{Kubectl, Scope};
-use crate::objects::Pod;
 use crate::output::some_of;
 
 const LABEL: &str = "--selector=app.kubernetes.io/name=podhold";
 const USUAL_NAMESPACE: &str = "podhold";
-/// The chart's annotations on a daemon's pod.
-const PORT: &str = "podhold/api-port";
-const READER: &str = "podhold/api-reader";
 
 pub struct Fleet<'a> {
     kubectl: &'a Kubectl,
@@ -90,12 +87,13 @@ impl<'a> Fleet<'a> {
         let metadata = &pod.metadata;
         let port = metadata
             .annotations
-            .get(PORT)
+            .api_port
+            .as_ref()
             .and_then(|port| port.parse().ok());
         let port = port.with_context(|| format!("its daemon, {}, serves no API", pod.title()))?;
         let left = self.deadline.checked_duration_since(Instant::now());
         let left = left.context("--timeout passed before its turn")?;
-        let reader = metadata.annotations.get(READER);
+        let reader = metadata.annotations.api_reader.as_ref();
         let token = reader
             .map(|reader| self.token(&metadata.namespace, reader))
             .transpose()?;
@@ -108,7 +106,7 @@ impl<'a> Fleet<'a> {
     fn token(&self, namespace: &str, reader: &str) -> Result<String> {
         ensure!(
             !reader.starts_with('-'),
-            "{READER} names no service account"
+            "podhold/api-reader names no service account"
         );
         let mut tokens = self.tokens.lock().unwrap_or_else(PoisonError::into_inner);
         let key = (namespace.to_owned(), reader.to_owned());

@@ -10,7 +10,6 @@ use std::thread;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use tracer_core::model::mask_credentials;
 use tracer_core::node::api_json::{Framing, Splitter};
@@ -51,12 +50,6 @@ impl<'a> Scope<'a> {
             Self::All => "in any namespace".to_owned(),
         }
     }
-}
-
-#[derive(Deserialize)]
-struct EmptyList {
-    #[serde(rename = "items")]
-    _items: IgnoredAny,
 }
 
 /// With `=`, a value that begins with a dash is still a value.
@@ -214,7 +207,7 @@ fn items<T: DeserializeOwned>(list: impl Read) -> Result<Vec<T>> {
         }
         list.consume(length);
     }
-    serde_json::from_slice::<EmptyList>(splitter.rest())?;
+    splitter.finish_list::<IgnoredAny>()?;
     Ok(items)
 }
 

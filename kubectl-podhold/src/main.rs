@@ -14,7 +14,6 @@ mod drain;
 mod explain;
 mod fleet;
 mod kubectl;
-mod objects;
 mod output;
 mod past;
 mod records;

@@ -13,6 +13,7 @@ use tempfile::NamedTempFile;
 use tracer_core::model::Name;
 use tracer_core::model::record::{Body, Record, SCHEMA};
 use tracer_core::model::text::count;
+use tracer_core::node::api_objects::Pod;
 use tracer_core::stats::Tally;
 use tracer_report::history::{History, HistoryBuilder, Selection};
 use tracer_report::report::{Report, html, text};
@@ -21,7 +22,6 @@ use tracer_report::spool::Spool;
 use crate::cli::{Cli, HistoryArgs, RecordArgs, ReportArgs};
 use crate::fleet::Fleet;
 use crate::kubectl::{Kubectl, Scope};
-use crate::objects::Pod;
 use crate::output::{self, Exit};
 use crate::records::{Item, Query};
 

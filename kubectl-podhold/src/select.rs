@@ -3,9 +3,9 @@
 use anyhow::{Context, Result, bail, ensure};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
+use tracer_core::node::api_objects::{LabelSelector, Object, Pod};
 
 use crate::kubectl::{Kubectl, Scope};
-use crate::objects::{LabelSelector, Object, Pod};
 
 #[derive(Default)]
 pub struct Subject {
@@ -132,7 +132,9 @@ impl Subject {
                 let workload: Object<WorkloadSpec> = one(kubectl, scope, kind, name)?;
                 let mut pods: Vec<Pod> =
                     kubectl.list(Scope::Namespace(&workload.metadata.namespace), "pods", &[])?;
-                pods.retain(|pod| workload.spec.selector.matches(pod));
+                // One with too many labels to tell is better shown than left out.
+                let selector = &workload.spec.selector;
+                pods.retain(|pod| selector.matches(pod.metadata.labels.whole()) != Some(false));
                 Ok(Self::among(pods, format!("in {target}")))
             }
             Kind::Claim => {

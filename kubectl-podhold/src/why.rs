@@ -7,6 +7,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow};
 use jiff::Timestamp;
 use tracer_core::model::{Gap, Report, Verdict, text};
+use tracer_core::node::api_objects::{Node, Pod};
 use tracer_core::wording::Changes;
 use tracer_core::wording::style::{FAINT, paint};
 
@@ -16,7 +17,6 @@ use crate::cli::{Cli, Format, WhyArgs};
 use crate::explain::{Explanation, NodeHealth};
 use crate::fleet::{Fleet, Silent, side_by_side};
 use crate::kubectl::{Kubectl, Scope};
-use crate::objects::{Node, Pod};
 use crate::output::{self, Exit};
 use crate::select::{NoSuchPod, Nodes, Subject};
 

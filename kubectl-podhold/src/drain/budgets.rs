@@ -3,10 +3,10 @@
 //! [the API server]: https://github.com/kubernetes/kubernetes/blob/v1.32.0/pkg/registry/core/pod/storage/eviction.go
 
 use serde::Deserialize;
-use tracer_core::model::Command;
+use tracer_core::model::{Command, Gap};
+use tracer_core::node::api_objects::{LabelSelector, Metadata, Pod};
 
 use super::forecast::{Kind, Obstacle};
-use crate::objects::{LabelSelector, Metadata, Pod};
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -42,15 +42,20 @@ pub struct Eviction<'a> {
 }
 
 impl Budget {
-    /// No budget is consulted for a pod that does not run.
+    /// `None` if the pod has too many labels to tell.
+    fn applies_to(&self, pod: &Pod) -> Option<bool> {
+        // No budget is consulted for a pod that does not run.
+        let runs = !(pod.has_finished() || pod.is_pending() || pod.is_deleted());
+        match &self.spec.selector {
+            Some(selector) if runs && pod.metadata.namespace == self.metadata.namespace => {
+                selector.matches(pod.metadata.labels.whole())
+            }
+            _ => Some(false),
+        }
+    }
+
     fn covers(&self, pod: &Pod) -> bool {
-        !(pod.has_finished() || pod.is_pending() || pod.is_deleted())
-            && pod.metadata.namespace == self.metadata.namespace
-            && self
-                .spec
-                .selector
-                .as_ref()
-                .is_some_and(|selector| selector.matches(pod))
+        self.applies_to(pod) == Some(true)
     }
 
     fn is_spent_on(&self, pod: &Pod) -> bool {
@@ -63,10 +68,6 @@ impl Budget {
             || (current_healthy >= desired_healthy && desired_healthy > 0);
         self.covers(pod) && (pod.status.is_ready() || !frees_unready)
     }
-
-    fn title(&self) -> String {
-        format!("{}/{}", self.metadata.namespace, self.metadata.name)
-    }
 }
 
 impl Eviction<'_> {
@@ -74,6 +75,18 @@ impl Eviction<'_> {
         pods.iter()
             .filter_map(|pod| Some(self.obstacle(pod)?.of(pod)))
             .collect()
+    }
+
+    /// One for each pod of which it is not known whether a budget covers it.
+    pub fn gaps(&self, pods: &[Pod]) -> Vec<Gap> {
+        let is_unclear = |pod: &&Pod| self.budgets.iter().any(|it| it.applies_to(pod).is_none());
+        let gap = |pod: &Pod| {
+            let pod = pod.title();
+            Gap::Other(format!(
+                "the disruption budgets of {pod} (it has too many labels)"
+            ))
+        };
+        pods.iter().filter(is_unclear).map(gap).collect()
     }
 
     fn obstacle(&self, pod: &Pod) -> Option<Obstacle> {
@@ -85,7 +98,8 @@ impl Eviction<'_> {
             Obstacle::blocks(Kind::DisruptionBudget, summary).then(advice, Some(list))
         };
         let [budget] = covering[..] else {
-            let names = Vec::from_iter(covering.iter().map(|budget| budget.title())).join(" and ");
+            let names =
+                Vec::from_iter(covering.iter().map(|budget| budget.metadata.title())).join(" and ");
             let summary = format!(
                 "the disruption budgets {names} overlap, and the API server evicts no pod that has more than one"
             );
@@ -100,7 +114,7 @@ impl Eviction<'_> {
                 desired_healthy,
                 expected_pods,
             },
-        ) = (budget.title(), &budget.status);
+        ) = (budget.metadata.title(), &budget.status);
         let mut needed = self.evicted.iter().filter(|pod| budget.is_spent_on(pod));
         let count = needed.clone().count();
         if !budget.is_spent_on(pod) || count <= *allowed {
@@ -143,6 +157,22 @@ mod tests {
     use serde_json::{from_value, json};
 
     use super::*;
+
+    #[test]
+    fn a_pod_with_too_many_labels_is_a_gap_and_not_an_all_clear() {
+        for (count, obstacles, gaps) in [(1, 1, 0), (2000, 0, 1)] {
+            let labels = serde_json::Value::from_iter((0..count).map(|key| (key.to_string(), "")));
+            let pods = [from_value(json!({"metadata": {"labels": labels}})).unwrap()];
+            let budget = json!({"spec": {"selector": {"matchLabels": {"0": ""}}}});
+            let eviction = Eviction {
+                budgets: vec![from_value(budget).unwrap()],
+                evicted: pods.iter().collect(),
+                has_other_node: true,
+            };
+            assert_eq!(eviction.obstacles(&pods).len(), obstacles);
+            assert_eq!(eviction.gaps(&pods).len(), gaps);
+        }
+    }
 
     #[test]
     fn a_budget_blocks_only_if_it_can_never_let_the_last_pod_go() {

@@ -3,30 +3,15 @@
 use anyhow::Result;
 use serde::Deserialize;
 use tracer_core::model::Command;
+use tracer_core::node::api_objects::{Object, Pod, Reference, VolumeSpec};
 
 use super::forecast::{Kind, Obstacle};
 use crate::kubectl::{Kubectl, Scope};
-use crate::objects::{Object, Pod, VolumeSpec};
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct CsiNodeSpec {
-    drivers: Option<Vec<Named>>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Named {
-    name: String,
-    namespace: String,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct BoundVolumeSpec {
-    claim_ref: Named,
-    #[serde(flatten)]
-    source: VolumeSpec,
+    drivers: Option<Vec<Reference>>,
 }
 
 /// kubelet takes a driver out of the node's CSINode when its socket goes.
@@ -35,21 +20,22 @@ pub fn missing(kubectl: &Kubectl, node: &str, pods: &[Pod]) -> Result<Vec<Obstac
     let running = pods
         .iter()
         .filter(|pod| !pod.is_pending() && !pod.has_finished());
-    let volumes: Vec<Object<BoundVolumeSpec>> = match running.clone().flat_map(Pod::claims).next() {
+    let volumes: Vec<Object<VolumeSpec>> = match running.clone().flat_map(Pod::claims).next() {
         Some(_) => kubectl.list(Scope::Current, "persistentvolumes", &[])?,
         None => Vec::new(),
     };
     let mut needed = Vec::new();
     for pod in running {
-        let is_own = |spec: &&BoundVolumeSpec| {
-            spec.claim_ref.namespace == pod.metadata.namespace
-                && pod.claims().any(|it| it == spec.claim_ref.name)
+        let is_own = |spec: &&VolumeSpec| {
+            spec.claim_ref.as_ref().is_some_and(|claim| {
+                claim.namespace == pod.metadata.namespace && pod.claims().any(|it| it == claim.name)
+            })
         };
         let claimed = volumes
             .iter()
             .map(|it| &it.spec)
             .filter(is_own)
-            .flat_map(|it| &it.source.csi);
+            .flat_map(|it| &it.csi);
         let inline = pod.spec.volumes.iter().flat_map(|it| &it.csi);
         needed.extend(claimed.chain(inline).map(|csi| (pod, &csi.driver)));
     }

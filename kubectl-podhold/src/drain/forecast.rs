@@ -6,9 +6,9 @@ use std::time::Duration;
 use serde::Serialize;
 use tracer_core::model::text::{age, count};
 use tracer_core::model::{Cause, Command, Finding, Gap};
+use tracer_core::node::api_objects::Pod;
 use tracer_core::wording::style::{BAD, CAUTION, COMMAND, FAINT, GOOD, PLAIN, STRONG, paint, row};
 
-use crate::objects::Pod;
 use crate::output::some_of;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]

@@ -13,6 +13,7 @@ mod verdicts;
 use anyhow::{Context, Result};
 use serde_json::json;
 use tracer_core::model::record::SCHEMA;
+use tracer_core::node::api_objects::{Node, Pod};
 
 use self::forecast::{Forecast, Kind, Obstacle};
 use crate::claims::or_gap;
@@ -20,7 +21,6 @@ use crate::cli::{Cli, DrainCheckArgs};
 use crate::explain::NodeHealth;
 use crate::fleet::{Fleet, side_by_side};
 use crate::kubectl::{Kubectl, Scope};
-use crate::objects::{Node, Pod};
 use crate::output::{self, Exit};
 
 pub fn run(cli: &Cli, kubectl: &Kubectl, args: &DrainCheckArgs) -> Result<Exit> {
@@ -65,6 +65,7 @@ pub fn run(cli: &Cli, kubectl: &Kubectl, args: &DrainCheckArgs) -> Result<Exit> 
             .obstacles
             .extend(of_node(&health).filter(|_| !pods.is_empty()));
         forecast.obstacles.extend(eviction.obstacles(pods));
+        forecast.gaps.extend(eviction.gaps(pods));
         let missing = drivers::missing(kubectl, &node.metadata.name, pods);
         forecast.obstacles.extend(or_gap(
             missing,

@@ -2,9 +2,10 @@
 
 use tracer_core::diagnosis::thresholds::DEFAULT_GRACE;
 use tracer_core::model::Command;
+use tracer_core::node::api_objects::{Pod, seconds};
+use tracer_core::node::observation::Hook;
 
 use super::forecast::{Forecast, Kind, Obstacle};
-use crate::objects::{Hook, Pod};
 
 /// From its containers' exit until a pod's object has gone, on a node that is not starved.
 const TEARDOWN_SECONDS: u64 = 3;
@@ -19,11 +20,8 @@ const PASSING_FINALIZERS: [&str; 3] = [
 pub fn is_evicted(pod: &Pod) -> bool {
     let is_of_daemon_set = pod
         .controller()
-        .is_some_and(|owner| owner.kind == "DaemonSet");
-    !pod.metadata
-        .annotations
-        .contains_key("kubernetes.io/config.mirror")
-        && (!is_of_daemon_set || pod.has_finished())
+        .is_some_and(|owner| owner.kind.as_str() == "DaemonSet");
+    pod.metadata.annotations.mirror.is_none() && (!is_of_daemon_set || pod.has_finished())
 }
 
 /// `ignores_sigterm` is `None` if the node was not heard.
@@ -56,7 +54,8 @@ pub fn add(pod: &Pod, is_forced: bool, ignores_sigterm: Option<bool>, forecast: 
         grace = pod
             .spec
             .termination_grace_period_seconds
-            .unwrap_or(DEFAULT_GRACE.as_secs());
+            .map_or(DEFAULT_GRACE, seconds)
+            .as_secs();
         if grace > DEFAULT_GRACE.as_secs() {
             add(Obstacle::note(
                 Kind::LongGracePeriod,
@@ -64,8 +63,10 @@ pub fn add(pod: &Pod, is_forced: bool, ignores_sigterm: Option<bool>, forecast: 
             ));
         }
         let containers = pod.spec.containers.iter().chain(&pod.spec.init_containers);
-        for hook in containers.filter_map(|container| container.lifecycle.pre_stop.as_ref()) {
-            let sleep = sleep_seconds(hook);
+        for hook in
+            containers.filter_map(|container| container.lifecycle.as_ref()?.pre_stop.as_ref())
+        {
+            let sleep = hook.read().and_then(sleep_seconds);
             expected = expected.max(sleep.unwrap_or(0));
             add(Obstacle::note(
                 Kind::PrestopHook,
@@ -97,16 +98,19 @@ pub fn add(pod: &Pod, is_forced: bool, ignores_sigterm: Option<bool>, forecast: 
 }
 
 /// Of the hook's own `sleep`, or of the first in its command.
-fn sleep_seconds(hook: &Hook) -> Option<u64> {
-    let in_command = || {
-        let command = hook.exec.command.iter().map(|word| word.as_str());
-        let mut words = command
-            .flat_map(|it| it.split([' ', ';', '&']))
-            .filter(|it| !it.is_empty());
-        words.find(|word| word.rsplit('/').next() == Some("sleep"))?;
-        words.next()?.trim_end_matches('s').parse().ok()
-    };
-    hook.sleep.seconds.or_else(in_command)
+fn sleep_seconds(hook: Hook) -> Option<u64> {
+    match hook {
+        Hook::Sleep(time) => Some(time.as_secs()),
+        Hook::Exec(command) => {
+            let mut words = command
+                .iter()
+                .flat_map(|it| it.as_str().split([' ', ';', '&']))
+                .filter(|it| !it.is_empty());
+            words.find(|word| word.rsplit('/').next() == Some("sleep"))?;
+            words.next()?.trim_end_matches('s').parse().ok()
+        }
+        Hook::Http => None,
+    }
 }
 
 #[cfg(test)]

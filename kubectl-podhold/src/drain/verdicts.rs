@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 
 use anyhow::anyhow;
 use tracer_core::model::{Cause, Command, Effect, Finding, Gap, Gate, Holder, PodRef};
+use tracer_core::node::api_objects::Pod;
 
 use super::forecast::{Forecast, Obstacle};
 use crate::explain::NodeHealth;
 use crate::fleet::{Fleet, side_by_side};
-use crate::objects::Pod;
 
 /// Questions that come together share one scan of the node.
 const PODS_AT_ONCE: usize = 32;

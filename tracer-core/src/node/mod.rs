@@ -2,6 +2,7 @@
 //! report of them.
 
 pub mod api_json;
+pub mod api_objects;
 pub mod cgroup;
 pub mod distributions;
 pub mod layout;

@@ -6,7 +6,6 @@
 pub mod api;
 mod cri;
 mod error;
-mod hook;
 mod logs;
 mod source;
 

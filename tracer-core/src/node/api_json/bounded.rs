@@ -65,7 +65,7 @@ pub fn each_element<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
     list.deserialize_any(Elements(visit, PhantomData))
 }
 
-pub fn each_entry<'de, D: Deserializer<'de>>(
+fn each_entry<'de, D: Deserializer<'de>>(
     map: D,
     visit: impl FnMut(String, String),
 ) -> Result<(), D::Error> {

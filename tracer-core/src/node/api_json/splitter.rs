@@ -1,5 +1,8 @@
 //! Cuts JSON that arrives in pieces into its objects. Checking them is left to their parser.
 
+use serde::Deserialize;
+use serde::de::{DeserializeOwned, IgnoredAny};
+
 /// The longest argument that Linux passes to a program. The rest of a longer string is dropped.
 const LONGEST_STRING: usize = 128 << 10;
 /// Beyond anything that an API server accepts.
@@ -21,6 +24,15 @@ pub enum Framing {
 #[error("it sent an object of more than {} MB", LARGEST_OBJECT >> 20)]
 pub struct TooLarge;
 
+#[derive(Deserialize)]
+struct EmptyList<Metadata> {
+    #[serde(default)]
+    metadata: Metadata,
+    /// What has no such field is not a list, and must not pass for an empty one.
+    #[serde(rename = "items")]
+    _items: IgnoredAny,
+}
+
 pub struct Splitter {
     /// How many brackets are open.
     depth: usize,
@@ -29,6 +41,7 @@ pub struct Splitter {
     place: Place,
     string: Option<OpenString>,
     object: Vec<u8>,
+    /// All but the objects. Of a list that has come whole, that is the list with no items.
     rest: Vec<u8>,
 }
 
@@ -81,9 +94,9 @@ impl Splitter {
         Ok(None)
     }
 
-    /// All but the objects. Of a list that has come whole, that is the list with no items.
-    pub fn rest(&self) -> &[u8] {
-        &self.rest
+    /// The list's own metadata. It fails unless a list has come whole.
+    pub fn finish_list<Metadata: Default + DeserializeOwned>(self) -> serde_json::Result<Metadata> {
+        serde_json::from_slice(&self.rest).map(|list: EmptyList<Metadata>| list.metadata)
     }
 
     fn buffer(&mut self) -> &mut Vec<u8> {
@@ -180,7 +193,7 @@ mod tests {
                 objects.push(object.to_vec());
             }
         }
-        (objects, splitter.rest().to_vec())
+        (objects, splitter.rest)
     }
 
     fn parsed(json: impl AsRef<[u8]>) -> Value {

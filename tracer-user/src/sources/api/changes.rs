@@ -7,12 +7,12 @@ use kube::core::params::WatchParams;
 use serde::Deserialize;
 use tokio::time::{Instant, sleep_until};
 use tracer_core::node::api_json::Framing;
+use tracer_core::node::api_objects::Pod;
 use tracer_core::node::observation::ApiPod;
 
 use super::error::ApiError;
-use super::pod_object::{PODS, PodObject, on_node};
 use super::response::{Deadline, Response};
-use super::server::ApiServer;
+use super::server::{ApiServer, PODS};
 
 const WATCH_SECONDS: u32 = 120;
 /// A connection that has died in silence is noticed when its watch should have ended.
@@ -30,7 +30,7 @@ pub enum Change {
 struct Event {
     #[serde(rename = "type")]
     kind: EventKind,
-    object: PodObject,
+    object: Pod,
 }
 
 /// An `ERROR`, as for a version that is too old, fails to parse, and so ends the changes.
@@ -70,10 +70,11 @@ impl Changes {
                 continue;
             };
             self.watch = Some(watch);
-            if let Some(version) = object.version {
+            let pod = object.to_api_pod();
+            if let Some(version) = object.metadata.resource_version {
                 self.version = version;
             }
-            match (kind, object.pod) {
+            match (kind, pod) {
                 (EventKind::Bookmark, _) | (_, None) => {}
                 (EventKind::Deleted, Some(pod)) => return Ok(Change::Deleted(pod)),
                 (_, Some(pod)) => return Ok(Change::Applied(pod)),
@@ -84,7 +85,7 @@ impl Changes {
     async fn start(&mut self, server: &ApiServer) -> Result<Response, ApiError> {
         sleep_until(self.next_start).await;
         self.next_start = Instant::now() + SPACING;
-        let params = WatchParams::default().fields(&on_node(server.node()));
+        let params = WatchParams::default().fields(&server.on_node());
         let request = Request::new(PODS).watch(&params.timeout(WATCH_SECONDS), &self.version);
         let watch = server.send(request, Framing::Sequence, Some(START_DEADLINE));
         let mut watch = watch.await?;

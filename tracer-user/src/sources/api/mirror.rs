@@ -75,10 +75,23 @@ impl UidOwners {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
+    use serde_json::{Value, json};
+    use tracer_core::node::api_objects::Pod;
 
     use super::*;
-    use crate::sources::api::pod_object::tests::{mirror, read};
+
+    fn read(object: Value) -> ApiPod {
+        let pod: Pod = serde_json::from_value(object).unwrap();
+        pod.to_api_pod().unwrap()
+    }
+
+    fn mirror(uid: &str, static_uid: &str) -> Value {
+        json!({"metadata": {
+            "uid": uid,
+            "annotations": {"kubernetes.io/config.mirror": static_uid},
+            "ownerReferences": [{"apiVersion": "v1", "kind": "Node", "controller": true}],
+        }})
+    }
 
     fn uids(pods: &[ApiPod]) -> Vec<&str> {
         pods.iter().map(|pod| pod.uid.as_str()).collect()

@@ -1,13 +1,11 @@
 //! The API server's view: this node's pods, and what else the diagnosis asks about.
 
 mod changes;
-mod containers;
 mod credentials;
 mod details;
 mod error;
 mod kubelet;
 mod mirror;
-mod pod_object;
 mod response;
 mod server;
 mod watch;

@@ -9,8 +9,7 @@ use kube::Client;
 use kube::client::Body;
 use kube::core::ListMeta;
 use kube::core::response::Status;
-use serde::Deserialize;
-use serde::de::{DeserializeOwned, IgnoredAny};
+use serde::de::DeserializeOwned;
 use tokio::time::{Instant, timeout_at};
 use tracer_core::node::api_json::{Framing, Splitter};
 
@@ -61,15 +60,6 @@ pub struct Response {
     received: usize,
     splitter: Splitter,
     deadline: Option<Deadline>,
-}
-
-#[derive(Deserialize)]
-struct EmptyList {
-    #[serde(default)]
-    metadata: ListMeta,
-    /// What has no such field is not a list, and must not pass for an empty one.
-    #[serde(rename = "items")]
-    _items: IgnoredAny,
 }
 
 impl Response {
@@ -141,8 +131,7 @@ impl Response {
         while let Some(item) = self.next().await? {
             visit(item);
         }
-        let list: EmptyList = serde_json::from_slice(self.splitter.rest()).map_err(unreadable)?;
-        Ok(list.metadata)
+        self.splitter.finish_list().map_err(unreadable)
     }
 }
 

@@ -21,6 +21,8 @@ use crate::cli::{NodeArgs, RequestTimeout};
 use crate::platform::LocalNode;
 use crate::sources::error::{no_answer, quote};
 
+pub const PODS: &str = "/api/v1/pods";
+
 /// kubelet rotates its certificate, so its files are read again this often.
 const LONGEST_RELOAD: Duration = Duration::from_secs(600);
 /// After a failure, and for a credential that is about to expire.
@@ -88,6 +90,11 @@ impl ApiServer {
 
     pub fn node(&self) -> &Name {
         self.0.node.name()
+    }
+
+    /// The field selector of this node's pods.
+    pub fn on_node(&self) -> String {
+        format!("spec.nodeName={}", self.node().as_str())
     }
 
     pub fn timeout(&self) -> RequestTimeout {

@@ -10,14 +10,14 @@ use kube::core::params::ListParams;
 use serde::de::IgnoredAny;
 use tokio::time::{Instant, sleep};
 use tracer_core::node::api_json::Framing;
+use tracer_core::node::api_objects::Pod;
 use tracer_core::node::observation::{ApiEvent, ApiPod};
 
 use super::changes::{Change, Changes};
 use super::error::ApiError;
 use super::mirror::UidOwners;
-use super::pod_object::{PODS, PodObject, on_node};
 use super::response::unreadable;
-use super::server::{ApiServer, within};
+use super::server::{ApiServer, PODS, within};
 
 /// A verdict waits for the first list. Nothing waits for later requests.
 const FIRST_DEADLINE: Duration = Duration::from_millis(1500);
@@ -137,10 +137,10 @@ async fn list_pods(
     // With resourceVersion=0 the API server answers from its cache and not from etcd. It then
     // ignores a limit, so the list cannot be had in pages.
     let params = ListParams::default().match_any();
-    let request = Request::new(PODS).list(&params.fields(&on_node(server.node())));
+    let request = Request::new(PODS).list(&params.fields(&server.on_node()));
     let response = server.send(request, Framing::List, Some(deadline)).await?;
     let mut pods = Vec::new();
-    let list = response.each_item(|object: PodObject| pods.extend(object.pod));
+    let list = response.each_item(|pod: Pod| pods.extend(pod.to_api_pod()));
     let version = list.await?.resource_version;
     let version = version.ok_or_else(|| unreadable("the list has no resourceVersion"))?;
     Ok((pods, Changes::since(version)))

@@ -3,10 +3,9 @@
 use std::time::Duration;
 
 use tracer_core::model::{ContainerId, Name, PodName, PodUid};
+use tracer_core::node::api_objects::Handler;
 use tracer_core::node::observation::{Container, ContainerState, Hook, RuntimeContainer};
 use tracer_core::node::protobuf::cri;
-
-use crate::sources::hook::Handler;
 
 fn in_state(container: Container, state: ContainerState) -> RuntimeContainer {
     RuntimeContainer {

@@ -2,11 +2,11 @@
 
 use jiff::Timestamp;
 use serde::Deserialize;
+use tracer_core::node::api_objects::seconds;
 use tracer_core::node::observation::NodeLease;
 
 use crate::sources::api::error::ApiError;
 use crate::sources::api::server::ApiServer;
-use crate::sources::hook::seconds;
 
 const LEASES: &str = "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases";
 

@@ -3,19 +3,18 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use hyper::header::{ACCEPT, HeaderValue};
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
+use kube::core::Request;
 use kube::core::params::ListParams;
-use kube::core::{Request, Selector, SelectorExt};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use tracer_core::model::{Name, PodUid};
 use tracer_core::node::api_json::Framing;
 use tracer_core::node::api_json::bounded::Labels;
+use tracer_core::node::api_objects::{LabelSelector, Object, Pod};
 
 use super::few_at_once;
 use crate::sources::api::error::ApiError;
-use crate::sources::api::pod_object::{PODS, PodObject, on_node};
-use crate::sources::api::server::ApiServer;
+use crate::sources::api::server::{ApiServer, PODS};
 
 /// The API server gives every namespace this label, so a selector on it needs no request.
 const NAMESPACE_NAME: &str = "kubernetes.io/metadata.name";
@@ -30,24 +29,10 @@ pub struct Selectors {
     match_conditions: Vec<IgnoredAny>,
 }
 
-#[derive(Deserialize)]
-struct Namespace {
-    metadata: Metadata,
-}
-
-#[derive(Deserialize)]
-struct Metadata {
-    #[serde(default)]
-    labels: Labels,
-}
-
 impl Selectors {
     fn needs_namespace_labels(&self) -> bool {
-        let selector = &self.namespace_selector;
-        let exact = selector.match_labels.iter().flat_map(BTreeMap::keys);
-        let expressions = selector.match_expressions.iter().flatten();
-        exact
-            .chain(expressions.map(|it| &it.key))
+        self.namespace_selector
+            .keys()
             .any(|key| key != NAMESPACE_NAME)
     }
 
@@ -67,9 +52,7 @@ impl Selectors {
 
 /// Without the labels, only an empty selector is certain to match.
 fn selects(selector: &LabelSelector, labels: Option<&BTreeMap<String, String>>) -> bool {
-    Selector::try_from(selector.clone()).is_ok_and(|selector| {
-        labels.map_or(selector.selects_all(), |labels| selector.matches(labels))
-    })
+    selector.matches(labels) == Some(true)
 }
 
 /// For each webhook, the pods that it certainly intercepts.
@@ -78,10 +61,12 @@ pub async fn certain_pods(
     webhooks: &[&Selectors],
 ) -> Result<Vec<Vec<PodUid>>, ApiError> {
     let mut candidates = vec![Vec::new(); webhooks.len()];
-    each_pod(server, |PodObject { pod, labels, .. }| {
-        let Some(pod) = pod else { return };
+    each_pod(server, |object| {
+        let Some(pod) = object.to_api_pod() else {
+            return;
+        };
         for (webhook, pods) in webhooks.iter().zip(&mut candidates) {
-            if webhook.select_object(&labels) {
+            if webhook.select_object(&object.metadata.labels) {
                 pods.push((pod.name.namespace.clone(), pod.uid.clone()));
             }
         }
@@ -102,9 +87,9 @@ pub async fn certain_pods(
     Ok(selected.collect())
 }
 
-async fn each_pod(server: &ApiServer, visit: impl FnMut(PodObject)) -> Result<(), ApiError> {
+async fn each_pod(server: &ApiServer, visit: impl FnMut(Pod)) -> Result<(), ApiError> {
     let params = ListParams::default().match_any();
-    let mut request = Request::new(PODS).list(&params.fields(&on_node(server.node())));
+    let mut request = Request::new(PODS).list(&params.fields(&server.on_node()));
     if let Ok(request) = &mut request {
         let only_metadata = HeaderValue::from_static(ONLY_METADATA);
         request.headers_mut().insert(ACCEPT, only_metadata);
@@ -119,7 +104,7 @@ async fn select_namespace(
     webhooks: &[&Selectors],
     name: &Name,
 ) -> Result<Vec<bool>, ApiError> {
-    let mut namespace: Option<Namespace> = None;
+    let mut namespace: Option<Object<IgnoredAny>> = None;
     if webhooks.iter().any(|it| it.needs_namespace_labels()) {
         namespace = server.get("/api/v1/namespaces", name.as_str()).await?;
     }

@@ -6,9 +6,9 @@
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use kube::core::params::ListParams;
-use serde::Deserialize;
 use sha2::{Digest, Sha256};
 use tracer_core::model::Name;
+use tracer_core::node::api_objects::{AttachmentSpec, Object, VolumeSpec};
 use tracer_core::node::observation::{CsiVolume, PersistentVolume};
 
 use super::few_at_once;
@@ -25,64 +25,20 @@ const PAGE: u32 = 500;
 pub struct VolumeCache(Arc<Mutex<Vec<Entry>>>);
 
 type Entry = (CsiVolume, Option<PersistentVolume>);
+type Volume = Object<VolumeSpec>;
 
-#[derive(Deserialize)]
-struct Attachment {
-    spec: AttachmentSpec,
+fn is_behind(volume: &Volume, wanted: &CsiVolume) -> bool {
+    volume.spec.csi.as_ref().is_some_and(|csi| {
+        csi.driver == wanted.driver.as_str() && csi.volume_handle == wanted.handle.as_str()
+    })
 }
 
-#[derive(Deserialize)]
-struct AttachmentSpec {
-    source: AttachmentSource,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct AttachmentSource {
-    persistent_volume_name: Option<String>,
-}
-
-/// Its attributes and its references to secrets are not read.
-#[derive(Clone, Deserialize)]
-struct Volume {
-    metadata: Reference,
-    spec: VolumeSpec,
-}
-
-#[derive(Clone, Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct VolumeSpec {
-    csi: Option<Csi>,
-    claim_ref: Option<Reference>,
-}
-
-#[derive(Clone, Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct Csi {
-    driver: Name,
-    volume_handle: Name,
-}
-
-#[derive(Clone, Default, Deserialize)]
-#[serde(default)]
-struct Reference {
-    namespace: String,
-    name: String,
-}
-
-impl Volume {
-    fn is(&self, wanted: &CsiVolume) -> bool {
-        let csi = self.spec.csi.as_ref();
-        csi.is_some_and(|csi| csi.driver == wanted.driver && csi.volume_handle == wanted.handle)
-    }
-
-    fn behind(&self, csi: &CsiVolume) -> PersistentVolume {
-        let claim = self.spec.claim_ref.as_ref();
-        PersistentVolume {
-            csi: csi.clone(),
-            name: Name::new(&self.metadata.name),
-            claim: claim.map(|claim| Name::new(format!("{}/{}", claim.namespace, claim.name))),
-        }
+fn read(volume: &Volume, csi: &CsiVolume) -> PersistentVolume {
+    let claim = volume.spec.claim_ref.as_ref();
+    PersistentVolume {
+        csi: csi.clone(),
+        name: Name::new(&volume.metadata.name),
+        claim: claim.map(|claim| Name::new(format!("{}/{}", claim.namespace, claim.name))),
     }
 }
 
@@ -111,7 +67,7 @@ impl VolumeCache {
         few_at_once(self.unknown(wanted).into_iter().map(|csi| async move {
             // The list finds what this does not, and reports a failure.
             if let Ok(Some(volume)) = attached(server, csi).await {
-                self.entries().push((csi.clone(), Some(volume.behind(csi))));
+                self.entries().push((csi.clone(), Some(read(&volume, csi))));
             }
             Ok(())
         }))
@@ -122,10 +78,10 @@ impl VolumeCache {
         }
         let listed = list_matching(server, &unknown).await?;
         self.entries().extend(unknown.into_iter().map(|csi| {
-            let mut matching = listed.iter().filter(|volume| volume.is(csi));
+            let mut matching = listed.iter().filter(|volume| is_behind(volume, csi));
             // Several volumes can share a handle, and then nothing says which one is staged.
             let only = matching.next().filter(|_| matching.next().is_none());
-            (csi.clone(), only.map(|volume| volume.behind(csi)))
+            (csi.clone(), only.map(|volume| read(volume, csi)))
         }));
         Ok(())
     }
@@ -133,7 +89,7 @@ impl VolumeCache {
 
 async fn attached(server: &ApiServer, csi: &CsiVolume) -> Result<Option<Volume>, ApiError> {
     let name = attachment_name(csi, server.node());
-    let attachment: Option<Attachment> = server.get(ATTACHMENTS, &name).await?;
+    let attachment: Option<Object<AttachmentSpec>> = server.get(ATTACHMENTS, &name).await?;
     match attachment.and_then(|it| it.spec.source.persistent_volume_name) {
         Some(name) => server.get(VOLUMES, &name).await,
         None => Ok(None),
@@ -149,7 +105,7 @@ async fn list_matching(server: &ApiServer, wanted: &[&CsiVolume]) -> Result<Vec<
     let (mut params, mut matching) = (ListParams::default().limit(PAGE), Vec::new());
     loop {
         let keep = |volume: Volume| {
-            if wanted.iter().any(|csi| volume.is(csi)) {
+            if wanted.iter().any(|csi| is_behind(&volume, csi)) {
                 matching.push(volume);
             }
         };

@@ -6,6 +6,7 @@ use k8s_openapi::api::admissionregistration::v1::RuleWithOperations;
 use kube::core::params::ListParams;
 use serde::Deserialize;
 use tracer_core::model::Name;
+use tracer_core::node::api_objects::{Metadata, Object, Reference};
 use tracer_core::node::observation::BrokenWebhook;
 
 use super::few_at_once;
@@ -15,12 +16,6 @@ use crate::sources::api::server::ApiServer;
 
 const VALIDATING: &str = "/apis/admissionregistration.k8s.io/v1/validatingwebhookconfigurations";
 const MUTATING: &str = "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations";
-
-#[derive(Clone, Default, Deserialize)]
-#[serde(default)]
-struct Metadata {
-    name: Name,
-}
 
 /// What the validating and the mutating kind have in common.
 #[derive(Clone, Deserialize)]
@@ -44,21 +39,10 @@ struct Webhook {
 #[derive(Clone, Default, Deserialize)]
 struct ClientConfig {
     /// A webhook with a URL has none, and the API says nothing of its health.
-    service: Option<ServiceName>,
+    service: Option<Reference>,
 }
 
-#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
-struct ServiceName {
-    namespace: String,
-    name: String,
-}
-
-#[derive(Deserialize)]
-struct Service {
-    spec: ServiceSpec,
-}
-
-#[derive(Deserialize)]
+#[derive(Default, Deserialize)]
 struct ServiceSpec {
     #[serde(default, rename = "type")]
     kind: String,
@@ -143,7 +127,7 @@ pub async fn find_broken(server: &ApiServer) -> Result<Vec<BrokenWebhook>, ApiEr
     let services = suspects
         .iter()
         .filter_map(|(webhook, _)| webhook.client_config.service.clone());
-    let services: BTreeSet<ServiceName> = services.collect();
+    let services: BTreeSet<Reference> = services.collect();
     let checks = services.iter().map(|service| async move {
         Ok::<_, ApiError>(is_down(server, service).await?.then_some(service))
     });
@@ -165,7 +149,7 @@ async fn suspects(server: &ApiServer) -> Result<Vec<(Webhook, BrokenWebhook)>, A
         let mut suspects = Vec::new();
         let visit = |Configuration { metadata, webhooks }| {
             suspects.extend(webhooks.into_iter().filter_map(|webhook| {
-                let suspect = webhook.as_suspect(&metadata.name, is_mutating)?;
+                let suspect = webhook.as_suspect(&Name::new(&metadata.name), is_mutating)?;
                 Some((webhook, suspect))
             }));
         };
@@ -176,8 +160,8 @@ async fn suspects(server: &ApiServer) -> Result<Vec<(Webhook, BrokenWebhook)>, A
     Ok([mutating, validating].concat())
 }
 
-async fn is_down(server: &ApiServer, service: &ServiceName) -> Result<bool, ApiError> {
-    let ServiceName { namespace, name } = service;
+async fn is_down(server: &ApiServer, service: &Reference) -> Result<bool, ApiError> {
+    let Reference { namespace, name } = service;
     let slices = format!("/apis/discovery.k8s.io/v1/namespaces/{namespace}/endpointslices");
     let params = from_cache().labels(&format!("kubernetes.io/service-name={name}"));
     let mut may_answer = false;
@@ -190,7 +174,7 @@ async fn is_down(server: &ApiServer, service: &ServiceName) -> Result<bool, ApiE
     }
     // An ExternalName service works without endpoints.
     let services = format!("/api/v1/namespaces/{namespace}/services");
-    let service: Option<Service> = server.get(&services, name).await?;
+    let service: Option<Object<ServiceSpec>> = server.get(&services, name).await?;
     Ok(service.is_none_or(|service| service.spec.kind != "ExternalName"))
 }
 

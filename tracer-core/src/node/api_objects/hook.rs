@@ -4,9 +4,10 @@ use std::time::Duration;
 
 use serde::Deserialize;
 use serde::de::IgnoredAny;
-use tracer_core::model::Name;
-use tracer_core::node::api_json::bounded;
-use tracer_core::node::observation::Hook;
+
+use crate::model::Name;
+use crate::node::api_json::bounded;
+use crate::node::observation::Hook;
 
 /// A lifecycle handler, which kubelet also copies into a container's CRI annotations.
 #[derive(Clone, Deserialize)]
@@ -29,9 +30,15 @@ struct Sleep {
 }
 
 impl Handler {
-    pub fn read(self) -> Option<Hook> {
-        let exec = self.exec.map(|exec| Hook::Exec(exec.command));
-        let sleep = self.sleep.map(|sleep| Hook::Sleep(seconds(sleep.seconds)));
+    pub fn read(&self) -> Option<Hook> {
+        let exec = self
+            .exec
+            .as_ref()
+            .map(|exec| Hook::Exec(exec.command.clone()));
+        let sleep = self
+            .sleep
+            .as_ref()
+            .map(|sleep| Hook::Sleep(seconds(sleep.seconds)));
         exec.or(sleep).or(self.http_get.map(|_| Hook::Http))
     }
 }

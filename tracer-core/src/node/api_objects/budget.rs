@@ -1,7 +1,7 @@
 //! How much is kept of one pod's containers.
 
-use tracer_core::node::api_json::bounded::size_of_name;
-use tracer_core::node::observation::{ApiContainer, Hook, Outcome};
+use crate::node::api_json::bounded::size_of_name;
+use crate::node::observation::{ApiContainer, Hook, Outcome};
 
 /// In bytes.
 pub struct Budget(usize);
