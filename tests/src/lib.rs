@@ -1,10 +1,11 @@
-//! What the scratch-tree and cluster tests share: running podhold, reading what it says, and
+//! What the scratch-tree, cluster and node tests share: running podhold, reading what it says, and
 //! staging what it should find.
 //!
 //! A helper that cannot do its job panics with the evidence, since its only callers are tests.
 
 pub mod actor;
 mod binaries;
+pub mod cluster;
 mod collector;
 pub mod cri;
 mod daemon;

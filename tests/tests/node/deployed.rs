@@ -56,11 +56,11 @@ fn several_healthy_pods_go_without_an_alarm() {
             let is_odd = number % 2 == 1;
             Pod::create(if is_odd { Pod::under_crun(spec) } else { spec })
         }));
-        pods.iter().for_each(Pod::await_ready);
+        pods.iter().for_each(|pod| pod.await_ready());
         let unit = Unit::start();
         let mut records = unit.stream();
 
-        pods.iter().for_each(Pod::delete);
+        pods.iter().for_each(|pod| pod.delete());
         pods.iter().for_each(Pod::await_gone);
         for pod in &pods {
             records.wait_for(json!({"type": "teardown", "pod_uid": pod.uid, "finished": true}));
@@ -101,8 +101,8 @@ fn install_chart() -> [Undo; 2] {
         "apiVersion": "v1", "kind": "Binding", "target": {"kind": "Node", "name": NAME},
         "metadata": {"namespace": "podhold", "name": name},
     });
-    node::submit("create", &binding);
-    node::await_object(&["--namespace=podhold", "pod", &name], "condition=Ready");
+    node::create(&binding);
+    node::await_object_in("podhold", &format!("pod/{name}"), "condition=Ready");
     undo
 }
 

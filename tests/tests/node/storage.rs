@@ -14,21 +14,11 @@ const NFS_OPTIONS: [&str; 4] = ["hard", "vers=3", "nolock", "timeo=20"];
 
 /// Creates a PersistentVolume for a directory of the node's NFS server, and returns its claim.
 fn nfs_claim(path: &str) -> Value {
-    let (size, modes) = (json!({"storage": "1Mi"}), json!(["ReadWriteMany"]));
     let volume = json!({
-        "accessModes": modes, "capacity": size,
+        "accessModes": ["ReadWriteMany"],
         "nfs": {"server": ADDRESS, "path": path}, "mountOptions": NFS_OPTIONS,
     });
-    let claim = json!({"accessModes": modes, "resources": {"requests": size}, "volumeName": "nfs"});
-    for (kind, spec) in [
-        ("PersistentVolume", volume),
-        ("PersistentVolumeClaim", claim),
-    ] {
-        let object =
-            json!({"apiVersion": "v1", "kind": kind, "metadata": {"name": "nfs"}, "spec": spec});
-        node::submit("apply", &object);
-    }
-    node::await_object(&["pvc/nfs"], "jsonpath={.status.phase}=Bound");
+    node::create_bound_volume("nfs", volume);
     json!({"persistentVolumeClaim": {"claimName": "nfs"}})
 }
 

@@ -63,7 +63,7 @@ fn twenty_deletions_give_twenty_teardowns_and_no_finding() {
             pod.await_condition("condition=Ready");
         }
 
-        pods.iter().for_each(Pod::delete);
+        pods.iter().for_each(|pod| pod.delete());
         pods.iter().for_each(Pod::await_gone);
 
         for (mut watch, start_marker) in watches.into_iter().zip(["delete_request", "stop_signal"])

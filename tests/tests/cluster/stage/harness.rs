@@ -5,7 +5,7 @@ use std::process::{Command, Stdio};
 use std::sync::{Arc, Mutex, PoisonError, RwLock, Weak};
 use std::{env, thread};
 
-use podhold_tests::skip;
+use podhold_tests::{cluster, skip};
 use tracer_core::diagnosis::thresholds::DRAIN_SIZE;
 use xtask::lab::{Lab, Service};
 
@@ -49,6 +49,7 @@ pub fn on_idle_machine(test: impl FnOnce()) {
 
 fn run(tenancy: Tenancy, test: impl FnOnce()) {
     if env::var_os(ON_NODE).is_some() {
+        cluster::connect(|| Command::new("kubectl"));
         return test();
     }
     if !rustix::process::geteuid().is_root() {

@@ -3,7 +3,6 @@
 pub mod cni;
 mod disk;
 mod driver;
-pub mod expected;
 mod harness;
 pub mod node;
 mod pod;
@@ -17,4 +16,5 @@ pub use driver::{Driver, PersistentVolume};
 pub use harness::{on_idle_machine, on_own_node, on_shared_node};
 pub use pod::Pod;
 pub use podhold::{View, podhold};
+pub use podhold_tests::cluster::expected;
 pub use trial::Trial;

@@ -11,36 +11,17 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 use std::time::Duration;
 
-use podhold_tests::{eventually, patience, run};
+pub use podhold_tests::cluster::{
+    KUBELET_ROOT, await_object, create, create_bound_volume, kubectl, outlast,
+};
+use podhold_tests::{eventually, run};
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Value, json};
-use tracer_core::diagnosis::thresholds::{LIVE_DEBOUNCE, TIMESTAMP_SLACK};
+use tracer_core::diagnosis::thresholds::LIVE_DEBOUNCE;
 use xtask::lab::{Action, Service};
 
-pub const KUBELET_ROOT: &str = "/var/lib/kubelet";
 pub const API_SERVER: &str = "127.0.0.1:6443";
 const POLL_PAUSE: Duration = Duration::from_millis(250);
-
-#[track_caller]
-pub fn kubectl(arguments: &[&str]) -> String {
-    run(Command::new("kubectl").args(arguments)).exits(0).stdout
-}
-
-/// Waits, without polling, for what `kubectl wait --for` calls `condition`.
-#[track_caller]
-pub fn await_object(object: &str, condition: &str) {
-    let timeout = format!("--timeout={}s", patience().as_secs() - 1);
-    kubectl(&["wait", object, "--for", condition, &timeout]);
-}
-
-/// Creates an API object, and returns it as stored.
-#[track_caller]
-pub fn create(manifest: &Value) -> Value {
-    let mut file = tempfile::NamedTempFile::new_in("/run").unwrap();
-    write!(file, "{manifest}").unwrap();
-    let path = file.path().to_str().unwrap();
-    serde_json::from_str(&kubectl(&["create", "--output=json", "--filename", path])).unwrap()
-}
 
 /// Merges `status` into an object's own, as its controller would.
 #[track_caller]
@@ -78,11 +59,6 @@ pub fn poll<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
         }
         value
     })
-}
-
-/// Lets a staged state last for longer than one of podhold's thresholds.
-pub fn outlast(threshold: Duration) {
-    thread::sleep(threshold + 2 * TIMESTAMP_SLACK);
 }
 
 #[track_caller]
@@ -205,22 +181,6 @@ pub fn cgroup_hierarchies() -> Vec<PathBuf> {
         .unwrap()
         .map(|entry| entry.unwrap().path())
         .collect()
-}
-
-/// Creates the PersistentVolume `name` from `source`, and a claim of the same name for it.
-pub fn create_bound_volume(name: &str, mut source: Value) {
-    let (size, modes) = (json!({"storage": "1Mi"}), json!(["ReadWriteOnce"]));
-    let claim = json!({"accessModes": modes, "resources": {"requests": size}, "volumeName": name});
-    (source["accessModes"], source["capacity"]) = (modes, size);
-    for (kind, spec) in [
-        ("PersistentVolume", source),
-        ("PersistentVolumeClaim", claim),
-    ] {
-        create(
-            &json!({"apiVersion": "v1", "kind": kind, "metadata": {"name": name}, "spec": spec}),
-        );
-    }
-    await_object(&format!("pvc/{name}"), "jsonpath={.status.phase}=Bound");
 }
 
 pub fn pid_of(service: Service) -> i32 {

@@ -1,22 +1,28 @@
 //! A pod on the node, as the API server and the node's files show it.
 
 use std::fs;
+use std::ops::Deref;
 use std::path::{Path, PathBuf};
 
 use podhold_tests::Json;
+use podhold_tests::cluster::PodOnNode;
 use serde_json::{Value, json};
 use tracer_core::diagnosis::thresholds::REACTION_TIME;
 use xtask::lab::layout::{NODE_NAME, STATIC_PODS};
 use xtask::lab::{PodSpec, Service};
 
-use super::node::{self, KUBELET_ROOT, kubectl};
+use super::node;
 
 const TASKS: &str = "/run/containerd/io.containerd.runtime.v2.task/k8s.io";
 
-pub struct Pod {
-    pub name: String,
-    /// As the node knows it, which for a static pod is not the API object's.
-    pub uid: String,
+pub struct Pod(PodOnNode);
+
+impl Deref for Pod {
+    type Target = PodOnNode;
+
+    fn deref(&self) -> &PodOnNode {
+        &self.0
+    }
 }
 
 impl Pod {
@@ -26,18 +32,14 @@ impl Pod {
     }
 
     pub fn of(object: &Value) -> Self {
-        let metadata = &object["metadata"];
-        Self {
-            name: metadata["name"].text().to_owned(),
-            uid: metadata["uid"].text().to_owned(),
-        }
+        Self(PodOnNode::of(object))
     }
 
     /// Creates the pod and waits until it runs.
     #[track_caller]
     pub fn start(spec: PodSpec) -> Self {
         let pod = Self::create(spec);
-        pod.await_condition("condition=Ready");
+        pod.await_ready();
         pod
     }
 
@@ -61,34 +63,18 @@ impl Pod {
         fs::write(&draft, spec.manifest().to_string()).unwrap();
         fs::rename(draft, &manifest).unwrap();
 
-        let mut pod = Self {
+        let mut pod = PodOnNode {
             name: format!("{name}-{NODE_NAME}"),
             uid: String::new(),
         };
         pod.await_condition("create");
-        pod.await_condition("condition=Ready");
+        pod.await_ready();
         let metadata = &pod.object()["metadata"];
         pod.uid = metadata["annotations"]["kubernetes.io/config.hash"]
             .text()
             .to_owned();
         assert_ne!(metadata["uid"].text(), pod.uid);
-        (pod, manifest)
-    }
-
-    /// Sends the delete request, and does not wait.
-    pub fn delete(&self) {
-        kubectl(&["delete", "pod", &self.name, "--wait=false"]);
-    }
-
-    #[track_caller]
-    pub fn await_condition(&self, condition: &str) {
-        node::await_object(&format!("pod/{}", self.name), condition);
-    }
-
-    /// Waits until the field of the pod's status at `path` has `value`.
-    #[track_caller]
-    pub fn await_status(&self, path: &str, value: &str) {
-        self.await_condition(&format!("jsonpath={{.status.{path}}}={value}"));
+        (Self(pod), manifest)
     }
 
     /// Waits until kubelet has begun to stop a container.
@@ -129,37 +115,6 @@ impl Pod {
     pub fn await_gone(&self) {
         self.await_condition("delete");
         node::await_removal(&self.dir());
-    }
-
-    /// The API object. Panics if it has gone.
-    #[track_caller]
-    pub fn object(&self) -> Value {
-        serde_json::from_str(&kubectl(&["get", "pod", &self.name, "--output=json"])).unwrap()
-    }
-
-    /// A pattern for this pod's records of type `kind` that also have `fields`.
-    pub fn record(&self, kind: &str, mut fields: Value) -> Value {
-        fields["type"] = kind.into();
-        fields["pod_uid"] = self.uid.as_str().into();
-        fields
-    }
-
-    /// A pattern for this pod wherever podhold names it.
-    pub fn identity(&self) -> Value {
-        json!({"uid": self.uid, "namespace": "default", "name": self.name})
-    }
-
-    pub fn dir(&self) -> PathBuf {
-        Path::new(KUBELET_ROOT).join("pods").join(&self.uid)
-    }
-
-    pub fn volume(&self, plugin: &str, name: &str) -> PathBuf {
-        self.dir()
-            .join(format!("volumes/kubernetes.io~{plugin}/{name}"))
-    }
-
-    pub fn empty_dir(&self, name: &str) -> PathBuf {
-        self.volume("empty-dir", name)
     }
 
     pub fn log_dir(&self) -> PathBuf {

@@ -3,7 +3,7 @@
 use std::sync::{Mutex, OnceLock};
 
 use anyhow::Result;
-use podhold_tests::{podhold_binary, skip};
+use podhold_tests::{cluster, podhold_binary, skip};
 use xtask::node::{self, Containerd, Lifetime, Node};
 
 /// A static is never dropped, but a node that was booted here ends with this process.
@@ -23,6 +23,7 @@ pub fn on_node(test: impl FnOnce()) {
         skip!("this machine cannot run the node: {reason}");
     }
     current();
+    cluster::connect(|| current().kubectl());
     test();
 }
 

@@ -1,9 +1,6 @@
 //! Staging situations on the node from outside it, and asking podhold about them.
 
 mod answer;
-#[path = "../../cluster/stage/expected.rs"]
-#[expect(dead_code, reason = "the cluster tests use the rest")]
-pub mod expected;
 mod harness;
 pub mod node;
 mod pod;
@@ -12,4 +9,5 @@ mod unit;
 pub use answer::{Answer, REQUEST_TIMEOUT, ask, ask_daemon, podhold};
 pub use harness::on_node;
 pub use pod::{Pod, spec};
+pub use podhold_tests::cluster::expected;
 pub use unit::Unit;

@@ -1,13 +1,13 @@
 //! Commands on the node, and requests to its API server.
 
-use std::io::{Seek, Write};
 use std::process::{Command, Stdio};
 use std::thread;
 use std::time::Duration;
 
-use podhold_tests::{Outcome, Running, eventually, patience, run};
-use serde_json::Value;
-use tracer_core::diagnosis::thresholds::TIMESTAMP_SLACK;
+pub use podhold_tests::cluster::{
+    await_object_in, create, create_bound_volume, kubectl, outlast, submit,
+};
+use podhold_tests::{Outcome, eventually, patience, run};
 
 pub use super::harness::current;
 
@@ -48,34 +48,6 @@ pub fn poll<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
         thread::sleep(Duration::from_secs(1));
         probe()
     })
-}
-
-/// Lets a staged state last for longer than one of podhold's thresholds.
-pub fn outlast(threshold: Duration) {
-    thread::sleep(threshold + 2 * TIMESTAMP_SLACK);
-}
-
-#[track_caller]
-pub fn kubectl(arguments: &[&str]) -> String {
-    run(current().kubectl().args(arguments)).exits(0).stdout
-}
-
-/// Waits, without polling, for what `kubectl wait --for` calls `condition`.
-#[track_caller]
-pub fn await_object(selection: &[&str], condition: &str) {
-    let timeout = format!("--timeout={}s", patience().as_secs() - 1);
-    kubectl(&[&["wait", "--for", condition, &timeout], selection].concat());
-}
-
-/// Runs `kubectl VERB` on a manifest, and returns the object as stored.
-#[track_caller]
-pub fn submit(verb: &str, manifest: &Value) -> Value {
-    let mut file = tempfile::tempfile().unwrap();
-    write!(file, "{manifest}").unwrap();
-    file.rewind().unwrap();
-    let mut kubectl = current().kubectl();
-    kubectl.args([verb, "--output=json", "--filename=-"]);
-    Running::start(kubectl.stdin(file)).finish().exits(0).json()
 }
 
 /// Runs a command when it is dropped, so that a test that fails leaves the node fit for the next.

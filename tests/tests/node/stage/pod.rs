@@ -1,6 +1,9 @@
 //! A pod on the node.
 
-use podhold_tests::{Json, patience};
+use std::ops::Deref;
+
+use podhold_tests::cluster::PodOnNode;
+use podhold_tests::patience;
 use serde_json::json;
 use tracer_core::diagnosis::thresholds::ERROR_PERSISTS;
 use xtask::lab::PodSpec;
@@ -17,22 +20,27 @@ pub fn spec(name: &str) -> PodSpec {
 
 /// Dropping it deletes it.
 pub struct Pod {
-    pub name: String,
-    pub uid: String,
+    pod: PodOnNode,
     _undo: Undo,
+}
+
+impl Deref for Pod {
+    type Target = PodOnNode;
+
+    fn deref(&self) -> &PodOnNode {
+        &self.pod
+    }
 }
 
 impl Pod {
     #[track_caller]
     pub fn create(spec: PodSpec) -> Self {
-        let metadata = &node::submit("create", spec.manifest())["metadata"];
-        let name = metadata["name"].text();
+        let pod = PodOnNode::of(&node::create(spec.manifest()));
         let mut delete = node::current().kubectl();
-        delete.args(["delete", "pod", name, "--now", "--ignore-not-found"]);
+        delete.args(["delete", "pod", &pod.name, "--now", "--ignore-not-found"]);
         delete.arg(format!("--timeout={}s", patience().as_secs()));
         Self {
-            name: name.to_owned(),
-            uid: metadata["uid"].text().to_owned(),
+            pod,
             _undo: Undo(delete),
         }
     }
@@ -53,16 +61,6 @@ impl Pod {
         });
         node::submit("apply", &class);
         spec.spec("runtimeClassName", "crun".into())
-    }
-
-    #[track_caller]
-    pub fn await_ready(&self) {
-        node::await_object(&["pod", &self.name], "condition=Ready");
-    }
-
-    /// Sends the delete request, and does not wait.
-    pub fn delete(&self) {
-        kubectl(&["delete", "pod", &self.name, "--wait=false"]);
     }
 
     /// Waits until kubelet has begun to stop a container.
@@ -96,16 +94,13 @@ impl Pod {
     /// Waits until both the API object and the directory have gone.
     #[track_caller]
     pub fn await_gone(&self) {
-        node::await_object(&["pod", &self.name], "delete");
-        node::await_success(&format!("test ! -e {}", self.dir()));
+        self.await_condition("delete");
+        node::await_success(&format!("test ! -e {}", self.dir().display()));
     }
 
-    fn dir(&self) -> String {
-        format!("/var/lib/kubelet/pods/{}", self.uid)
-    }
-
+    /// As text, since it goes into commands for the node's shell.
     pub fn empty_dir(&self, name: &str) -> String {
-        format!("{}/volumes/kubernetes.io~empty-dir/{name}", self.dir())
+        self.pod.empty_dir(name).display().to_string()
     }
 
     /// As the systemd cgroup driver names it.

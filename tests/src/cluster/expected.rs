@@ -2,14 +2,15 @@
 
 use std::path::Path;
 
-use podhold_tests::{Json, Outcome};
 use serde_json::{Value, json};
 use tracer_core::model::{Cause, CulpritKind, Effect, Gate, Risk, State};
+
+use crate::{Json, Outcome};
 
 /// One finding. Its step only reads, unless the test says otherwise.
 #[derive(Clone)]
 pub struct Finding {
-    pub(super) pattern: Value,
+    pub pattern: Value,
     phrases: Vec<String>,
 }
 
@@ -63,7 +64,7 @@ impl Finding {
         self
     }
 
-    pub(super) fn is_blocking(&self) -> bool {
+    pub fn is_blocking(&self) -> bool {
         self.pattern["blocking"] == true
     }
 
@@ -127,20 +128,20 @@ pub fn is_alarm(finding: &Value) -> bool {
 }
 
 impl Expected {
-    pub(super) fn findings(&self) -> &[Finding] {
+    pub fn findings(&self) -> &[Finding] {
         match self {
             Self::Exactly(_, findings) => findings,
             Self::NotStuck => &[],
         }
     }
 
-    pub(super) fn exit_status(&self) -> i32 {
+    pub fn exit_status(&self) -> i32 {
         let is_running = matches!(self, Self::Exactly(State::Running, _));
         (!is_running && self.findings().iter().any(Finding::is_blocking)).into()
     }
 
     /// Says what is wrong with an answer.
-    pub(super) fn check(&self, answer: &Outcome, is_of_one_pod: bool) -> Result<(), String> {
+    pub fn check(&self, answer: &Outcome, is_of_one_pod: bool) -> Result<(), String> {
         let report: Value = answer
             .stdout
             .parse()
