@@ -16,7 +16,7 @@ metadata:
   labels:
     app.kubernetes.io/name: podhold
     app.kubernetes.io/instance: "podhold"
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 spec:
   # It is there to admit, not to limit.
   hard: {pods: 1G}
@@ -32,7 +32,7 @@ metadata:
   labels:
     app.kubernetes.io/name: podhold
     app.kubernetes.io/instance: "podhold"
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -41,7 +41,7 @@ metadata:
   labels:
     app.kubernetes.io/name: podhold
     app.kubernetes.io/instance: "podhold"
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 rules:
   # Each daemon asks only for the pods of its own node.
   - apiGroups: [""]
@@ -83,7 +83,7 @@ metadata:
   labels:
     app.kubernetes.io/name: podhold
     app.kubernetes.io/instance: "podhold"
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: podhold}
 subjects:
   - {kind: ServiceAccount, name: podhold, namespace: "podhold"}
@@ -97,7 +97,7 @@ metadata:
   labels:
     app.kubernetes.io/name: podhold
     app.kubernetes.io/instance: "podhold"
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 rules:
   - apiGroups: [security.openshift.io]
     resources: [securitycontextconstraints]
@@ -113,7 +113,7 @@ metadata:
   labels:
     app.kubernetes.io/name: podhold
     app.kubernetes.io/instance: "podhold"
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 rules:
   - apiGroups: [""]
     resources: [pods]
@@ -130,7 +130,7 @@ metadata:
   labels:
     app.kubernetes.io/name: podhold
     app.kubernetes.io/instance: "podhold"
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: podhold-scc}
 subjects:
   - {kind: ServiceAccount, name: podhold, namespace: "podhold"}
@@ -143,7 +143,7 @@ metadata:
   labels:
     app.kubernetes.io/name: podhold
     app.kubernetes.io/instance: "podhold"
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 spec:
   selector:
     matchLabels:
@@ -159,7 +159,7 @@ spec:
       labels:
         app.kubernetes.io/name: podhold
         app.kubernetes.io/instance: "podhold"
-        app.kubernetes.io/version: "0.2.0"
+        app.kubernetes.io/version: "0.3.0"
         app.kubernetes.io/component: linux
       annotations:
         kubectl.kubernetes.io/default-container: podhold
@@ -179,7 +179,7 @@ spec:
         - operator: Exists
       containers:
         - name: podhold
-          image: "registry.invalid/podhold:0.2.0"
+          image: "registry.invalid/podhold:0.3.0"
           imagePullPolicy: IfNotPresent
           args:
             - daemon

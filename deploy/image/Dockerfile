@@ -1,5 +1,5 @@
 # From the root of the checkout:
-#   docker build -f deploy/image/Dockerfile -t REGISTRY/podhold:0.2.0 .
+#   docker build -f deploy/image/Dockerfile -t REGISTRY/podhold:0.3.0 .
 #
 # With FILES=staged nothing is pulled or compiled: the context's rootfs/ is the image.
 ARG FILES=compiled

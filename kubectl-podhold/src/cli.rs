@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use clap::builder::NonEmptyStringValueParser;
 use clap::{Args, Parser, Subcommand, ValueEnum};
-use tracer_core::stats::By;
 use tracer_report::options::{duration, grouping};
+use tracer_report::stats::By;
 
 const AFTER_HELP: &str = "\
 Examples:

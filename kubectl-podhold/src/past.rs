@@ -14,10 +14,10 @@ use tracer_core::model::Name;
 use tracer_core::model::record::{Body, Record, SCHEMA};
 use tracer_core::model::text::count;
 use tracer_core::node::api_objects::Pod;
-use tracer_core::stats::Tally;
 use tracer_report::history::{History, HistoryBuilder, Selection};
 use tracer_report::report::{Report, html, text};
 use tracer_report::spool::Spool;
+use tracer_report::stats::Tally;
 
 use crate::cli::{Cli, HistoryArgs, RecordArgs, ReportArgs};
 use crate::fleet::Fleet;

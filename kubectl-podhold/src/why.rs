@@ -8,13 +8,14 @@ use anyhow::{Context, Result, anyhow};
 use jiff::Timestamp;
 use tracer_core::model::{Gap, Report, Verdict, text};
 use tracer_core::node::api_objects::{Node, Pod};
+use tracer_core::node::observation::NodeHealth;
 use tracer_core::wording::Changes;
 use tracer_core::wording::style::{FAINT, paint};
 
 use crate::answer::{self, Answer};
 use crate::claims::{self, Lead};
 use crate::cli::{Cli, Format, WhyArgs};
-use crate::explain::{Explanation, NodeHealth};
+use crate::explain;
 use crate::fleet::{Fleet, Silent, side_by_side};
 use crate::kubectl::{Kubectl, Scope};
 use crate::output::{self, Exit};
@@ -124,7 +125,7 @@ impl Round {
         for pod in &subject.pods {
             match &pod.spec.node_name {
                 Some(node) => questions.entry(node).or_default().pods.push(pod),
-                None => round.add(Explanation::of_unscheduled(pod).answer()),
+                None => round.add(explain::unscheduled(pod)),
             }
         }
         leads
@@ -202,9 +203,9 @@ impl Round {
         let mut questions = Vec::from_iter(questions);
         questions.sort_by_key(|(_, questions)| questions.pods.is_empty());
         let replies = side_by_side(&questions, fleet.parallel, |(node, questions)| {
-            let health = nodes
-                .as_ref()
-                .map_or(NodeHealth::Fine, |nodes| NodeHealth::of(nodes.get(*node)));
+            let health = nodes.as_ref().map_or(NodeHealth::Fine, |nodes| {
+                explain::health_of(nodes.get(*node))
+            });
             questions.ask(node, &health, &fleet)
         });
         for ((node, _), (answers, silence)) in questions.iter().zip(replies) {
@@ -294,7 +295,7 @@ impl Questions<'_> {
 }
 
 fn explain(pod: &Pod, node: &str, health: &NodeHealth, silence: &str) -> Result<Answer> {
-    let explanation = Explanation::of(pod, node, health, silence).ok_or_else(|| {
+    explain::without_node(pod, node, health, silence)?.ok_or_else(|| {
         anyhow!(
             "only the node {node} can explain {}, but: {silence}\n\
              To look there without a daemon, with podhold's image as IMAGE:\n  \
@@ -302,6 +303,5 @@ fn explain(pod: &Pod, node: &str, health: &NodeHealth, silence: &str) -> Result<
             pod.title(),
             pod.uid_on_node()
         )
-    });
-    explanation?.answer()
+    })
 }

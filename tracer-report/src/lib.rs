@@ -8,4 +8,5 @@ pub mod options;
 pub mod recording;
 pub mod report;
 pub mod spool;
+pub mod stats;
 pub mod stream;

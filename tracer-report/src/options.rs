@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use jiff::SignedDuration;
-use tracer_core::stats::By;
+
+use crate::stats::By;
 
 /// `90s`, `1m30s`, `250ms`, or a number of seconds.
 pub fn duration(text: &str) -> Result<Duration, String> {

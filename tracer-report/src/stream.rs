@@ -8,13 +8,12 @@ use tracer_core::model::record::{
     Body, CallRecord, FindingRecord, Loss, PhaseRecord, Record, Start, Teardown,
 };
 use tracer_core::model::{Effect, LossSite, text};
-
 use tracer_core::wording;
 use tracer_core::wording::style::{BAD, CAUTION, FAINT, GOOD, PLAIN, STRONG, paint};
 
 /// Remembers what has been said of each open finding, so that a retry takes one line.
 #[derive(Default)]
-pub struct Story {
+pub struct RecordText {
     last_reported: HashMap<String, Gist>,
 }
 
@@ -24,7 +23,7 @@ struct Gist {
     next_step: String,
 }
 
-impl Story {
+impl RecordText {
     pub fn tell<'a>(&mut self, record: &'a Record) -> impl Display + use<'a> {
         let is_news = match &record.body {
             Body::Finding(found) => self.note(found),

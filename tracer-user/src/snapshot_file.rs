@@ -12,10 +12,10 @@ use flate2::Compression;
 use flate2::write::GzEncoder;
 use tempfile::NamedTempFile;
 use tracer_core::model::Name;
-use tracer_core::{Engine, Scope, Snapshot, SnapshotError};
+use tracer_diagnosis::{Engine, Scope, Snapshot, SnapshotError};
+use tracer_report::recording::{Error, STANDARD_INPUT, decode};
 
 use crate::platform;
-use tracer_report::recording::{Error, STANDARD_INPUT, decode};
 
 /// The largest real snapshot takes a few seconds.
 const REPLAY_DEADLINE: Duration = Duration::from_secs(60);

@@ -14,11 +14,12 @@ use anyhow::{Context, Result};
 use serde_json::json;
 use tracer_core::model::record::SCHEMA;
 use tracer_core::node::api_objects::{Node, Pod};
+use tracer_core::node::observation::NodeHealth;
 
 use self::forecast::{Forecast, Kind, Obstacle};
 use crate::claims::or_gap;
 use crate::cli::{Cli, DrainCheckArgs};
-use crate::explain::NodeHealth;
+use crate::explain;
 use crate::fleet::{Fleet, side_by_side};
 use crate::kubectl::{Kubectl, Scope};
 use crate::output::{self, Exit};
@@ -60,7 +61,7 @@ pub fn run(cli: &Cli, kubectl: &Kubectl, args: &DrainCheckArgs) -> Result<Exit> 
     let fleet = Fleet::find(kubectl, cli);
     let forecasts = side_by_side(&drained, fleet.parallel, |(node, pods)| {
         let mut forecast = Forecast::new(&node.metadata.name, pods.len(), gaps.clone());
-        let health = NodeHealth::of(Some(node));
+        let health = explain::health_of(Some(node));
         forecast
             .obstacles
             .extend(of_node(&health).filter(|_| !pods.is_empty()));
@@ -104,6 +105,6 @@ fn of_node(health: &NodeHealth) -> Option<Obstacle> {
             Kind::Node,
             format!("the node is not ready: {evidence}"),
         )),
-        NodeHealth::Fine | NodeHealth::Gone => None,
+        NodeHealth::Fine | NodeHealth::Gone | NodeHealth::Unscheduled => None,
     }
 }

@@ -1,9 +1,9 @@
 //! What a pod's own object says of its eviction.
 
-use tracer_core::diagnosis::thresholds::DEFAULT_GRACE;
 use tracer_core::model::Command;
 use tracer_core::node::api_objects::{Pod, seconds};
 use tracer_core::node::observation::Hook;
+use tracer_diagnosis::thresholds::DEFAULT_GRACE;
 
 use super::forecast::{Forecast, Kind, Obstacle};
 

@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 use anyhow::anyhow;
 use tracer_core::model::{Cause, Command, Effect, Finding, Gap, Gate, Holder, PodRef};
 use tracer_core::node::api_objects::Pod;
+use tracer_core::node::observation::NodeHealth;
 
 use super::forecast::{Forecast, Obstacle};
-use crate::explain::NodeHealth;
 use crate::fleet::{Fleet, side_by_side};
 
 /// Questions that come together share one scan of the node.

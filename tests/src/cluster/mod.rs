@@ -7,7 +7,7 @@ mod pod;
 use std::thread;
 use std::time::Duration;
 
-use tracer_core::diagnosis::thresholds::TIMESTAMP_SLACK;
+use tracer_diagnosis::thresholds::TIMESTAMP_SLACK;
 
 pub use self::api::{
     await_object, await_object_in, connect, create, create_bound_volume, kubectl, submit,

@@ -7,8 +7,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use podhold_tests::{Json, run};
 use serde_json::{Value, json};
-use tracer_core::diagnosis::thresholds::LIVE_DEBOUNCE;
 use tracer_core::model::{Cause, CulpritKind, Gate, Risk, State};
+use tracer_diagnosis::thresholds::LIVE_DEBOUNCE;
 use xtask::lab::layout::KUBELET_KUBECONFIG;
 use xtask::lab::{Action, PodSpec, Service};
 

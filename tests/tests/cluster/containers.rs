@@ -7,8 +7,8 @@ use podhold_tests::actor::Request;
 use podhold_tests::{Actor, Json, Running, skip, syscall};
 use rustix::process::Signal;
 use serde_json::json;
-use tracer_core::diagnosis::thresholds::{LIVE_DEBOUNCE, REACTION_TIME};
 use tracer_core::model::{Cause, CulpritKind, Gate, Risk};
+use tracer_diagnosis::thresholds::{LIVE_DEBOUNCE, REACTION_TIME};
 use xtask::lab::layout::IMAGE;
 use xtask::lab::{PodSpec, Service};
 

@@ -6,8 +6,8 @@ use std::path::Path;
 use podhold_tests::Json;
 use podhold_tests::node_plugin::{Behaviour, REFUSAL};
 use serde_json::json;
-use tracer_core::diagnosis::thresholds::LIVE_DEBOUNCE;
 use tracer_core::model::{Basis, Cause, CulpritKind, Gate, Risk};
+use tracer_diagnosis::thresholds::LIVE_DEBOUNCE;
 use xtask::lab::Service;
 
 use crate::holders::hold;
@@ -39,6 +39,37 @@ fn the_driver_answers_with_an_error() {
 
         driver.behave(Behaviour::Works);
         trial.sees_go(&pod);
+    });
+}
+
+#[test]
+fn the_driver_is_in_a_frozen_cgroup() {
+    on_own_node(|| {
+        let mut trial = Trial::seen_on_node();
+        let (driver, _, pod) = start_with_volume("frozen");
+        let controls = [("freezer.state", "FROZEN"), ("cgroup.freeze", "1")];
+        let freeze = |(control, word)| {
+            let mut cgroups = driver.pod.cgroups().into_iter();
+            let cgroup = cgroups.find(|dir| dir.join(control).exists())?;
+            fs::write(cgroup.join(control), word).unwrap();
+            Some(cgroup)
+        };
+        let cgroup = controls.into_iter().find_map(freeze).expect("a freezer");
+        pod.delete();
+        node::await_log(Service::Kubelet, &[&pod.uid, "UnmountVolume started"]);
+        node::outlast(LIVE_DEBOUNCE);
+
+        let frozen = blocks(
+            Cause::CsiError,
+            Gate::Volumes,
+            at(CulpritKind::Cgroup, cgroup),
+        );
+        trial.ask(
+            "A CSI driver's pod is frozen",
+            &pod,
+            frozen.step(Risk::Reversible),
+        );
+        trial.step_frees(&pod);
     });
 }
 

@@ -3,8 +3,8 @@
 use podhold_tests::Json;
 use rustix::process::Signal;
 use serde_json::json;
-use tracer_core::diagnosis::thresholds::{REACTION_TIME, RESTART_TIME};
 use tracer_core::model::{Cause, CulpritKind, Gate, Risk};
+use tracer_diagnosis::thresholds::{REACTION_TIME, RESTART_TIME};
 use xtask::lab::{Action, PodSpec, Service};
 
 use crate::stage::expected::{Finding, blocks, named, process};

@@ -7,8 +7,8 @@ use std::process::Command;
 
 use podhold_tests::Running;
 use serde_json::json;
-use tracer_core::diagnosis::thresholds::{LIVE_DEBOUNCE, REACTION_TIME};
 use tracer_core::model::{Cause, CulpritKind, Gate, Risk};
+use tracer_diagnosis::thresholds::{LIVE_DEBOUNCE, REACTION_TIME};
 use xtask::lab::{Action, PodSpec, Service};
 
 use crate::stage::expected::{Finding, at, blocks, delays};

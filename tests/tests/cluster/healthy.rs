@@ -10,8 +10,8 @@ use podhold_tests::node_plugin::Behaviour;
 use podhold_tests::{Json, Running, run};
 use rustix::process::Signal;
 use serde_json::json;
-use tracer_core::diagnosis::thresholds::{DRAIN_SIZE, LIVE_DEBOUNCE, OVERDUE, REACTION_TIME};
 use tracer_core::model::{Cause, CulpritKind, Gate, Risk};
+use tracer_diagnosis::thresholds::{DRAIN_SIZE, LIVE_DEBOUNCE, OVERDUE, REACTION_TIME};
 use xtask::lab::{Action, PodSpec, Service};
 
 use crate::containers::IGNORE_SIGTERM;

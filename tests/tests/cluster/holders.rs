@@ -7,8 +7,8 @@ use std::process::Command;
 use podhold_tests::{Actor, Json, Running, eventually, run};
 use rustix::process::Signal;
 use serde_json::{Value, json};
-use tracer_core::diagnosis::thresholds::LIVE_DEBOUNCE;
 use tracer_core::model::{Cause, CulpritKind, Gate, Risk, State};
+use tracer_diagnosis::thresholds::LIVE_DEBOUNCE;
 use xtask::lab::layout::NODE_NAME;
 use xtask::lab::{PodSpec, Service};
 

@@ -4,8 +4,8 @@ use std::fs;
 
 use rustix::mount::{UnmountFlags, mount_bind, unmount};
 use serde_json::json;
-use tracer_core::diagnosis::thresholds::{LIVE_DEBOUNCE, OVERDUE};
 use tracer_core::model::{Basis, Cause, CulpritKind, Gate, Risk};
+use tracer_diagnosis::thresholds::{LIVE_DEBOUNCE, OVERDUE};
 use xtask::lab::{PodSpec, Service};
 
 use crate::stage::expected::{at, blocks, delays, named};

@@ -5,8 +5,8 @@ use std::net::{Ipv4Addr, TcpListener};
 use podhold_tests::node_plugin::Behaviour;
 use podhold_tests::{Json, eventually};
 use serde_json::json;
-use tracer_core::diagnosis::thresholds::REACTION_TIME;
 use tracer_core::model::{Cause, CulpritKind, Gate, Risk, State};
+use tracer_diagnosis::thresholds::REACTION_TIME;
 use xtask::lab::{PodSpec, Service};
 
 use crate::stage::expected::{Expected, at, blocks, named, process};

@@ -2,8 +2,8 @@
 
 use podhold_tests::Json;
 use serde_json::json;
-use tracer_core::diagnosis::thresholds::LIVE_DEBOUNCE;
 use tracer_core::model::{Cause, CulpritKind, Gate, Risk};
+use tracer_diagnosis::thresholds::LIVE_DEBOUNCE;
 use xtask::lab::{PodSpec, Service};
 
 use crate::holders::claim_local_volume;

@@ -73,7 +73,7 @@ fn a_process_holds_the_staging_mount() {
 #[test]
 fn a_process_holds_the_device() {
     on_own_node(|| {
-        let trial = Trial::seen_through_api();
+        let mut trial = Trial::seen_through_api();
         let (_driver, volume, pod) = start_with_volume("staged");
         let mut holder = Actor::named("backup-agent");
         holder.open(&volume.disk.device);
@@ -81,13 +81,12 @@ fn a_process_holds_the_device() {
 
         assert_holders_lists(&volume.disk.device, &holder);
         let fault = "The pod has gone, and a process has its volume's device open";
-        assert_blamed(
-            trial,
-            fault,
-            &pod,
-            &volume,
-            (Cause::Held, process(holder.pid())),
-        );
+        // Only the driver's error ties the device to the volume.
+        let held = blocks(Cause::Held, Gate::Cleanup, process(holder.pid()));
+        trial.ask_node(fault, held.step(Risk::Reads));
+        drop(holder);
+        volume.await_detached();
+        trial.finish();
     });
 }
 

@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 use podhold_tests::{Actor, Json};
 use rustix::mount::mount_bind;
 use serde_json::json;
-use tracer_core::diagnosis::thresholds::{LIVE_DEBOUNCE, REACTION_TIME};
 use tracer_core::model::{Cause, CulpritKind, Gate, Risk};
+use tracer_diagnosis::thresholds::{LIVE_DEBOUNCE, REACTION_TIME};
 use xtask::lab::PodSpec;
 
 use crate::stage::expected::{Finding, at, blocks};

@@ -4,8 +4,8 @@ use std::process::Command;
 
 use podhold_tests::{Json, plugin_binary, podhold_binary, run};
 use serde_json::{Value, json};
-use tracer_core::diagnosis::thresholds::DRAIN_SIZE;
 use tracer_core::model::{Basis, Cause, CulpritKind, Gate, Risk, State};
+use tracer_diagnosis::thresholds::DRAIN_SIZE;
 use xtask::deploy;
 use xtask::node::NAME;
 

@@ -1,8 +1,8 @@
 //! Pods that wait for one of systemd's units, and the `systemctl` steps for them.
 
 use serde_json::json;
-use tracer_core::diagnosis::thresholds::{REACTION_TIME, RESTART_TIME};
 use tracer_core::model::{Cause, CulpritKind, Gate, Risk};
+use tracer_diagnosis::thresholds::{REACTION_TIME, RESTART_TIME};
 use xtask::node::KUBELET_KUBECONFIG;
 
 use crate::stage::expected::{Finding, blocks, delays, named};

@@ -1,8 +1,8 @@
 //! Volumes that the kernel's NFS client, its NFS server or device-mapper keeps.
 
 use serde_json::{Value, json};
-use tracer_core::diagnosis::thresholds::REACTION_TIME;
 use tracer_core::model::{Cause, CulpritKind, Gate, Risk};
+use tracer_diagnosis::thresholds::REACTION_TIME;
 use xtask::node::ADDRESS;
 
 use crate::stage::expected::{at, blocks, named};

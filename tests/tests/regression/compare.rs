@@ -1,4 +1,4 @@
-//! The command. How often it is right is tested with the statistics, in `tracer-core`.
+//! The command. How often it is right is tested with the statistics, in `tracer-report`.
 
 use podhold_tests::{Json, Running};
 use serde_json::json;

@@ -44,3 +44,34 @@ fn earlier_recordings_fit_the_schema() {
         }
     }
 }
+
+#[test]
+fn earlier_snapshots_and_bundles_name_the_same_culprits() {
+    let blame = |report: &Value| {
+        let findings = report["pods"]
+            .items()
+            .iter()
+            .flat_map(|pod| pod["findings"].items());
+        let gist = |it: &Value| json!([it["cause"], it["culprit"]["name"], it["next_step"]]);
+        let mut blame = Vec::from_iter(findings.map(|it| gist(it).to_string()));
+        blame.sort();
+        blame
+    };
+    // The first release had neither.
+    for release in releases().iter().filter(|it| !it.ends_with("0.1.0")) {
+        let why = |file: &Path| {
+            let mut podhold = Command::new(podhold_binary());
+            podhold.env_clear().args(["why", "-o", "json", "--from"]);
+            blame(&run(podhold.arg(file)).exits(1).json())
+        };
+        let expected = blame(&records(&release.join("why.json"))[0]);
+        assert_eq!(why(&release.join("stuck-snapshot.json.gz")), expected);
+        let unpacked = tempfile::tempdir().unwrap();
+        let mut tar = Command::new("tar");
+        tar.args(["--strip-components=1", "-xf"])
+            .arg(release.join("bundle.tar.gz"));
+        run(tar.current_dir(&unpacked)).exits(0);
+        let of_bundle = why(&unpacked.path().join("snapshot.json.gz"));
+        assert!(!of_bundle.is_empty() && of_bundle.iter().all(|it| expected.contains(it)));
+    }
+}

@@ -8,7 +8,8 @@ use serde_json::json;
 
 use crate::stage::*;
 
-const STORED: &[u8] = include_bytes!("../../../tracer-core/tests/snapshots/0.2.0-held.json.gz");
+const STORED: &[u8] =
+    include_bytes!("../../../tracer-diagnosis/tests/snapshots/0.2.0-held.json.gz");
 
 fn shell(desk: &Desk, script: &str) {
     run(Command::new("sh")

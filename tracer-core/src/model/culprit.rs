@@ -54,6 +54,9 @@ pub struct Culprit {
     pub pid: Option<Pid>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pod: Option<PodRef>,
+    /// The workload of that pod, if the API server says.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub workload: Option<Name>,
     /// Its systemd unit or Windows service.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub unit: Option<Name>,
@@ -68,6 +71,7 @@ impl Culprit {
             name: Name::new(name),
             pid: None,
             pod: None,
+            workload: None,
             unit: None,
             path: None,
         }

@@ -6,6 +6,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::call::{Errno, Op};
+use super::chain::Link;
 use super::culprit::Culprit;
 use super::gate::Gate;
 use super::holder::Holder;
@@ -69,7 +70,7 @@ open_enum! {
         /// Only the kubectl plugin reports it, as it does the next.
         NodeUnreachable,
         NodeNotReady,
-        /// No rule applies. It blocks only once the pod is overdue.
+        /// No chain ends in a fault. It blocks only once the pod is overdue.
         Unknown,
     }
 }
@@ -103,7 +104,7 @@ open_enum! {
 /// How long a finding has to last before it is reported. A healthy teardown passes through many
 /// states that would be faults if they lasted. The times are in `diagnosis::thresholds`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) enum Debounce {
+pub enum Debounce {
     #[default]
     None,
     /// An obstacle that is there to be seen. A cold start reports it at once.
@@ -215,6 +216,13 @@ pub struct Finding {
     pub summary: String,
     /// `None` if podhold does not know who is responsible.
     pub culprit: Option<Culprit>,
+    /// Who waits for whom, from the gate's owner to the culprit. Releases before 0.3.0 wrote none.
+    #[serde(
+        default,
+        deserialize_with = "list",
+        skip_serializing_if = "Vec::is_empty"
+    )]
+    pub chain: Vec<Link>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub resource: Option<ResourceRef>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -248,13 +256,13 @@ pub struct Finding {
     #[serde(default, deserialize_with = "optional_whole")]
     pub files_per_second: Option<u64>,
     #[serde(skip)]
-    pub(crate) debounce: Debounce,
+    pub debounce: Debounce,
     /// Tells findings of one cause apart where their path does not.
     #[serde(skip)]
-    pub(crate) subject: String,
+    pub subject: String,
     /// A change in it is worth a new record.
     #[serde(skip)]
-    pub(crate) revision: u64,
+    pub revision: u64,
 }
 
 impl Finding {
@@ -276,7 +284,8 @@ impl Finding {
             if !others.is_empty() {
                 headline += &format!(" and {} more", others.len());
             }
-        } else if let Some(culprit) = self.unnamed_culprit() {
+        }
+        if let Some(culprit) = self.unnamed_culprit() {
             headline += &format!("; the culprit is {culprit}");
         }
         // A holder is the reason for the error, and says more.
@@ -289,6 +298,10 @@ impl Finding {
     /// The culprit, unless the summary says as much of it.
     fn unnamed_culprit(&self) -> Option<&Culprit> {
         let culprit = self.culprit.as_ref()?;
+        let is_holder = |holder: &Holder| holder.is_someone() && holder.pid == culprit.pid;
+        if self.holders.iter().any(is_holder) {
+            return None;
+        }
         let has_more = culprit.pod.is_some() || culprit.unit.is_some();
         (has_more || !self.summary.contains(culprit.name.as_str())).then_some(culprit)
     }
@@ -312,6 +325,7 @@ impl Finding {
             phase: gate.phase(),
             gate: Some(gate),
             culprit: None,
+            chain: Vec::new(),
             resource: None,
             logged: None,
             step: Some(next.step()),
@@ -335,35 +349,15 @@ impl Finding {
         }
     }
 
-    pub(crate) fn at(mut self, path: &NodePath) -> Self {
-        self.path = Some(path.clone());
-        self
+    /// What stays the same from one scan to the next.
+    pub fn identity(&self) -> (Cause, &str, Option<&NodePath>) {
+        let path = self.path.as_ref().filter(|_| self.subject.is_empty());
+        (self.cause, &self.subject, path)
     }
 
-    pub fn blames(mut self, culprit: Culprit) -> Self {
-        self.culprit = Some(culprit);
-        self
-    }
-
-    /// Replaces the next step.
-    pub fn then(mut self, next: NextStep) -> Self {
-        self.step = Some(next.step());
-        (self.advice, self.next_step) = (next.advice, next.command.into());
-        self
-    }
-
-    /// Rests the finding on a logged error, if there is one. A traced call counts for more.
-    pub(crate) fn quotes(mut self, quote: Option<LogQuote>) -> Self {
-        if quote.is_some() && self.basis == Basis::Inferred {
-            self.basis = Basis::Logged;
-        }
-        self.logged = quote.or(self.logged);
-        self
-    }
-
-    pub(crate) fn about(mut self, subject: impl ToString) -> Self {
-        self.subject = subject.to_string();
-        self
+    /// Whether it is what the pod waits for now.
+    pub fn is_in_the_way(&self) -> bool {
+        matches!(self.effect, Effect::Blocks | Effect::Delays)
     }
 
     pub fn effect(mut self, effect: Effect) -> Self {
@@ -371,46 +365,4 @@ impl Finding {
         self.blocking = effect == Effect::Blocks;
         self
     }
-
-    pub(crate) fn debounce(mut self, debounce: Debounce) -> Self {
-        self.debounce = debounce;
-        self
-    }
-
-    pub(crate) fn evidence(mut self, evidence: impl IntoIterator<Item = String>) -> Self {
-        self.evidence.extend(evidence);
-        self
-    }
-
-    pub(crate) fn holders(mut self, holders: Vec<Holder>) -> Self {
-        self.holders = holders;
-        self
-    }
-
-    pub(crate) fn warning(mut self, warning: Option<String>) -> Self {
-        self.warning = warning;
-        self
-    }
-
-    pub(crate) fn basis(mut self, basis: Basis) -> Self {
-        self.basis = basis;
-        self
-    }
-
-    /// Rests the finding on a traced call, if there is one.
-    pub(crate) fn traced(mut self, call: Option<FailedCall>) -> Self {
-        if call.is_some() {
-            self.call = call;
-            self.basis = Basis::Observed;
-            self.debounce = Debounce::None;
-        }
-        self
-    }
-}
-
-/// The JSON patch that removes a pod's first finalizer, and fails if that is no longer `name`.
-pub fn finalizer_removal(name: &str) -> String {
-    format!(
-        r#"[{{"op":"test","path":"/metadata/finalizers/0","value":{name:?}}},{{"op":"remove","path":"/metadata/finalizers/0"}}]"#
-    )
 }

@@ -156,7 +156,7 @@ impl<'de> Deserialize<'de> for Gap {
 }
 
 /// For `#[serde(with)]` on the gaps of an observation, whose meaning a snapshot has to keep.
-pub(crate) mod gap_variants {
+pub mod gap_variants {
     use super::{Deserialize, Deserializer, Gap, Serialize, Serializer};
 
     #[derive(Serialize, Deserialize)]

@@ -193,7 +193,7 @@ impl Holder {
         })
     }
 
-    pub(crate) fn new(kind: HolderKind, path: NodePath, via: Via) -> Self {
+    pub fn new(kind: HolderKind, path: NodePath, via: Via) -> Self {
         Self {
             kind,
             pid: None,

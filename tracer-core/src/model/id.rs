@@ -64,17 +64,23 @@ identifier! {
 
 impl PodUid {
     /// A record may come from any program, so its UID is any text. It is only ever shown.
-    pub(crate) fn unchecked(text: &str) -> Self {
+    pub fn unchecked(text: &str) -> Self {
         Self(text.into())
     }
 
     /// Stands in for the owner of the staged volumes that no known pod uses, so that they are
     /// diagnosed like a pod's. It is never shown.
-    pub(crate) fn of_node() -> Self {
+    pub fn of_node() -> Self {
         Self(Self::NODE.into())
     }
 
-    pub(crate) fn is_of_node(&self) -> bool {
+    /// Whether it is a UUID, or a static pod's hash. Any other UID in a log is just text.
+    pub fn is_generated(&self) -> bool {
+        let digits = self.as_str().bytes().filter(u8::is_ascii_hexdigit).count();
+        digits == 32 && (self.is_uuid() || self.as_str().len() == 32)
+    }
+
+    pub fn is_of_node(&self) -> bool {
         &*self.0 == Self::NODE
     }
 

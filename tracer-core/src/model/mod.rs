@@ -1,6 +1,7 @@
 //! What everything else speaks: ids, paths, time, holders, findings, verdicts and records.
 
 mod call;
+mod chain;
 mod credentials;
 mod culprit;
 mod finding;
@@ -29,6 +30,7 @@ mod volume;
 mod workload;
 
 pub use self::call::*;
+pub use self::chain::*;
 pub use self::credentials::mask_credentials;
 pub use self::culprit::*;
 pub use self::finding::*;

@@ -235,7 +235,7 @@ impl FindingRecord {
 
     /// Readers limit a line, and a node does not limit holders. Where not all fit, each
     /// process is listed once before any is listed twice.
-    pub(crate) fn new(id: String, cleared: bool, mut finding: Finding) -> Self {
+    pub fn new(id: String, cleared: bool, mut finding: Finding) -> Self {
         let all = finding.holders.len();
         let fitting = |holders: &[Holder]| {
             let sizes = holders.iter().scan(0, |size, holder| {

@@ -24,13 +24,13 @@ fn list(pods: &[PodRef]) -> String {
 }
 
 /// A pod, with the UID of its mirror pod if it is static.
-pub(crate) struct Candidate {
+pub struct Candidate {
     pub pod: PodRef,
     pub mirror_uid: Option<PodUid>,
 }
 
 /// A whole UID comes before a name, and a name before a prefix.
-pub(crate) fn select(selector: &str, candidates: &[Candidate]) -> Result<PodUid, SelectError> {
+pub fn select(selector: &str, candidates: &[Candidate]) -> Result<PodUid, SelectError> {
     let (namespace, name) = match selector.split_once('/') {
         Some((namespace, name)) => (Some(namespace), name),
         None => (None, selector),

@@ -42,7 +42,7 @@ pub struct Step {
     pub risk: Risk,
 }
 
-/// The smallest safe next step, as a rule proposes it.
+/// The smallest safe next step, as a remedy proposes it.
 pub struct NextStep {
     pub advice: String,
     pub command: Command,

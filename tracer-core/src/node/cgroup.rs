@@ -48,7 +48,7 @@ impl CgroupOwner {
 fn pod_uid(parent: &str, name: &str) -> Option<PodUid> {
     if let Some(slice) = name.strip_suffix(".slice") {
         // systemd reads a dash as nesting, so kubelet writes the UID's as underscores:
-        // https://github.com/kubeedge/kubeedge/blob/16cd8548eedb81af293b94f27844144c080eaa89/vendor/k8s.io/kubernetes/pkg/kubelet/cm/cgroup_manager_linux.go#L69-L82
+        // https://github.com/kubernetes/kubernetes/blob/v1.32.0/pkg/kubelet/cm/cgroup_manager_linux.go
         let (classes, uid) = slice.rsplit_once("-pod")?;
         return PodUid::parse(uid.replace('_', "-")).filter(|_| classes.contains("kubepods"));
     }

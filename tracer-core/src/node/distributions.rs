@@ -1,4 +1,4 @@
-//! The Kubernetes distributions, one row each. No rule names a distribution.
+//! The Kubernetes distributions, one row each. No provider names a distribution.
 
 use serde::{Deserialize, Serialize};
 use strum::IntoEnumIterator;

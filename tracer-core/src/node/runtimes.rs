@@ -1,4 +1,4 @@
-//! The container runtimes, one row each. No rule names a runtime.
+//! The container runtimes, one row each. No provider names a runtime.
 
 use crate::model::{ContainerId, Name, NodePath};
 

@@ -101,26 +101,3 @@ impl Changes {
         ))
     }
 }
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::tests::*;
-
-    #[test]
-    fn only_a_change_is_told() {
-        let holder = Pid(812);
-        let held = |waited| {
-            let node = Scenario::at(Gate::Volumes, waited).process(holder, "backup");
-            node.holds(holder, &empty_dir()).why().0
-        };
-        let mut changes = Changes::default();
-        let mut tell = |report: &Report<Verdict>| changes.tell(report, wall_ago(0));
-        assert!(tell(&held(60)).unwrap().contains("kill 812"));
-        assert_eq!(tell(&held(62)), None);
-        let waiting = Scenario::at(Gate::Volumes, 64).why().0;
-        assert!(tell(&waiting).unwrap().contains("tearing down") && !waiting.is_clear());
-        let clear = Scenario::running().why().0;
-        assert!(tell(&clear).unwrap().contains("has gone") && clear.is_clear());
-    }
-}

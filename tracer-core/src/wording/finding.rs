@@ -2,14 +2,15 @@
 
 use std::fmt::{self, Display, Formatter};
 
-use crate::model::{
-    Basis, Cause, Effect, Finding, HolderKind, LogQuote, LogWriter, ResourceRef, Risk, RunOn, text,
-};
 use jiff::Timestamp;
 
 use super::holder;
 use super::status::between;
 use super::style::{CAUTION, COMMAND, FAINT, PLAIN, STRONG, paint, row};
+use crate::model::{
+    Basis, Cause, Effect, Finding, HolderKind, Link, LogQuote, LogWriter, ResourceRef, Risk, RunOn,
+    text,
+};
 
 /// `podhold holders` and the JSON have them all.
 const OWNERS_SHOWN: usize = 4;
@@ -120,7 +121,9 @@ fn place_and_risk(finding: &Finding) -> String {
 }
 
 fn write_blame(f: &mut Formatter<'_>, finding: &Finding, now: Timestamp) -> fmt::Result {
-    if let Some(culprit) = &finding.culprit {
+    if is_long(&finding.chain) {
+        write_chain(f, &finding.chain, now)?;
+    } else if let Some(culprit) = &finding.culprit {
         let mut shown = finding.holders.iter().take(OWNERS_SHOWN);
         if culprit.pid.is_none() || !shown.any(|holder| holder.pid == culprit.pid) {
             row(f, "culprit", STRONG, culprit)?;
@@ -134,6 +137,47 @@ fn write_blame(f: &mut Formatter<'_>, finding: &Finding, now: Timestamp) -> fmt:
         Some(quote) => write_quote(f, quote, now),
         None => Ok(()),
     }
+}
+
+/// Whether it has more than the headline says: who waits, on which path, and for whom.
+fn is_long(chain: &[Link]) -> bool {
+    let has_own_path = chain
+        .get(1)
+        .is_some_and(|it| it.who.pid.is_none() && it.who.path.is_some());
+    chain.len() > 2 + usize::from(has_own_path)
+}
+
+fn write_chain(f: &mut Formatter<'_>, chain: &[Link], now: Timestamp) -> fmt::Result {
+    for (index, link) in chain.iter().enumerate() {
+        let (label, arrow) = if index == 0 {
+            ("chain", "")
+        } else {
+            ("", "-> ")
+        };
+        // A wait that this very scan has found may be of any age.
+        let age = link
+            .since
+            .map(|since| between(since, now))
+            .filter(|it| it.as_secs() > 1);
+        let age = age.map(|age| format!(", for {}", text::age(age)));
+        let (who, age) = (&link.who, age.unwrap_or_default());
+        match (&link.waits_for, &link.fault) {
+            (Some(awaited), _) => row(
+                f,
+                label,
+                PLAIN,
+                format_args!("{arrow}{who} waits for {awaited}{age}"),
+            ),
+            (None, Some(fault)) => row(
+                f,
+                label,
+                STRONG,
+                format_args!("{arrow}{who} {fault}{age}  [culprit]"),
+            ),
+            (None, None) => row(f, label, STRONG, format_args!("{arrow}{who}  [culprit]")),
+        }?;
+    }
+    Ok(())
 }
 
 /// A volume alone is left out if the summary names it. The JSON has the handle.

@@ -7,15 +7,50 @@ use jiff::Timestamp;
 use super::finding;
 use super::status::write_status;
 use super::style::{COMMAND, PLAIN, STRONG, paint, row};
-use crate::model::{Cause, Culprit, Effect, Finding, State, Verdict, text};
+use crate::model::{
+    Cause, Culprit, CulpritKind, Effect, Finding, Name, PodRef, State, Verdict, text,
+};
 
-/// A container is its own pod's, so pods whose containers differ in name still go together.
-fn blame(finding: &Finding) -> (Cause, Effect, Option<&Culprit>) {
-    let is_shared = |culprit: &&Culprit| culprit.kind != crate::model::CulpritKind::Container;
+/// The largest thing that a culprit is part of, and that an operator deals with as one.
+#[derive(PartialEq)]
+enum Party<'a> {
+    Workload(Option<&'a Name>, &'a Name),
+    Pod(&'a PodRef),
+    Service(&'a Name),
+    Itself(&'a Culprit),
+}
+
+impl<'a> Party<'a> {
+    /// A container is its own pod's, so pods whose containers differ in name still go together.
+    fn of(culprit: &'a Culprit) -> Option<Self> {
+        Some(match (&culprit.pod, &culprit.workload, &culprit.unit) {
+            _ if culprit.kind == CulpritKind::Container => return None,
+            (Some(pod), Some(workload), _) => Self::Workload(pod.namespace.as_ref(), workload),
+            (Some(pod), ..) => Self::Pod(pod),
+            // A scope is a login or a container, in which anything may run.
+            (.., Some(unit)) if !unit.as_str().ends_with(".scope") => Self::Service(unit),
+            _ => Self::Itself(culprit),
+        })
+    }
+}
+
+impl fmt::Display for Party<'_> {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Workload(Some(namespace), name) => write!(f, "the workload {namespace}/{name}"),
+            Self::Workload(None, name) => write!(f, "the workload {name}"),
+            Self::Pod(pod) => write!(f, "the pod {pod}"),
+            Self::Service(unit) => write!(f, "the service {unit}"),
+            Self::Itself(culprit) => culprit.fmt(f),
+        }
+    }
+}
+
+fn blame(finding: &Finding) -> (Cause, Effect, Option<Party<'_>>) {
     (
         finding.cause,
         finding.effect,
-        finding.culprit.as_ref().filter(is_shared),
+        finding.culprit.as_ref().and_then(Party::of),
     )
 }
 
@@ -93,7 +128,12 @@ pub fn write_group(f: &mut Formatter<'_>, group: &[&Verdict], now: Timestamp) ->
         }
         told.push(blame(example));
         let (count, pod) = (group.len(), &group[0].status.pod);
-        let heading = format!("All {count} have this cause and culprit. As {pod} shows it:");
+        let differs = |it: &Finding| blame(it) == blame(example) && it.culprit != example.culprit;
+        let shared = match blame(example).2.filter(|_| all().any(differs)) {
+            Some(party) => format!("cause, and a culprit in {party}"),
+            None => "cause and culprit".to_owned(),
+        };
+        let heading = format!("All {count} have this {shared}. As {pod} shows it:");
         writeln!(
             f,
             "\n  {}\n  {}",
@@ -135,32 +175,5 @@ impl Finding {
     /// The pod waits, and there is nothing more to say.
     pub(super) fn is_only_waiting(&self) -> bool {
         self.cause == Cause::Unknown && !self.blocking
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use crate::model::PodUid;
-    use crate::tests::*;
-    use crate::wording::Verdicts;
-
-    #[test]
-    fn eight_pods_that_one_process_holds_take_at_most_thirty_lines() {
-        let holder = Pid(812);
-        let node = Scenario::at(Gate::Volumes, 60).process(holder, "backup");
-        let mut report = node.holds(holder, &empty_dir()).without_logs().why().0;
-        for index in 1..8 {
-            let mut other = report.pods[0].clone();
-            other.status.pod.uid =
-                PodUid::parse(format!("{index:08}-0000-4000-8000-000000000000")).unwrap();
-            other.status.pod.name = Some(Name::new(format!("web-{index}")));
-            report.pods.push(other);
-        }
-        let text = Verdicts(&report, wall_ago(0)).to_string();
-        assert!(
-            text.lines().count() <= 30 && text.matches("kill 812").count() == 1,
-            "{text}"
-        );
-        assert_snapshot!(Answer(report));
     }
 }

@@ -1,12 +1,8 @@
-//! The core's rules, through its public interface. Property tests have a fixed seed.
+//! Paths, cgroups and mounts, through the public interface. Property tests have a fixed seed.
 
 mod cgroups;
-mod checkpoints;
 mod mounts;
-mod node;
 mod paths;
-mod snapshots;
-mod timing;
 
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;

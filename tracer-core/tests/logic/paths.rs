@@ -29,7 +29,7 @@ const PIECES: &[&str] = &[
     UID,
 ];
 
-pub fn roots() -> Roots {
+fn roots() -> Roots {
     Roots {
         kubelet: NodePath::new("/kubelet"),
         pod_logs: NodePath::new("/logs"),

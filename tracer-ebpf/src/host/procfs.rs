@@ -156,6 +156,17 @@ impl Cgroups {
         lines(&self.0).filter_map(|line| line.splitn(3, |byte| *byte == b':').nth(2))
     }
 
+    /// Its cgroup in the hierarchy of a controller. The unified one has the empty name.
+    pub fn path_in(&self, controller: &str) -> Option<&[u8]> {
+        lines(&self.0).find_map(|line| {
+            let mut fields = line.splitn(3, |byte| *byte == b':').skip(1);
+            let mut controllers = fields.next()?.split(|byte| *byte == b',');
+            controllers
+                .any(|it| it == controller.as_bytes())
+                .then(|| fields.next())?
+        })
+    }
+
     pub fn owner(&self) -> Option<CgroupOwner> {
         self.paths()
             .filter(|path| path.windows(3).any(|word| word == b"pod"))

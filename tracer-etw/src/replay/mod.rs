@@ -11,7 +11,7 @@ use std::time::Duration;
 use tracer_core::model::record::{AttachMode, Body as RecordBody, Record, Start};
 use tracer_core::model::{Clock, Errno, Gap, LossSite, Moment, Name, Verdict};
 use tracer_core::node::observation::{Call, Observation};
-use tracer_core::{Engine, Mode, Settings, Urgency};
+use tracer_diagnosis::{Engine, Mode, Settings, Urgency};
 
 pub use self::contents::{Lack, recording_commands};
 use self::layout::Layout;

@@ -14,7 +14,7 @@ use tempfile::TempDir;
 use tracer_core::model::{Cause, LossSite, Op, Pid};
 use tracer_core::node::observation::Observation;
 use tracer_core::node::source::{Scanner, Tracer};
-use tracer_core::{Engine, Mode, Settings, Urgency};
+use tracer_diagnosis::{Engine, Mode, Settings, Urgency};
 use tracer_etw::event::{Provider, Status};
 use tracer_etw::live::{
     NodeOptions, NodeScanner, Session, StartError, WindowsHost, clock, serve_scan,

@@ -11,7 +11,7 @@ use tracer_core::model::{Name, PodRef};
 use tracer_core::wording::style::{BAD, PLAIN, STRONG, paint};
 
 use super::{History, PodHistory};
-use crate::stream::Story;
+use crate::stream::RecordText;
 
 impl History {
     pub fn write_text(&self, out: &mut dyn Write) -> io::Result<()> {
@@ -77,7 +77,7 @@ impl PodHistory<'_> {
     }
 
     fn write_timeline(&self, out: &mut dyn Write) -> io::Result<()> {
-        let mut story = Story::default();
+        let mut story = RecordText::default();
         for record in self.timeline() {
             let mut record = record?;
             // The summary has named the pod.

@@ -7,10 +7,10 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use tracer_core::model::Name;
 use tracer_core::model::record::SCHEMA;
-use tracer_core::stats::{By, Tally};
 
 use super::{Report, wording};
 use crate::recording::{Reader, STANDARD_INPUT};
+use crate::stats::{By, Tally};
 
 /// How the recordings in a directory end, with or without `.gz`.
 const EXTENSIONS: [&str; 2] = [".jsonl", ".ndjson"];

@@ -15,9 +15,9 @@ pub mod wording;
 use serde::Serialize;
 use tracer_core::model::Name;
 use tracer_core::model::record::SCHEMA;
-use tracer_core::stats::{Comparison, Criteria, List, Overview, Run, Story};
 
 pub use self::load::{name, recordings_at};
+use crate::stats::{Comparison, Criteria, List, Overview, PodTeardown, Run};
 
 /// A run, with where it came from and what was wrong with its files.
 #[derive(Serialize)]
@@ -58,7 +58,7 @@ impl Serialize for Contrast {
             sources: &'a [Name],
             #[serde(flatten)]
             overview: &'a Overview,
-            stuck: &'a List<Story>,
+            stuck: &'a List<PodTeardown>,
         }
         #[derive(Serialize)]
         struct Fields<'a> {

@@ -4,9 +4,9 @@ use std::fmt::Display;
 
 use tracer_core::model::Phase;
 use tracer_core::model::text::latency;
-use tracer_core::stats::{Conclusion, Distribution, List, Measure, Movement, Outcome, Run, Story};
 
 use super::{Contrast, wording};
+use crate::stats::{Conclusion, Distribution, List, Measure, Movement, Outcome, PodTeardown, Run};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Content {
@@ -95,11 +95,11 @@ pub fn percentiles(run: &Run) -> Table {
 }
 
 fn pods(
-    stories: &[Story],
+    stories: &[PodTeardown],
     last_columns: [(&'static str, Content); 2],
-    last_cells: impl Fn(&Story) -> [String; 2],
+    last_cells: impl Fn(&PodTeardown) -> [String; 2],
 ) -> Table {
-    let row = |story: &Story| {
+    let row = |story: &PodTeardown| {
         let node = or_blank(story.node.as_ref());
         let first = [story.pod.to_string(), node, wording::length(story)];
         let cells = first.into_iter().chain(last_cells(story));
@@ -129,7 +129,7 @@ pub fn slowest(run: &Run) -> Table {
 }
 
 /// At most `most` of the stuck or the incomplete teardowns.
-pub fn troubled(stories: &List<Story>, most: usize) -> Table {
+pub fn troubled(stories: &List<PodTeardown>, most: usize) -> Table {
     let shown = &stories.listed[..stories.listed.len().min(most)];
     let columns = [("outcome", Content::Words), ("blocked by", Content::Name)];
     let table = pods(shown, columns, |story| {

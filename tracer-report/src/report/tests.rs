@@ -6,9 +6,9 @@ use proptest::test_runner::RngSeed;
 use serde_json::{Value, json};
 use tracer_core::model::record::Record;
 use tracer_core::model::text::is_hazard;
-use tracer_core::stats::{Criteria, MIN_SAMPLES, Tally};
 
 use super::{Contrast, Report, html, markdown, text};
+use crate::stats::{Criteria, MIN_SAMPLES, Tally};
 
 const RECORDING: &str = include_str!("../../../tests/recordings/0.1.0/stuck.jsonl");
 

@@ -5,12 +5,12 @@ use std::time::Duration;
 
 use tracer_core::model::text::{age, count, latency, printable};
 use tracer_core::model::{Holder, Name, NodePath};
-use tracer_core::stats::{
-    Change, Conclusion, GroupChange, LARGE_CHANGE, MIN_SAMPLES, Measure, Movement, Occurrence,
-    Outcome, Overview, Story,
-};
 
 use super::{Contrast, Report};
+use crate::stats::{
+    Change, Conclusion, GroupChange, LARGE_CHANGE, MIN_SAMPLES, Measure, Movement, Occurrence,
+    Outcome, Overview, PodTeardown,
+};
 
 const MOST_NAMED: usize = 3;
 const MOST_HOLDERS: usize = 5;
@@ -201,7 +201,7 @@ fn group_regression(group: &GroupChange) -> String {
 }
 
 /// `held: fluent-bit (pid 812)`.
-pub(super) fn blame(story: &Story) -> String {
+pub(super) fn blame(story: &PodTeardown) -> String {
     match join(&story.culprits).as_str() {
         "" => join(&story.causes),
         culprits => format!("{}: {culprits}", join(&story.causes)),
@@ -282,7 +282,7 @@ pub(super) fn movement(measure: &Measure, movement: Movement) -> &'static str {
 }
 
 /// How long a teardown took, or the least that it can have taken.
-pub(super) fn length(story: &Story) -> String {
+pub(super) fn length(story: &PodTeardown) -> String {
     match story.outcome {
         Outcome::Complete => latency(story.duration.0),
         _ => format!(">{}", latency(story.duration.0)),

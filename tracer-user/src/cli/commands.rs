@@ -6,8 +6,8 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{Args, ValueEnum};
-use tracer_core::stats::By;
 use tracer_report::options::grouping;
+use tracer_report::stats::By;
 
 use super::defaults;
 use super::otlp::OtlpArgs;

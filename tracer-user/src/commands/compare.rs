@@ -5,14 +5,14 @@ use std::{fmt, slice};
 
 use anyhow::{bail, ensure};
 use tracer_core::model::Nanoseconds;
-use tracer_core::stats::{Conclusion, Criteria};
+use tracer_report::recording::STANDARD_INPUT;
+use tracer_report::report::{Contrast, Report, html, markdown, text, wording};
+use tracer_report::stats::{Conclusion, Criteria};
 
 use super::pages::Pages;
 use crate::cli::CompareArgs;
 use crate::exit::Exit;
 use crate::output::{self, Output};
-use tracer_report::recording::STANDARD_INPUT;
-use tracer_report::report::{Contrast, Report, html, markdown, text, wording};
 
 /// How many of each run's slowest teardowns the page draws.
 const SLOWEST: usize = 5;

@@ -7,7 +7,7 @@ use anyhow::ensure;
 use jiff::Timestamp;
 use tokio::time::Instant;
 use tracer_core::model::{Holdings, NodePath, Report, text};
-use tracer_core::{Engine, Scope};
+use tracer_diagnosis::{Engine, Scope};
 
 use crate::cli::{HoldersArgs, NodeArgs};
 use crate::exit::Exit;

@@ -7,14 +7,14 @@ use std::path::Path;
 
 use anyhow::{Context, bail, ensure};
 use jiff::Timestamp;
-use tracer_core::diagnosis::logged;
 use tracer_core::model::{Gap, Name, Report, SelectError, Verdict, text};
-use tracer_core::node::logs::LogParser;
+use tracer_diagnosis::views;
+use tracer_logs::LogParser;
+use tracer_report::recording::{self, STANDARD_INPUT};
 
 use crate::cli::LogsArgs;
 use crate::exit::Exit;
 use crate::output::{Output, Verdicts};
-use tracer_report::recording::{self, STANDARD_INPUT};
 
 /// As much of a file's start is searched for its first time.
 const HEAD: u64 = 64 << 10;
@@ -47,7 +47,7 @@ pub fn run(args: &LogsArgs, out: &mut Output) -> anyhow::Result<Exit> {
 
     let mut digest = parser.digest();
     digest.gaps.extend(gaps);
-    let mut report = match logged::verdicts(&digest, args.pod.as_deref()) {
+    let mut report = match views::by_logs(&digest, args.pod.as_deref()) {
         Err(SelectError::Unknown(pod)) => bail!(
             "no line names a pod \"{pod}\" together with its UID; give the UID, or leave out --pod"
         ),

@@ -3,9 +3,9 @@
 use anyhow::Context;
 use serde_json::json;
 use tokio::time::Instant;
-use tracer_core::Scope;
 use tracer_core::model::record::SCHEMA;
 use tracer_core::model::text;
+use tracer_diagnosis::Scope;
 
 use crate::cli::{NodeArgs, SnapshotArgs};
 use crate::exit::Exit;

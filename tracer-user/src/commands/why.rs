@@ -4,8 +4,8 @@ use std::path::Path;
 
 use jiff::Timestamp;
 use tokio::time::{Instant, sleep_until};
-use tracer_core::diagnosis::thresholds::SECOND_SCAN_AFTER;
 use tracer_core::model::{Report, Verdict};
+use tracer_diagnosis::thresholds::SECOND_SCAN_AFTER;
 
 use crate::cli::{NodeArgs, WhyArgs};
 use crate::daemon::client::{self, Client, Unselected};

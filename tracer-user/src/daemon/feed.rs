@@ -13,7 +13,7 @@ use tokio::sync::watch;
 use tracer_core::model::record::{Body, Loss, Record, SCHEMA};
 use tracer_core::model::{LossSite, Name, PodUid};
 
-use crate::output::{Format, Story, write_json_line};
+use crate::output::{Format, RecordText, write_json_line};
 
 /// Some hundreds of teardowns.
 pub const CAPACITY: usize = 2 << 20;
@@ -32,7 +32,7 @@ pub struct Line {
 }
 
 impl Line {
-    pub fn new(record: &Record, story: &mut Story) -> Self {
+    pub fn new(record: &Record, story: &mut RecordText) -> Self {
         let mut json = Vec::new();
         write_json_line(&mut json, record).expect("a record is JSON, and memory takes it");
         Self {
@@ -56,7 +56,7 @@ impl Line {
             teardown_started_at: None,
             body: Body::Loss(Loss { count, site, since }),
         };
-        Self::new(&record, &mut Story::default())
+        Self::new(&record, &mut RecordText::default())
     }
 
     fn size(&self) -> usize {
@@ -156,7 +156,7 @@ impl Feed {
             Body::Start(_) => state.start = Some(line.clone()),
             Body::Finding(finding) => {
                 // A new reader has not been told the details before.
-                let in_full = Line::new(record, &mut Story::default());
+                let in_full = Line::new(record, &mut RecordText::default());
                 state.note_finding(&finding.id, finding.cleared, in_full);
             }
             _ => {}

@@ -25,7 +25,7 @@ use tokio::time::{Instant, MissedTickBehavior, interval};
 use tracer_core::model::Gap;
 use tracer_core::model::record::{Body, Record};
 use tracer_core::model::text::count;
-use tracer_core::{Checkpoint, Engine};
+use tracer_diagnosis::{Checkpoint, Engine};
 use tracing::{error, info};
 
 use self::history::History;

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tokio::sync::{mpsc, oneshot};
 use tracer_core::model::{Moment, PodUid, Report, SelectError, Verdict};
-use tracer_core::{Engine, Urgency, Wanted};
+use tracer_diagnosis::{Engine, Urgency, Wanted};
 
 use crate::platform;
 use crate::session::NoAnswer;

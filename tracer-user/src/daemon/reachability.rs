@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use tracer_core::{Engine, OptionalSource};
+use tracer_diagnosis::{Engine, OptionalSource};
 use tracing::{info, warn};
 
 use crate::export::metrics::Metrics;

@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use jiff::Timestamp;
-use tracer_core::Checkpoint;
 use tracer_core::model::Name;
 use tracer_core::model::record::Record;
+use tracer_diagnosis::Checkpoint;
 
 use super::feed::{Feed, Line};
 use super::history::{History, Past};
@@ -15,7 +15,7 @@ use crate::export::events::Events;
 use crate::export::finding_log::FindingLog;
 use crate::export::metrics::Metrics;
 use crate::export::otlp::{Exporter, Traces};
-use crate::output::Story;
+use crate::output::RecordText;
 
 pub struct Sinks {
     pub feed: Feed,
@@ -23,7 +23,7 @@ pub struct Sinks {
     metrics: Arc<Metrics>,
     otlp: Option<(Traces, Exporter)>,
     events: Option<Events>,
-    story: Story,
+    story: RecordText,
     log: FindingLog,
 }
 
@@ -41,7 +41,7 @@ impl Sinks {
             metrics: Arc::clone(metrics),
             otlp: exporter.map(|exporter| (Traces::default(), exporter)),
             events,
-            story: Story::default(),
+            story: RecordText::default(),
             log: FindingLog::default(),
         }
     }

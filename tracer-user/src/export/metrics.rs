@@ -15,7 +15,7 @@ use serde::Serialize;
 use strum::IntoEnumIterator;
 use tracer_core::model::record::{Body, FindingRecord, Record, Teardown};
 use tracer_core::model::{Cause, LossSite, Phase, PodUid, VolumeType};
-use tracer_core::{Engine, OptionalSource};
+use tracer_diagnosis::{Engine, OptionalSource};
 
 use super::{events, otlp};
 

@@ -12,14 +12,14 @@ use anyhow::Context;
 use serde::Serialize;
 use tracer_core::model::record::Record;
 use tracer_core::model::text::printable_json;
+pub use tracer_core::wording::style::{self, Heading};
+pub use tracer_core::wording::{HolderLists, Verdicts};
 use tracer_report::chunks::in_chunks;
 use tracer_report::history::History;
+pub use tracer_report::stream::RecordText;
 
 pub use self::json::{write_document as write_json_document, write_line as write_json_line};
 pub use self::queued::QueuedOutput;
-pub use tracer_core::wording::style::{self, Heading};
-pub use tracer_core::wording::{HolderLists, Verdicts};
-pub use tracer_report::stream::Story;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum Format {
@@ -31,7 +31,7 @@ pub struct Output {
     format: Format,
     /// Strips colour, unless it is a terminal and `NO_COLOR` is unset.
     text: AutoStream<Stdout>,
-    story: Story,
+    story: RecordText,
 }
 
 impl Output {
@@ -39,7 +39,7 @@ impl Output {
         Self {
             format,
             text: AutoStream::auto(io::stdout()),
-            story: Story::default(),
+            story: RecordText::default(),
         }
     }
 

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use tokio::time::{Instant, timeout_at};
-use tracer_core::Engine;
 use tracer_core::model::Gap;
+use tracer_diagnosis::Engine;
 
 use super::{Session, Use};
 use crate::cli::NodeArgs;

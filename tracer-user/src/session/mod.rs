@@ -15,11 +15,11 @@ use futures_util::future::join_all;
 use tokio::sync::mpsc;
 use tokio::task::{JoinSet, spawn_blocking};
 use tokio::time::{Instant, Interval, MissedTickBehavior, interval, timeout_at};
-use tracer_core::diagnosis::thresholds::SECOND_SCAN_AFTER;
 use tracer_core::model::record::{Body, Record, Start};
 use tracer_core::node::observation::Observation;
 use tracer_core::node::source::OpenTiming;
-use tracer_core::{Engine, Mode, Settings, Urgency};
+use tracer_diagnosis::thresholds::SECOND_SCAN_AFTER;
+use tracer_diagnosis::{Engine, Mode, Settings, Urgency};
 
 pub use self::inquiry::Inquiry;
 use self::scan::{Progress, Scans};

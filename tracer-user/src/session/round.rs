@@ -6,8 +6,8 @@ use std::time::Duration;
 use futures_util::FutureExt;
 use tokio::task::JoinHandle;
 use tokio::time::{Instant, timeout_at};
-use tracer_core::Engine;
 use tracer_core::node::observation::Observation;
+use tracer_diagnosis::Engine;
 
 use crate::cli::RequestTimeout;
 use crate::sources::{Answer, Source};

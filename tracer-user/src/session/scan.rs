@@ -7,7 +7,7 @@ use tokio::task::{JoinHandle, spawn_blocking};
 use tokio::time::{Instant, sleep_until};
 use tracer_core::node::observation::{Inspection, Survey};
 use tracer_core::node::source::Scanner;
-use tracer_core::{Engine, Mode, Urgency};
+use tracer_diagnosis::{Engine, Mode, Urgency};
 
 use super::round::{Pace, Round, joined};
 use crate::cli::RequestTimeout;

@@ -1,7 +1,7 @@
 //! Why no one pod answers to the name that the operator gave.
 
-use tracer_core::Engine;
 use tracer_core::model::{Gap, SelectError};
+use tracer_diagnosis::Engine;
 
 #[derive(Debug, thiserror::Error)]
 pub enum NoAnswer {

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use futures_util::future::{BoxFuture, LocalBoxFuture};
 use futures_util::stream::BoxStream;
-use tracer_core::Engine;
 use tracer_core::node::observation::{Observation, Survey};
+use tracer_diagnosis::Engine;
 
 use crate::selfcheck::Check;
 

@@ -15,12 +15,22 @@ use anyhow::{Result, ensure};
 use self::modules::Modules;
 use crate::paths;
 
-/// Each layer of tracer-core imports only those before it.
-const CORE_LAYERS: &[&str] = &["model", "node", "diagnosis", "engine", "stats"];
-
-/// Each crate's root file, and its layers.
-const CRATES: [(&str, &[&str]); 7] = [
-    ("tracer-core/src/lib.rs", CORE_LAYERS),
+/// Each crate's root file, and its layers. A layer imports only those before it.
+const CRATES: [(&str, &[&str]); 9] = [
+    ("tracer-core/src/lib.rs", &["model", "node", "wording"]),
+    ("tracer-logs/src/lib.rs", &[]),
+    (
+        "tracer-diagnosis/src/lib.rs",
+        &[
+            "history",
+            "facts",
+            "graph",
+            "providers",
+            "remedies",
+            "walk",
+            "engine",
+        ],
+    ),
     ("tracer-ebpf/src/lib.rs", &[]),
     ("tracer-etw/src/lib.rs", &[]),
     ("tracer-report/src/lib.rs", &[]),

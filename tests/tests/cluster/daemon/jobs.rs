@@ -8,7 +8,7 @@ use std::time::Duration;
 use podhold_tests::node_plugin::Behaviour;
 use podhold_tests::{Actor, Json, Outcome, run};
 use serde_json::{Value, json};
-use tracer_core::diagnosis::thresholds::SHORT_LIVED;
+use tracer_diagnosis::thresholds::SHORT_LIVED;
 use xtask::lab::layout::{NODE_ADDRESS, NODE_NAME};
 use xtask::lab::{PodSpec, Service};
 use xtask::paths;

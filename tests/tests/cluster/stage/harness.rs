@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, PoisonError, RwLock, Weak};
 use std::{env, thread};
 
 use podhold_tests::{cluster, skip};
-use tracer_core::diagnosis::thresholds::DRAIN_SIZE;
+use tracer_diagnosis::thresholds::DRAIN_SIZE;
 use xtask::lab::{Lab, Service};
 
 use super::node::make_dir;

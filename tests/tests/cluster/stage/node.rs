@@ -17,7 +17,7 @@ pub use podhold_tests::cluster::{
 use podhold_tests::{eventually, run};
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Value, json};
-use tracer_core::diagnosis::thresholds::LIVE_DEBOUNCE;
+use tracer_diagnosis::thresholds::LIVE_DEBOUNCE;
 use xtask::lab::{Action, Service};
 
 pub const API_SERVER: &str = "127.0.0.1:6443";

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use podhold_tests::Json;
 use podhold_tests::cluster::PodOnNode;
 use serde_json::{Value, json};
-use tracer_core::diagnosis::thresholds::REACTION_TIME;
+use tracer_diagnosis::thresholds::REACTION_TIME;
 use xtask::lab::layout::{NODE_NAME, STATIC_PODS};
 use xtask::lab::{PodSpec, Service};
 

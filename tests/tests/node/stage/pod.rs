@@ -5,7 +5,7 @@ use std::ops::Deref;
 use podhold_tests::cluster::PodOnNode;
 use podhold_tests::patience;
 use serde_json::json;
-use tracer_core::diagnosis::thresholds::ERROR_PERSISTS;
+use tracer_diagnosis::thresholds::ERROR_PERSISTS;
 use xtask::lab::PodSpec;
 use xtask::node::NAME;
 

@@ -10,7 +10,7 @@ use podhold_tests::actor::Propagation;
 use podhold_tests::{Actor, Json};
 use rustix::io::Errno;
 use serde_json::{Value, json};
-use tracer_core::diagnosis::thresholds::OVERDUE;
+use tracer_diagnosis::thresholds::OVERDUE;
 
 use super::{Case, assert_mentions, held_by, with};
 use crate::stage::{Api, Kubelet, Node, PodObject, make_dir, mounts};

@@ -2,6 +2,7 @@
 
 mod bystanders;
 mod cgroups;
+mod chains;
 mod containers;
 mod cri_o;
 mod csi;

@@ -50,7 +50,7 @@ fn why_of_a_running_pod_that_is_new_to_the_daemon_says_what_would_block_it() {
     let mut holder = Actor::named("backup");
     holder.chdir(pod.memory_volume("cache"));
     // The daemon scans a running pod only once, and a younger process may be just passing.
-    std::thread::sleep(tracer_core::diagnosis::thresholds::SHORT_LIVED);
+    std::thread::sleep(tracer_diagnosis::thresholds::SHORT_LIVED);
 
     let finding = json!({"cause": "held", "holders": [{"pid": holder.pid()}]});
     let verdict = json!({"state": "running", "findings": [finding]});

@@ -1,4 +1,4 @@
-//! What the Linux source reads from the kernel, before any rule has judged it.
+//! What the Linux source reads from the kernel, before any diagnosis.
 
 mod kubelet;
 mod layouts;

@@ -175,29 +175,40 @@ fn no_field_of_a_written_finding_is_lost() {
         truncated: true,
         ..Holder::new(HolderKind::Fd, path.clone(), Via::Mount)
     };
-    let mut finding = finding()
-        .at(&path)
-        .blames(Culprit {
-            pid: Some(Pid(7)),
-            pod: Some(pod.clone()),
-            ..Culprit::at(CulpritKind::File, &path)
-        })
-        .quotes(Some(LogQuote {
+    let culprit = Culprit {
+        pid: Some(Pid(7)),
+        pod: Some(pod.clone()),
+        workload: Some(Name::new("web")),
+        ..Culprit::at(CulpritKind::File, &path)
+    };
+    let mut finding = Finding {
+        path: Some(path),
+        chain: vec![Link {
+            who: culprit.clone(),
+            waits_for: Some("a disk".into()),
+            fault: Some("is stopped".into()),
+            evidence: Basis::Observed,
+            since: Some(Timestamp::UNIX_EPOCH),
+        }],
+        culprit: Some(culprit),
+        logged: Some(LogQuote {
             writer: LogWriter::Kubelet,
             message: Name::new("no"),
             count: 2,
             time: Some(Timestamp::UNIX_EPOCH),
             retry_at: None,
-        }))
-        .holders(vec![holder])
-        .evidence(["seen".into()])
-        .warning(Some("careful".into()))
-        .traced(Some(FailedCall {
+        }),
+        holders: vec![holder],
+        evidence: vec!["seen".into()],
+        warning: Some("careful".into()),
+        call: Some(FailedCall {
             op: Op::Umount,
             error: Some(Errno::BUSY),
             attempts: 2,
             next_attempt_in: Some(second),
-        }));
+        }),
+        ..finding()
+    };
     (finding.grace_left, finding.files_per_second) = (Some(second), Some(9));
     let finding = FindingRecord {
         id: "1".into(),
@@ -250,8 +261,9 @@ fn a_finding_with_any_number_of_holders_can_be_read_back() {
         ..Holder::new(HolderKind::Fd, NodePath::new("/"), Via::Mount)
     };
     let holders = std::iter::repeat_n(1, 50_000).chain([2]).map(holder);
-    let finding = finding();
-    let written = FindingRecord::new("1".into(), false, finding.holders(holders.collect()));
+    let mut finding = finding();
+    finding.holders = holders.collect();
+    let written = FindingRecord::new("1".into(), false, finding);
     let read: Finding = serde_json::from_value(json!(written)).unwrap();
     assert_eq!(
         read.holders.len() + written.holders_omitted.unwrap(),

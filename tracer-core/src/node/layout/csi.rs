@@ -12,15 +12,17 @@ use crate::node::observation::{CsiVolume, StagedVolume, StateFault};
 const VOLUME_DATA: Subject = Subject::Detail("kubelet's state for CSI volumes");
 const STAGED: Subject = Subject::Detail("the staged CSI volumes");
 
+pub const STATE_FILE: &str = "vol_data.json";
+
 /// The `vol_data.json` in a directory. [Without it], kubelet cannot unmount the volume.
 /// `None` if it could not be read, or the whole directory has gone.
 ///
-/// [Without it]: https://github.com/kubeedge/kubeedge/blob/16cd8548eedb81af293b94f27844144c080eaa89/vendor/k8s.io/kubernetes/pkg/volume/csi/csi_plugin.go#L437-L460
+/// [Without it]: https://github.com/kubernetes/kubernetes/blob/v1.32.0/pkg/volume/csi/csi_plugin.go
 pub(super) fn read_volume_data(
     reader: Reader,
     directory: &NodePath,
 ) -> Option<Result<CsiVolume, StateFault>> {
-    let (files, file) = (reader.files, directory.join("vol_data.json"));
+    let (files, file) = (reader.files, directory.join(STATE_FILE));
     if files.is_mount_point(directory) || files.is_mount_point(&file) {
         return None;
     }
@@ -57,7 +59,7 @@ fn parse_volume_data(text: &[u8]) -> Option<CsiVolume> {
 
 /// Each [`<driver>/<hash>/globalmount`][path], and the `pv/<name>/globalmount` of older kubelets.
 ///
-/// [path]: https://github.com/kubeedge/kubeedge/blob/16cd8548eedb81af293b94f27844144c080eaa89/vendor/k8s.io/kubernetes/pkg/volume/csi/csi_attacher.go#L600-L625
+/// [path]: https://github.com/kubernetes/kubernetes/blob/v1.32.0/pkg/volume/csi/csi_attacher.go
 pub fn read_staged_volumes(reader: Reader, roots: &Roots) -> Vec<StagedVolume> {
     let mut staged = Vec::new();
     let drivers = reader.list(STAGED, &roots.csi()).into_iter();

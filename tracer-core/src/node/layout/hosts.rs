@@ -1,6 +1,6 @@
 //! The [hosts file] that kubelet keeps in a pod's directory.
 //!
-//! [hosts file]: https://github.com/kubeedge/kubeedge/blob/16cd8548eedb81af293b94f27844144c080eaa89/vendor/k8s.io/kubernetes/pkg/kubelet/kubelet_pods.go#L497
+//! [hosts file]: https://github.com/kubernetes/kubernetes/blob/v1.32.0/pkg/kubelet/kubelet_pods.go
 
 use crate::model::Name;
 use crate::node::observation::HostName;

@@ -28,7 +28,7 @@ fn three_parts(text: &[u8]) -> Option<[&[u8]; 3]> {
     parts.iter().all(|part| !part.is_empty()).then_some(parts)
 }
 
-/// Reads [`<namespace>_<pod>_<uid>`](https://github.com/kubeedge/kubeedge/blob/16cd8548eedb81af293b94f27844144c080eaa89/vendor/k8s.io/kubernetes/pkg/kubelet/kuberuntime/helpers.go#L197).
+/// Reads [`<namespace>_<pod>_<uid>`](https://github.com/kubernetes/kubernetes/blob/v1.32.0/pkg/kubelet/kuberuntime/helpers.go).
 pub fn parse_log_directory(directory: &[u8]) -> Option<(PodUid, PodName)> {
     let [namespace, name, uid] = three_parts(directory)?;
     let name = PodName {
@@ -38,7 +38,7 @@ pub fn parse_log_directory(directory: &[u8]) -> Option<(PodUid, PodName)> {
     Some((PodUid::parse(uid)?, name))
 }
 
-/// A link named [`<pod>_<namespace>_<container>-<id>.log`](https://github.com/kubeedge/kubeedge/blob/16cd8548eedb81af293b94f27844144c080eaa89/vendor/k8s.io/kubernetes/pkg/kubelet/kuberuntime/legacy.go#L67).
+/// A link named [`<pod>_<namespace>_<container>-<id>.log`](https://github.com/kubernetes/kubernetes/blob/v1.32.0/pkg/kubelet/kuberuntime/legacy.go).
 #[derive(Debug, PartialEq, Eq)]
 pub struct ContainerLog {
     pub container: Name,

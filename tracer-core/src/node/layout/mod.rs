@@ -13,7 +13,7 @@ mod roots;
 mod settings;
 
 pub use claims::read_prepared_claims;
-pub use csi::read_staged_volumes;
+pub use csi::{STATE_FILE, read_staged_volumes};
 pub use files::{NodeFiles, ReadFailures, Reader, Subject, is_absent};
 pub use hosts::parse_hosts;
 pub use k3s::k3s_config_flags;

@@ -1,6 +1,6 @@
 //! The pods' directories, by [the names] that kubelet gives their parts.
 //!
-//! [the names]: https://github.com/kubeedge/kubeedge/blob/16cd8548eedb81af293b94f27844144c080eaa89/vendor/k8s.io/kubernetes/pkg/kubelet/config/defaults.go#L21-L32
+//! [the names]: https://github.com/kubernetes/kubernetes/blob/v1.32.0/pkg/kubelet/config/defaults.go
 
 use std::collections::BTreeMap;
 
@@ -55,19 +55,21 @@ impl PodReader<'_> {
         names.iter().map(|name| directory.join(name)).collect()
     }
 
-    /// Each `<plugin>/<volume>` in a directory.
-    fn volumes_in(&self, directory: Option<&NodePath>) -> Vec<(Volume, NodePath)> {
-        let mut volumes = Vec::new();
+    /// Each `<plugin>/<volume>` in a directory, and whether any plugin has none.
+    fn volumes_in(&self, directory: Option<&NodePath>) -> (Vec<(Volume, NodePath)>, bool) {
+        let (mut volumes, mut has_empty_plugin) = (Vec::new(), false);
         for plugin in directory
             .into_iter()
             .flat_map(|directory| self.entries(directory))
         {
-            for path in self.entries(&plugin) {
+            let paths = self.entries(&plugin);
+            has_empty_plugin |= paths.is_empty();
+            for path in paths {
                 volumes.push((Volume::new(plugin.file_name(), path.file_name()), path));
             }
         }
         volumes.sort_by(|(_, one), (_, other)| one.cmp(other));
-        volumes
+        (volumes, has_empty_plugin)
     }
 
     fn read(&self, roots: &Roots, pod: &NodePath) -> PodDirectory {
@@ -101,18 +103,13 @@ impl PodReader<'_> {
             }
         };
         let hosts = entry("etc-hosts").filter(|path| !self.reader.files.is_mount_point(path));
+        let (volumes, has_removed_volume) = self.volumes_in(entry("volumes"));
+        let (block_volumes, _) = self.volumes_in(entry("volumeDevices"));
         PodDirectory {
             has_run: hosts.is_some() || entry("containers").is_some(),
-            volumes: self
-                .volumes_in(entry("volumes"))
-                .into_iter()
-                .map(volume)
-                .collect(),
-            block_volumes: self
-                .volumes_in(entry("volumeDevices"))
-                .into_iter()
-                .map(block_volume)
-                .collect(),
+            volumes: volumes.into_iter().map(volume).collect(),
+            has_removed_volume,
+            block_volumes: block_volumes.into_iter().map(block_volume).collect(),
             host_name: hosts
                 .filter(|_| self.reads_hosts)
                 .and_then(|path| parse_hosts(&self.reader.read(HOSTS, path)?)),

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use super::logs::parse_log_directory;
-use crate::model::{ContainerId, Name, NodePath, Phase, PodUid, Volume, VolumeType};
+use crate::model::{ContainerId, Gate, Name, NodePath, Phase, PodUid, Volume, VolumeType};
 
 /// Where the node keeps pod paths, without symlinks and as kubelet sees them.
 #[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
@@ -154,6 +154,19 @@ impl Area {
             Self::ImageVolume | Self::Shm | Self::Netns => Phase::Sandbox,
             Self::Cgroup => Phase::Cgroup,
             Self::PodDir | Self::Logs => Phase::PodDir,
+        }
+    }
+
+    /// The gate that removes this kind of path.
+    pub fn gate(&self) -> Gate {
+        match self {
+            Self::Volume(_) | Self::SubPath(_) | Self::VolumeState(_) | Self::BlockDevice(_) => {
+                Gate::Volumes
+            }
+            Self::Rootfs(_) | Self::Layer(_) | Self::Bundle(_) => Gate::Tasks,
+            Self::ImageVolume | Self::Shm | Self::Netns => Gate::Sandbox,
+            Self::Cgroup => Gate::Cgroup,
+            Self::GlobalMount(_) | Self::PodDir | Self::Logs => Gate::Cleanup,
         }
     }
 

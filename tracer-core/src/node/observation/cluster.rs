@@ -213,3 +213,23 @@ pub struct PersistentVolume {
     /// Its claim, as `namespace/name`.
     pub claim: Option<Name>,
 }
+
+/// What the API server says of a pod's node.
+#[derive(Clone, Debug)]
+pub enum NodeHealth {
+    /// Ready, or not for the user to know.
+    Fine,
+    /// kubelet reports, and says that something is wrong.
+    NotReady(String),
+    Unreachable(String),
+    Gone,
+    /// The pod has no node.
+    Unscheduled,
+}
+
+impl NodeHealth {
+    /// A port-forward goes through kubelet.
+    pub fn may_answer(&self) -> bool {
+        matches!(self, Self::Fine | Self::NotReady(_))
+    }
+}

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::survey::{Process, RunState, Stall};
 use super::windows::{WindowsInspection, WindowsPlan};
 use crate::model::{ContainerId, Fd, Gap, HolderKind, Moment, Name, NodePath, Op, Pid, PodUid};
+use crate::node::cgroup::CgroupOwner;
 use crate::node::mount::{Device, MountId, MountTable, PeerGroup};
 
 /// What the engine needs to have inspected.
@@ -24,6 +25,8 @@ pub struct Plan {
     pub listings: Vec<NodePath>,
     /// The processes whose threads and arguments are wanted.
     pub processes: BTreeSet<Pid>,
+    /// Others' processes that a pod waits for. The inspection adds those that it finds itself.
+    pub awaited: BTreeSet<Pid>,
     /// Cgroups to check for a freeze, with their children.
     pub cgroups: Vec<NodePath>,
     pub csi_drivers: BTreeSet<Name>,
@@ -108,6 +111,26 @@ pub struct Inspection {
     pub stall: Option<Stall>,
     #[serde(with = "crate::model::gap_variants")]
     pub gaps: Vec<Gap>,
+}
+
+impl Inspection {
+    /// The processes that a chain can lead to, so that what they wait for has to be read too.
+    pub fn awaited(&self, plan: &Plan) -> BTreeSet<Pid> {
+        /// A chain goes through a mount's first holder only.
+        const MAX_HOLDERS: usize = 64;
+        let users = self.device_users.iter().map(|user| &user.owner);
+        let owners = self.holds.iter().map(|hold| &hold.owner).chain(users);
+        let holders = BTreeSet::from_iter(owners.filter_map(|owner| match owner {
+            HoldOwner::Process { pid, .. } if !plan.processes.contains(pid) => Some(*pid),
+            _ => None,
+        }));
+        (holders.into_iter().take(MAX_HOLDERS))
+            .chain(plan.awaited.iter().copied())
+            .chain(self.driver_processes.values().copied())
+            .chain(self.cni_deletions.iter().map(|call| call.pid))
+            .chain(self.mount_helpers.iter().map(|helper| helper.pid))
+            .collect()
+    }
 }
 
 /// A JSON key has to be a string, so a device is written as `major:minor`.
@@ -206,6 +229,12 @@ pub struct Thread {
     /// that of the writable layer, which is the one that can be frozen or slow.
     #[serde(default)]
     pub device: Option<Device>,
+    /// How often it has slept, if it waits. While this stays the same, it has not woken.
+    #[serde(default)]
+    pub sleeps: u64,
+    /// It is in `wait4` or `waitid`.
+    #[serde(default)]
+    pub waits_for_child: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -252,6 +281,20 @@ pub struct Freeze {
     /// The file that thaws the cgroup.
     pub control: NodePath,
     pub is_v1: bool,
+    /// The processes on a pod's chain of waits that were found in it.
+    #[serde(default)]
+    pub processes: Vec<Pid>,
+}
+
+impl Freeze {
+    pub fn cgroup(&self) -> NodePath {
+        self.control.parent().unwrap_or_default()
+    }
+
+    /// The pod or container, if the cgroup is one's.
+    pub fn owner(&self) -> Option<CgroupOwner> {
+        CgroupOwner::of(self.cgroup().as_bytes())
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

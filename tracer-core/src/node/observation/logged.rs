@@ -210,6 +210,11 @@ pub struct LoggedError {
 }
 
 impl LoggedError {
+    /// kubelet updates every pod's status, so only a deleted pod's failed update is a teardown's.
+    pub fn is_of_teardown(&self) -> bool {
+        !(self.is_for_restart || self.is_of_status || self.operation == Operation::UpdateStatus)
+    }
+
     pub fn quote(&self) -> LogQuote {
         LogQuote {
             writer: self.writer,

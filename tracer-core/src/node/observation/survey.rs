@@ -50,6 +50,19 @@ pub struct Survey {
     pub gaps: Vec<Gap>,
 }
 
+impl Survey {
+    /// The DRA claims that kubelet still has prepared for a pod.
+    pub fn claims_of(&self, uid: &PodUid) -> impl Iterator<Item = &PreparedClaim> {
+        self.prepared_claims
+            .iter()
+            .filter(|claim| claim.pods.contains(uid))
+    }
+
+    pub fn networks_of(&self, uid: &PodUid) -> impl Iterator<Item = &Network> {
+        self.networks.iter().filter(|network| network.uid == *uid)
+    }
+}
+
 /// A read of podhold's own that has not returned.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Stall {
@@ -152,6 +165,8 @@ pub struct PodDirectory {
     /// kubelet has made the files that it makes for a container.
     pub has_run: bool,
     pub volumes: Vec<VolumeDirectory>,
+    /// A volume plugin's directory is empty, so kubelet has torn down a volume.
+    pub has_removed_volume: bool,
     pub block_volumes: Vec<BlockVolume>,
     pub host_name: Option<HostName>,
 }
@@ -275,7 +290,19 @@ pub struct Process {
     pub namespace: Option<NamespaceId>,
 }
 
+impl Disk {
+    pub fn is_full(&self) -> bool {
+        /// containerd's database grows by more than this.
+        const MIN_FREE_BYTES: u64 = 64 << 10;
+        self.free_bytes.is_some_and(|free| free < MIN_FREE_BYTES) || self.free_inodes == Some(0)
+    }
+}
+
 impl Process {
+    pub fn container(&self) -> Option<&ContainerId> {
+        self.actor.cgroup.as_ref()?.container.as_ref()
+    }
+
     /// A process outlives its first thread if it has others.
     pub fn is_alive(&self) -> bool {
         self.state != RunState::Zombie || self.thread_count > 1

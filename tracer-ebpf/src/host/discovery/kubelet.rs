@@ -144,7 +144,7 @@ impl KubeletProcess {
 
     /// A top-level value of its configuration. A later [drop-in file] overrides an earlier one.
     ///
-    /// [drop-in file]: https://github.com/kubeedge/kubeedge/blob/16cd8548eedb81af293b94f27844144c080eaa89/vendor/k8s.io/kubernetes/cmd/kubelet/app/server.go#L272-L276
+    /// [drop-in file]: https://github.com/kubernetes/kubernetes/blob/v1.32.0/cmd/kubelet/app/server.go
     pub fn setting(&self, key: &str) -> Option<String> {
         let mut files = Vec::from_iter(self.path_flag("config"));
         if let Some(directory) = self.path_flag("config-dir") {

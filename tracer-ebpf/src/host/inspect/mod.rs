@@ -4,6 +4,7 @@ mod block;
 mod cni;
 mod devices;
 mod drivers;
+mod freezer;
 mod fuse;
 mod fuse_servers;
 mod helpers;
@@ -21,7 +22,7 @@ mod tree;
 mod waiting;
 
 use tracer_core::node::layout::ReadFailures;
-use tracer_core::node::observation::{HoldOwner, Inspection, Plan};
+use tracer_core::node::observation::{HoldOwner, Inspection, KernelWait, Plan, Thread};
 
 pub use self::fuse_servers::FuseServers;
 pub use self::hold_list::HoldList;
@@ -65,22 +66,11 @@ pub fn read(
         failures,
         &mut inspection,
     );
-    inspection.threads = threads::read(plan, failures);
-    let wait_details = threads::wait_details(&surveyed.mounts, &inspection.threads);
-    inspection.freezes = threads::freezes(fs, plan, failures);
     drivers::read(node, surveyed, plan, failures, &mut inspection);
     tree::read(surveyed, &node.roots, plan, failures, &mut inspection);
     if let Some(scan) = mappings {
         holds::add_mappings(scan, processes, &mut inspection);
     }
-    let has_survivors = inspection.threads.iter().any(|thread| thread.is_dying);
-    if plan.has_served_mounts || has_survivors {
-        fuse::read(surveyed, plan, failures, &mut inspection);
-    }
-    if plan.wants_waiting_calls || !inspection.holds.is_empty() {
-        inspection.fuse_servers = fuse_servers.read(&surveyed.mounts, processes);
-    }
-
     let gaps = &mut inspection.gaps;
     inspection.arguments = collect(arguments, "the arguments of the pod's processes", gaps);
     inspection.cni_deletions = collect(cni_deletions, "running CNI plugins", gaps);
@@ -92,8 +82,29 @@ pub fn read(
     if owners.any(|owner| matches!(owner, HoldOwner::Kernel(_))) {
         inspection.device_stacks = stacks::read(&kernel_scan::bound_loops(failures), failures);
     }
-    let wait_details = collect(wait_details, "what the pod's threads wait for", gaps);
+
+    // Those that the pod waits for may wait in turn.
+    let mut awaited = &inspection.awaited(plan) - &plan.processes;
+    inspection.threads = threads::read(&plan.processes, failures);
+    inspection.threads.extend(threads::read_with_children(
+        &mut awaited,
+        processes,
+        failures,
+    ));
+    let wait_details = threads::wait_details(&surveyed.mounts, &inspection.threads);
+    let wait_details = collect(wait_details, "what threads wait for", &mut inspection.gaps);
     threads::add_details(surveyed, &mut inspection.threads, wait_details);
+    let may_wait_for_fuse =
+        |it: &Thread| it.is_dying || it.waits_for == Some(KernelWait::FuseServer);
+    let has_fuse_waiters = inspection.threads.iter().any(may_wait_for_fuse);
+    if plan.has_served_mounts || has_fuse_waiters {
+        fuse::read(surveyed, plan, failures, &mut inspection);
+    }
+    if plan.wants_waiting_calls || has_fuse_waiters || !inspection.holds.is_empty() {
+        inspection.fuse_servers = fuse_servers.read(&surveyed.mounts, processes);
+        awaited.extend(inspection.fuse_servers.keys());
+    }
+    inspection.freezes = freezer::read(surveyed, plan, &awaited, failures);
     inspection.unreaped = threads::unreaped(&inspection.threads, processes);
     server_waiters.mark_answering(surveyed, &mut inspection.waiting_calls);
     inspection.gaps.extend(failures.gaps());

@@ -1,11 +1,11 @@
-//! The threads of a pod's processes, and what keeps them from running.
+//! The threads of a pod's processes and of those that it waits for, and what keeps them from running.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use tracer_core::model::{Name, NodePath, Pid};
 use tracer_core::node::layout::{ReadFailures, Subject};
 use tracer_core::node::mount::{Device, MountTable};
-use tracer_core::node::observation::{Freeze, KernelWait, Plan, RunState, Thread};
+use tracer_core::node::observation::{KernelWait, Plan, RunState, Thread};
 
 use super::jobs::MEMORY_DEADLINE;
 use super::kernel_wait::Frames;
@@ -14,31 +14,70 @@ use super::syscall::FileCall;
 use crate::host::deadline::{BoundedWorkers, Job};
 use crate::host::fs::NodeFs;
 use crate::host::mounts::NodeMounts;
-use crate::host::procfs::{THREADS, Task};
-use crate::host::survey::{Processes, cgroup_subtree};
+use crate::host::procfs::{self, THREADS, Task};
+use crate::host::survey::Processes;
 
 const ARGUMENTS: Subject = Subject::Detail("the arguments of some processes");
-const FREEZES: Subject = Subject::Detail("whether the pod's cgroups are frozen");
 
-pub fn read(plan: &Plan, failures: &ReadFailures) -> Vec<Thread> {
+/// A driver or a plugin runs a program, which may run another.
+const MAX_GENERATIONS: usize = 4;
+
+/// Each process's first thread, and any other that is dying or waits for something that can hang.
+pub fn read(pids: &BTreeSet<Pid>, failures: &ReadFailures) -> Vec<Thread> {
     let read = |pid: Pid, id: Pid, task: Task| {
         let stat = failures.check(THREADS, &task, task.read_stat())?;
-        let is_notable = id == pid || stat.is_dying() || stat.state == RunState::Uninterruptible;
-        let waits_in = is_notable.then(|| task.waits_in())?;
-        Some(Thread {
+        let waits_in = task.waits_in();
+        let mut thread = Thread {
             pid,
             id,
             state: stat.state,
             is_dying: stat.is_dying(),
             waits_for: Frames::innermost(waits_in.as_ref()).waits_for(),
+            waits_for_child: waits_in.as_ref().is_some_and(|it| it.as_str() == "do_wait"),
             waits_in,
             device: None,
-        })
+            sleeps: 0,
+        };
+        if may_be_stuck(&thread) {
+            let status = failures.check(THREADS, &task, task.read("status"))?;
+            thread.sleeps = procfs::field(&status, "voluntary_ctxt_switches")?;
+        }
+        (id == pid || may_be_stuck(&thread) || thread.waits_for_child).then_some(thread)
     };
     let mut threads = Vec::new();
-    for pid in plan.processes.iter().copied() {
+    for pid in pids.iter().copied() {
         let tasks = Task::process(pid).threads(failures).into_iter();
         threads.extend(tasks.filter_map(|(id, task)| read(pid, id, task)));
+    }
+    threads
+}
+
+fn may_be_stuck(thread: &Thread) -> bool {
+    thread.is_dying || thread.state == RunState::Uninterruptible || thread.waits_for.is_some()
+}
+
+/// The threads of `awaited`, to which this adds the children that they wait for.
+pub fn read_with_children(
+    awaited: &mut BTreeSet<Pid>,
+    processes: &Processes,
+    failures: &ReadFailures,
+) -> Vec<Thread> {
+    let (mut threads, mut generation) = (Vec::new(), awaited.clone());
+    for _ in 0..MAX_GENERATIONS {
+        let found = read(&generation, failures);
+        let parents = found.iter().filter(|it| it.waits_for_child);
+        let sole_child = |parent: &Thread| {
+            let mut children = processes.iter().filter(|(_, it)| it.parent == parent.pid);
+            children
+                .next()
+                .filter(|_| children.next().is_none())
+                .map(|(pid, _)| *pid)
+        };
+        generation = parents
+            .filter_map(sole_child)
+            .filter(|pid| awaited.insert(*pid))
+            .collect();
+        threads.extend(found);
     }
     threads
 }
@@ -56,12 +95,9 @@ pub fn wait_details(
     threads: &[Thread],
 ) -> Option<Job<BTreeMap<Pid, WaitDetails>>> {
     static READS: BoundedWorkers = BoundedWorkers::new();
-    let is_stuck = |thread: &&Thread| {
-        thread.is_dying || thread.state == RunState::Uninterruptible || thread.waits_for.is_some()
-    };
     let stuck: Vec<Pid> = threads
         .iter()
-        .filter(is_stuck)
+        .filter(|thread| may_be_stuck(thread))
         .map(|thread| thread.id)
         .collect();
     let known = known.clone();
@@ -93,7 +129,7 @@ pub fn wait_details(
     };
     threads
         .iter()
-        .any(|thread| is_stuck(&thread))
+        .any(may_be_stuck)
         .then(|| READS.start(MEMORY_DEADLINE, read))
 }
 
@@ -155,28 +191,4 @@ pub fn arguments(plan: &Plan, failures: &ReadFailures) -> Job<BTreeMap<Pid, Vec<
         };
         pids.into_iter().map(|pid| (pid, words(pid))).collect()
     })
-}
-
-/// The cgroups that are frozen in their own right, and not through a parent.
-pub fn freezes(fs: &NodeFs, plan: &Plan, failures: &ReadFailures) -> Vec<Freeze> {
-    const KINDS: [(&str, &str, bool); 2] = [
-        ("freezer.self_freezing", "freezer.state", true),
-        ("cgroup.freeze", "cgroup.freeze", false),
-    ];
-    let mut freezes = Vec::new();
-    for (flag, control, is_v1) in KINDS {
-        let tops = plan.cgroups.iter().filter(|top| fs.exists(&top.join(flag)));
-        let frozen = tops
-            .flat_map(|top| cgroup_subtree(fs, failures, top))
-            .filter(|cgroup| {
-                failures
-                    .check(FREEZES, cgroup, fs.read(&cgroup.join(flag)))
-                    .is_some_and(|text| text.starts_with(b"1"))
-            });
-        freezes.extend(frozen.map(|cgroup| Freeze {
-            control: cgroup.join(control),
-            is_v1,
-        }));
-    }
-    freezes
 }

@@ -1,7 +1,7 @@
 //! The state of the whole node that is cheap to read.
 
 pub mod bundles;
-mod cgroups;
+pub mod cgroups;
 mod disks;
 mod listing;
 mod logs;
@@ -12,7 +12,6 @@ use tracer_core::node::layout::{self, ReadFailures, Reader};
 use tracer_core::node::observation::Survey;
 
 pub use self::bundles::Bundles;
-pub use self::cgroups::subtree as cgroup_subtree;
 pub use self::listing::{CgroupSet, Listed, ProcessLister};
 pub use self::processes::{ProcessSummary, Processes, read_late};
 use crate::host::clock::clock;

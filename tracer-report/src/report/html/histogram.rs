@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use maud::{Markup, html};
 use tracer_core::model::text::latency;
-use tracer_core::stats::Distribution;
+
+use crate::stats::Distribution;
 
 pub const CAPTION: &str =
     "Each chart has its own logarithmic axis. The solid line is p50 and the dashed one p90.";

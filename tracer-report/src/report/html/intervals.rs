@@ -1,11 +1,11 @@
 //! Each change with its interval, beside zero and the threshold.
 
 use maud::{Markup, html};
-use tracer_core::stats::Comparison;
 
 use super::class;
 use crate::report::tables::{self, Tone};
 use crate::report::wording;
+use crate::stats::Comparison;
 
 /// Twice as slow is as far from zero as twice as fast.
 fn log(percent: f64) -> f64 {

@@ -5,11 +5,11 @@ mod intervals;
 mod waterfall;
 
 use maud::{DOCTYPE, Markup, PreEscaped, html};
-use tracer_core::stats::{List, Occurrence, Run, Story};
 
 use self::histogram::Series;
 use super::tables::{self, Content, Table, Tone};
 use super::{Contrast, Report, wording};
+use crate::stats::{List, Occurrence, PodTeardown, Run};
 
 /// Even a mistake in escaping could then neither run nor fetch anything.
 const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'; img-src data:";
@@ -164,7 +164,7 @@ fn table(table: Table) -> Markup {
 }
 
 fn pods(place: &str, run: &Run) -> Markup {
-    let section = |title: &str, stories: &[Story], left_out: u64, unfolded: usize| {
+    let section = |title: &str, stories: &[PodTeardown], left_out: u64, unfolded: usize| {
         html! {
             @if !stories.is_empty() {
                 section.pods {
@@ -177,7 +177,8 @@ fn pods(place: &str, run: &Run) -> Markup {
             }
         }
     };
-    let list = |title, list: &List<Story>, open| section(title, &list.listed, list.omitted, open);
+    let list =
+        |title, list: &List<PodTeardown>, open| section(title, &list.listed, list.omitted, open);
     html! {
         (list("Stuck", &run.stuck, UNFOLDED))
         (section("Slowest", &run.slowest, 0, UNFOLDED))

@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use maud::{Markup, html};
 use tracer_core::model::text::latency;
-use tracer_core::stats::{Outcome, Step, Story};
 
 use crate::report::wording;
+use crate::stats::{Outcome, PodTeardown, Step};
 
 struct Bar {
     label: String,
@@ -18,7 +18,7 @@ struct Bar {
 }
 
 impl Bar {
-    fn of(story: &Story, start: Duration, step: &Step) -> Self {
+    fn of(story: &PodTeardown, start: Duration, step: &Step) -> Self {
         let (label, class) = match (&step.volume, &step.volume_type) {
             (None, None) => (step.phase.to_string(), step.phase.to_string()),
             (Some(name), Some(kind)) => (format!("{name} ({kind})"), "volume".into()),
@@ -35,7 +35,7 @@ impl Bar {
     }
 
     /// For as long as it was blocked, or else for as long as its last step has been over.
-    fn of_wait(story: &Story, last_step: Duration) -> Option<Self> {
+    fn of_wait(story: &PodTeardown, last_step: Duration) -> Option<Self> {
         let (label, start, end) = match story.blocked_at {
             Some(since) => {
                 let end = story.freed_at.map(|time| story.offset(time));
@@ -58,7 +58,7 @@ impl Bar {
     }
 }
 
-pub fn figure(story: &Story, is_unfolded: bool) -> Markup {
+pub fn figure(story: &PodTeardown, is_unfolded: bool) -> Markup {
     let steps = story.waterfall();
     let mut bars: Vec<_> = steps
         .map(|(start, step)| Bar::of(story, start, step))

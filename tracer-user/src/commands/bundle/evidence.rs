@@ -12,7 +12,7 @@ use tracer_core::model::{
     ContainerId, LogQuote, PodRef, PodUid, Report, ResourceRef, State, Verdict,
 };
 use tracer_core::node::os::Os;
-use tracer_core::{Engine, Narrowed, Snapshot, TenantFilter};
+use tracer_diagnosis::{Engine, Narrowed, Snapshot, TenantFilter};
 use tracer_report::history::remove_step;
 use tracing::warn;
 

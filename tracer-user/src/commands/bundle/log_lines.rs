@@ -2,8 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use tracer_core::TenantFilter;
 use tracer_core::model::{LogQuote, LogWriter, mask_credentials, text};
+use tracer_diagnosis::TenantFilter;
 
 use crate::sources::Excerpt;
 

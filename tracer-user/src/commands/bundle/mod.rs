@@ -16,9 +16,9 @@ use flate2::write::GzEncoder;
 use jiff::{SignedDuration, Timestamp};
 use serde::Serialize;
 use serde_json::json;
-use tracer_core::Scope;
 use tracer_core::model::record::SCHEMA;
 use tracer_core::model::{PodRef, ResourceRef};
+use tracer_diagnosis::Scope;
 use tracer_report::history::History;
 use tracer_report::spool::Spool;
 

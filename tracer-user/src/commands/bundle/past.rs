@@ -3,9 +3,9 @@
 use std::collections::VecDeque;
 
 use anyhow::Result;
-use tracer_core::TenantFilter;
 use tracer_core::model::record::Body;
 use tracer_core::model::{Finding, LogQuote, ResourceRef};
+use tracer_diagnosis::TenantFilter;
 use tracer_report::history::{History, HistoryBuilder, Selection};
 use tracer_report::spool::Spool;
 

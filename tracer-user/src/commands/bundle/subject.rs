@@ -1,8 +1,8 @@
 //! Which pod the operator means.
 
 use anyhow::Result;
-use tracer_core::Engine;
 use tracer_core::model::{PodRef, PodUid, SelectError};
+use tracer_diagnosis::Engine;
 use tracer_report::history::History;
 
 /// One pod, or several that have had the same name in the same namespace.

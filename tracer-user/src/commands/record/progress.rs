@@ -9,7 +9,7 @@ use serde::Serialize;
 use tracer_core::model::record::{Body, Record, SCHEMA};
 use tracer_core::model::text::{age, count};
 use tracer_core::model::{Name, PodUid};
-use tracer_core::stats::Counts;
+use tracer_report::stats::Counts;
 
 use super::file;
 use crate::cli::RecordArgs;

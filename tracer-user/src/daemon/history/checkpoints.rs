@@ -7,9 +7,9 @@ use std::{fs, io};
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use tracer_core::Checkpoint;
 use tracer_core::model::record::SCHEMA;
 use tracer_core::model::{Clock, Moment, Name, PodUid};
+use tracer_diagnosis::Checkpoint;
 
 use super::journal::{self, Journal};
 use crate::output::write_json_line;

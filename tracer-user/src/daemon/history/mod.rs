@@ -17,10 +17,10 @@ use anyhow::{Context, Result, bail};
 use bytes::Bytes;
 use jiff::Timestamp;
 use tokio::sync::oneshot;
-use tracer_core::Checkpoint;
 use tracer_core::model::record::Record;
 use tracer_core::model::text::count;
 use tracer_core::model::{Clock, LossSite, Name};
+use tracer_diagnosis::Checkpoint;
 use tracing::{info, warn};
 
 use self::checkpoints::CheckpointLog;

@@ -11,7 +11,7 @@ use std::{io, thread};
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, timeout_at};
 use tracer_core::model::PodUid;
-use tracer_core::{Capture, Engine};
+use tracer_diagnosis::{Capture, Engine};
 use tracing::warn;
 
 use self::schedule::Schedule;

@@ -15,9 +15,9 @@ use std::time::Duration;
 use futures_util::StreamExt;
 use futures_util::future::LocalBoxFuture;
 use futures_util::stream::{self, BoxStream};
-use tracer_core::Engine;
 use tracer_core::model::{NodePath, text};
 use tracer_core::node::observation::Observation;
+use tracer_diagnosis::Engine;
 
 pub use self::credentials::check_kubeconfig;
 use self::details::Details;

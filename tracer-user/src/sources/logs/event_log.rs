@@ -2,8 +2,8 @@
 
 use jiff::Timestamp;
 use tracer_core::model::Name;
-use tracer_core::node::logs::LogParser;
 use tracer_etw::live::ApplicationLog;
+use tracer_logs::LogParser;
 
 use super::limits::{Limits, Progress};
 

@@ -5,7 +5,7 @@ use std::io::{self, Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
 
 use jiff::Timestamp;
-use tracer_core::node::logs::LogParser;
+use tracer_logs::LogParser;
 
 use super::limits::{Limits, Progress};
 use super::place::through_init;

@@ -5,8 +5,8 @@ use std::time::{Duration, Instant};
 
 use jiff::{SignedDuration, Timestamp};
 use tracer_core::model::{Gap, LogWriter, text};
-use tracer_core::node::logs::LogParser;
 use tracer_core::node::observation::LogDigest;
+use tracer_logs::LogParser;
 
 use super::file::FileTail;
 use super::limits::{Limits, Progress};

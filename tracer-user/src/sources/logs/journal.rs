@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use jiff::Timestamp;
 use sdjournal::{Journal, SdJournalError};
 use tracer_core::model::Name;
-use tracer_core::node::logs::LogParser;
+use tracer_logs::LogParser;
 
 use super::limits::{Limits, Progress};
 use super::place::through_init;

@@ -18,9 +18,9 @@ use std::time::{Duration, Instant};
 use futures_util::future::LocalBoxFuture;
 use tokio::task::spawn_blocking;
 use tokio::time::timeout;
-use tracer_core::Engine;
 use tracer_core::model::{Gap, LogWriter};
 use tracer_core::node::observation::{LogDigest, LogPlace, Observation};
+use tracer_diagnosis::Engine;
 
 pub use self::excerpt::{Excerpt, Mentions, excerpts};
 use self::follower::Follower;

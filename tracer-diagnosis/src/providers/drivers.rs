@@ -1,0 +1,238 @@
+//! Only its driver can release a CSI volume ([source]), or unprepare a DRA claim.
+//!
+//! [source]: https://github.com/kubernetes/kubernetes/blob/v1.32.0/pkg/volume/csi/csi_mounter.go
+
+use tracer_core::model::ResourceRef;
+
+use super::prelude::*;
+
+pub const PROVIDER: Provider = Provider { needs, edges };
+
+fn needs(pod: &PodFacts, Request { plan, questions }: &mut Request) {
+    let staged = Vec::from_iter(
+        pod.paths
+            .abandoned_stagings()
+            .filter_map(|(it, _)| it.csi.as_ref()),
+    );
+    let volumes = pod
+        .paths
+        .csi_volumes()
+        .map(|(.., csi)| csi)
+        .chain(staged.iter().copied());
+    plan.csi_drivers
+        .extend(volumes.map(|csi| csi.driver.clone()));
+    plan.dra_drivers.extend(
+        pod.node
+            .survey
+            .claims_of(pod.uid)
+            .flat_map(|it| it.drivers.clone()),
+    );
+    questions.volumes.extend(staged.into_iter().cloned());
+}
+
+fn edges<'a>(pod: &PodFacts<'a>, from: &Node<'a>) -> Vec<Edge<'a>> {
+    match from {
+        Node::Gate(Gate::Claims) => claims(pod),
+        Node::Gate(Gate::Volumes) => {
+            let release = |(place, path, csi): (Place, NodePath, &CsiVolume)| {
+                let edge = csi_call(pod, &place, csi, "released", "NodeUnpublishVolume")?.at(&path);
+                Some(Edge {
+                    resource: Some(pod.paths.csi_resource(place.area.volume_name(), csi)),
+                    ..edge
+                })
+            };
+            pod.paths.csi_volumes().filter_map(release).collect()
+        }
+        Node::Gate(Gate::Cleanup) => {
+            let is_left = |(staged, place): &(&StagedVolume, Place)| {
+                pod.paths.is_mounted(&staged.path)
+                    || pod.log.error_at(&pod.paths, place).is_some()
+                    || pod.log.pending_at(&pod.paths, place).is_some()
+            };
+            let unstage = |(staged, place): (&StagedVolume, Place)| {
+                Some(
+                    csi_call(
+                        pod,
+                        &place,
+                        staged.csi.as_ref()?,
+                        "unstaged",
+                        "NodeUnstageVolume",
+                    )?
+                    .at(&staged.path),
+                )
+            };
+            pod.paths
+                .abandoned_stagings()
+                .filter(is_left)
+                .filter_map(unstage)
+                .collect()
+        }
+        _ => Vec::new(),
+    }
+}
+
+fn to_driver<'a>(pod: &PodFacts, edge: Edge<'a>, kind: CulpritKind, name: &Name) -> Edge<'a> {
+    let driver = pod.node.driver_culprit(kind, name);
+    let node = driver.pid.map(|pid| Node::Process(pid, Need::Work));
+    edge.toward(driver, node)
+}
+
+fn csi_call<'a>(
+    pod: &PodFacts<'a>,
+    place: &Place,
+    csi: &CsiVolume,
+    done: &str,
+    call: &str,
+) -> Option<Edge<'a>> {
+    let (node, driver) = (pod.node, &csi.driver);
+    let edge = |wait, pace, reason: &str| {
+        let summary = format!(
+            "{} cannot be {done}: its driver {driver} {reason}",
+            pod.paths.label(place)
+        );
+        to_driver(
+            pod,
+            Edge::new(wait, pace, summary).through(place),
+            CulpritKind::CsiDriver,
+            driver,
+        )
+    };
+    if let Some(evidence) = node.inspection.missing_drivers.get(driver) {
+        let gone = edge(Wait::DriverGone, Pace::Fault, "is not running on this node");
+        return Some(gone.fleeting().evidence([evidence]));
+    }
+    if let Some(error) = pod.log.error_at(&pod.paths, place) {
+        let failing = match error.kind {
+            // kubelet's own timeout has passed.
+            FailureKind::Timeout => {
+                let pace = Pace::StandsStill(pod.wait.arrival, ERROR_PERSISTS);
+                edge(Wait::DriverCall, pace, &format!("does not answer {call}"))
+            }
+            FailureKind::DriverNotRegistered | FailureKind::Unreachable => edge(
+                Wait::DriverUnreachable,
+                Pace::Fails(error),
+                "cannot be reached by kubelet",
+            ),
+            _ => edge(
+                Wait::DriverCall,
+                Pace::Fails(error),
+                &format!("fails {call}"),
+            ),
+        };
+        return Some(failing.failing(node, error));
+    }
+    let started = pod
+        .log
+        .pending_at(&pod.paths, place)
+        .and_then(|it| Some(node.moment_of(it.started?)));
+    let Some(started) = started.filter(|at| node.now().since(*at) >= ERROR_PERSISTS) else {
+        return Some(edge(
+            Wait::DriverCall,
+            Pace::Ordinary,
+            &format!("cannot answer {call}"),
+        ));
+    };
+    // The log cannot make the pod's wait any longer than it has been.
+    let pace = Pace::StandsStill(started.max(pod.wait.arrival), OVERDUE);
+    let (age, timeout) = (
+        text::age(node.now().since(started)),
+        text::age(CALL_TIMEOUT),
+    );
+    let pending = edge(
+        Wait::DriverCall,
+        pace,
+        &format!("has not answered {call} yet"),
+    )
+    .basis(Basis::Logged);
+    Some(pending.evidence([format!(
+        "kubelet made the call {age} ago, and gives up on it after {timeout}"
+    )]))
+}
+
+fn claims<'a>(pod: &PodFacts<'a>) -> Vec<Edge<'a>> {
+    let error = pod
+        .log
+        .errors_of(Operation::UnprepareClaims)
+        .max_by_key(|error| error.last);
+    let qualified = |namespace: &Name, name: &Name| match name.as_str().contains('/') {
+        true => name.clone(),
+        false => Name::new(format!("{}/{}", namespace.as_str(), name.as_str())),
+    };
+    let mut edges = Vec::new();
+    for claim in pod.node.survey.claims_of(pod.uid) {
+        for driver in &claim.drivers {
+            let own = error.filter(|it| {
+                it.subject
+                    .driver
+                    .as_ref()
+                    .is_none_or(|named| named == driver)
+            });
+            edges.push(unprepare(
+                pod,
+                Some(qualified(&claim.namespace, &claim.name)),
+                driver,
+                own,
+            ));
+        }
+    }
+    // kubelet's checkpoint could not be read, so only the log names the driver.
+    if let Some(LoggedError { subject, .. }) = error.filter(|_| edges.is_empty())
+        && let Some(driver) = &subject.driver
+    {
+        let name = subject
+            .claim
+            .as_ref()
+            .or(pod.object.and_then(|it| it.resource_claims.first()));
+        let namespace = pod.node.registry.pod(pod.uid).namespace;
+        edges.push(unprepare(
+            pod,
+            namespace.zip(name).map(|(at, name)| qualified(&at, name)),
+            driver,
+            error,
+        ));
+    }
+    edges
+}
+
+fn unprepare<'a>(
+    pod: &PodFacts,
+    claim: Option<Name>,
+    driver: &Name,
+    error: Option<&'a LoggedError>,
+) -> Edge<'a> {
+    let label = claim.as_ref().map_or("a resource claim".to_owned(), |it| {
+        format!("the resource claim {it}")
+    });
+    let missing = pod.node.inspection.missing_drivers.get(driver);
+    let reason = match error.map(|error| error.kind) {
+        _ if missing.is_some() => "is not running on this node",
+        None | Some(FailureKind::Timeout) => "does not answer",
+        Some(FailureKind::DriverNotRegistered | FailureKind::Unreachable) => {
+            "cannot be reached by kubelet"
+        }
+        Some(_) => "fails NodeUnprepareResources",
+    };
+    let (wait, pace) = match missing {
+        Some(_) => (Wait::ClaimDriverGone, Pace::Fault),
+        None => (Wait::ClaimDriver, error.map_or(Pace::Ordinary, Pace::Fails)),
+    };
+    let edge = Edge::new(
+        wait,
+        pace,
+        format!("{label} cannot be unprepared: its driver {driver} {reason}"),
+    )
+    .about(format!("{label} {driver}"))
+    .fleeting()
+    .quotes(error)
+    .evidence(missing)
+    .evidence(["kubelet releases the pod's volumes only after its claims"]);
+    let resource = ResourceRef {
+        claim,
+        driver: Some(driver.clone()),
+        ..ResourceRef::default()
+    };
+    Edge {
+        resource: Some(resource),
+        ..to_driver(pod, edge, CulpritKind::DraDriver, driver)
+    }
+}

@@ -1,0 +1,250 @@
+//! Files that kubelet cannot remove, and the one that it cannot do without.
+
+use std::collections::BTreeMap;
+
+use tracer_core::model::VolumeType;
+use tracer_core::node::layout::STATE_FILE;
+
+use super::prelude::*;
+
+pub const PROVIDER: Provider = Provider { needs, edges };
+
+fn needs(pod: &PodFacts, Request { plan, .. }: &mut Request) {
+    let calls = &pod.history.calls;
+    let is_being_removed = calls
+        .removals
+        .as_ref()
+        .is_some_and(|run| pod.node.now().since(run.span.end) < LONG_REMOVAL);
+    let was_refused = calls
+        .failures
+        .values()
+        .any(|failure| failure.error.is_refusal());
+    if pod.paths.directory.is_some() && (was_refused || !is_being_removed) {
+        plan.trees.push(pod.node.registry.roots.pod(pod.uid));
+    }
+    for (_, place) in pod.paths.unmounted_volumes() {
+        plan.listings
+            .extend(place.mount_point().filter(|point| *point != place.top));
+        plan.listings.push(place.top);
+    }
+}
+
+fn edges<'a>(pod: &PodFacts<'a>, from: &Node<'a>) -> Vec<Edge<'a>> {
+    let Node::Gate(gate) = *from else {
+        return Vec::new();
+    };
+    let mut edges = locked_files(pod, gate);
+    if gate == Gate::Volumes {
+        edges.extend(
+            pod.paths
+                .volumes()
+                .iter()
+                .filter_map(|volume| lost_state(pod, volume)),
+        );
+        for (volume, place) in pod.paths.unmounted_volumes() {
+            edges.extend(
+                leftover_files(pod, volume, &place).or_else(|| orphaned_state(pod, &place)),
+            );
+        }
+    }
+    edges
+}
+
+fn undeletable<'a>(
+    pod: &PodFacts,
+    wait: Wait<'a>,
+    place: &Place,
+    path: &NodePath,
+    reason: &str,
+) -> Edge<'a> {
+    let refusal = pod.history.calls.failures.iter().find(|((op, _), it)| {
+        *op == Op::Unlink
+            && it.place.top == place.top
+            && it.error != Errno::BUSY
+            && !it.error.is_disconnection()
+    });
+    Edge::new(
+        wait,
+        Pace::Fault,
+        format!("{} cannot be removed: {reason}", pod.paths.label(place)),
+    )
+    .through(place)
+    .at(path)
+    .about(&place.top)
+    .to(Culprit::at(CulpritKind::File, path))
+    .traced(refusal.map(|(_, failure)| failure.as_call(Op::Unlink, pod.node.now())))
+}
+
+fn locked_files<'a>(pod: &PodFacts<'a>, gate: Gate) -> Vec<Edge<'a>> {
+    let mut by_area: BTreeMap<NodePath, (Place, Vec<&LockedFile>)> = BTreeMap::new();
+    for file in &pod.node.inspection.locked_files {
+        if let Some(place) = pod
+            .paths
+            .place(&file.path)
+            .filter(|it| it.area.gate() == gate)
+        {
+            by_area
+                .entry(place.top.clone())
+                .or_insert((place, Vec::new()))
+                .1
+                .push(file);
+        }
+    }
+    let edge = |(place, files): (Place, Vec<&'a LockedFile>)| {
+        let (LockedFile { path, lock }, above) = (files[0], place.top.parent());
+        let names = some_of(
+            files
+                .iter()
+                .map(|file| file.path.relative_text(above.as_ref())),
+        );
+        let reason = format!(
+            "{names} {} {lock}",
+            if files.len() == 1 { "is" } else { "are" }
+        );
+        undeletable(pod, Wait::LockedFiles(files), &place, path, &reason)
+            .evidence([format!("{path} is {lock}, which binds root too")])
+    };
+    by_area.into_values().map(edge).collect()
+}
+
+/// kubelet only ever removes an empty mount point, lest it delete a volume's data.
+fn leftover_files<'a>(
+    pod: &PodFacts,
+    VolumeDirectory { volume, .. }: &VolumeDirectory,
+    place: &Place,
+) -> Option<Edge<'a>> {
+    let listing = |path: &NodePath| pod.node.inspection.listings.get(path).into_iter().flatten();
+    let point = place
+        .mount_point()
+        .filter(|_| !volume.kind.is_deleted_as_tree())?;
+    let mut files = Vec::from_iter(listing(&point).map(|name| point.join(name)));
+    if volume.kind == VolumeType::Csi {
+        let strangers =
+            listing(&place.top).filter(|name| !matches!(name.as_str(), "mount" | STATE_FILE));
+        files.extend(strangers.map(|name| place.top.join(name)));
+    }
+    files.retain(|file| {
+        !pod.paths
+            .mounts
+            .iter()
+            .any(|it| it.mount.point.is_within(file))
+    });
+    let parent = files.first()?.parent()?;
+    let names = some_of(files.iter().map(|file| Name::new(file.file_name())));
+    let reason = format!("it is not mounted, but files are left in its directory ({names})");
+    let wait = Wait::LeftoverFiles(if parent == point {
+        point
+    } else {
+        files.swap_remove(0)
+    });
+    Some(
+        undeletable(pod, wait, place, &parent, &reason)
+            .evidence([format!("kubelet removes {parent} only when it is empty")]),
+    )
+}
+
+/// kubelet's sweep for orphans takes its own state file for a user's data ([source]).
+///
+/// [source]: https://github.com/kubernetes/kubernetes/blob/v1.32.0/pkg/kubelet/kubelet_volumes.go
+fn orphaned_state<'a>(pod: &PodFacts<'a>, place: &Place) -> Option<Edge<'a>> {
+    let names = pod.node.inspection.listings.get(&place.top)?;
+    let is_alone =
+        matches!(&names[..], [only] if only.as_str() == STATE_FILE) && place.area.is_csi();
+    // While kubelet still tries to release the volume, it needs the file.
+    let mut operations = pod
+        .log
+        .errors
+        .iter()
+        .map(|it| it.operation)
+        .chain(pod.log.pending.iter().map(|it| it.operation));
+    let is_needed =
+        operations.any(|it| matches!(it, Operation::UnmountVolume | Operation::LoadVolumeState));
+    // kubelet logs the first of all orphans only.
+    let sweep_fails = pod
+        .log
+        .node_errors(Operation::RemoveOrphan)
+        .any(|error| pod.log.is_repeated(error));
+    if pod.life != Life::Orphaned || !is_alone || is_needed || !sweep_fails {
+        return None;
+    }
+    let reason = format!("kubelet's own {STATE_FILE} is left in its directory");
+    let edge = undeletable(
+        pod,
+        Wait::OrphanedStateFile,
+        place,
+        &place.top.join(STATE_FILE),
+        &reason,
+    )
+    .fleeting()
+    .quotes(pod.log.errors_of(Operation::RemoveOrphan).next());
+    Some(edge.evidence([
+        "kubelet removes an orphaned pod's volume directories only when they are empty",
+    ]))
+}
+
+/// `vol_data.json` is kubelet's only record of which driver to call, and for what ([source]).
+///
+/// [source]: https://github.com/kubernetes/kubernetes/blob/v1.32.0/pkg/volume/csi/csi_plugin.go
+fn lost_state<'a>(pod: &PodFacts<'a>, volume: &VolumeDirectory) -> Option<Edge<'a>> {
+    let (fault, place, name) = (
+        volume.state_fault?,
+        pod.paths.place(&volume.path)?,
+        &volume.volume.name,
+    );
+    let mount = pod
+        .paths
+        .own_mounts()
+        .find(|own| own.place.top == place.top)
+        .map(|own| own.mount);
+    let mut errors = pod.log.errors_of(Operation::LoadVolumeState);
+    let error = errors.find(|error| volume_of(&pod.paths, &error.subject).as_ref() == Some(name));
+    // The file is written just after the directory is made, and removed just before it.
+    if mount.is_none()
+        && !error.is_some_and(|error| pod.log.is_repeated(error) && pod.wait.has_settled())
+    {
+        return None;
+    }
+    let (file, staged) = (volume.path.join(STATE_FILE), staging_of(pod, mount, error));
+    let summary = format!(
+        "{} cannot be released: kubelet's {STATE_FILE} for it is {fault}",
+        place.area
+    );
+    let edge = Edge::new(Wait::StateFileLost(staged), Pace::Fault, summary)
+        .through(&place)
+        .at(&file)
+        .to(Culprit::at(CulpritKind::File, &file))
+        .quotes(error)
+        .evidence([format!(
+            "{file} is {fault}, so kubelet does not know which driver to call"
+        )]);
+    let csi = staged.and_then(|staged| staged.csi.as_ref());
+    Some(Edge {
+        resource: csi.map(|csi| pod.paths.csi_resource(Some(name), csi)),
+        ..edge
+    })
+}
+
+/// The one staged volume that this can be: by its mount, or else by the handle that kubelet logs.
+fn staging_of<'a>(
+    pod: &PodFacts<'a>,
+    mount: Option<&Mount>,
+    error: Option<&LoggedError>,
+) -> Option<&'a StagedVolume> {
+    let handle = error.and_then(|error| error.subject.volume_handle.as_ref());
+    let mut candidates = pod.node.survey.staged_volumes.iter().filter(|staged| {
+        let source = pod
+            .node
+            .mount_of(&staged.path)
+            .filter(|source| source.point == staged.path);
+        let has_same_files = mount
+            .zip(source)
+            .map(|(own, it)| (own.device, &own.root) == (it.device, &it.root));
+        let has_same_handle = handle
+            .zip(staged.csi.as_ref())
+            .map(|(handle, csi)| csi.handle == *handle);
+        staged.csi.is_some()
+            && has_same_files.or(has_same_handle) == Some(true)
+            && has_same_handle != Some(false)
+    });
+    candidates.next().filter(|_| candidates.next().is_none())
+}

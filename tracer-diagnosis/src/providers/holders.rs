@@ -1,0 +1,193 @@
+//! A mount waits for the processes and kernel objects that hold it.
+
+use std::collections::BTreeMap;
+
+use super::prelude::*;
+use crate::history::PastHolder;
+
+pub const PROVIDER: Provider = Provider { needs, edges };
+
+fn needs(pod: &PodFacts, request: &mut Request) {
+    request
+        .plan
+        .mounts
+        .extend(pod.paths.scanned_mounts().map(|it| it.mount.id));
+}
+
+fn edges<'a>(pod: &PodFacts<'a>, from: &Node<'a>) -> Vec<Edge<'a>> {
+    let Node::Gate(gate) = *from else {
+        return Vec::new();
+    };
+    let mut targets: BTreeMap<&NodePath, (&Place, Vec<Holder>)> = BTreeMap::new();
+    let mounts = pod
+        .paths
+        .scanned_mounts()
+        .filter(|it| it.place.area.gate() == gate);
+    for own in mounts.filter(|own| is_unmounted_with_pod(pod, own)) {
+        let (_, holders) = targets
+            .entry(&own.mount.point)
+            .or_insert((own.place, Vec::new()));
+        holders.extend(Holders(pod).blockers(own));
+    }
+    for ((op, point), failure) in &pod.history.calls.failures {
+        if (*op, failure.error, failure.place.area.gate()) == (Op::Umount, Errno::BUSY, gate) {
+            let (_, holders) = targets.entry(point).or_insert((&failure.place, Vec::new()));
+            if holders.is_empty() {
+                *holders = Holders(pod).former_blockers(point, failure);
+            }
+        }
+    }
+    let held = targets
+        .into_iter()
+        .filter(|(_, (_, holders))| !holders.is_empty());
+    let exports = pod
+        .node
+        .inspection
+        .nfs_exports
+        .iter()
+        .filter_map(|it| exported(pod, gate, it));
+    held.map(|(point, (place, holders))| self::held(pod, point, place, holders))
+        .chain(exports)
+        .collect()
+}
+
+fn is_unmounted_with_pod(pod: &PodFacts, PodMount { mount, place, .. }: &PodMount) -> bool {
+    // A staged volume stays for as long as any pod uses it.
+    let is_shared = || {
+        let mut users = pod.node.registry.places(&mount.point).into_iter();
+        users.any(|user| user.uid != *pod.uid && pod.node.members(&user.uid).next().is_some())
+    };
+    pod.paths.can_be_busy(&place.area)
+        && place.mount_point().as_ref() == Some(&mount.point)
+        && !(matches!(place.area, Area::GlobalMount(_)) && is_shared())
+}
+
+/// The edge leads to the first holder. The next scan names whoever is left.
+fn held<'a>(pod: &PodFacts<'a>, point: &NodePath, place: &Place, holders: Vec<Holder>) -> Edge<'a> {
+    let (node, label) = (pod.node, pod.paths.label(place));
+    let are_all = |is: &dyn Fn(Pid) -> bool| holders.iter().all(|it| it.pid.is_some_and(is));
+    let is_kubelet = |pid| node.survey.kubelet == Kubelet::Running(pid);
+    let is_agent = |pid| {
+        node.is_system_process(pid) || node.process(pid).is_some_and(|it| is_kubelet(it.parent))
+    };
+    let (pace, summary) = match holders[0].released {
+        true => (
+            Pace::Moves,
+            format!("{label} could not be unmounted, but its holder has let go"),
+        ),
+        // On a slow node, kubelet and its helpers can be in a volume for many seconds.
+        false if pod.wait.is_in_slow_drain() && are_all(&is_agent) => {
+            (Pace::Silent, format!("{label} is in use"))
+        }
+        false => (Pace::Fault, format!("{label} cannot be unmounted")),
+    };
+    let edge = match spawner(pod, point, &holders) {
+        Some(parent) => Edge::new(Wait::Spawner, pace, summary)
+            .to(node.process_culprit(parent))
+            .evidence([format!(
+                "its holders come and go, and {} keeps starting them; ending one changes nothing",
+                parent.actor
+            )]),
+        None => Edge::new(Wait::Holder, pace, summary).held_by(node, &holders[0]),
+    };
+    // runc is in a rootfs for a moment whenever it starts a container, and kubelet is in a volume
+    // whenever it measures or refreshes it.
+    let may_pass = (matches!(place.area, Area::Rootfs(_)) && pod.life.reason().is_none())
+        || are_all(&|pid| is_kubelet(pid) || Holders(pod).is_short_lived(pid));
+    let evidence = match pod
+        .paths
+        .mounts
+        .iter()
+        .find(|own| own.mount.point == *point)
+    {
+        Some(own) => format!("{} is mounted at {point}", own.mount.fs_type),
+        None => format!("the umount of {point} failed as busy"),
+    };
+    edge.through(place)
+        .at(point)
+        .debounce(if may_pass {
+            Debounce::Transient
+        } else {
+            Debounce::Brief
+        })
+        .traced(pod.history.calls.failed_call(Op::Umount, point, node.now()))
+        .evidence([evidence])
+        .holders(holders)
+}
+
+/// The kernel's NFS server holds what it exports.
+fn exported<'a>(pod: &PodFacts<'a>, gate: Gate, export: &'a NfsExport) -> Option<Edge<'a>> {
+    let PodMount { mount, place, .. } = pod.paths.own_mounts().find(|own| {
+        own.place.area.gate() == gate
+            && pod.paths.can_be_busy(&own.place.area)
+            && export.path.is_within(&own.mount.point)
+    })?;
+    let NfsExport { path, client } = export;
+    let summary = format!(
+        "{} cannot be unmounted: the node exports it over NFS",
+        pod.paths.label(place)
+    );
+    let edge = Edge::new(Wait::NfsExport(export), Pace::Fault, summary)
+        .through(place)
+        .at(&mount.point)
+        .about(format!("export {client}:{path}"))
+        .to(Culprit::at(CulpritKind::File, path))
+        .traced(
+            pod.history
+                .calls
+                .failed_call(Op::Umount, &mount.point, pod.node.now()),
+        );
+    Some(edge.evidence([format!(
+        "the kernel's NFS server exports {path} to {client}"
+    )]))
+}
+
+/// The process that keeps replacing a path's holders: all of them are young, and an earlier scan
+/// found one that had the same ancestor and has gone.
+fn spawner<'a>(pod: &PodFacts<'a>, point: &NodePath, holders: &[Holder]) -> Option<&'a Process> {
+    if !holders
+        .iter()
+        .all(|holder| holder.pid.is_some_and(|pid| is_young(pod, pid)))
+    {
+        return None;
+    }
+    let has_gone = |past: &&PastHolder| {
+        holders.iter().all(|holder| holder.pid != Some(past.pid))
+            && pod
+                .node
+                .process(past.pid)
+                .is_none_or(|process| !process.is_alive())
+    };
+    let earlier = pod
+        .history
+        .past_holders
+        .iter()
+        .filter(|past| past.point == *point);
+    let gone: Vec<&PastHolder> = earlier.filter(has_gone).collect();
+    let pairs = holders
+        .iter()
+        .flat_map(|holder| gone.iter().map(move |past| (holder, *past)));
+    let mut ancestors = pairs.filter_map(|(holder, past)| common_ancestor(pod, holder, past));
+    let parent = ancestors.find_map(|pid| pod.node.process(pid))?;
+    (!pod.node.is_system_process(parent.actor.pid)).then_some(parent)
+}
+
+fn is_young(pod: &PodFacts, pid: Pid) -> bool {
+    pod.node
+        .process(pid)
+        .is_none_or(|process| pod.node.now().since(process.started) < REACTION_TIME)
+}
+
+fn common_ancestor(pod: &PodFacts, holder: &Holder, past: &PastHolder) -> Option<Pid> {
+    let ancestors = pod.node.ancestors(holder.pid?);
+    match (ancestors.first(), past.ancestors.first()) {
+        (Some(_), Some(_)) => ancestors
+            .into_iter()
+            .find(|pid| past.ancestors.contains(pid)),
+        // One of them exited before its parent could be read, so the program has to be the same.
+        (own, other) => own
+            .or(other)
+            .copied()
+            .filter(|pid| holder.comm == past.comm && !is_young(pod, *pid)),
+    }
+}

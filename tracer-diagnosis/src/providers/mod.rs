@@ -1,0 +1,112 @@
+//! The providers of edges. Each answers "what does this node wait for?" from the facts alone, and
+//! knows nothing of the others.
+
+mod api_server;
+mod calls;
+mod children;
+mod containers;
+mod devices;
+mod disks;
+mod drivers;
+mod file_servers;
+mod files;
+mod handles;
+mod holders;
+mod kubelet;
+mod leaks;
+mod logs;
+mod mounts;
+mod network;
+mod processes;
+mod runtime;
+mod saved_logs;
+mod worker;
+
+use tracer_core::node::observation::{ClusterQuestions, Plan};
+use tracer_core::node::os::Os;
+use tracer_core::node::state::{NodeState, View};
+
+use super::facts::PodFacts;
+use super::graph::{Edge, Node};
+
+/// What a provider wants read before the walk.
+#[derive(Default)]
+pub struct Request {
+    pub plan: Plan,
+    pub questions: ClusterQuestions,
+}
+
+pub struct Provider {
+    pub needs: fn(&PodFacts, &mut Request),
+    pub edges: for<'a> fn(&PodFacts<'a>, &Node<'a>) -> Vec<Edge<'a>>,
+}
+
+const ANY_NODE: &[Provider] = &[
+    kubelet::PROVIDER,
+    runtime::PROVIDER,
+    api_server::PROVIDER,
+    worker::PROVIDER,
+    containers::PROVIDER,
+    processes::PROVIDER,
+    network::PROVIDER,
+    drivers::PROVIDER,
+    calls::PROVIDER,
+    logs::PROVIDER,
+];
+const LINUX: &[Provider] = &[
+    disks::PROVIDER,
+    children::PROVIDER,
+    holders::PROVIDER,
+    mounts::PROVIDER,
+    file_servers::PROVIDER,
+    devices::PROVIDER,
+    files::PROVIDER,
+    leaks::PROVIDER,
+];
+const WINDOWS: &[Provider] = &[handles::PROVIDER];
+const SAVED_LOGS: &[Provider] = &[logs::PROVIDER, saved_logs::PROVIDER];
+const API_SERVER: &[Provider] = &[api_server::PROVIDER];
+/// While a disk stalls podhold's own reads, every other fact is out of date.
+const STALLED: &[Provider] = &[disks::STALL];
+
+/// Those that have something to go by.
+pub fn of(node: &NodeState) -> impl Iterator<Item = &'static Provider> + use<> {
+    let (own, common) = match (&node.view, node.os) {
+        (View::Logs, _) => (SAVED_LOGS, &[][..]),
+        (View::ApiServer(_), _) => (API_SERVER, &[][..]),
+        _ if node.is_unreadable() && node.survey.stall.is_some() => (STALLED, &[][..]),
+        (View::Node, Os::Linux) => (LINUX, ANY_NODE),
+        (View::Node, Os::Windows) => (WINDOWS, ANY_NODE),
+    };
+    own.iter().chain(common)
+}
+
+/// For a provider that makes do with the survey.
+fn nothing(_: &PodFacts, _: &mut Request) {}
+
+/// What podhold could not look at, where a holder may be.
+fn blind_spots(node: &NodeState) -> impl Iterator<Item = String> {
+    let gaps = node
+        .inspection
+        .gaps
+        .iter()
+        .filter(|gap| gap.may_hide_holders());
+    gaps.map(|gap| format!("not checked: {gap}"))
+}
+
+/// What every provider speaks of.
+mod prelude {
+    pub use super::{Provider, Request};
+    pub use crate::facts::*;
+    pub use crate::graph::*;
+    pub use crate::thresholds::*;
+    pub use tracer_core::model::text::{self, some_of};
+    pub use tracer_core::model::{
+        Basis, Culprit, CulpritKind, Debounce, Errno, Gate, Holder, LogWriter, Moment, Name,
+        NodePath, Op, Pid, Via,
+    };
+    pub use tracer_core::node::layout::{Area, Place};
+    pub use tracer_core::node::mount::Mount;
+    pub use tracer_core::node::observation::*;
+    pub use tracer_core::node::state::PodMount;
+}

@@ -1,0 +1,137 @@
+//! The steps for a mount that is in the way. None unmounts a CSI volume behind its driver's back.
+
+use tracer_core::model::{Command, CulpritKind, NextStep, Pid};
+use tracer_core::node::mount::Mount;
+
+use super::Remedy;
+use super::steps::{Steps, Umount};
+use crate::graph::Edge;
+
+pub fn nested<'a>(steps: &Steps<'_, 'a>, edge: &Edge, mounts: &[&'a Mount]) -> NextStep {
+    let csi = edge.place.as_ref().filter(|place| place.area.is_csi());
+    if csi.and_then(|place| place.mount_point()).as_ref() == Some(&mounts[0].point) {
+        return NextStep::reads(
+            "the CSI driver takes one mount off at each attempt, and has to release the last itself; to see them",
+            steps.on_node(Command::new("findmnt").arg(&mounts[0].point)),
+        );
+    }
+    let advice = if mounts.len() == 1 {
+        "unmount it"
+    } else {
+        "unmount them"
+    };
+    steps.unmount(
+        advice,
+        &Vec::from_iter(mounts.iter().rev().copied()),
+        Umount::Plain,
+    )
+}
+
+pub fn cover<'a>(steps: &Steps<'_, 'a>, cover: &'a Mount) -> NextStep {
+    // One that covers more than this pod may be what the rest of the node now runs on.
+    match steps.pod.paths.place(&cover.point) {
+        Some(_) => steps.unmount("unmount the one on top", &[cover], Umount::Plain),
+        None => NextStep::reads(
+            "it covers more than this pod, so find out who made it before you remove it",
+            steps.on_node(Command::new("findmnt -o +PROPAGATION").arg(&cover.point)),
+        ),
+    }
+}
+
+pub fn second_path<'a>(steps: &Steps<'_, 'a>, copies: &[&'a Mount]) -> Remedy {
+    let lasting_fix = steps.node.survey.mounts.parent(copies[0]).map(|parent| {
+        format!(
+            "remove the bind mount at {}, or make it again as a slave, so that it follows kubelet's umounts",
+            parent.point
+        )
+    });
+    let step = steps.unmount(
+        "unmount it there, and kubelet does the rest",
+        copies,
+        Umount::Plain,
+    );
+    Remedy {
+        lasting_fix,
+        ..step.into()
+    }
+}
+
+pub fn leaked<'a>(steps: &Steps<'_, 'a>, edge: &Edge, copy: &'a Mount, resident: Pid) -> NextStep {
+    let is_csi = edge.place.as_ref().is_some_and(|place| place.area.is_csi());
+    if is_csi
+        && edge
+            .path
+            .as_ref()
+            .is_some_and(|path| steps.pod.paths.is_mounted(path))
+    {
+        return NextStep::reads(
+            "restart what has the copy, and give its mount HostToContainer propagation; to see the copy",
+            Command::new("findmnt -N")
+                .arg(resident.to_string())
+                .words("-S")
+                .arg(&copy.source),
+        );
+    }
+    // Entering the namespace first would run its own umount, which may be a pod's.
+    let umount = Command::new("umount -c -N")
+        .arg(resident.to_string())
+        .arg(&copy.point);
+    let step = NextStep::destroys(
+        "unmount that copy, and give its mount HostToContainer propagation",
+        umount,
+    );
+    steps.unless(
+        steps.bystanders().of_umount(&[copy], false).err(),
+        "unmount it",
+        step,
+    )
+}
+
+/// The step that shows the log of the driver whose mount this is.
+fn drivers_log(steps: &Steps, mount: &Mount) -> Option<NextStep> {
+    let paths = &steps.pod.paths;
+    let csi = paths.csi_of(
+        paths
+            .own_mount(&mount.point)
+            .filter(|own| own.mount.id == mount.id)?
+            .place,
+    )?;
+    Some(
+        steps.read_log_of(
+            &steps
+                .node
+                .driver_culprit(CulpritKind::CsiDriver, &csi.driver),
+        ),
+    )
+}
+
+pub fn abort<'a>(steps: &Steps<'_, 'a>, mount: &'a Mount) -> NextStep {
+    let restore = format!("restore the server at {}", mount.source);
+    if let Some(log) = drivers_log(steps, mount) {
+        let advice = format!(
+            "{restore}, since only the CSI driver may unmount the volume; {}",
+            log.advice
+        );
+        return NextStep::reads(advice, log.command);
+    }
+    let advice =
+        format!("{restore}, or fail its pending calls and detach it, losing unwritten data");
+    steps.try_unmount(&advice, &[mount], Umount::Forced).unwrap_or_else(|bystander| {
+        let advice = format!("{restore}, since a forced umount would harm {bystander}; to see the mounts that it serves");
+        NextStep::reads(advice, steps.on_node(Command::new("findmnt -n -S").arg(&mount.source)))
+    })
+}
+
+pub fn broken<'a>(steps: &Steps<'_, 'a>, mount: &'a Mount, is_only_logged: bool) -> NextStep {
+    match drivers_log(steps, mount) {
+        Some(log) => NextStep::reads(
+            format!(
+                "the CSI driver has to release the volume itself; to see why it does not, {}",
+                log.advice
+            ),
+            log.command,
+        ),
+        None if is_only_logged => steps.await_retry(),
+        None => steps.unmount("unmount it", &[mount], Umount::Plain),
+    }
+}

@@ -1,0 +1,59 @@
+use crate::tests::*;
+
+fn stopped(waited: u64) -> Scenario {
+    Scenario::at(Gate::Claims, waited).with(|it| it.listed()[0].keeps_network = Some(true))
+}
+
+fn failing(message: &str) -> Scenario {
+    let node = stopped(20).logs(Operation::TearDownNetwork, FailureKind::Other, message);
+    node.change_error(|it| it.subject.driver = Some(Name::new("bridge")))
+}
+
+fn hanging(waited: u64) -> Scenario {
+    let call = CniDeletion {
+        pid: Pid(700),
+        started: ago(waited),
+        uid: Some(uid()),
+        sandbox: None,
+    };
+    stopped(waited)
+        .process(Pid(700), "calico")
+        .with(|it| it.inspection.cni_deletions.push(call))
+}
+
+#[test]
+fn the_plugin_fails() {
+    let why = failing("failed to release the address").why();
+    assert_snapshot!(
+        why.is_stuck(Cause::NetworkTeardown)
+            .blames(CulpritKind::CniPlugin, "bridge")
+    );
+}
+
+#[test]
+fn a_mount_is_behind_its_error() {
+    let state = NodePath::new("/var/lib/cni");
+    let node = failing("read-only file system")
+        .change_error(|it| it.kind = FailureKind::ReadOnly)
+        .change_error(|it| it.subject.path = Some(state.join("lock")));
+    let node = node
+        .mount(&state, "tmpfs", "tmpfs")
+        .change_mount(|it| it.is_read_only = true);
+    node.why()
+        .is_stuck(Cause::NetworkTeardown)
+        .blames(CulpritKind::Mount, state);
+}
+
+#[test]
+fn a_plugin_that_runs_is_ended_only_once_it_is_overdue() {
+    hanging(20).why().is_waiting(Cause::NetworkTeardown);
+    hanging(140)
+        .why()
+        .is_stuck(Cause::NetworkTeardown)
+        .advises(Risk::Destroys, "kill -KILL 700");
+}
+
+#[test]
+fn a_network_that_is_still_there_is_no_fault() {
+    stopped(20).why().is_waiting(Cause::Unknown);
+}

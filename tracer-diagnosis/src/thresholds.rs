@@ -1,0 +1,174 @@
+//! Every threshold of the diagnosis, each with its reason or its source.
+//!
+//! Links to kubelet lead to its release 1.32, in the copy that KubeEdge vendors.
+
+use std::time::Duration;
+
+// How long a pod may wait.
+
+/// kubelet doubles the wait after each failure on a volume, [up to this].
+///
+/// [up to this]: https://github.com/kubernetes/kubernetes/blob/02b0160285b1d3574f600cd80f6160f9e0ac04b4/pkg/util/goroutinemap/exponentialbackoff/exponential_backoff.go#L37
+pub const MAX_BACK_OFF: Duration = Duration::from_secs(122);
+
+/// How long kubelet waits for [a CSI driver] or [the runtime] to answer.
+///
+/// [a CSI driver]: https://github.com/kubernetes/kubernetes/blob/v1.32.0/pkg/volume/csi/csi_plugin.go
+/// [the runtime]: https://github.com/kubernetes/kubernetes/blob/v1.32.0/pkg/kubelet/apis/config/v1beta1/defaults.go
+pub const CALL_TIMEOUT: Duration = Duration::from_secs(120);
+
+/// How long kubelet waits before it repeats [a pod's failed stop] or [status update].
+///
+/// [a pod's failed stop]: https://github.com/kubernetes/kubernetes/blob/v1.32.0/pkg/kubelet/kubelet.go
+/// [status update]: https://github.com/kubernetes/kubernetes/blob/v1.32.0/pkg/kubelet/status/status_manager.go
+pub const SYNC_RETRY: Duration = Duration::from_secs(10);
+
+/// How long kubelet and the runtime get to act on something that is due, such as the end of a
+/// grace period. A healthy node takes under 2 s.
+pub const REACTION_TIME: Duration = Duration::from_secs(10);
+
+/// After this much silence a pod is overdue: the longest timeout or back-off has passed, and
+/// whatever follows it has had time to happen.
+pub const OVERDUE: Duration = MAX_BACK_OFF.saturating_add(REACTION_TIME);
+
+/// A runtime or kubelet that is down for less than this may be restarting. systemd waits
+/// [5 s] before it restarts containerd, and kubeadm's unit 10 s for kubelet.
+///
+/// [5 s]: https://github.com/containerd/containerd/blob/301026e58c619e63d09c0ec411012e54c0124b03/containerd.service#L28
+pub const RESTART_TIME: Duration = Duration::from_secs(15);
+
+/// The grace period of a pod that does not say, as in Kubernetes.
+pub const DEFAULT_GRACE: Duration = Duration::from_secs(30);
+
+// When the node is merely slow at everything.
+
+/// This many teardowns at once are a drain, in which pods queue behind each other.
+pub const DRAIN_SIZE: usize = 5;
+
+/// Tasks that are stalled for this percentage of the time are starved. An idle node has under 5.
+pub const STARVED_PRESSURE: u8 = 40;
+
+/// The wait that replaces every shorter one on a slow node. It is twice what the last of 40 pods
+/// took on a quarter of one CPU.
+pub const SLOW_NODE_WAIT: Duration = Duration::from_secs(600);
+
+// When a logged error counts.
+
+/// A healthy teardown's errors are over by its third attempt, 1.5 s after the first.
+pub const ERROR_PERSISTS: Duration = Duration::from_secs(3);
+
+/// An error that is retried every [`SYNC_RETRY`], with jitter and a timeout of its own, has
+/// stopped if it has not been logged for this long.
+pub const ERROR_IS_RECENT: Duration = Duration::from_secs(35);
+
+/// Some logs and API timestamps have whole seconds only.
+pub const TIMESTAMP_SLACK: Duration = Duration::from_secs(1);
+
+// Debouncing. A healthy teardown passes through states that would be faults if they lasted.
+
+/// How long a cold start waits before it confirms a state that is often over in a moment. It
+/// is half of the second in which `why` should answer.
+pub const COLD_DEBOUNCE: Duration = Duration::from_millis(500);
+
+/// When a cold start scans again. The margin keeps the two scans [`COLD_DEBOUNCE`] apart.
+pub const SECOND_SCAN_AFTER: Duration = COLD_DEBOUNCE.saturating_add(Duration::from_millis(10));
+
+/// A watcher's debounce for something that it sees. It outlasts kubelet's first retry.
+pub const BRIEF_DEBOUNCE: Duration = Duration::from_secs(1);
+
+/// A watcher's debounce for a state that a healthy teardown passes through. That takes 2.4 s
+/// at most on the lab cluster.
+pub const LIVE_DEBOUNCE: Duration = Duration::from_secs(5);
+
+/// A watcher's debounce for a pod that only waits. Most teardowns never get such a record.
+pub const WAITING_DEBOUNCE: Duration = Duration::from_secs(30);
+
+/// The runtime retries a rootfs twenty times a second. Past this many attempts in quick
+/// succession, one more gets no record until [`REPEAT_INTERVAL`] has passed.
+pub const ATTEMPTS_ALWAYS_REPORTED: u32 = 10;
+pub const REPEAT_INTERVAL: Duration = Duration::from_secs(2);
+
+/// Attempts that are closer together than this are a burst. kubelet's third retry is not.
+pub const BURST_GAP: Duration = Duration::from_secs(1);
+
+// What a provider takes for a fault.
+
+/// A process that is younger than this may be a helper that comes and goes, such as `umount`.
+pub const SHORT_LIVED: Duration = Duration::from_secs(2);
+
+/// The kernel gives a process's start in ticks of 10 ms.
+pub const START_TIME_SLACK: Duration = Duration::from_millis(20);
+
+/// This many removals are worth a finding however fast they go. They take about 0.4 s.
+pub const MANY_FILES: u32 = 20_000;
+
+/// Fewer are once they have taken [`LONG_REMOVAL`]. A pod's own secrets and configMaps have fewer
+/// files than this.
+pub const SOME_FILES: u32 = 50;
+pub const LONG_REMOVAL: Duration = Duration::from_secs(1);
+
+/// Three doublings of one mount are an explosion. One or two can be a mistake made by hand.
+pub const EXPLOSION_REPEATS: usize = 7;
+
+/// kubelet loops on a missing directory once it has opened it this often, for [`ERROR_PERSISTS`].
+pub const LOOP_REPEATS: u32 = 3;
+
+// What belongs to one teardown.
+
+/// kubelet goes from one step of a teardown to the next well within this.
+pub const STEP_GAP: Duration = Duration::from_secs(5);
+
+/// Removals in a volume that are further apart than this are separate jobs, such as two updates
+/// of a configMap.
+pub const REMOVAL_GAP: Duration = Duration::from_secs(2);
+
+/// Repeats of a call that are further apart than this are not one run. kubelet's
+/// [housekeeping] comes every 2 s.
+///
+/// [housekeeping]: https://github.com/kubernetes/kubernetes/blob/v1.32.0/pkg/kubelet/kubelet.go
+pub const RUN_GAP: Duration = Duration::from_secs(3);
+
+/// kubelet can hear of a deletion this much sooner than podhold does.
+pub const API_LAG: Duration = Duration::from_secs(2);
+
+/// A change that arrives later than this after its timestamp was not heard as it happened.
+pub const MAX_API_DELAY: Duration = Duration::from_secs(5);
+
+/// Under cgroup v1 the pod's cgroup goes from one hierarchy after another, within this.
+pub const CGROUP_REMOVAL: Duration = Duration::from_millis(500);
+
+/// Housekeeping removes a deleted pod's directory. If it stays for five rounds, the object does too.
+pub const DIRECTORY_WAIT: Duration = Duration::from_secs(10);
+
+// When the daemon traces system calls.
+
+/// After any change in a teardown. It takes in kubelet's first five attempts on a volume, and the
+/// removal of the pod's directory.
+pub const TRACE_AFTER_CHANGE: Duration = DIRECTORY_WAIT;
+
+/// Before an expected retry. It covers the daemon's half-second tick and the estimate's error.
+pub const RETRY_LEAD: Duration = Duration::from_secs(2);
+
+// Bounds on memory and work.
+
+/// How long a pod is remembered once it is gone. Its logs go about a minute later.
+pub const POD_MEMORY: Duration = Duration::from_secs(180);
+
+/// How many pods that have gone are remembered: two drains of a full node.
+pub const MAX_CLOSED_PODS: usize = 256;
+
+/// The failing calls that are remembered of one pod. A failing umount always has room.
+pub const MAX_FAILURES: usize = 64;
+
+/// The traced opens that are remembered of one pod. They only add a holder's age.
+pub const MAX_OPENS: usize = 256;
+
+/// The holders that are remembered of one pod from earlier scans.
+pub const MAX_PAST_HOLDERS: usize = 32;
+
+/// The links of one chain. Real ones have up to five.
+pub const MAX_CHAIN: usize = 12;
+
+/// Holders are sought on all of a pod's own mounts, and on this many others under them. Those
+/// block whether or not they are held.
+pub const MAX_FOREIGN_MOUNTS: usize = 512;

@@ -1,0 +1,38 @@
+//! The same walk for those who cannot see the node: from saved logs, or from the API server alone.
+
+mod api_server;
+mod saved_logs;
+
+use tracer_core::model::{Clock, Name, NodePath, PodUid, Verdict};
+use tracer_core::node::layout::Roots;
+use tracer_core::node::state::{NodeState, View};
+
+pub use self::api_server::by_api_server;
+pub use self::saved_logs::by_logs;
+use super::facts::{Mode, PodFacts};
+use super::history::PodHistory;
+use super::walk;
+
+/// A node of which nothing has been read.
+fn unseen(name: Name, view: View, clock: Clock) -> NodeState {
+    let nowhere = NodePath::new("/nonexistent");
+    let mut node = NodeState::new(
+        name,
+        Roots {
+            kubelet: nowhere.clone(),
+            pod_logs: nowhere,
+        },
+    );
+    (node.view, node.survey.clock) = (view, clock);
+    node
+}
+
+fn verdict(node: &NodeState, uid: &PodUid) -> Verdict {
+    let history = PodHistory::default();
+    let pod = PodFacts::new(node, uid, &history, Mode::Once);
+    let findings = walk::in_order(walk::findings(&pod));
+    Verdict {
+        status: walk::status(&pod, &findings),
+        findings,
+    }
+}

@@ -1,0 +1,157 @@
+//! From chains to findings.
+
+use tracer_core::model::{Cause, Effect, Finding, Gate, Link, Nanoseconds, ResourceRef};
+use tracer_core::node::layout::Area;
+use tracer_core::node::observation::{ErrorLine, LoggedError};
+
+use super::{links, policy};
+use crate::facts::PodFacts;
+use crate::graph::{Chain, Edge, Pace, Target, Wait};
+use crate::remedies::{self, Outlook};
+
+pub fn all(pod: &PodFacts, judged: Vec<(Effect, Chain)>) -> Vec<Finding> {
+    let has = |wanted| judged.iter().any(|(effect, _)| *effect == wanted);
+    let outlook = match (has(Effect::Blocks), has(Effect::Delays)) {
+        (true, _) => Outlook::Stuck,
+        (false, true) => Outlook::Waiting,
+        (false, false) => Outlook::Clear,
+    };
+    let mut findings: Vec<Finding> = Vec::new();
+    for (effect, chain) in &judged {
+        let finding = of(pod, chain, *effect, outlook);
+        // Two trails can come to the same thing.
+        if !findings
+            .iter()
+            .any(|earlier| earlier.identity() == finding.identity())
+        {
+            findings.push(finding);
+        }
+    }
+    quote_unexplained_error(pod, &mut findings);
+    findings
+}
+
+fn of(pod: &PodFacts, chain: &Chain, effect: Effect, outlook: Outlook) -> Finding {
+    let (main, place) = (&chain.edges[chain.labelled()], chain.first().place.as_ref());
+    let (links, gate) = (links::of(pod, chain), chain.shut_gate());
+    let culprit = links
+        .last()
+        .filter(|end| end.waits_for.is_none())
+        .map(|end| end.who.clone());
+    let remedy = remedies::of(pod, chain, &links, effect, outlook);
+    let cause = main.wait.cause().unwrap_or(Cause::Unknown);
+    let mut finding = Finding::new(cause, gate, summary(chain, &links), remedy.step).effect(effect);
+    remedies::locate(pod, &mut finding);
+
+    let edges = || chain.edges.iter();
+    let at_place = place.and_then(|place| pod.log.error_at(&pod.paths, place));
+    let mut evidence = Vec::from_iter(edges().flat_map(|edge| edge.evidence.clone()));
+    let staged = staged_resource(pod, chain.first(), at_place);
+    evidence.extend(staged.iter().flat_map(|it| &it.claim).map(|claim| {
+        format!("it is the volume of the claim {claim}, and no pod on this node has it any more")
+    }));
+    let grace_left = pod
+        .grace
+        .end
+        .map(|end| Nanoseconds(end.since(pod.node.now())));
+    Finding {
+        phase: place.map_or(gate.phase(), |place| place.area.phase()),
+        basis: policy::basis(pod, chain),
+        path: main.path.clone(),
+        culprit,
+        chain: links,
+        resource: staged.or_else(|| edges().find_map(|edge| edge.resource.clone())),
+        logged: edges()
+            .find_map(|edge| edge.quote.clone())
+            .or(at_place.map(LoggedError::quote)),
+        call: main
+            .call
+            .clone()
+            .or_else(|| edges().find_map(|edge| edge.call.clone())),
+        holders: main.holders.clone(),
+        evidence,
+        lasting_fix: remedy.lasting_fix,
+        warning: remedy.warning,
+        grace_left: grace_left
+            .filter(|_| matches!(main.wait, Wait::PreStop | Wait::GracePeriod(_))),
+        files_per_second: match main.wait {
+            Wait::Removal { files_per_second } => Some(files_per_second),
+            _ => None,
+        },
+        debounce: policy::debounce(pod, chain),
+        subject: main.subject.clone(),
+        revision: main.revision,
+        ..finding
+    }
+}
+
+/// Up to the first thing that is wrong, and then what is at the end.
+fn summary(chain: &Chain, links: &[Link]) -> String {
+    let first_wrong = chain
+        .edges
+        .iter()
+        .position(|edge| !matches!(edge.pace, Pace::Ordinary));
+    let mut told = chain.labelled().max(first_wrong.unwrap_or(0)) + 1;
+    told += usize::from(matches!(
+        chain.edges[told..],
+        [Edge {
+            to: Target::Itself,
+            ..
+        }]
+    ));
+    let clauses = chain.edges[..told].iter().map(|edge| edge.summary.as_str());
+    let summary = Vec::from_iter(clauses).join(": ");
+    match links.last().filter(|_| told < chain.edges.len()) {
+        Some(Link {
+            who,
+            fault: Some(fault),
+            ..
+        }) => format!("{summary}; behind that, {who} {fault}"),
+        _ => summary,
+    }
+}
+
+/// The volume that is staged in an edge's place, by as good a name as is left.
+fn staged_resource(
+    pod: &PodFacts,
+    edge: &Edge,
+    error: Option<&LoggedError>,
+) -> Option<ResourceRef> {
+    let place = edge.place.as_ref()?;
+    let staged = pod.paths.abandoned_staging(place)?;
+    let name = match &place.area {
+        Area::GlobalMount(name) if !pod.uid.is_of_node() => Some(name),
+        _ => error.and_then(|error| error.subject.volume.as_ref()),
+    };
+    Some(
+        staged
+            .csi
+            .as_ref()
+            .map_or_else(ResourceRef::default, |csi| {
+                pod.paths.csi_resource(name, csi)
+            }),
+    )
+}
+
+/// An error that names a pod that is late is quoted, where nothing has a better explanation.
+fn quote_unexplained_error(pod: &PodFacts, findings: &mut [Finding]) {
+    let is_late = match pod.gate <= Some(Gate::Containers) && pod.containers.are_up() {
+        true => pod.grace.is_over,
+        false => pod.wait.has_settled(),
+    };
+    let is_explained =
+        |it: &Finding| it.is_in_the_way() && (it.logged.is_some() || !it.holders.is_empty());
+    let line = pod
+        .log
+        .lines
+        .iter()
+        .copied()
+        .max_by_key(|line| (line.count > 1, line.last));
+    if let Some(line) = line.filter(|_| is_late && !findings.iter().any(is_explained))
+        && let Some(finding) = findings.iter_mut().find(|finding| finding.is_in_the_way())
+    {
+        finding.logged = Some(ErrorLine::quote(line));
+        let doubt = "that error names the pod, but nothing on the node confirms or explains it";
+        finding.evidence.push(doubt.to_owned());
+    }
+}

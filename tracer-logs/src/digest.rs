@@ -1,0 +1,333 @@
+//! Summarises the failed operations in a log as a [`LogDigest`].
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+
+use jiff::{SignedDuration, Timestamp};
+use tracer_core::model::{Gap, Gate, Name, PodUid, mask_credentials};
+use tracer_core::node::observation::{
+    ErrorLine, FailureKind, LogCoverage, LogDigest, LogSubject, LoggedError, LoggedPod, LoggedWait,
+    Operation, PendingOperation,
+};
+
+use super::error_lines::{self, ErrorLines, Repeats};
+use super::fact::About;
+use super::operations::{Attempts, Failures, Pod, SECOND, When};
+use super::unresolved::Unresolved;
+use super::{reason, scan};
+
+/// A pod's failure is logged once its sandbox's stop has timed out too.
+const ECHO_DELAY: SignedDuration = SignedDuration::from_secs(125);
+
+/// containerd backs off to five minutes, and kubelet to less.
+const LONGEST_PAUSE: i64 = 310 * SECOND;
+
+impl Unresolved<'_> {
+    pub fn digest(&self) -> LogDigest {
+        let mut digest = LogDigest::default();
+        let mut open: Vec<_> = self
+            .operations
+            .operations
+            .values()
+            .filter(|attempts| self.is_open(attempts))
+            .collect();
+        open.sort_by_key(|attempts| attempts.position);
+        for attempts in open {
+            let about = self.operations.joined(&attempts.about);
+            digest.errors.extend(
+                self.failures(attempts, &about)
+                    .map(|run| self.error(attempts, &about, run)),
+            );
+            digest.pending.extend(
+                self.pending(attempts, &about)
+                    .map(|started| PendingOperation {
+                        operation: attempts.operation,
+                        subject: self.subject(attempts.operation, &about),
+                        started: self.time(started),
+                    }),
+            );
+        }
+        digest.errors.sort_by_cached_key(|error| {
+            (
+                error.operation,
+                error.last,
+                order(&error.subject),
+                error.message.clone(),
+            )
+        });
+        digest.pending.sort_by_cached_key(|pending| {
+            (pending.operation, pending.started, order(&pending.subject))
+        });
+        drop_echoes(&mut digest.errors);
+        self.add_pods(&mut digest);
+        for (writer, extent) in &self.operations.extents {
+            let (first, last) = (
+                extent.first.and_then(|at| self.time(at)),
+                extent.last.and_then(|at| self.time(at)),
+            );
+            digest.coverage.insert(
+                *writer,
+                LogCoverage {
+                    place: None,
+                    first,
+                    last,
+                    is_whole: false,
+                },
+            );
+        }
+        digest.kubelet_started = self.operations.kubelet_started.and_then(|at| self.time(at));
+        digest.kernel = self.operations.kernel.values().cloned().collect();
+        if self.operations.overflow > 0 {
+            digest.gaps.push(Gap::Unread {
+                what: "the earliest failures in the log",
+                reason: format!(
+                    "it has too many different ones, and {} were left out",
+                    self.operations.overflow
+                ),
+            });
+        }
+        digest
+    }
+
+    /// Those of the last minutes.
+    pub fn add_error_lines(&self, all: &ErrorLines, digest: &mut LogDigest) {
+        let is_recent = |at: &When| {
+            self.now
+                .is_none_or(|now| now.saturating_sub(at.instant(self.calendar)) < LONGEST_PAUSE)
+        };
+        let is_whole = !all.overflowed.as_ref().is_some_and(is_recent) && digest.gaps.is_empty();
+        digest
+            .coverage
+            .values_mut()
+            .for_each(|it| it.is_whole = is_whole);
+        let mut recent = Vec::from_iter(all.lines.values().filter(|it| is_recent(&it.last)));
+        recent.sort_by_key(|it| (it.last.position, order(&self.subject_of(&it.about))));
+        let line = |repeats: &Repeats| {
+            let message = error_lines::message(&repeats.text);
+            ErrorLine {
+                writer: repeats.last.writer,
+                subject: self.subject_of(&repeats.about),
+                is_routine: reason::has_gone_already(&message),
+                message: reason::quotable(&message),
+                count: repeats.count,
+                last: self.time(repeats.last),
+            }
+        };
+        digest.error_lines = recent.into_iter().map(line).collect();
+    }
+
+    fn subject_of(&self, about: &About) -> LogSubject {
+        let About {
+            uid,
+            pod,
+            container,
+            ..
+        } = self.operations.joined(about);
+        LogSubject {
+            uid,
+            pod,
+            container,
+            ..LogSubject::default()
+        }
+    }
+
+    fn time(&self, when: When) -> Option<Timestamp> {
+        self.calendar
+            .timestamp(when.stamp.filter(|_| when.is_dated)?)
+    }
+
+    fn error(&self, attempts: &Attempts, about: &About, run: &Failures) -> LoggedError {
+        let operation = reason::narrow(attempts.operation, &run.error, run.is_legacy);
+        let mut subject = self.subject(operation, about);
+        let (kind, message) = reason::explain(operation, &run.error, &mut subject);
+        if subject.volume.is_none() {
+            subject.volume = scan::after(&run.error, "/volumes/kubernetes.io~csi/")
+                .and_then(|path| path.split_once('/'))
+                .map(|(name, _)| Name::new(scan::head(name, 253)));
+        }
+        let restarting = self.operations.pod(about).and_then(|pod| pod.restarting);
+        LoggedError {
+            writer: run.last.writer,
+            operation,
+            subject,
+            kind,
+            message,
+            count: run.count,
+            first: self.time(run.first),
+            last: self.time(run.last),
+            retry_at: run
+                .retry_at
+                .and_then(|at| Timestamp::from_microsecond(at).ok()),
+            is_answer: run.error.contains("rpc error: code = "),
+            is_of_status: run.is_of_status,
+            is_for_restart: restarting.is_some_and(|at| at.is_near(run.last, self.calendar)),
+        }
+    }
+
+    fn subject(&self, operation: Operation, about: &About) -> LogSubject {
+        let mut subject = LogSubject {
+            uid: about.uid.clone(),
+            pod: about.pod.clone(),
+            container: about.container.clone(),
+            image: about
+                .image
+                .as_deref()
+                .map(|image| Name::new(&*mask_credentials(image))),
+            ..LogSubject::default()
+        };
+        let Some(volume) = &about.volume else {
+            return subject;
+        };
+        let (plugin, id) = volume
+            .unique
+            .split_once('/')
+            .and_then(|(_vendor, rest)| rest.split_once('/'))
+            .unwrap_or(("", ""));
+        if let Some((driver, handle)) = id.split_once('^').filter(|_| plugin == "csi") {
+            subject.driver = Some(Name::new(driver));
+            subject.volume_handle = Some(Name::new(&*mask_credentials(handle)));
+        }
+        // An unmount calls a volume as the pod's spec does, and all else by its directory's name.
+        let of_pod = about
+            .uid
+            .as_ref()
+            .and_then(|uid| id.strip_prefix(uid.as_str())?.strip_prefix('-'));
+        let is_label_directory =
+            matches!(operation, Operation::UnstageVolume | Operation::MountVolume);
+        let name = of_pod
+            .or((plugin == "local-volume").then_some(id))
+            .or(is_label_directory.then_some(&*volume.label))
+            .or_else(|| self.operations.volume(about)?.name.as_deref());
+        subject.volume = name.map(Name::new);
+        subject.volume_label = Some(Name::new(&*volume.label));
+        subject.volume_plugin = Some(plugin)
+            .filter(|plugin| !plugin.is_empty())
+            .map(Name::new);
+        subject
+    }
+
+    fn add_pods(&self, digest: &mut LogDigest) {
+        let subjects = digest
+            .errors
+            .iter()
+            .map(|error| &error.subject)
+            .chain(digest.pending.iter().map(|pending| &pending.subject));
+        let troubled: BTreeSet<PodUid> =
+            subjects.filter_map(|subject| subject.uid.clone()).collect();
+        let mut pods: BTreeMap<_, _> = troubled
+            .iter()
+            .map(|uid| (uid.clone(), LoggedPod::default()))
+            .collect();
+        for (uid, pod) in &self.operations.pods {
+            let logged = self.pod(pod);
+            if let Some(heard) = pod
+                .deletion_heard
+                .and_then(|at| self.time(at))
+                .filter(|_| !logged.has_gone || troubled.contains(uid))
+            {
+                digest.deletions_heard.insert(uid.clone(), heard);
+            }
+            // On the node, the scan knows the other pods better.
+            if self.now.is_none() || troubled.contains(uid) {
+                pods.insert(uid.clone(), logged);
+            }
+        }
+        digest.pods = pods;
+    }
+
+    fn pod(&self, pod: &Pod) -> LoggedPod {
+        let passed = pod.passed.map(|(gate, _)| gate);
+        let cleaned = pod
+            .passed
+            .filter(|(gate, _)| *gate >= Gate::Finalizers)
+            .map(|(_, at)| at);
+        let gone = pod.removed.or(cleaned);
+        LoggedPod {
+            name: pod.name.clone(),
+            is_deleted: pod.deletion_heard.is_some(),
+            passed,
+            wait: self.wait(pod).map(|wait| LoggedWait {
+                gate: wait.gate,
+                message: Name::new(wait.words),
+                count: wait.count,
+                first: self.time(wait.first),
+                last: self.time(wait.last),
+            }),
+            has_gone: gone.is_some(),
+            gone_at: gone.and_then(|at| self.time(at)),
+        }
+    }
+}
+
+fn order(subject: &LogSubject) -> impl Ord + use<> {
+    (
+        subject.uid.clone(),
+        subject.container.clone(),
+        subject.volume_label.clone(),
+        subject.image.clone(),
+    )
+}
+
+/// One failed stop is logged by the container's id and again by the pod. A wait that timed out
+/// says nothing where the log has the reason for it.
+fn drop_echoes(errors: &mut Vec<LoggedError>) {
+    let mut by_container = BTreeMap::new();
+    let mut by_pod: HashMap<u8, BTreeSet<i64>> = HashMap::new();
+    let mut unremoved = (BTreeSet::new(), BTreeSet::new());
+    let mut with_volume = BTreeSet::new();
+    for error in errors.iter() {
+        if error.subject.volume_label.is_some() && error.operation.gate() == Gate::Volumes {
+            with_volume.insert(error.subject.uid.clone());
+        }
+        match (&error.subject.uid, &error.subject.container) {
+            (Some(uid), Some(_)) => {
+                let latest = by_container
+                    .entry((error.operation, uid.clone()))
+                    .or_insert(None);
+                *latest = error.last.max(*latest);
+            }
+            (Some(_), None) => by_pod
+                .entry(error.operation as u8)
+                .or_default()
+                .extend(error.last.map(Timestamp::as_microsecond)),
+            _ => {}
+        }
+        if error.operation == Operation::RemoveContainer {
+            unremoved.0.extend(error.subject.uid.clone());
+            unremoved.1.extend(error.subject.container.clone());
+        }
+    }
+    errors.retain(|error| {
+        let LogSubject { uid, container, .. } = &error.subject;
+        let is_echo = match (uid, container) {
+            (Some(uid), None) => by_container
+                .get(&(error.operation, uid.clone()))
+                .is_some_and(|latest| {
+                    latest
+                        .zip(error.last)
+                        .is_none_or(|(latest, own)| own.duration_since(latest) < ECHO_DELAY)
+                }),
+            (None, Some(_)) => error
+                .last
+                .map(Timestamp::as_microsecond)
+                .zip(by_pod.get(&(error.operation as u8)))
+                .is_some_and(|(at, times)| times.range(at - SECOND..at + SECOND).next().is_some()),
+            _ => false,
+        };
+        let is_bare_wait = error.kind == FailureKind::Timeout
+            && matches!(
+                error.operation,
+                Operation::StopContainer | Operation::StopSandbox
+            );
+        let is_explained = uid.as_ref().is_some_and(|uid| unremoved.0.contains(uid))
+            || container
+                .as_ref()
+                .is_some_and(|id| unremoved.1.contains(id));
+        // A ticket quotes the end of an error in its text, and then the whole line.
+        let is_excerpt = matches!(
+            error.operation,
+            Operation::UnmountVolume | Operation::LoadVolumeState
+        ) && error.subject.volume_label.is_none()
+            && (with_volume.contains(uid) || (uid.is_none() && !with_volume.is_empty()));
+        !(is_echo || is_excerpt || (is_bare_wait && is_explained))
+    });
+}

@@ -1,0 +1,180 @@
+//! What one message says, and the reading of the names in it.
+
+use tracer_core::model::{ContainerId, Gate, Name, PodName, PodUid};
+use tracer_core::node::observation::Operation;
+
+use super::scan;
+
+/// A volume as kubelet's volume manager names it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct VolumeId {
+    /// `kubernetes.io/csi/<driver>^<handle>`, or `<plugin>/<pod's UID>-<name>`.
+    pub unique: Box<str>,
+    /// What the message calls it.
+    pub label: Box<str>,
+}
+
+/// What a message is about.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct About {
+    pub uid: Option<PodUid>,
+    pub pod: Option<PodName>,
+    pub container: Option<ContainerId>,
+    pub volume: Option<VolumeId>,
+    pub image: Option<Box<str>>,
+}
+
+impl About {
+    pub fn uid(text: &str) -> Self {
+        Self {
+            uid: uid(text),
+            ..Self::default()
+        }
+    }
+
+    pub fn container(text: &str) -> Self {
+        Self {
+            container: container(text),
+            ..Self::default()
+        }
+    }
+
+    /// Reads `name_namespace(uid)`, as kubelet wrote a pod up to 1.20.
+    pub fn described(text: &str) -> Self {
+        let Some((names, rest)) = scan::word(text).split_once('(') else {
+            return Self::default();
+        };
+        Self {
+            uid: rest.split_once(')').and_then(|(text, _)| uid(text)),
+            pod: names
+                .split_once('_')
+                .and_then(|(name, namespace)| pod_name(namespace, name)),
+            ..Self::default()
+        }
+    }
+
+    /// Reads `namespace/name`.
+    pub fn named(text: &str) -> Self {
+        let pod = text
+            .split_once('/')
+            .and_then(|(namespace, name)| pod_name(namespace, name));
+        Self {
+            pod,
+            ..Self::default()
+        }
+    }
+
+    pub fn pod_only(&self) -> Self {
+        Self {
+            uid: self.uid.clone(),
+            pod: self.pod.clone(),
+            ..Self::default()
+        }
+    }
+}
+
+pub fn uid(text: &str) -> Option<PodUid> {
+    Some(text)
+        .filter(|text| text.len() <= 64)
+        .and_then(PodUid::parse)
+}
+
+/// The pod in `<root>/pods/<uid>/volumes/...`, on Linux or Windows, and the rest of the text.
+pub fn pod_in_path(text: &str) -> Option<(Option<PodUid>, &str)> {
+    let rest = scan::after(text, "/pods/").or_else(|| scan::after(text, "\\pods\\"))?;
+    let (directory, rest) = rest.trim_start_matches('\\').split_once(['/', '\\'])?;
+    let rest = rest.trim_start_matches('\\');
+    // People replace a UID with a word.
+    rest.starts_with("volume")
+        .then(|| (uid(directory).filter(PodUid::is_generated), rest))
+}
+
+/// Reads an id that is bare, has its runtime's scheme, or is the `ID` of a struct.
+pub fn container(text: &str) -> Option<ContainerId> {
+    let text = if text.starts_with('{') {
+        let rest = scan::after(text, "ID").or_else(|| scan::after(text, " "))?;
+        rest.trim_start_matches(['"', '\\', ':'])
+    } else {
+        text
+    };
+    let word = scan::word(text);
+    let id = word.rsplit('/').next()?.trim_end_matches([':', '.']);
+    Some(id)
+        .filter(|id| id.len() <= 64)
+        .and_then(ContainerId::parse)
+}
+
+/// Whether Kubernetes would accept it as an object's name, so that it is harmless in a command.
+pub fn is_object_name(text: &str) -> bool {
+    let is_allowed = |byte: u8| {
+        byte.is_ascii_lowercase() || byte.is_ascii_digit() || byte == b'-' || byte == b'.'
+    };
+    text.len() <= 253
+        && text.starts_with(|first: char| first.is_ascii_alphanumeric())
+        && text.bytes().all(is_allowed)
+}
+
+pub fn pod_name(namespace: &str, name: &str) -> Option<PodName> {
+    (is_object_name(namespace) && is_object_name(name)).then(|| PodName {
+        namespace: Name::new(namespace),
+        name: Name::new(name),
+    })
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Failure<'a> {
+    pub error: &'a str,
+    /// In microseconds since 1970.
+    pub retry_at: Option<i64>,
+    /// How many attempts it stands for, as an Event says.
+    pub attempts: u32,
+    /// It is from a kubelet that waits for its containers to be removed.
+    pub is_legacy: bool,
+    /// The runtime could not give the pod's status, so its worker did not get as far as the operation.
+    pub is_of_status: bool,
+}
+
+impl<'a> Failure<'a> {
+    pub fn of(error: &'a str) -> Self {
+        Self {
+            error,
+            retry_at: None,
+            attempts: 1,
+            is_legacy: false,
+            is_of_status: false,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Fact<'a> {
+    Started(Operation),
+    Succeeded(Operation),
+    /// It has returned, and how does not matter to a teardown.
+    Returned(Operation),
+    Failed(Operation, Failure<'a>),
+    /// The names in it belong together.
+    Mentioned,
+    /// The container is in this sandbox.
+    CreatedIn(&'a str),
+    /// The pod is beyond this gate.
+    Passed(Gate),
+    /// kubelet says in these words that the pod is still at this gate.
+    Waiting(Gate, &'static str),
+    DeletionHeard,
+    /// kubelet stops the pod's containers or sandbox in order to start them again.
+    Restarting,
+    /// The pod's object has gone.
+    Removed,
+    /// No pod has the volume mounted any more, and it is not staged.
+    Detached,
+    KubeletStarted,
+    /// The kernel complains of this subject, or with `None` says that all is well with it again.
+    Kernel {
+        subject: &'a str,
+        complaint: Option<&'a str>,
+    },
+}
+
+/// Receives the facts of one message.
+pub type Sink<'a> = &'a mut dyn FnMut(&About, Fact<'_>);

@@ -1,0 +1,203 @@
+//! The messages about pods, their containers and their directories that need more than their fields read.
+
+use tracer_core::model::Gate;
+use tracer_core::node::observation::Operation::*;
+
+use super::message::Message;
+use crate::fact::{self, About, Fact, Failure, Sink};
+use crate::pod_errors;
+use crate::scan::{self, Value, after, word};
+
+pub fn pod_worker_failed(message: &Message<'_>, sink: Sink<'_>) {
+    let (mut about, Some(error)) = message.about_and_error() else {
+        return;
+    };
+    about.container = None;
+    if about.uid.is_none() && message.fields.is_none() && !message.rest.starts_with('"') {
+        about.uid = fact::uid(word(message.rest));
+    }
+    sink(&about, Fact::Mentioned);
+    pod_errors::read(&error, &about, sink);
+}
+
+/// Reads `event={"ID":"<uid>","Type":"ContainerDied","Data":"<id>"}`, in any of Go's spellings.
+pub fn container_event(message: &Message<'_>, sink: Sink<'_>) {
+    let event = message
+        .field("event")
+        .map_or(message.rest, |event| event.raw);
+    let value = |key| after(event, key).map(|rest| word(rest.trim_start_matches(['"', '\\', ':'])));
+    let mut about = if message.fields.is_some() {
+        message.about()
+    } else {
+        About::described(message.rest)
+    };
+    about.uid = about.uid.or_else(|| fact::uid(value("ID")?));
+    about.container = value("Data").and_then(fact::container);
+    let has_died = value("Type") == Some("ContainerDied") && about.container.is_some();
+    sink(
+        &about,
+        if has_died {
+            Fact::Succeeded(StopContainer)
+        } else {
+            Fact::Mentioned
+        },
+    );
+    sink(&About::default(), Fact::Succeeded(ReachRuntime));
+}
+
+pub fn killing(message: &Message<'_>, sink: Sink<'_>) {
+    let about = message.about();
+    if about.container.is_some() {
+        sink(&about, Fact::Returned(PreStopHook));
+        sink(&about, Fact::Started(StopContainer));
+    }
+}
+
+/// Reads `Container "<id>" termination failed with gracePeriod 30: <error>`, or `exited normally`.
+pub fn legacy_container_stopped(message: &Message<'_>, sink: Sink<'_>) {
+    let about = About::container(message.rest);
+    let outcome = after(message.rest, "\" ").unwrap_or_default();
+    if outcome.starts_with("exited normally") {
+        sink(&about, Fact::Succeeded(StopContainer));
+    } else if let Some(error) = outcome
+        .strip_prefix("termination failed")
+        .and_then(|rest| after(rest, ": "))
+    {
+        sink(&about, Fact::Failed(StopContainer, Failure::of(error)));
+    }
+}
+
+/// Only `SyncPod` logs these, and it runs for pods that are meant to run.
+pub fn restarting(message: &Message<'_>, sink: Sink<'_>) {
+    let (mut about, error) = message.about_and_error();
+    if let Some(pod) = after(message.rest, " for pod \"") {
+        about = About::described(pod);
+    }
+    sink(&about, Fact::Restarting);
+    pod_errors::read(&error.unwrap_or_default(), &about, &mut |about, _| {
+        sink(about, Fact::Restarting)
+    });
+}
+
+/// kubelet removes only containers that it has seen dead.
+pub fn removing_container(message: &Message<'_>, sink: Sink<'_>) {
+    if message.rest.is_empty() {
+        sink(&message.about(), Fact::Succeeded(StopContainer));
+    }
+}
+
+pub fn removing_orphan(message: &Message<'_>, sink: Sink<'_>) {
+    if message.rest.is_empty() {
+        sink(&message.about(), Fact::Passed(Gate::Finalizers));
+    }
+}
+
+/// Reads `<uid>" found, but <error> : There were a total of 4 errors similar to this`.
+pub fn orphan(text: &str, sink: Sink<'_>) {
+    let Some(error) = after(scan::head(text, 4096), " found, but ") else {
+        return;
+    };
+    // These are routine, and logged at verbosity 3.
+    if error.starts_with("volumes ") {
+        return;
+    }
+    let error = &error[..scan::find(error, " : There were a total").unwrap_or(error.len())];
+    sink(
+        &About::uid(word(text)),
+        Fact::Failed(RemoveOrphan, Failure::of(error)),
+    );
+}
+
+pub fn orphan_in_error(message: &Message<'_>, sink: Sink<'_>) {
+    let error = message.about_and_error().1.unwrap_or_default();
+    if let Some(rest) = error
+        .get(1..)
+        .and_then(|rest| rest.strip_prefix("rphaned pod \""))
+    {
+        orphan(rest, sink);
+    }
+}
+
+pub fn unhealthy(message: &Message<'_>, sink: Sink<'_>) {
+    let error = message
+        .field("err")
+        .map_or(message.rest.into(), Value::text);
+    // "pleg has yet to be successful" is part of every start.
+    let complaint = [
+        "PLEG is not healthy: pleg was last seen",
+        "container runtime is down",
+    ]
+    .iter()
+    .find_map(|start| scan::find(&error, start));
+    if let Some(at) = complaint {
+        let error = error[at..].trim_end_matches([']', '.']);
+        sink(
+            &About::default(),
+            Fact::Failed(ReachRuntime, Failure::of(error)),
+        );
+    }
+}
+
+/// Reads `[kubepods burstable pod<uid>] : <error>`, up to 1.20.
+pub fn cgroup_not_removed(message: &Message<'_>, sink: Sink<'_>) {
+    if let Some((name, error)) = message.rest.split_once(" : ") {
+        let about = About {
+            uid: pod_errors::cgroup_owner(name),
+            ..About::default()
+        };
+        sink(&about, Fact::Failed(RemoveCgroup, Failure::of(error)));
+    }
+}
+
+/// containerd before 1.5 removes a stopped sandbox's network namespace when it is asked for its status.
+pub fn sandbox_status_failed(message: &Message<'_>, sink: Sink<'_>) {
+    let (mut about, error) = message.about_and_error();
+    if let Some(pod) = after(message.rest, " for pod \"") {
+        about = About {
+            container: about.container,
+            ..About::described(pod)
+        };
+    }
+    if let Some(error) = error.filter(|error| error.contains(pod_errors::NETNS_NOT_REMOVED)) {
+        sink(&about, Fact::Failed(StopSandbox, Failure::of(&error)));
+    }
+}
+
+/// Reads `Pod is terminated, but <what is left>`. Up to 1.20 the pod is its second word.
+pub fn terminated(message: &Message<'_>, sink: Sink<'_>) {
+    const WAITS: [(&str, Gate); 5] = [
+        ("some containers are still running", Gate::Containers),
+        ("some containers have not been cleaned up", Gate::Tasks),
+        ("some pod sandboxes have not been cleaned up", Gate::Sandbox),
+        ("some volumes have not been cleaned up", Gate::Volumes),
+        ("pod cgroup sandbox has not been cleaned up", Gate::Cgroup),
+    ];
+    let (about, left) = match after(scan::head(message.rest, 400), "\" is terminated, but ") {
+        Some(left) => (About::described(message.rest), left),
+        None if message.fields.is_some() => (message.about(), message.rest),
+        None => return,
+    };
+    if let Some((words, gate)) = WAITS.iter().find(|(words, _)| left.starts_with(words)) {
+        if *gate >= Gate::Volumes {
+            sink(&about, Fact::Passed(Gate::Claims));
+        }
+        sink(&about, Fact::Waiting(*gate, words));
+    }
+}
+
+/// kubelet passes the results of a failed kill to its general error handler, which logs them alone.
+pub fn kill_failed(message: &Message<'_>, sink: Sink<'_>) {
+    pod_errors::read(
+        &format!("failed to \"Kill{}", message.rest),
+        &About::default(),
+        sink,
+    );
+}
+
+/// What that handler logs in later releases.
+pub fn unhandled(message: &Message<'_>, sink: Sink<'_>) {
+    let error = message.about_and_error().1.unwrap_or_default();
+    if error.starts_with("error killing pod: ") {
+        pod_errors::read(&error, &About::default(), sink);
+    }
+}

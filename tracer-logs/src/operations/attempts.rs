@@ -1,0 +1,110 @@
+//! What became of one operation on one subject.
+
+use tracer_core::node::observation::Operation;
+
+use super::when::{SECOND, When};
+use crate::calendar::Calendar;
+use crate::fact::{About, Failure};
+use crate::scan;
+
+/// kubelet logs one failed attempt in up to five lines, one right after the other.
+const SAME_ATTEMPT: i64 = SECOND / 20;
+/// The reconciler logs "started" after it has started an operation, which may have ended by then.
+/// This is less than its shortest back-off.
+const LATE_START: i64 = SECOND * 2 / 5;
+const LONGEST_ERROR: usize = 2048;
+
+/// A run of failures. Its error is only read when a digest is made.
+#[derive(Clone, Debug)]
+pub struct Failures {
+    pub error: String,
+    pub count: u32,
+    pub first: When,
+    pub last: When,
+    pub retry_at: Option<i64>,
+    pub is_legacy: bool,
+    pub is_of_status: bool,
+}
+
+/// One operation on one subject.
+#[derive(Clone, Debug)]
+pub struct Attempts {
+    pub operation: Operation,
+    pub about: About,
+    pub started: Option<When>,
+    pub returned: Option<When>,
+    pub succeeded: Option<When>,
+    pub failures: Option<Box<Failures>>,
+    /// It names no pod, and kubelet logged the same failure of a pod at this time.
+    pub echoed: Option<When>,
+    pub position: u64,
+}
+
+impl Attempts {
+    pub(super) fn fail(&mut self, failure: Failure<'_>, when: When, calendar: &Calendar) {
+        when.update(&mut self.returned, calendar);
+        let now = when.order(calendar);
+        let succeeded = self.succeeded.map(|at| at.order(calendar));
+        if succeeded > Some(now) {
+            return;
+        }
+        let run = self
+            .failures
+            .take()
+            .filter(|run| succeeded < Some(run.last.order(calendar)));
+        let is_new = run.is_none();
+        let run = self.failures.insert(run.unwrap_or_else(|| {
+            Box::new(Failures {
+                error: String::new(),
+                count: 0,
+                first: when,
+                last: when,
+                retry_at: None,
+                is_legacy: false,
+                is_of_status: false,
+            })
+        }));
+        let (first, last) = (run.first.instant(calendar), run.last.instant(calendar));
+        // Between the two, it is the other writer's account of an attempt that was counted.
+        if is_new || !when.is_dated || now.0 > last + SAME_ATTEMPT || now.0 < first - SECOND {
+            run.count = run.count.saturating_add(failure.attempts);
+        }
+        if now.0 < first {
+            run.first = when;
+        }
+        if now.0 >= last {
+            (run.last, run.retry_at) = (when, failure.retry_at);
+            (run.is_legacy, run.is_of_status) = (failure.is_legacy, failure.is_of_status);
+            // A pager or an excerpt may have cut the later line short.
+            if !run.error.starts_with(failure.error) {
+                keep_ends(failure.error, &mut run.error);
+            }
+        }
+    }
+
+    /// When it was started, if no result has been logged since.
+    pub fn unanswered(&self, calendar: &Calendar) -> Option<When> {
+        let started = self.started?;
+        let is_after = |result: Option<When>, margin| {
+            result.is_some_and(|at| at.order(calendar) >= (started.instant(calendar) - margin, 0))
+        };
+        // An operation that has succeeded is not started again so soon, however slow the node.
+        (!is_after(self.returned, LATE_START) && !is_after(self.succeeded, 10 * SECOND))
+            .then_some(started)
+    }
+}
+
+/// A long error is masked first, since the cut could part a secret from its name.
+pub fn keep_ends(error: &str, kept: &mut String) {
+    kept.clear();
+    if error.len() <= LONGEST_ERROR {
+        return kept.push_str(error);
+    }
+    let error = &*tracer_core::model::mask_credentials(error);
+    if error.len() <= LONGEST_ERROR {
+        return kept.push_str(error);
+    }
+    let end = scan::tail(error, LONGEST_ERROR / 2);
+    let end = end.splitn(3, ' ').nth(2).unwrap_or_default();
+    kept.extend([scan::head(error, LONGEST_ERROR / 2), " … ", end]);
+}

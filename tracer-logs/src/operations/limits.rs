@@ -1,0 +1,100 @@
+//! Keeps the tables of operations within their sizes.
+
+use std::collections::HashMap;
+
+use super::{Attempts, Operations};
+
+/// Several times what a full node has at once, and small enough to stay in the processor's cache.
+const MOST_OPERATIONS: usize = 3072;
+const MOST_PODS: usize = 3072;
+/// A container is joined to its pod when it is created, which can be long before it is stopped.
+const MOST_CONTAINERS: usize = 32_768;
+/// What stays of a full table of operations. Any other table is cut to half.
+const OPEN_KEPT: usize = 1024;
+const CLOSED_KEPT: usize = 256;
+
+impl Operations {
+    pub fn is_full(&self) -> bool {
+        self.operations.len() > MOST_OPERATIONS
+            || self.has_too_many_pods()
+            || self.owners.len() > MOST_CONTAINERS
+    }
+
+    fn has_too_many_pods(&self) -> bool {
+        self.pods
+            .len()
+            .max(self.names.len())
+            .max(self.volumes.len())
+            > MOST_PODS
+    }
+
+    /// Makes room. What is still open goes last, and takes its pod along.
+    pub fn shrink(&mut self, is_open: impl Fn(&Self, &Attempts) -> bool) {
+        let (mut open, mut closed) = (Vec::new(), Vec::new());
+        for (key, attempts) in &self.operations {
+            let list = if is_open(self, attempts) {
+                &mut open
+            } else {
+                &mut closed
+            };
+            list.push((attempts.failures.is_some(), attempts.position, *key));
+        }
+        // Failures outlast operations that have only been started.
+        open.sort_unstable();
+        closed.sort_unstable_by_key(|(_, position, _)| *position);
+        let (lost, open) = open.split_at(open.len().saturating_sub(OPEN_KEPT));
+        let (old, closed) = closed.split_at(closed.len().saturating_sub(CLOSED_KEPT));
+        self.overflow += lost.iter().filter(|(has_failed, ..)| *has_failed).count() as u64;
+        for (.., key) in lost.iter().chain(old) {
+            self.operations.remove(key);
+        }
+        // What has overtaken these may be forgotten next, so only their successes stay.
+        for (.., key) in closed {
+            if let Some(attempts) = self.operations.get_mut(key) {
+                (attempts.failures, attempts.started) = (None, None);
+            }
+        }
+        for (.., key) in open {
+            self.keep_pod_of(*key);
+        }
+        keep_latest(&mut self.pods, MOST_PODS / 2, |pod| pod.position);
+        keep_latest(&mut self.names, MOST_PODS / 2, |pod| pod.position);
+        keep_latest(&mut self.volumes, MOST_PODS / 2, |volume| volume.position);
+        if self.owners.len() > MOST_CONTAINERS {
+            keep_latest(&mut self.owners, MOST_CONTAINERS / 2, |owner| {
+                owner.position
+            });
+        }
+    }
+
+    fn keep_pod_of(&mut self, key: u64) {
+        let about = &self.operations[&key].about;
+        let joined = about.uid.is_none().then(|| self.joined(about));
+        let Some(attempts) = self.operations.get_mut(&key) else {
+            return;
+        };
+        if let Some(joined) = joined {
+            attempts.about = joined;
+        }
+        if let Some(pod) = attempts
+            .about
+            .uid
+            .as_ref()
+            .and_then(|uid| self.pods.get_mut(uid))
+        {
+            pod.position = self.position;
+        }
+    }
+}
+
+pub fn keep_latest<Key, Value>(
+    table: &mut HashMap<Key, Value>,
+    count: usize,
+    position: impl Fn(&Value) -> u64,
+) {
+    if table.len() > count {
+        let mut positions: Vec<u64> = table.values().map(&position).collect();
+        let (_, &mut cut, _) = positions.select_nth_unstable(table.len() - count - 1);
+        table.retain(|_, value| position(value) > cut);
+    }
+}

@@ -1,0 +1,299 @@
+//! Text without an envelope: what `kubectl describe` and `kubectl get events` print, the kernel's
+//! lines, and parts of log lines that somebody copied into a ticket.
+
+use std::sync::LazyLock;
+
+use aho_corasick::{AhoCorasick, MatchKind};
+use tracer_core::node::observation::Operation;
+
+use super::fact::{self, About, Fact, Failure, Sink};
+use super::scan::{self, after, word, word_after};
+use super::{kubelet, pod_errors, reason, runtime, volumes};
+
+#[derive(Clone, Copy)]
+enum Part {
+    KubeletMessage,
+    VolumeMessage,
+    RetryTime,
+    KillResults,
+    Network,
+    Rootfs,
+    DockerRemoval,
+    Kernel,
+    Netns,
+    /// A failed call, which counts if its path is in a pod's volume.
+    VolumeCall,
+}
+
+const PARTS: &[(&str, Part)] = &[
+    ("UnmountVolume.", Part::VolumeMessage),
+    ("UnmountVolume started", Part::VolumeMessage),
+    ("UnmapVolume.", Part::VolumeMessage),
+    ("UnmountDevice ", Part::VolumeMessage),
+    ("UnmapDevice", Part::VolumeMessage),
+    ("GetDeviceMountRefs check", Part::VolumeMessage),
+    ("error cleaning subPath mounts", Part::VolumeMessage),
+    ("No retries permitted until ", Part::RetryTime),
+    ("error killing pod: ", Part::KillResults),
+    ("failed to \"Kill", Part::KillResults),
+    ("failed to \\\"Kill", Part::KillResults),
+    ("failed to destroy network for ", Part::Network),
+    ("failed to remove network namespace for ", Part::Network),
+    (pod_errors::NETNS_NOT_REMOVED, Part::Netns),
+    ("umount: ", Part::VolumeCall),
+    ("unlinkat /", Part::VolumeCall),
+    ("remove /", Part::VolumeCall),
+    ("remove c:", Part::VolumeCall),
+    ("rename /", Part::VolumeCall),
+    ("lstat /", Part::VolumeCall),
+    ("failed to open volume data file", Part::VolumeCall),
+    ("failed to parse volume data file", Part::VolumeCall),
+    ("failed rootfs umount", Part::Rootfs),
+    ("failed to remove root filesystem", Part::DockerRemoval),
+    ("nable to remove filesystem for ", Part::DockerRemoval),
+    ("nfs: server ", Part::Kernel),
+    ("unregister_netdevice: waiting", Part::Kernel),
+    ("apparmor=\"DENIED\" operation=\"signal\"", Part::Kernel),
+    (
+        "PLEG is not healthy: pleg was last seen",
+        Part::KubeletMessage,
+    ),
+];
+/// The lines of `kubectl describe pod` that say whose Events follow.
+const DESCRIPTION: [&str; 3] = ["Name:", "Namespace:", "Status:"];
+/// A line of prose may begin like a message several times over before it quotes one.
+const MOST_TRIES: usize = 4;
+
+static STARTS: LazyLock<AhoCorasick> = LazyLock::new(|| {
+    let starts = PARTS
+        .iter()
+        .map(|(start, _)| *start)
+        .chain(kubelet::failure_starts());
+    let built = AhoCorasick::builder()
+        .match_kind(MatchKind::LeftmostFirst)
+        .kind(Some(aho_corasick::AhoCorasickKind::DFA))
+        .build(starts);
+    built.expect("a few short patterns")
+});
+
+/// Whether the line is worth reading.
+pub fn may_matter(line: &str) -> bool {
+    let line = line.trim_ascii_start();
+    DESCRIPTION.iter().any(|key| line.starts_with(key)) || STARTS.is_match(line)
+}
+
+/// The pod that `kubectl describe` is describing.
+#[derive(Clone, Debug, Default)]
+pub struct Description {
+    name: Option<String>,
+    about: About,
+}
+
+impl Description {
+    /// `has_sender` says that the line is whole, and some program's in the system's log.
+    pub fn read(&mut self, line: &str, has_sender: bool, sink: Sink<'_>) {
+        let line = line.trim();
+        if let Some(name) = line.strip_prefix("Name:") {
+            // Volumes have a name too, but no namespace follows it.
+            self.name = Some(scan::head(word(name), 256).to_owned());
+        } else if let Some(namespace) = line.strip_prefix("Namespace:") {
+            let pod = self
+                .name
+                .take()
+                .and_then(|name| fact::pod_name(word(namespace), &name));
+            self.about = About {
+                pod,
+                ..About::default()
+            };
+        } else if let Some(status) = line.strip_prefix("Status:") {
+            if word(status) == "Terminating" && self.about.pod.is_some() {
+                sink(&self.about, Fact::DeletionHeard);
+            }
+        } else {
+            self.read_parts(line, has_sender, sink);
+        }
+    }
+
+    fn read_parts(&self, line: &str, has_sender: bool, sink: Sink<'_>) {
+        for found in STARTS.find_iter(line).take(MOST_TRIES) {
+            let part = PARTS
+                .get(found.pattern().as_usize())
+                .map_or(Part::KubeletMessage, |(_, part)| *part);
+            let mut is_read = false;
+            let (before, text) = line.split_at(found.start());
+            // systemd unmounts too, and a failed start quotes the clean-up that followed it.
+            if (has_sender && matches!(part, Part::VolumeCall)) || is_of_start(before) {
+                return;
+            }
+            self.read_part(part, before, text, &mut |about, fact| {
+                is_read = true;
+                sink(about, fact);
+            });
+            if is_read {
+                return;
+            }
+        }
+    }
+
+    fn read_part(&self, part: Part, before: &str, raw: &str, sink: Sink<'_>) {
+        let text = if scan::is_escaped(raw) {
+            scan::unescape(scan::string(&format!("\"{raw}")).unwrap_or_default().0).into_owned()
+        } else {
+            raw.to_owned()
+        };
+        let mut fail = |operation, about: Option<About>, is_legacy| {
+            if let Some(about) = about {
+                sink(
+                    &about,
+                    Fact::Failed(
+                        operation,
+                        Failure {
+                            is_legacy,
+                            ..Failure::of(&text)
+                        },
+                    ),
+                );
+            }
+        };
+        match part {
+            Part::Network => {
+                let containerd = || word_after(&text, " for sandbox \"").map(About::container);
+                let sandbox = after(&text, " for pod sandbox ").and_then(runtime::cri_o_sandbox);
+                fail(Operation::StopSandbox, sandbox.or_else(containerd), false);
+            }
+            Part::Netns => fail(Operation::StopSandbox, Some(self.about.clone()), false),
+            Part::VolumeCall => volume_call(&text, sink),
+            Part::Rootfs => fail(
+                Operation::RemoveContainer,
+                runtime::rootfs_owner(&text),
+                false,
+            ),
+            Part::DockerRemoval if text.contains(": ") => {
+                let id = word_after(&text, "filesystem for ")
+                    .or_else(|| word_after(before, "container "));
+                let about = About {
+                    container: id.and_then(fact::container),
+                    ..self.about.clone()
+                };
+                let error = if text.starts_with('n') {
+                    format!("u{text}")
+                } else {
+                    text.clone()
+                };
+                sink(
+                    &about,
+                    Fact::Failed(
+                        Operation::PruneContainer,
+                        Failure {
+                            is_legacy: true,
+                            ..Failure::of(&error)
+                        },
+                    ),
+                );
+            }
+            Part::DockerRemoval => {}
+            Part::KubeletMessage if raw.starts_with("PLEG") => {
+                fail(Operation::ReachRuntime, Some(About::default()), false)
+            }
+            Part::KubeletMessage => kubelet_message(raw, sink),
+            Part::VolumeMessage => volumes::message(&text, false, sink),
+            Part::RetryTime => volumes::after_retry_time(
+                &raw["No retries permitted until ".len()..],
+                None,
+                false,
+                sink,
+            ),
+            Part::KillResults => self.event(before, &text, sink),
+            Part::Kernel => kernel(raw, sink),
+        }
+    }
+
+    /// Reads `Warning  FailedKillPod  11s (x8 over 67s)  kubelet  error killing pod: ...`.
+    fn event(&self, columns: &str, message: &str, sink: Sink<'_>) {
+        let attempts = word_after(columns, "(x")
+            .and_then(|count| count.parse().ok())
+            .unwrap_or(1);
+        // `kubectl get events` names each row's pod, and its namespace only if asked.
+        let about = match word_after(columns, " pod/") {
+            Some(name) => About {
+                pod: fact::pod_name(word(columns), name)
+                    .filter(|_| !word(columns).starts_with(|first: char| first.is_ascii_digit())),
+                ..About::default()
+            },
+            None if columns.contains("FailedKillPod") => self.about.clone(),
+            None => About::default(),
+        };
+        pod_errors::read(message, &about, &mut |about, fact| match fact {
+            Fact::Failed(operation, failure) => sink(
+                about,
+                Fact::Failed(
+                    operation,
+                    Failure {
+                        attempts,
+                        ..failure
+                    },
+                ),
+            ),
+            fact => sink(about, fact),
+        });
+    }
+}
+
+fn is_of_start(before: &str) -> bool {
+    scan::contains_any(
+        before,
+        &["FailedCreatePodSandBox", "FailedMount", " MountVolume."],
+    )
+}
+
+/// The end of a volume's error, without the operation.
+fn volume_call(text: &str, sink: Sink<'_>) {
+    let text = text
+        .trim_end_matches(['"', '\n', ' '])
+        .trim_end_matches("\\n");
+    let has_failed = reason::ends_with_errno(text) || text.contains("volume data file");
+    if let Some((uid, _)) = fact::pod_in_path(text).filter(|_| has_failed) {
+        let about = About {
+            uid,
+            ..About::default()
+        };
+        sink(
+            &about,
+            Fact::Failed(Operation::UnmountVolume, Failure::of(text)),
+        );
+    }
+}
+
+fn kubelet_message(text: &str, sink: Sink<'_>) {
+    let structured = format!("\"{text}");
+    let is_structured =
+        scan::string(&structured).is_some_and(|(_, rest)| scan::fields(rest).next().is_some());
+    // A sentence of prose has neither fields nor a quoted name before its colon.
+    let names = text.split(": ").next().unwrap_or_default();
+    if is_structured || names.contains(['"', '[']) {
+        kubelet::read(if is_structured { &structured } else { text }, sink);
+    }
+}
+
+fn kernel(text: &str, sink: Sink<'_>) {
+    let (subject, is_well) = match text.strip_prefix("nfs: server ") {
+        Some(rest) if rest.contains(" not responding") || rest.ends_with(" OK") => {
+            (word(rest), rest.ends_with(" OK"))
+        }
+        Some(_) => return,
+        // A program may well be denied other signals, and AppArmor confines others than containers.
+        None if text.starts_with("apparmor")
+            && !(text.contains("signal=kill") && text.contains("runc")) =>
+        {
+            return;
+        }
+        None => (scan::head(text, 8), false),
+    };
+    sink(
+        &About::default(),
+        Fact::Kernel {
+            subject,
+            complaint: (!is_well).then_some(text),
+        },
+    );
+}

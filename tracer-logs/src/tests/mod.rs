@@ -1,0 +1,36 @@
+mod envelopes;
+mod forgery;
+mod messages;
+mod outcomes;
+pub mod properties;
+pub mod samples;
+mod tickets;
+mod verdicts;
+
+use tracer_core::node::observation::{FailureKind, LogDigest, LoggedError, Operation};
+
+use self::samples::now;
+use super::LogParser;
+
+pub fn digest_of(log: impl AsRef<[u8]>) -> LogDigest {
+    let mut parser = LogParser::offline(now());
+    parser.feed(log.as_ref());
+    parser.end_input();
+    parser.digest()
+}
+
+#[track_caller]
+fn only_error(log: &str) -> LoggedError {
+    let mut errors = digest_of(log).errors;
+    assert_eq!(errors.len(), 1, "{log}\n{errors:#?}");
+    errors.remove(0)
+}
+
+/// What each error says, without its times.
+fn gist(log: &str) -> Vec<(Operation, FailureKind, Option<String>, String)> {
+    let of = |error: LoggedError| {
+        let uid = error.subject.uid.map(|uid| uid.to_string());
+        (error.operation, error.kind, uid, error.message.to_string())
+    };
+    digest_of(log).errors.into_iter().map(of).collect()
+}
