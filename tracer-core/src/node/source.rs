@@ -16,14 +16,6 @@ pub trait Scanner: Send {
     fn inspect(&mut self, plan: &Plan) -> Inspection;
 }
 
-/// Only its end tells whether an open concerns a pod, so every open on the node pays for this.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum OpenTiming {
-    Exact,
-    /// It may come out a few milliseconds short, which spares each open a read of the clock.
-    Coarse,
-}
-
 /// Hears events from the moment that it is made, until it is dropped.
 pub trait Tracer: Send {
     fn attach_mode(&self) -> AttachMode;

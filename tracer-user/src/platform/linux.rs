@@ -10,7 +10,7 @@ use tokio::signal::unix::{Signal, SignalKind, signal};
 use tracer_core::model::{Name, NodePath};
 use tracer_core::node::layout::Roots;
 use tracer_core::node::observation::Container;
-use tracer_core::node::source::{OpenTiming, Scanner, Tracer};
+use tracer_core::node::source::{Scanner, Tracer};
 use tracer_ebpf::{NodeOptions, NodeScanner, Probes, ScanPrograms};
 pub use tracer_ebpf::{clock, kernel_release};
 
@@ -65,11 +65,10 @@ impl LocalNode {
         Box::new(NodeScanner::with_programs(Arc::clone(&self.host), programs))
     }
 
-    pub fn tracer(&self, timing: OpenTiming) -> anyhow::Result<Box<dyn Tracer>> {
-        Ok(Box::new(Probes::attach_with(
+    pub fn tracer(&self) -> anyhow::Result<Box<dyn Tracer>> {
+        Ok(Box::new(Probes::attach(
             Arc::clone(&self.host),
             self.attach,
-            timing,
         )?))
     }
 

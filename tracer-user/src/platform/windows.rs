@@ -12,7 +12,7 @@ use tokio::signal::windows::{
 use tracer_core::model::{Name, NodePath};
 use tracer_core::node::layout::Roots;
 use tracer_core::node::observation::Container;
-use tracer_core::node::source::{OpenTiming, Scanner, Tracer};
+use tracer_core::node::source::{Scanner, Tracer};
 use tracer_etw::live::{self, NodeOptions, NodeScanner, Session};
 pub use tracer_etw::live::{clock, serve_scan};
 
@@ -53,7 +53,7 @@ impl LocalNode {
     }
 
     /// ETW stamps every event anyway.
-    pub fn tracer(&self, _: OpenTiming) -> anyhow::Result<Box<dyn Tracer>> {
+    pub fn tracer(&self) -> anyhow::Result<Box<dyn Tracer>> {
         Ok(Box::new(Session::start(Arc::clone(&self.0), None)?))
     }
 

@@ -17,7 +17,6 @@ use tokio::task::{JoinSet, spawn_blocking};
 use tokio::time::{Instant, Interval, MissedTickBehavior, interval, timeout_at};
 use tracer_core::model::record::{Body, Record, Start};
 use tracer_core::node::observation::Observation;
-use tracer_core::node::source::OpenTiming;
 use tracer_diagnosis::thresholds::SECOND_SCAN_AFTER;
 use tracer_diagnosis::{Engine, Mode, Settings, Urgency};
 
@@ -164,11 +163,7 @@ impl Session {
     /// Attaches the probes.
     pub async fn trace(&mut self) -> anyhow::Result<()> {
         let node = self.node.clone();
-        let timing = match self.usage {
-            Use::Live { calls: true } => OpenTiming::Exact,
-            _ => OpenTiming::Coarse,
-        };
-        let tracer = spawn_blocking(move || node.tracer(timing)).await??;
+        let tracer = spawn_blocking(move || node.tracer()).await??;
         self.scans.hears_changes =
             matches!(self.usage, Use::Daemon(_)) && tracer.control().is_some();
         self.reader = Some(TraceReader::start(tracer, self.sender.clone())?);

@@ -22,8 +22,6 @@ pub enum Tracer {
     /// The daemon, with no teardown under way.
     AtRest,
     Podhold,
-    /// With `--calls`, for which it times every open exactly.
-    Calls,
     Bpftrace,
     Opensnoop,
 }
@@ -37,12 +35,11 @@ pub enum Attached {
 }
 
 impl Tracer {
-    pub const ALL: [Self; 7] = [
+    pub const ALL: [Self; 6] = [
         Self::None,
         Self::Empty,
         Self::AtRest,
         Self::Podhold,
-        Self::Calls,
         Self::Bpftrace,
         Self::Opensnoop,
     ];
@@ -53,7 +50,6 @@ impl Tracer {
             Self::Empty => "empty probes",
             Self::AtRest => "podhold daemon, at rest",
             Self::Podhold => "podhold, tracing",
-            Self::Calls => "podhold, with --calls",
             Self::Bpftrace => "bpftrace, prefix filter",
             Self::Opensnoop => "opensnoop",
         }
@@ -75,7 +71,6 @@ impl Tracer {
                 Ok(Attached::Peer(daemon))
             }
             Self::Podhold => Watch::start(node.podhold()).map(Attached::Podhold),
-            Self::Calls => Watch::with(node.podhold(), &["--calls"]).map(Attached::Podhold),
             Self::Bpftrace => start_peer("bpftrace", &["-e", PREFIX_FILTER]),
             Self::Opensnoop => start_peer("opensnoop", &[]),
         }

@@ -12,7 +12,6 @@ use podhold_tests::actor::Request;
 use podhold_tests::{Actor, syscall};
 use rustix::fs::{CWD, Mode, mkfifoat};
 use tracer_core::node::observation::{Call, Observation};
-use tracer_core::node::source::OpenTiming;
 use tracer_ebpf::{Attach, Probes};
 
 use super::{collect, host, node_path};
@@ -29,36 +28,44 @@ fn open_for_writing(fifo: &Path) -> File {
     File::options().write(true).open(fifo).unwrap()
 }
 
-fn opens_of(fifo: &Path, probes: &mut Probes, count: usize) -> Vec<Call> {
+fn opens_of(file: &Path, probes: &mut Probes, count: usize) -> Vec<Call> {
     collect(probes, count, |event| match event {
-        Observation::Call(call) if call.path == node_path(fifo) => Some(call),
+        Observation::Call(call) if call.path == node_path(file) => Some(call),
         _ => None,
     })
 }
 
 #[test]
-fn a_slow_open_lasts_as_long_as_its_caller_waited_by_either_clock() {
-    /// Two ticks, at the lowest rate that a kernel has.
-    const RESOLUTION: Duration = Duration::from_millis(20);
+fn a_slow_open_lasts_as_long_as_its_caller_waited() {
     let node = Node::new();
     let fifo = fifo_of_a_pod(&node);
-    for timing in [OpenTiming::Exact, OpenTiming::Coarse] {
-        let mut probes = Probes::attach_with(host(&node), Attach::Tracepoint, timing).unwrap();
-        let mut reader = Actor::start();
-        let open = syscall!(SYS_openat, libc::AT_FDCWD, &fifo, libc::O_RDONLY);
-        let waited = thread::scope(|scope| {
-            scope.spawn(|| {
-                thread::sleep(Duration::from_millis(500));
-                open_for_writing(&fifo)
-            });
-            reader.request(&Request::Call(open)).took
+    let mut probes = Probes::attach(host(&node), Attach::Tracepoint).unwrap();
+    let mut reader = Actor::start();
+    let open = syscall!(SYS_openat, libc::AT_FDCWD, &fifo, libc::O_RDONLY);
+    let waited = thread::scope(|scope| {
+        scope.spawn(|| {
+            thread::sleep(Duration::from_millis(500));
+            open_for_writing(&fifo)
         });
-        let reported = opens_of(&fifo, &mut probes, 1)[0].span.duration();
-        assert!(
-            waited / 2 <= reported + RESOLUTION && reported <= waited * 3 / 2 + RESOLUTION,
-            "{timing:?}: reported {reported:?}, and the caller waited {waited:?}"
-        );
-    }
+        reader.request(&Request::Call(open)).took
+    });
+    let reported = opens_of(&fifo, &mut probes, 1)[0].span.duration();
+    assert!(
+        waited / 2 <= reported && reported <= waited * 3 / 2,
+        "reported {reported:?}, and the caller waited {waited:?}"
+    );
+}
+
+#[test]
+fn a_quick_open_has_a_duration_too() {
+    let node = Node::new();
+    let file = node.pod("web").memory_volume("cache").join("file");
+    File::create(&file).unwrap();
+    let mut probes = Probes::attach(host(&node), Attach::Tracepoint).unwrap();
+
+    Actor::start().must(syscall!(SYS_openat, libc::AT_FDCWD, &file, libc::O_RDONLY));
+
+    assert!(!opens_of(&file, &mut probes, 1)[0].span.duration().is_zero());
 }
 
 /// Of this many, some 30 find their place in the probes' table taken.

@@ -79,8 +79,6 @@ shared! {
         pub number: u32,
         /// The bit of `Field::TaskCompatWord` that marks a 32-bit call.
         pub compat_bit: u32,
-        /// The nanoseconds in one of the kernel's ticks, if opens are timed by those. Otherwise 0.
-        pub open_tick: u32,
     }
 
     /// The directories under which calls are traced.

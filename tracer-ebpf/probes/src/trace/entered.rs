@@ -49,8 +49,7 @@ struct Slot {
 #[derive(Clone, Copy)]
 #[repr(C)]
 pub struct Entry {
-    /// Its start, on the clock that the call is timed by.
-    pub stamp: u64,
+    pub began: u64,
     pub call: Call,
     /// In a slot: the number of its owner's claim.
     claim: u32,
@@ -65,11 +64,11 @@ fn home(thread: u64) -> (&'static mut Slot, *mut u64) {
 }
 
 #[inline(always)]
-pub fn note(call: Call, stamp: u64) {
+pub fn note(call: Call, began: u64) {
     let thread = Task::current().0.0;
     let entry = Entry {
         call,
-        stamp,
+        began,
         claim: 0,
     };
     let (slot, spilled) = home(thread);

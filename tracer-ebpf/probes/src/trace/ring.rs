@@ -35,13 +35,6 @@ pub fn now() -> u64 {
     unsafe { helpers::bpf_ktime_get_ns() }
 }
 
-/// The kernel's count of timer ticks. The verifier makes this one load.
-#[inline(always)]
-pub fn ticks() -> u64 {
-    // SAFETY: the helper has no preconditions.
-    unsafe { helpers::bpf_jiffies64() }
-}
-
 #[inline(always)]
 pub fn current_thread() -> u32 {
     bpf_get_current_pid_tgid() as u32

@@ -20,7 +20,6 @@ static MACHINE: Machine = Machine {
     compat: UNSET,
     number: 0,
     compat_bit: 0,
-    open_tick: 0,
 };
 
 #[derive(Clone, Copy)]
@@ -74,31 +73,6 @@ impl Call {
         (Syscall::Open as u8..=Syscall::OpenAt2 as u8).contains(&self.syscall)
     }
 
-    /// The length of the ticks that it is timed by, unless it is timed exactly.
-    #[inline(always)]
-    fn tick(self) -> Option<u64> {
-        let tick = volatile(&MACHINE.open_tick);
-        (tick != 0 && self.is_open()).then_some(tick.into())
-    }
-
-    /// What is noted of its start.
-    #[inline(always)]
-    fn stamp(self) -> u64 {
-        match self.tick() {
-            Some(_) => ring::ticks(),
-            None => ring::now(),
-        }
-    }
-
-    /// When it began. Only ticks that lay wholly within it count, so that it is not overstated.
-    #[inline(always)]
-    fn began(self, stamp: u64) -> u64 {
-        self.tick().map_or(stamp, |tick| {
-            let whole = ring::ticks().wrapping_sub(stamp).saturating_sub(1);
-            ring::now().saturating_sub(whole.wrapping_mul(tick))
-        })
-    }
-
     #[inline(always)]
     fn argument(self, registers: Address, index: usize) -> u64 {
         if self.is_compat {
@@ -123,7 +97,7 @@ pub fn enter(registers: Address, number: u32) {
         Some(call) if is_about_descriptors(call.syscall) => {
             process::forget_descriptor(call.argument(registers, 0) as u32, call.is(Syscall::Close));
         }
-        Some(call) => entered::note(call, call.stamp()),
+        Some(call) => entered::note(call, ring::now()),
         None => {}
     }
 }
@@ -131,7 +105,7 @@ pub fn enter(registers: Address, number: u32) {
 /// Paths are read here, not on entry: by now the kernel has faulted their pages in.
 #[inline(always)]
 pub fn leave(registers: Address, result: i32) -> u32 {
-    let Some(entered::Entry { call, stamp, .. }) = entered::take() else {
+    let Some(entered::Entry { call, began, .. }) = entered::take() else {
         return 0;
     };
     let has_opened = call.is_open() && result >= 0;
@@ -147,7 +121,6 @@ pub fn leave(registers: Address, result: i32) -> u32 {
     {
         return 0;
     }
-    let began = call.began(stamp);
     let Some((slot, scratch)) = slots::claim() else {
         return 0;
     };

@@ -1,8 +1,5 @@
 //! Each architecture's system call numbers and registers.
 
-use rustix::time::{ClockId, clock_getres};
-use tracer_core::node::source::OpenTiming;
-
 use super::btf::Btf;
 use super::error::LoadError;
 use crate::abi::{Convention, Machine, SYSCALL_LIMIT, Syscall};
@@ -139,18 +136,5 @@ pub fn read(btf: &Btf) -> Result<Machine, LoadError> {
         compat: convention(btf, arch::COMPAT_ARGUMENTS, &[COMPAT_COMMON, arch::COMPAT])?,
         number: offset(btf, arch::NUMBER)?,
         compat_bit: arch::COMPAT_BIT,
-        open_tick: 0,
     })
-}
-
-/// The coarse clock moves once in each of the kernel's ticks.
-pub fn timing_opens(machine: Machine, timing: OpenTiming) -> Machine {
-    let open_tick = match timing {
-        OpenTiming::Exact => 0,
-        OpenTiming::Coarse => clock_getres(ClockId::MonotonicCoarse).tv_nsec as u32,
-    };
-    Machine {
-        open_tick,
-        ..machine
-    }
 }

@@ -20,7 +20,6 @@ use aya::programs::{Program, ProgramError};
 use aya::{Ebpf, EbpfLoader, VerifierLogLevel};
 use rustix::process::{Resource, Rlimit, chroot, getrlimit, setrlimit};
 use rustix::thread::{UnshareFlags, unshare_unsafe};
-use tracer_core::node::source::OpenTiming;
 use zerocopy::IntoBytes;
 
 pub use self::error::LoadError;
@@ -120,11 +119,9 @@ impl Kernel {
     /// Creates the tracer's maps, and has `finish` load the programs that it needs.
     pub fn load_tracer<T>(
         &self,
-        timing: OpenTiming,
         finish: impl Fn(Object) -> Result<T, LoadError>,
     ) -> Result<T, LoadError> {
-        let machine = machine::timing_opens(self.machine, timing);
-        self.load(|bytes| finish(Object::new(bytes, &machine)?))
+        self.load(|bytes| finish(Object::new(bytes, &self.machine)?))
     }
 
     /// The same for the iterators, which share code with the tracer but no maps.

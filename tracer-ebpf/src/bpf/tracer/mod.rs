@@ -19,7 +19,7 @@ use aya_log::EbpfLogger;
 use rustix::event::{PollFd, PollFlags, Timespec};
 use tracer_core::model::record::AttachMode;
 use tracer_core::node::observation::Observation;
-use tracer_core::node::source::{OpenTiming, TraceControl, Tracer};
+use tracer_core::node::source::{TraceControl, Tracer};
 
 use self::decode::Decoder;
 use self::filter::Filter;
@@ -51,19 +51,8 @@ pub struct Probes {
 impl Probes {
     /// Returns once the probes have been seen to fire.
     pub fn attach(node: Arc<LinuxHost>, choice: Attach) -> Result<Self, LoadError> {
-        Self::attach_with(node, choice, OpenTiming::Exact)
-    }
-
-    /// The same, for a caller that may have no use for the exact duration of an open.
-    pub fn attach_with(
-        node: Arc<LinuxHost>,
-        choice: Attach,
-        timing: OpenTiming,
-    ) -> Result<Self, LoadError> {
         let kernel = Kernel::get()?;
-        kernel.load_tracer(timing, |object| {
-            Self::of(kernel, object, Arc::clone(&node), choice)
-        })
+        kernel.load_tracer(|object| Self::of(kernel, object, Arc::clone(&node), choice))
     }
 
     fn of(

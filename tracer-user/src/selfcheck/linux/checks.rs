@@ -8,7 +8,7 @@ use anyhow::Context;
 use tracer_core::model::record::AttachMode;
 use tracer_core::model::{Gap, Pid, text};
 use tracer_core::node::observation::{Kubelet, Plan};
-use tracer_core::node::source::{OpenTiming, Scanner};
+use tracer_core::node::source::Scanner;
 use tracer_ebpf::{LocateError, NodeScanner, check_privilege, kernel_release};
 
 use super::stage::OWN_BINARY;
@@ -53,9 +53,7 @@ fn check_kernel_without_a_node(args: &NodeArgs) -> anyhow::Result<Vec<Check>> {
 
 fn check_kernel(node: &LocalNode) -> Vec<Check> {
     let mut checks = Vec::new();
-    let tracer = node
-        .tracer(OpenTiming::Coarse)
-        .map(|tracer| tracer.attach_mode());
+    let tracer = node.tracer().map(|tracer| tracer.attach_mode());
     checks.push(match &tracer {
         Ok(mode) => Check::ok("probes", format!("attached ({mode}), and seen to fire")),
         Err(error) => Check::failed("probes", error),
