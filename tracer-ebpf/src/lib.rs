@@ -23,40 +23,15 @@ pub use host::discovery::{
     check_privilege, kernel_release,
 };
 pub use scanner::NodeScanner;
-use tracer_core::model::Pid;
 
-use crate::host::discovery::is_kubelets_name;
 use crate::host::watchdog::Watched;
 
 impl LinuxHost {
     /// Finds kubelet and the runtime, wherever `options` leaves that open.
     pub fn locate(options: &NodeOptions) -> Result<Self, LocateError> {
         check_privilege()?;
-        Self::locate_among(options, None)
-    }
-
-    /// The same, but sooner: the kernel lists the processes' names, so that `/proc` is not read for each.
-    pub fn locate_with(
-        options: &NodeOptions,
-        programs: &mut ScanPrograms,
-    ) -> Result<Self, LocateError> {
-        check_privilege()?;
-        let suspects = programs.list_first().map(|listed| {
-            let suspects = listed.iter().filter(|process| {
-                let stat = process.stat.as_ref();
-                stat.is_none_or(|stat| is_kubelets_name(stat.comm.as_str().as_bytes()))
-            });
-            suspects.map(|process| process.pid).collect()
-        });
-        Self::locate_among(options, suspects)
-    }
-
-    fn locate_among(
-        options: &NodeOptions,
-        suspects: Option<Vec<Pid>>,
-    ) -> Result<Self, LocateError> {
         let options = options.clone();
-        let mut discovery = Watched::start(move || Self::discover(&options, suspects));
+        let mut discovery = Watched::start(move || Self::discover(&options));
         let discovered = discovery.wait();
         discovered.map_err(|stall| LocateError::Stalled(stall.to_string()))?
     }

@@ -37,12 +37,8 @@ fn lock<T>(shared: &Mutex<T>) -> MutexGuard<'_, T> {
 }
 
 impl NodeScanner {
-    pub fn new(node: Arc<LinuxHost>) -> Self {
-        Self::with_programs(node, ScanPrograms::load())
-    }
-
-    /// For a caller that has begun to load them before it located the node.
-    pub fn with_programs(node: Arc<LinuxHost>, programs: ScanPrograms) -> Self {
+    /// The programs are best begun before the node is located, so that they load meanwhile.
+    pub fn new(node: Arc<LinuxHost>, programs: ScanPrograms) -> Self {
         let reader = Reader {
             node,
             has_surveyed: false,
@@ -127,7 +123,7 @@ impl Reader {
         let Some((surveyed, processes)) = self.last.take() else {
             return Inspection::default();
         };
-        inspect::read(
+        let inspection = inspect::read(
             &self.node,
             &surveyed,
             &processes,
@@ -135,6 +131,8 @@ impl Reader {
             &mut self.server_waiters,
             &mut self.fuse_servers,
             plan,
-        )
+        );
+        self.programs.flush_log();
+        inspection
     }
 }

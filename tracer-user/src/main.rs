@@ -25,24 +25,21 @@ use crate::exit::Exit;
 
 fn main() -> ExitCode {
     let cli = Cli::parse();
+    platform::tune_allocator();
     ExitCode::from(match cli.command {
-        Command::Why(_) | Command::Holders(_) | Command::Snapshot(_) => {
-            platform::tune_allocator_for_speed();
+        Command::Why(_) | Command::Holders(_) | Command::Snapshot(_) | Command::Bundle(_) => {
             platform::in_worker(|| status_of(cli))
         }
-        Command::Bundle(_) => {
-            platform::tune_allocator_for_memory();
-            platform::in_worker(|| status_of(cli))
-        }
-        _ => {
-            platform::tune_allocator_for_memory();
-            status_of(cli)
-        }
+        _ => status_of(cli),
     })
 }
 
 fn status_of(cli: Cli) -> u8 {
-    log_to_stderr(cli.log_level);
+    log_to_stderr(if cli.verbose {
+        cli.log_level.max(LevelFilter::DEBUG)
+    } else {
+        cli.log_level
+    });
     let exit = run(cli).unwrap_or_else(|error| {
         if output::is_reader_gone(&error) {
             return Exit::Clear;

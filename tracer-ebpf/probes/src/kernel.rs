@@ -4,10 +4,18 @@ use core::mem::MaybeUninit;
 
 use aya_ebpf::helpers::generated as helpers;
 
-use crate::abi::{ABSENT, Field, placeholder};
+use crate::abi::{ABSENT, FIELD_COUNT, Field, placeholder};
 
 /// Each way has an object of its own: the verifier takes time even over code that it then drops.
 pub const LOADS_DIRECTLY: bool = cfg!(feature = "direct-loads");
+
+/// The loader sets each [`Field`]'s value. The verifier knows them, and drops what they rule out.
+#[unsafe(no_mangle)]
+static FIELDS: [u32; FIELD_COUNT] = [ABSENT; FIELD_COUNT];
+
+/// The inode number of the loader's pid namespace.
+#[unsafe(no_mangle)]
+static PID_NAMESPACE: u32 = 0;
 
 /// The kernel's own limit on nested pid namespaces.
 const PID_LEVELS: u64 = 32;
@@ -22,20 +30,20 @@ pub fn volatile<T: Copy>(value: &T) -> T {
     unsafe { core::ptr::read_volatile(value) }
 }
 
-/// A number that the loader writes into the code, where it costs no load.
+/// The BTF id to cast to, which the loader writes into the code.
 #[inline(always)]
-fn constant<const PLACEHOLDER: u32>() -> u64 {
+fn cast_target() -> u64 {
     let value;
     // SAFETY: it only sets its one register.
     unsafe {
-        core::arch::asm!("{} = {}", out(reg) value, const PLACEHOLDER, options(nomem, nostack))
+        core::arch::asm!("{} = {}", out(reg) value, const placeholder::CAST_TARGET, options(nomem, nostack))
     };
     value
 }
 
 #[inline(always)]
 pub fn offset(field: Field) -> u64 {
-    field.added_to(0)
+    volatile(&FIELDS[field as usize]).into()
 }
 
 #[inline(always)]
@@ -73,7 +81,7 @@ impl Address {
     /// The address of an embedded member.
     #[inline(always)]
     pub fn member(self, field: Field) -> Self {
-        Self(field.added_to(self.0))
+        self.add(offset(field))
     }
 
     /// The struct in which this is the given member.
@@ -85,7 +93,7 @@ impl Address {
     #[inline(always)]
     pub fn load<T: Plain>(self) -> T {
         if LOADS_DIRECTLY && size_of::<T>() <= size_of::<u64>() {
-            let target = constant::<{ placeholder::CAST_TARGET }>();
+            let target = cast_target();
             // SAFETY: the loader makes this a call to `bpf_rdonly_cast`, which has that
             // signature. The kernel guards a load through its result, and gives zero on a fault.
             return unsafe {
@@ -285,9 +293,7 @@ extern "C" fn number_in_loader_namespace(pid: u64) -> u32 {
             .member(Field::PidNumbers)
             .add(level * offset(Field::UpidSize));
         let namespace = upid.follow(Field::UpidNamespace);
-        if namespace.get::<u32>(Field::PidNamespaceInode)
-            == constant::<{ placeholder::PID_NAMESPACE }>() as u32
-        {
+        if namespace.get::<u32>(Field::PidNamespaceInode) == volatile(&PID_NAMESPACE) {
             return upid.get(Field::UpidNumber);
         }
         if level >= deepest {

@@ -18,6 +18,7 @@
 
 mod abi;
 mod kernel;
+mod log;
 mod names;
 mod scan;
 mod scratch;

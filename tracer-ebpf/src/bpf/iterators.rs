@@ -1,49 +1,58 @@
-//! Holds as the BPF iterators report them.
+//! Processes and holds as the BPF iterators report them.
 
 use std::fs::File;
 use std::io;
 use std::os::fd::AsRawFd;
 use std::sync::{Arc, Mutex};
-use std::thread;
 use std::time::Duration;
 
-use aya::maps::{self, Array, Map, MapData};
+use aya::maps::{self, Array, MapData};
+use aya::programs::Iter;
 use tracer_core::model::Gap;
 use tracer_core::node::mount::{MountTable, NamespaceId};
 use zerocopy::FromZeros;
 
 use super::hold_records::{self, Extent, LoopDevices, MINOR_BITS};
-use super::output::{self, failed};
-use crate::abi::MountFilter;
-use crate::bpf::loader::{
-    IteratorLink, IteratorProgram, Kernel, LoadError, MAX_DEVICES, ScanObject,
-};
+use super::output::{self, Output, failed};
+use crate::abi::{MountFilter, ScanSlot};
+use crate::bpf::loader::{Kernel, LoadError, Log, Object};
 use crate::host::deadline::BoundedWorkers;
 use crate::host::inspect::{HoldList, KernelScan, Loop, Wanted};
 
-const fn program(name: &'static str, target: &'static str) -> IteratorProgram {
-    IteratorProgram { name, target }
-}
+/// A program's name, and what it iterates over.
+#[derive(Clone, Copy)]
+struct Program(&'static str, &'static str);
 
-const PROCESSES: IteratorProgram = program("scan_processes", "bpf_iter_task");
-const TASKS: IteratorProgram = program("scan_tasks", "bpf_iter_task");
-const FILES: IteratorProgram = program("scan_files", "bpf_iter_task_file");
-const MAPPINGS: IteratorProgram = program("scan_mappings", "bpf_iter_task_vma");
+const PROCESSES: Program = Program("scan_processes", "task");
+const TASKS: Program = Program("scan_tasks", "task");
+const FILES: Program = Program("scan_files", "task_file");
+const MAPPINGS: Program = Program("scan_mappings", "task_vma");
+
+/// The file systems that one scan can watch for mounts that are in no table.
+const MAX_DEVICES: usize = 16_384;
+const MAP_SIZES: [(&str, u32); 3] = [
+    ("SCRATCH", ScanSlot::Mappings as u32 + 1),
+    ("DEVICES", MAX_DEVICES as u32),
+    ("LOOP_DIRECTORIES", 1024),
+];
+/// One before it reads the cgroups, and one after.
+const LISTS_IN_A_SURVEY: usize = 2;
 /// Counted from the start of the scan, and long enough for a million mappings.
 const MAPPINGS_DEADLINE: Duration = Duration::from_millis(1200);
 /// Each takes a descriptor for the length of the scan.
 const MAX_LOOPS: usize = 512;
 
 pub struct Iterators {
-    object: ScanObject,
+    object: Object,
     kernel: &'static Kernel,
-    tasks: IteratorLink,
+    pub log: Log,
+    lists_processes: bool,
     /// `task_vma` came with Linux 5.12.
-    mappings: Option<IteratorLink>,
+    scans_mappings: bool,
     /// A pass over the mappings can outlast its scan, and the next one needs the same scratch.
     mappings_turn: Arc<Mutex<()>>,
-    /// Few nodes need it, so it is loaded when one does.
-    files: Option<IteratorLink>,
+    /// Few nodes need [`FILES`], so it is loaded when one does.
+    has_loaded_files: bool,
     scans: u32,
     filter: Array<MapData, MountFilter>,
     devices: maps::HashMap<MapData, u32, u8>,
@@ -62,47 +71,68 @@ fn replace(
         .map_err(failed)
 }
 
+impl Program {
+    fn load(self, object: &mut Object, targets: &aya::Btf) -> Result<(), LoadError> {
+        let Self(name, target) = self;
+        let program: &mut Iter = object.program(name)?;
+        let loaded = program.load(target, targets);
+        loaded.map_err(|error| LoadError::of_program(name, error))
+    }
+}
+
 impl Iterators {
-    /// `pass_on` gets the program that lists processes as soon as that has loaded.
-    pub fn load(pass_on: impl Fn(IteratorLink)) -> Result<Self, LoadError> {
+    /// `pass_on` gets the first survey's lists of processes as soon as their program has loaded.
+    pub fn load(pass_on: impl Fn(Output)) -> Result<Self, LoadError> {
         let kernel = Kernel::get()?;
-        kernel.load_iterators(|object| Self::of(kernel, object, &pass_on))
+        kernel.load(&MAP_SIZES, |object| Self::of(kernel, object, &pass_on))
     }
 
     fn of(
         kernel: &'static Kernel,
-        object: ScanObject,
-        pass_on: impl Fn(IteratorLink),
+        mut object: Object,
+        pass_on: impl Fn(Output),
     ) -> Result<Self, LoadError> {
-        let optional = |program, what| {
-            let loaded = object.load(program);
+        let targets = kernel.attach_targets()?;
+        let loads = |program: Program, object: &mut Object, what| {
             let note = |error: &LoadError| tracing::debug!("{what} are read from /proc: {error}");
-            loaded.inspect_err(note).ok()
+            program.load(object, &targets).inspect_err(note).is_ok()
         };
-        // The survey waits only for the list of processes, and then runs beside the verifier.
-        let load_others = || (object.load(TASKS), optional(MAPPINGS, "mappings"));
-        let (tasks, mappings) = thread::scope(|scope| {
-            let helper = thread::Builder::new().spawn_scoped(scope, load_others);
-            if kernel.lists_processes()
-                && let Some(program) = optional(PROCESSES, "processes")
-            {
-                pass_on(program);
-            }
-            let joined = helper.ok().and_then(|helper| helper.join().ok());
-            joined.unwrap_or_else(load_others)
-        });
+        let lists_processes =
+            kernel.lists_processes() && loads(PROCESSES, &mut object, "processes");
+        if lists_processes {
+            let lists = (0..LISTS_IN_A_SURVEY).map(|_| output::open(&mut object, PROCESSES.0));
+            lists.flatten().for_each(pass_on);
+        }
+        TASKS.load(&mut object, &targets)?;
         Ok(Self {
-            tasks: tasks?,
-            mappings,
+            lists_processes,
+            scans_mappings: loads(MAPPINGS, &mut object, "mappings"),
             mappings_turn: Arc::default(),
-            files: None,
+            has_loaded_files: false,
             scans: 0,
-            filter: object.map("MOUNT_FILTER", Map::Array)?,
-            devices: object.map("DEVICES", Map::HashMap)?,
-            loop_directories: object.map("LOOP_DIRECTORIES", Map::HashMap)?,
+            filter: object.take_map("MOUNT_FILTER")?,
+            devices: object.take_map("DEVICES")?,
+            loop_directories: object.take_map("LOOP_DIRECTORIES")?,
+            log: object.take_log()?,
             object,
             kernel,
         })
+    }
+
+    /// `None` where only `/proc` can list them.
+    pub fn open_processes(&mut self) -> Option<Result<Output, LoadError>> {
+        self.lists_processes
+            .then(|| output::open(&mut self.object, PROCESSES.0))
+    }
+
+    fn read(
+        &mut self,
+        program: Program,
+        loops: &LoopDevices,
+        holds: &mut HoldList,
+    ) -> Result<Extent, LoadError> {
+        let records = output::open(&mut self.object, program.0)?;
+        hold_records::read(records, loops, holds).map_err(failed)
     }
 
     fn begin_pass(&mut self, filter: &mut MountFilter) -> Result<(), LoadError> {
@@ -118,22 +148,19 @@ impl Iterators {
         wanted: &Wanted,
         loops: &LoopDevices,
     ) -> Result<HoldList, LoadError> {
-        let read = |program: &IteratorLink, holds: &mut HoldList| {
-            hold_records::read(output::open(program)?, loops, holds).map_err(failed)
-        };
         let mut holds = HoldList::new(wanted.every_path);
-        if read(&self.tasks, &mut holds)? == Extent::Whole {
+        if self.read(TASKS, loops, &mut holds)? == Extent::Whole {
             return Ok(holds);
         }
         filter.walks_descriptors = false.into();
         self.begin_pass(filter)?;
-        let files = match &mut self.files {
-            Some(files) => files,
-            unloaded => unloaded.insert(self.object.load(FILES)?),
-        };
+        if !self.has_loaded_files {
+            FILES.load(&mut self.object, &self.kernel.attach_targets()?)?;
+            self.has_loaded_files = true;
+        }
         holds = HoldList::new(wanted.every_path);
-        read(files, &mut holds)?;
-        read(&self.tasks, &mut holds)?;
+        self.read(FILES, loops, &mut holds)?;
+        self.read(TASKS, loops, &mut holds)?;
         Ok(holds)
     }
 
@@ -181,7 +208,10 @@ impl Iterators {
             loops.keys().map(|fd| *fd as u32),
         )?;
 
-        let mappings = self.mappings.as_ref().map(output::open).transpose()?;
+        let mappings = self
+            .scans_mappings
+            .then(|| output::open(&mut self.object, MAPPINGS.0))
+            .transpose()?;
         let mappings = mappings.map(|iterator| {
             let mut holds = HoldList::new(wanted.every_path);
             let turn = Arc::clone(&self.mappings_turn);

@@ -3,7 +3,9 @@
 use std::fs::File;
 use std::io::{self, BufReader, Read};
 
-use super::loader::{IteratorLink, LoadError};
+use aya::programs::Iter;
+
+use super::loader::{LoadError, Object};
 
 const BUFFER_BYTES: usize = 32 << 10;
 
@@ -24,8 +26,10 @@ impl Read for Unbroken {
 }
 
 /// The program runs as this is read.
-pub fn open(program: &IteratorLink) -> Result<Output, LoadError> {
-    let file = program.open().map_err(failed)?;
+pub fn open(object: &mut Object, name: &'static str) -> Result<Output, LoadError> {
+    let program: &mut Iter = object.program(name)?;
+    let link = program.attach().and_then(|id| program.take_link(id));
+    let file = link.map_err(failed)?.into_file().map_err(failed)?;
     Ok(BufReader::with_capacity(BUFFER_BYTES, Unbroken(file)))
 }
 

@@ -7,9 +7,9 @@ use tracer_core::node::mount::NamespaceId;
 use tracer_core::node::observation::RunState;
 use zerocopy::{FromZeros, IntoBytes};
 
-use super::loader::{IteratorLink, LoadError};
+use super::loader::LoadError;
 use super::names::comm;
-use super::output::{self, failed};
+use super::output::{Output, failed};
 use crate::abi;
 use crate::host::clock::ticks_of;
 use crate::host::procfs::Stat;
@@ -20,8 +20,7 @@ const TASK_INTERRUPTIBLE: u32 = 1;
 /// The other bits only qualify a state, and their meaning has changed between releases.
 const STATE_BITS: u32 = 0xff;
 
-pub fn list(program: &IteratorLink) -> Result<Vec<Listed>, LoadError> {
-    let mut records = output::open(program)?;
+pub fn list(mut records: Output) -> Result<Vec<Listed>, LoadError> {
     let (mut record, mut processes) = (abi::Process::new_zeroed(), Vec::new());
     while !records.fill_buf().map_err(failed)?.is_empty() {
         records.read_exact(record.as_mut_bytes()).map_err(failed)?;

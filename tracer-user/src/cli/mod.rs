@@ -44,6 +44,11 @@ pub struct Cli {
     #[arg(value_name = "LEVEL", default_value = "info")]
     pub log_level: LevelFilter,
 
+    /// Log at the level debug or above, which says why a probe gave up
+    #[arg(short, long, global = true, env = "PODHOLD_VERBOSE")]
+    #[arg(value_parser = clap::builder::BoolishValueParser::new())]
+    pub verbose: bool,
+
     #[command(flatten, next_help_heading = "Node options")]
     pub node: NodeArgs,
 }

@@ -27,14 +27,14 @@ pub struct LocalNode {
 
 impl LocalNode {
     pub fn locate(args: &NodeArgs) -> anyhow::Result<Self> {
-        let mut programs = ScanPrograms::load();
+        let programs = ScanPrograms::load();
         let options = NodeOptions {
             kubelet_root: args.kubelet_root.clone(),
             pod_logs: args.pod_logs.clone(),
             runtime_endpoint: args.runtime_endpoint.clone(),
             runtime_state: args.runtime_state.clone(),
         };
-        let mut node = tracer_ebpf::LinuxHost::locate_with(&options, &mut programs)?;
+        let mut node = tracer_ebpf::LinuxHost::locate(&options)?;
         // The sources of one scan each ask for kubelet.
         node.search_lasts = Duration::from_secs(1);
         if let Some(name) = &args.node_name {
@@ -62,7 +62,7 @@ impl LocalNode {
     pub fn scanner(&self) -> Box<dyn Scanner> {
         let programs = self.programs.lock().ok().and_then(|mut first| first.take());
         let programs = programs.unwrap_or_else(ScanPrograms::load);
-        Box::new(NodeScanner::with_programs(Arc::clone(&self.host), programs))
+        Box::new(NodeScanner::new(Arc::clone(&self.host), programs))
     }
 
     pub fn tracer(&self) -> anyhow::Result<Box<dyn Tracer>> {

@@ -11,9 +11,7 @@ mod service;
 mod windows;
 mod worker;
 
-pub use self::allocator::{
-    release_freed_memory, tune_allocator_for_memory, tune_allocator_for_speed,
-};
+pub use self::allocator::{release_freed_memory, tune_allocator};
 pub use self::endpoint::RuntimeEndpoint;
 pub use self::job::Job;
 #[cfg(target_os = "linux")]

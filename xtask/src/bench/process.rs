@@ -112,15 +112,8 @@ pub struct Watch {
 }
 
 impl Watch {
-    pub fn start(podhold: Command) -> Result<Self> {
-        Self::with(podhold, &[])
-    }
-
-    pub fn with(mut podhold: Command, flags: &[&str]) -> Result<Self> {
-        podhold
-            .args(["watch", "-o", "json"])
-            .args(flags)
-            .stdout(Stdio::piped());
+    pub fn start(mut podhold: Command) -> Result<Self> {
+        podhold.args(["watch", "-o", "json"]).stdout(Stdio::piped());
         let mut process = Background::start(&mut podhold)?;
         let lines = BufReader::new(process.0.stdout.take().context("it has no output")?).lines();
         let (sender, records) = mpsc::channel();

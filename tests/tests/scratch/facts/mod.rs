@@ -20,7 +20,7 @@ use tracer_core::model::{NodePath, Pid};
 use tracer_core::node::mount::Mount;
 use tracer_core::node::observation::{Inspection, Observation, Plan, Survey};
 use tracer_core::node::source::{Scanner, Tracer};
-use tracer_ebpf::{LinuxHost, NodeOptions, NodeScanner, Probes};
+use tracer_ebpf::{LinuxHost, NodeOptions, NodeScanner, Probes, ScanPrograms};
 
 use crate::stage::Node;
 
@@ -41,7 +41,10 @@ fn scanner(node: &Node) -> NodeScanner {
 }
 
 fn scanner_of(options: &NodeOptions) -> NodeScanner {
-    let mut scanner = NodeScanner::new(Arc::new(LinuxHost::locate(options).unwrap()));
+    let mut scanner = NodeScanner::new(
+        Arc::new(LinuxHost::locate(options).unwrap()),
+        ScanPrograms::load(),
+    );
     // Waits for the iterators to load, so that no thread is left with the test's files.
     scanner.blind_spots();
     scanner

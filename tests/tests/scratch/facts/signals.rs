@@ -5,7 +5,7 @@ use std::process::Command;
 use podhold_tests::{Actor, actor_binary, syscall};
 use tracer_core::node::observation::Observation;
 use tracer_core::node::source::Scanner;
-use tracer_ebpf::{Attach, NodeScanner, Probes};
+use tracer_ebpf::{Attach, NodeScanner, Probes, ScanPrograms};
 
 use super::{become_user, collect, host, pid};
 use crate::stage::{Node, PodCgroup};
@@ -43,7 +43,7 @@ fn a_signal_says_whether_it_went_to_the_containers_first_process() {
     // No survey has seen this one.
     kill(child_id, libc::SIGKILL);
     assert_eq!(heard(1), [(child_id, true, false, true)]);
-    NodeScanner::new(host).survey();
+    NodeScanner::new(host, ScanPrograms::load()).survey();
     kill(exec_id, libc::SIGTERM);
     kill(first, libc::SIGWINCH);
     kill(first, libc::SIGTERM);

@@ -11,7 +11,7 @@ use serde_json::json;
 use tracer_core::model::{Fd, Name};
 use tracer_core::node::observation::{Disk, HoldOwner, StateFault, Survey};
 use tracer_core::node::source::Scanner;
-use tracer_ebpf::{LinuxHost, NodeOptions, NodeScanner};
+use tracer_ebpf::{LinuxHost, NodeOptions, NodeScanner, ScanPrograms};
 
 use super::{mount_at, node_path, options, pid, scan, scanner, survey};
 use crate::stage::{
@@ -199,7 +199,10 @@ fn the_runtimes_disk_is_found_by_its_configuration() {
         runtime_endpoint: Some(socket),
         ..options(&node)
     };
-    let mut scanner = NodeScanner::new(Arc::new(LinuxHost::locate(&options).unwrap()));
+    let mut scanner = NodeScanner::new(
+        Arc::new(LinuxHost::locate(&options).unwrap()),
+        ScanPrograms::load(),
+    );
 
     mount_remount(&root, MountFlags::BIND | MountFlags::RDONLY, "").unwrap();
     let survey = scanner.survey();

@@ -43,3 +43,16 @@ fn a_descriptor_behind_queues_that_take_too_long_for_one_visit() {
     holder.open(&scene.file);
     scene.assert_blocked_by(holder, "fd");
 }
+
+#[test]
+fn verbose_names_the_process_for_which_the_scan_starts_again() {
+    let scene = Scene::new();
+    let mut greedy = Actor::start();
+    let first = greedy.open(&scene.file);
+    (1..400).for_each(|_| _ = greedy.must(syscall!(SYS_dup, first)));
+
+    let arguments = ["holders", "-v", &scene.pod.uid];
+    let outcome = scene.node.podhold.text(&arguments).exits(0);
+    let reason = format!("process {} holds too much for one step", greedy.pid());
+    assert!(outcome.stderr.contains(&reason), "{outcome}");
+}

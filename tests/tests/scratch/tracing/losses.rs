@@ -1,7 +1,8 @@
 //! A flood costs events, but none silently, and not the one that matters.
 
 use podhold_tests::actor::Request;
-use podhold_tests::{Actor, Json};
+use podhold_tests::{Actor, Json, Watch, syscall};
+use rustix::io::Errno;
 use rustix::process::Signal;
 use serde_json::json;
 
@@ -43,4 +44,18 @@ fn every_call_is_reported_or_counted_and_the_umount_gets_through() {
         (made..made + UNRELATED_LOSSES).contains(&(reported + lost)),
         "{made} calls made, {reported} reported and {lost} counted as lost"
     );
+}
+
+#[test]
+fn verbose_says_why_a_call_is_not_traced() {
+    let node = Node::new();
+    let mut caller = Actor::start();
+    let watch = Watch::start(&mut node.podhold.command(&["watch", "-v", "-o", "json"]));
+
+    let without_a_path = syscall!(SYS_unlinkat, libc::AT_FDCWD, 0, 0);
+    assert_eq!(caller.call(without_a_path), Err(Errno::FAULT));
+
+    let log = watch.interrupt().stderr;
+    let reason = format!("process {} is not traced, as its path", caller.pid());
+    assert!(log.contains(&reason), "{log}");
 }

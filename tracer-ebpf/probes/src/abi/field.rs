@@ -2,40 +2,10 @@
 
 /// The value of a field that this kernel does not have.
 pub const ABSENT: u32 = u32::MAX;
+/// It counts up to the last field, so a new one goes before that.
+pub const FIELD_COUNT: usize = Field::LoopFile as usize + 1;
 
-/// Declares the fields, and gives each the instruction into which the loader writes its value.
-macro_rules! fields {
-    ($(#[$about:meta])* pub enum Field { $($(#[$about_one:meta])* $name:ident,)* }) => {
-        $(#[$about])*
-        #[derive(Clone, Copy)]
-        #[cfg_attr(not(target_arch = "bpf"), derive(strum::EnumIter))]
-        pub enum Field {
-            $($(#[$about_one])* $name,)*
-        }
-
-        #[cfg(target_arch = "bpf")]
-        impl Field {
-            /// It is one instruction wherever the compiler can see which field this is.
-            #[inline(always)]
-            pub fn added_to(self, mut sum: u64) -> u64 {
-                match self {
-                    // SAFETY: it only adds a number to its one register.
-                    $(Self::$name => unsafe {
-                        core::arch::asm!(
-                            "{} += {}",
-                            inout(reg) sum,
-                            const super::placeholder::FIRST_FIELD + Self::$name as u32,
-                            options(pure, nomem, nostack),
-                        )
-                    },)*
-                }
-                sum
-            }
-        }
-    };
-}
-
-fields! {
+numbered! {
     /// A member's offset in its struct, or a size. The loader has each one's C name.
     pub enum Field {
         TaskFlags,

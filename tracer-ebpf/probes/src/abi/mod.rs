@@ -42,14 +42,10 @@ shared! {
     }
 }
 
-/// Operands that stand for what only the running kernel can tell. The loader replaces each.
+/// Operands that stand for ids in the running kernel's BTF. The loader replaces each.
 pub mod placeholder {
     /// The helper that stands for `bpf_rdonly_cast`.
     pub const CAST: u32 = 0x70d4_01d0;
     /// The BTF id to cast to.
     pub const CAST_TARGET: u32 = CAST + 1;
-    /// The inode number of the loader's pid namespace.
-    pub const PID_NAMESPACE: u32 = CAST + 2;
-    /// The first [`Field`](super::Field). The others follow it.
-    pub const FIRST_FIELD: u32 = CAST + 3;
 }

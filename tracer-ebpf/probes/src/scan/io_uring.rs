@@ -3,6 +3,7 @@
 use super::hold::note_path;
 use crate::abi::{Field, HoldKind};
 use crate::kernel::{self, Address, Path, first_word, word};
+use crate::log;
 use crate::scratch::{AGAIN, STOP, repeat, scratch};
 
 /// The kernel keeps flags in the low bits of a registered file's address.
@@ -34,8 +35,12 @@ pub fn visit(slot: u32, file: Address) -> u32 {
     };
     for _ in 0..256 {
         if table_steps(slot) == STOP {
-            break;
+            return STOP;
         }
+    }
+    let scan = &scratch!(slot).scan;
+    if scan.table.next < scan.table.count {
+        log::too_many_registered(scan.task.0.0);
     }
     STOP
 }

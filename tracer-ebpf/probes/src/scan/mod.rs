@@ -12,6 +12,7 @@ use aya_ebpf::helpers::generated as helpers;
 use self::hold::{is_of_no_interest, note_file, note_path};
 use crate::abi::{Field, Hold, HoldKind, ScanSlot};
 use crate::kernel::{Address, Task, volatile};
+use crate::log;
 use crate::scratch::{Scratch, scratch};
 
 const NO_FD: i32 = -1;
@@ -121,6 +122,7 @@ fn visit_task(slot: u32) -> u32 {
     }
     if is_unfinished || (has_walked && hold::is_full(scratch)) {
         hold::note_overflow(scratch);
+        log::too_many_descriptors(volatile(&scratch.scan.task).0.0);
     }
     0
 }

@@ -3,6 +3,7 @@
 use super::hold::note_path;
 use crate::abi::{Field, HoldKind};
 use crate::kernel::{self, Address, Path, SOCKET};
+use crate::log;
 use crate::scratch::{AGAIN, STOP, repeat, scratch};
 
 const AF_UNIX: u16 = 1;
@@ -88,9 +89,10 @@ pub fn visit(slot: u32, file: Address) -> u32 {
     };
     for _ in 0..128 {
         if queue_steps(slot) == STOP {
-            break;
+            return STOP;
         }
     }
+    log::queue_too_long(scratch!(slot).scan.task.0.0);
     STOP
 }
 

@@ -4,7 +4,7 @@ use aya_ebpf::EbpfContext;
 use aya_ebpf::macros::{fentry, fexit, raw_tracepoint};
 use aya_ebpf::programs::{FEntryContext, FExitContext, RawTracePointContext};
 
-use super::{argument, path_call, process, syscall};
+use super::{argument, process, syscall};
 use crate::abi::Field;
 use crate::kernel::{Address, Task};
 
@@ -50,7 +50,5 @@ fn task_work_run(_: FExitContext) -> u32 {
 #[inline(always)]
 fn leave(context: &impl EbpfContext) {
     let (registers, result) = (Address(argument(context, 0)), argument(context, 1));
-    if syscall::leave(registers, result as i32) == path_call::UNREADABLE {
-        aya_log_ebpf::debug!(context, "a call has a path that cannot be read");
-    }
+    syscall::leave(registers, result as i32);
 }

@@ -7,10 +7,9 @@ use super::ring::{self, Priority};
 use super::{cgroup, process};
 use crate::abi::{EventKind, Field, Loss, PathArgument, ROOT_COUNT, Syscall};
 use crate::kernel::{Address, Path, Task};
+use crate::log;
 use crate::scratch::{AGAIN, Scratch, scratch};
 use crate::walk::{self, roots};
-
-pub const UNREADABLE: u32 = 2;
 
 const AT_FDCWD: i32 = -100;
 const AT_REMOVEDIR: u64 = 0x200;
@@ -68,6 +67,8 @@ fn finish(slot: u32, scratch: &mut Scratch, priority: Priority) {
 pub fn may_be_of_a_pod(fd: u32) -> bool {
     let file = Task::current().new_file(fd);
     if file.is_null() {
+        core::hint::cold_path();
+        log::closed_at_once(Task::current().0.0);
         return false;
     }
     if roots().learning != 0 {
@@ -82,7 +83,7 @@ pub fn may_be_of_a_pod(fd: u32) -> bool {
 pub extern "C" fn opened(slot: u32, began: u64, fd: i32) -> u32 {
     let file = Task::current().new_file(fd as u32);
     if file.is_null() {
-        return 0;
+        return log::closed_at_once(Task::current().0.0);
     }
     let scratch = scratch!(slot);
     let path = Path::of_file(file);
@@ -215,7 +216,7 @@ pub extern "C" fn by_text(slot: u32, syscall: u32, began: u64, result: i32) -> u
         is_removal.into(),
     );
     if found == Match::Unreadable as u32 {
-        return UNREADABLE;
+        return log::unreadable_path(Task::current().0.0);
     }
     // Only user space can follow a symlink in an umount's path, and umounts are rare.
     if found == Match::No as u32 && kind != EventKind::Umount {
@@ -242,7 +243,7 @@ extern "C" fn renamed(slot: u32, dirfd: i32, text: u64, began: u64, result: i32)
     let to = examine(slot, target.dirfd, target.text, 0, 0);
     let from = examine(slot, dirfd, text, 0, 0);
     if from == Match::Unreadable as u32 || to == Match::Unreadable as u32 {
-        return UNREADABLE;
+        return log::unreadable_path(Task::current().0.0);
     }
     if from == Match::No as u32 && to == Match::No as u32 {
         return 0;

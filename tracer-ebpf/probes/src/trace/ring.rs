@@ -10,11 +10,12 @@ use aya_ebpf::maps::{Array, RingBuf};
 
 use crate::abi::{Event, EventKind, Field, Loss, PathArgument, Span};
 use crate::kernel::{self, Task};
+use crate::log;
 use crate::scratch::Scratch;
 
 /// The loader sets the size.
 #[map]
-pub static EVENTS: RingBuf = RingBuf::with_byte_size(0, 0);
+pub static EVENTS: RingBuf = RingBuf::with_byte_size(4096, 0);
 
 #[map]
 static LOST: Array<u64> = Array::with_max_entries(Loss::PathTooDeep as u32 + 1, 0);
@@ -57,11 +58,26 @@ pub unsafe fn add(counter: *mut u64, amount: i64) {
     unsafe { atomic_xadd::<_, _, { AtomicOrdering::Relaxed }>(counter, amount as u64) };
 }
 
+/// Losses come in floods, so only the first, second, fourth and so on of each kind is logged.
 #[inline(always)]
 pub fn count(loss: Loss) {
-    if let Some(counter) = LOST.get_ptr_mut(loss as u32) {
-        // SAFETY: it points to a map value.
-        unsafe { add(counter, 1) };
+    core::hint::cold_path();
+    let Some(counter) = LOST.get_ptr_mut(loss as u32) else {
+        return;
+    };
+    // SAFETY: it points to a map value.
+    let earlier = unsafe {
+        let earlier = counter.read_volatile();
+        add(counter, 1);
+        earlier
+    };
+    if earlier & earlier.wrapping_add(1) == 0 {
+        let task = Task::current().0.0;
+        match loss {
+            Loss::RingFull => log::ring_full(task),
+            Loss::TableFull => log::table_full(task),
+            Loss::PathTooDeep => log::path_too_deep(task),
+        };
     }
 }
 

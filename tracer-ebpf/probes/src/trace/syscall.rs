@@ -5,6 +5,7 @@ use core::hint::cold_path;
 use super::{entered, path_call, process, ring, slots};
 use crate::abi::{Convention, Field, Machine, SYSCALL_LIMIT, Syscall};
 use crate::kernel::{Address, Task, volatile};
+use crate::log;
 
 const EPERM: i32 = 1;
 const EACCES: i32 = 13;
@@ -104,30 +105,32 @@ pub fn enter(registers: Address, number: u32) {
 
 /// Paths are read here, not on entry: by now the kernel has faulted their pages in.
 #[inline(always)]
-pub fn leave(registers: Address, result: i32) -> u32 {
+pub fn leave(registers: Address, result: i32) {
     let Some(entered::Entry { call, began, .. }) = entered::take() else {
-        return 0;
+        return;
     };
     let has_opened = call.is_open() && result >= 0;
     if has_opened && !path_call::may_be_of_a_pod(result as u32) {
-        return 0;
+        return;
     }
     // Most of what a program costs is fetching its code, so the usual way is kept in one piece.
     cold_path();
     let is_kill = call.is(Syscall::Kill) || call.is(Syscall::KillByPidfd);
-    if (is_kill && !matches!(-result, EPERM | EACCES))
-        // The entry is an earlier call's, whose exit the kernel skipped.
-        || number(registers) != call.number.into()
-    {
-        return 0;
+    if is_kill && !matches!(-result, EPERM | EACCES) {
+        return;
+    }
+    // The entry is an earlier call's, whose exit the kernel skipped.
+    if number(registers) != call.number.into() {
+        log::skipped_exit(Task::current().0.0);
+        return;
     }
     let Some((slot, scratch)) = slots::claim() else {
-        return 0;
+        return;
     };
     for (index, value) in scratch.trace.arguments.iter_mut().enumerate() {
         *value = call.argument(registers, index);
     }
-    let outcome = if has_opened {
+    if has_opened {
         path_call::opened(slot, began, result)
     } else if is_kill {
         process::kill_denied(slot, call.syscall.into())
@@ -135,5 +138,4 @@ pub fn leave(registers: Address, result: i32) -> u32 {
         path_call::by_text(slot, call.syscall.into(), began, result)
     };
     slots::release(slot, scratch);
-    outcome
 }

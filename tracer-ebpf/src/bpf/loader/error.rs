@@ -74,7 +74,7 @@ impl LoadError {
         }
     }
 
-    pub(crate) fn of_refusal(program: &'static str, error: io::Error, log: &str) -> Self {
+    fn of_refusal(program: &'static str, error: io::Error, log: &str) -> Self {
         let lines: Vec<&str> = log.lines().collect();
         if lines.is_empty() {
             return Self::during(format!("load {program}"), error);

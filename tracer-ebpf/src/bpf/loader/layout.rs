@@ -5,10 +5,10 @@ use strum::IntoEnumIterator;
 use super::btf::Btf;
 use super::error::LoadError;
 use super::machine::COMPAT_WORD;
-use crate::abi::{ABSENT, Field};
+use crate::abi::{ABSENT, FIELD_COUNT, Field};
 
 #[derive(Clone)]
-pub struct Layout(pub Vec<u32>);
+pub struct Layout(pub [u32; FIELD_COUNT]);
 
 enum Lookup {
     /// The first of these that the kernel has. Without any, the probes cannot work.
@@ -126,7 +126,7 @@ fn lookup(field: Field) -> Lookup {
 
 impl Layout {
     pub fn read(btf: &Btf) -> Result<Self, LoadError> {
-        let mut offsets = vec![ABSENT; Field::iter().len()];
+        let mut offsets = [ABSENT; FIELD_COUNT];
         let first = |paths: &[&str]| paths.iter().find_map(|path| btf.offset(path));
         for field in Field::iter() {
             let found = match lookup(field) {

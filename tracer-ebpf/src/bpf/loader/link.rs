@@ -1,16 +1,17 @@
-//! Writing the running kernel's offsets into the programs, and how they read its memory.
+//! How the programs read the kernel's memory.
 //!
-//! The helper for a read costs a call at each step of a walk. Since Linux 6.2, the kernel
-//! function `bpf_rdonly_cast` lets a program load from any address, with a fault giving
-//! zero. aya cannot link calls to kernel functions, so they are written in here.
+//! The helper for a read costs a call at each step of a walk. Since Linux 6.2, the kernel function
+//! `bpf_rdonly_cast` lets a program load from any address, with a fault giving zero. That saves a
+//! third of a cold `why` (37 ms against 55), which pays for the second object.
+//!
+//! aya 0.14 cannot link calls to kernel functions, so they are written in here. aya 0.15 links
+//! them, which retires this, but it needs Rust 1.98.
 
 use zerocopy::IntoBytes;
 
 use super::btf::Btf;
-use super::layout::Layout;
 use crate::abi::placeholder;
 
-const ADD: u8 = 0x07;
 const SET: u8 = 0xb7;
 const CALL: u8 = 0x85;
 /// In a call's source register.
@@ -46,7 +47,7 @@ impl Reads {
 }
 
 /// The object with its placeholders filled in, as words so that it stays aligned.
-pub fn fill_in(layout: &Layout, reads: Reads, pid_namespace: u32) -> Vec<u64> {
+pub fn fill_in(reads: Reads) -> Vec<u64> {
     let object = reads.object();
     // An instruction's first half has its operation and registers, and its second the operand.
     let replacement = |head: u32, operand: u32| {
@@ -55,11 +56,6 @@ pub fn fill_in(layout: &Layout, reads: Reads, pid_namespace: u32) -> Vec<u64> {
                 (head | OF_KERNEL_FUNCTION, cast)
             }
             (SET, placeholder::CAST_TARGET, Reads::Direct { word, .. }) => (head, word),
-            (SET, placeholder::PID_NAMESPACE, _) => (head, pid_namespace),
-            (ADD, ..) => {
-                let field = operand.checked_sub(placeholder::FIRST_FIELD)?;
-                (head, *layout.0.get(field as usize)?)
-            }
             _ => return None,
         })
     };

@@ -5,8 +5,6 @@ mod error;
 mod layout;
 mod link;
 mod machine;
-mod scan_object;
-mod sys;
 pub mod wrappers;
 
 use std::fs::{self, File};
@@ -18,6 +16,7 @@ use std::thread;
 use aya::maps::{Map, MapError};
 use aya::programs::{Program, ProgramError};
 use aya::{Ebpf, EbpfLoader, VerifierLogLevel};
+use aya_log::EbpfLogger;
 use rustix::process::{Resource, Rlimit, chroot, getrlimit, setrlimit};
 use rustix::thread::{UnshareFlags, unshare_unsafe};
 use zerocopy::IntoBytes;
@@ -25,30 +24,14 @@ use zerocopy::IntoBytes;
 pub use self::error::LoadError;
 use self::layout::Layout;
 use self::link::Reads;
-pub use self::scan_object::{IteratorLink, MAX_DEVICES, Program as IteratorProgram, ScanObject};
-pub use self::sys::link_tracepoint;
 use self::wrappers::{TASK_WORK, WRAPPERS, Wrapper};
-use crate::abi::{Machine, MountFilter, Roots, SHARED_SLOTS};
+use crate::abi::{Machine, MountFilter, Roots};
 use crate::host::procfs::Task;
 
 /// Of the iterators, the cast, task work and the wrappers.
 const FUNCTION_BEGINNINGS: [&[u8; 6]; 6] = [
     b"bpf_it", b"bpf_rd", b"task_w", b"__x64_", b"__ia32", b"__arm6",
 ];
-
-/// The entries of each of the tracer's maps. The iterators' stay at their smallest.
-const MAP_SIZES: [(&str, u32); 6] = [
-    // In bytes. A burst of 20,000 removals fits while podhold is busy with a scan.
-    ("EVENTS", 4 << 20),
-    ("SPILLED", 4096),
-    ("DESCRIPTORS", 16_384),
-    ("OPENERS", 4096),
-    ("UMOUNTING", 4096),
-    ("POD_UIDS", 8192),
-];
-
-/// At 21 kB each. The CPUs beyond these take turns with the shared slots.
-const MOST_CPU_SLOTS: u32 = 512;
 
 // SAFETY: both are `repr(C)`, and zerocopy has checked that any bytes are a value.
 unsafe impl aya::Pod for Roots {}
@@ -116,27 +99,16 @@ impl Kernel {
         parsed.map_err(|error| LoadError::during("find the kernel's functions", error))
     }
 
-    /// Creates the tracer's maps, and has `finish` load the programs that it needs.
-    pub fn load_tracer<T>(
+    /// Creates the maps, and has `finish` load the programs that it needs. The maps that are not
+    /// among `sizes` stay at their smallest.
+    pub fn load<T>(
         &self,
+        sizes: &[(&str, u32)],
         finish: impl Fn(Object) -> Result<T, LoadError>,
     ) -> Result<T, LoadError> {
-        self.load(|bytes| finish(Object::new(bytes, &self.machine)?))
-    }
-
-    /// The same for the iterators, which share code with the tracer but no maps.
-    pub fn load_iterators<T>(
-        &'static self,
-        finish: impl Fn(ScanObject) -> Result<T, LoadError>,
-    ) -> Result<T, LoadError> {
-        self.load(|bytes| finish(ScanObject::new(self, bytes)?))
-    }
-
-    fn load<T>(&self, load: impl Fn(&[u8]) -> Result<T, LoadError>) -> Result<T, LoadError> {
         LoadError::check_capabilities()?;
         raise_memlock_limit();
-        let attempt =
-            |reads| load(link::fill_in(&self.layout, reads, self.pid_namespace).as_bytes());
+        let attempt = |reads| finish(Object::new(self, reads, sizes)?);
         match attempt(self.reads) {
             Err(error) if matches!(self.reads, Reads::Direct { .. }) => {
                 tracing::debug!("trying again without direct loads: {error}");
@@ -157,9 +129,10 @@ fn kernel_btf() -> io::Result<Box<dyn Deref<Target = [u8]>>> {
     }
 }
 
-/// A new loader parses all of the kernel's BTF if it finds it, which takes 30 MB and
-/// longer than a whole scan, for relocations that rustc never emits. So it is made on a
-/// thread whose root directory has no `/sys`. Where that is refused, it is only slower.
+/// A new loader parses all of the kernel's BTF if it finds it, for relocations that rustc never
+/// emits. So it is made on a thread whose root directory has no `/sys`, which saves a fifth of a
+/// cold `why` (54 ms against 69). Where that is refused, it is only slower. aya 0.15 reads the BTF
+/// only for an object that needs it, which retires this, but it needs Rust 1.98.
 fn loader_without_btf<'a>() -> EbpfLoader<'a> {
     let make = || {
         // SAFETY: the descriptor table, which other threads could lose, is not unshared.
@@ -181,13 +154,6 @@ fn is_target(name: &[u8]) -> bool {
     name.starts_with(b"bpf_iter_task")
         || name == TASK_WORK.as_bytes()
         || (name.starts_with(b"__") && WRAPPERS.iter().any(is_wrapper))
-}
-
-/// A scratch slot for each CPU that is online. One that comes later uses the shared slots.
-fn cpu_slots() -> u32 {
-    let online = aya::util::online_cpus().unwrap_or_default();
-    let last = online.into_iter().max();
-    last.map_or(0, |last| last.saturating_add(1).min(MOST_CPU_SLOTS))
 }
 
 /// With logging off, the verifier drops the probes' log statements as dead code.
@@ -212,26 +178,35 @@ fn raise_memlock_limit() {
     });
 }
 
+/// What the programs say when they give up. Flushing it passes that on to podhold's own log.
+pub type Log = EbpfLogger<&'static dyn log::Log>;
+
 /// Dropping it detaches and unloads its programs.
-pub struct Object(pub Ebpf);
+pub struct Object(Ebpf);
 
 impl Object {
-    fn new(bytes: &[u8], machine: &Machine) -> Result<Self, LoadError> {
+    fn new(kernel: &Kernel, reads: Reads, sizes: &[(&str, u32)]) -> Result<Self, LoadError> {
         let mut loader = loader_without_btf();
         loader
             .btf(None)
             // The log is only asked for once a load has failed.
             .verifier_log_level(VerifierLogLevel::DEBUG)
-            .override_global("MACHINE", machine.as_bytes(), true)
+            .override_global("MACHINE", kernel.machine.as_bytes(), true)
+            .override_global("FIELDS", &kernel.layout.0, true)
+            .override_global("PID_NAMESPACE", &kernel.pid_namespace, true)
             .override_global(aya_log::LEVEL, log_level(), true);
-        loader.map_max_entries("SCRATCH", SHARED_SLOTS + cpu_slots());
-        for (name, size) in MAP_SIZES {
+        for &(name, size) in sizes {
             loader.map_max_entries(name, size);
         }
         loader
-            .load(bytes)
+            .load(link::fill_in(reads).as_bytes())
             .map(Self)
             .map_err(|error| LoadError::during("create its BPF maps", error))
+    }
+
+    pub fn take_log(&mut self) -> Result<Log, LoadError> {
+        EbpfLogger::init(&mut self.0)
+            .map_err(|error| LoadError::during("read the probes' log", error))
     }
 
     pub fn take_map<M: TryFrom<Map, Error = MapError>>(

@@ -15,7 +15,6 @@ use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use aya::maps::{MapData, RingBuf};
-use aya_log::EbpfLogger;
 use rustix::event::{PollFd, PollFlags, Timespec};
 use tracer_core::model::record::AttachMode;
 use tracer_core::node::observation::Observation;
@@ -28,20 +27,43 @@ use self::hooks::Hooks;
 use self::losses::Losses;
 use self::switch::Switch;
 use self::upkeep::Upkeep;
-use crate::bpf::loader::{Kernel, LoadError, Object};
+use crate::abi::SHARED_SLOTS;
+use crate::bpf::loader::{Kernel, LoadError, Log, Object};
 use crate::host::clock::clock;
 use crate::host::discovery::LinuxHost;
 use crate::host::paths::TracedRoots;
 
 const BATCH: usize = 1024;
 const UPKEEP_INTERVAL: Duration = Duration::from_secs(1);
+/// At 21 kB each. The CPUs beyond these take turns with the shared slots.
+const MOST_CPU_SLOTS: u32 = 512;
+
+fn map_sizes() -> [(&'static str, u32); 7] {
+    [
+        ("SCRATCH", SHARED_SLOTS + cpu_slots()),
+        // In bytes. A burst of 20,000 removals fits while podhold is busy with a scan.
+        ("EVENTS", 4 << 20),
+        ("SPILLED", 4096),
+        ("DESCRIPTORS", 16_384),
+        ("OPENERS", 4096),
+        ("UMOUNTING", 4096),
+        ("POD_UIDS", 8192),
+    ]
+}
+
+/// A scratch slot for each CPU that is online. One that comes later uses the shared slots.
+fn cpu_slots() -> u32 {
+    let online = aya::util::online_cpus().unwrap_or_default();
+    let last = online.into_iter().max();
+    last.map_or(0, |last| last.saturating_add(1).min(MOST_CPU_SLOTS))
+}
 
 pub struct Probes {
     node: Arc<LinuxHost>,
     switch: Arc<Switch>,
     attach_mode: AttachMode,
     ring: RingBuf<MapData>,
-    logger: EbpfLogger<&'static dyn log::Log>,
+    log: Log,
     _upkeep: Upkeep,
     decoder: Decoder,
     losses: Losses,
@@ -52,7 +74,9 @@ impl Probes {
     /// Returns once the probes have been seen to fire.
     pub fn attach(node: Arc<LinuxHost>, choice: Attach) -> Result<Self, LoadError> {
         let kernel = Kernel::get()?;
-        kernel.load_tracer(|object| Self::of(kernel, object, Arc::clone(&node), choice))
+        kernel.load(&map_sizes(), |object| {
+            Self::of(kernel, object, Arc::clone(&node), choice)
+        })
     }
 
     fn of(
@@ -67,8 +91,7 @@ impl Probes {
         let (attach_mode, switch) = (hooks.mode, Arc::new(Switch::new(hooks)));
         Ok(Self {
             ring: object.take_map("EVENTS")?,
-            logger: EbpfLogger::init(&mut object.0)
-                .map_err(|error| LoadError::during("read the probes' log", error))?,
+            log: object.take_log()?,
             decoder: Decoder::new(Arc::clone(&node), filter.uids.clone(), Arc::clone(&switch)),
             losses: Losses::new(object.take_map("LOST")?),
             _upkeep: Upkeep::start(Arc::clone(&node), filter, Arc::clone(&switch))
@@ -100,7 +123,7 @@ impl Probes {
     fn keep_up(&mut self, events: &mut Vec<Observation>) {
         self.last_upkeep = Instant::now();
         self.report_losses(events);
-        self.logger.flush();
+        self.log.flush();
         self.decoder.release_umounts(Some(clock().moment), events);
         self.decoder.views.expire();
     }
@@ -135,6 +158,7 @@ impl Tracer for Probes {
         self.report_losses(events);
         self.switch.finish();
         while self.read_batch(events) {}
+        self.log.flush();
         self.decoder.release_umounts(None, events);
     }
 }

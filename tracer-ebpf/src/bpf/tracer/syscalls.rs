@@ -1,13 +1,14 @@
 //! The two tracepoints that every system call passes, with their programs kept loaded.
 
 use std::ffi::CStr;
-use std::os::fd::{AsFd, OwnedFd};
+use std::io;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 
 use aya::maps::{Array, HashMap, MapData};
 use aya::programs::{ProgramFd, RawTracePoint};
 
 use crate::abi::ENTERED_WORDS;
-use crate::bpf::loader::{LoadError, Object, link_tracepoint};
+use crate::bpf::loader::{LoadError, Object};
 
 /// The exit comes first, so that no call is entered whose exit goes unseen.
 const TRACEPOINTS: [(&str, &CStr); 2] = [("sys_exit", c"sys_exit"), ("sys_enter", c"sys_enter")];
@@ -24,6 +25,20 @@ pub struct SyscallTracepoints {
 
 fn failed(error: impl std::error::Error + 'static) -> LoadError {
     LoadError::during("attach to the system call tracepoints", error)
+}
+
+/// aya attaches only through its object, with the code of every program. The daemon drops that to
+/// stay within its limit on memory.
+fn link_tracepoint(program: BorrowedFd, tracepoint: &CStr) -> io::Result<OwnedFd> {
+    const BPF_RAW_TRACEPOINT_OPEN: libc::c_int = 17;
+    let attributes = [tracepoint.as_ptr() as u64, program.as_raw_fd() as u64];
+    let (start, size) = (attributes.as_ptr(), size_of_val(&attributes));
+    // SAFETY: the kernel only reads the attributes, and the name that they point to ends in NUL.
+    match unsafe { libc::syscall(libc::SYS_bpf, BPF_RAW_TRACEPOINT_OPEN, start, size) } {
+        ..0 => Err(io::Error::last_os_error()),
+        // SAFETY: the descriptor is new, and nothing else owns it.
+        fd => Ok(unsafe { OwnedFd::from_raw_fd(fd as i32) }),
+    }
 }
 
 impl SyscallTracepoints {

@@ -45,13 +45,10 @@ pub enum Listener {
     None,
 }
 
-pub fn is_kubelets_name(comm: &[u8]) -> bool {
-    PROGRAMS.iter().any(|program| comm == program.as_bytes())
-}
-
 fn is_named(pid: &Pid) -> bool {
     let comm = Task::process(*pid).read_whole("comm").unwrap_or_default();
-    is_kubelets_name(comm.trim_ascii_end())
+    let comm = comm.trim_ascii_end();
+    PROGRAMS.iter().any(|program| comm == program.as_bytes())
 }
 
 impl KubeletProcess {
@@ -89,14 +86,9 @@ impl KubeletProcess {
     /// Every verified process that goes by one of kubelet's names.
     pub fn all() -> Vec<Self> {
         let named = procfs::each_process(|pid| Some(pid).filter(is_named));
-        Self::among(named.unwrap_or_default())
-    }
-
-    /// The same, of these processes only.
-    pub fn among(suspects: Vec<Pid>) -> Vec<Self> {
-        let mut found: Vec<Self> = suspects
+        let mut found: Vec<Self> = named
+            .unwrap_or_default()
             .into_iter()
-            .filter(is_named)
             .filter_map(Self::read)
             .filter(Self::is_genuine)
             .collect();

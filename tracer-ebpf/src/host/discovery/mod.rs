@@ -23,7 +23,6 @@ use tracer_core::node::mount::MountTable;
 use tracer_core::node::observation::{Container, Kubelet};
 
 use self::kubelet::KubeletProcess;
-pub use self::kubelet::is_kubelets_name;
 use self::locate::Site;
 pub use self::locate::{LocateError, check_privilege};
 pub use self::logs::LogLocation;
@@ -98,13 +97,9 @@ fn absolute(path: &Path) -> NodePath {
 }
 
 impl LinuxHost {
-    /// `suspects` has every process that may be kubelet, if those are known.
-    pub(crate) fn discover(
-        options: &NodeOptions,
-        suspects: Option<Vec<Pid>>,
-    ) -> Result<Self, LocateError> {
+    pub(crate) fn discover(options: &NodeOptions) -> Result<Self, LocateError> {
         let given_root = options.kubelet_root.as_deref().map(absolute);
-        let candidates = suspects.map_or_else(KubeletProcess::all, KubeletProcess::among);
+        let candidates = KubeletProcess::all();
         let site = match &given_root {
             Some(root) => Site::given(root, candidates)?,
             None => Site::detect(candidates)?,

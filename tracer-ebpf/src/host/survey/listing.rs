@@ -10,11 +10,6 @@ use crate::host::procfs::{Membership, Stat, Task};
 pub trait ProcessLister {
     /// `None` where only `/proc` can tell.
     fn list(&mut self) -> Option<Vec<Listed>>;
-
-    /// The same, or a listing that it has made before.
-    fn list_earlier(&mut self) -> Option<Vec<Listed>> {
-        self.list()
-    }
 }
 
 /// Processes have the same one if they are in the same cgroup in every hierarchy.
@@ -49,7 +44,7 @@ impl Listing {
         membership_of: impl Fn(Pid) -> Option<Membership>,
     ) -> Option<Self> {
         let mut samples = HashMap::new();
-        for process in lister.list_earlier()?.iter().filter(|it| it.stat.is_some()) {
+        for process in lister.list()?.iter().filter(|it| it.stat.is_some()) {
             samples
                 .entry(process.cgroups)
                 .or_insert_with(|| (process.pid, membership_of(process.pid)));

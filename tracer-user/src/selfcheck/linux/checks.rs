@@ -9,7 +9,7 @@ use tracer_core::model::record::AttachMode;
 use tracer_core::model::{Gap, Pid, text};
 use tracer_core::node::observation::{Kubelet, Plan};
 use tracer_core::node::source::Scanner;
-use tracer_ebpf::{LocateError, NodeScanner, check_privilege, kernel_release};
+use tracer_ebpf::{LocateError, NodeScanner, ScanPrograms, check_privilege, kernel_release};
 
 use super::stage::OWN_BINARY;
 use crate::cli::{DoctorArgs, NodeArgs};
@@ -65,7 +65,7 @@ fn check_kernel(node: &LocalNode) -> Vec<Check> {
 
 fn check_scan(node: &LocalNode) -> Check {
     const NAME: &str = "holder scan";
-    let mut scanner = NodeScanner::new(Arc::clone(&node.host));
+    let mut scanner = NodeScanner::new(Arc::clone(&node.host), ScanPrograms::load());
     let processes = text::count(scanner.survey().processes.len(), "process");
     let mut gaps = scanner.inspect(&Plan::default()).gaps;
     gaps.extend(scanner.blind_spots());
