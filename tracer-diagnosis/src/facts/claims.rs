@@ -17,14 +17,8 @@ pub fn is_plausible(
     kind: Option<FailureKind>,
 ) -> bool {
     let (registry, paths, containers) = (&pod.node.registry, &pod.paths, &pod.containers);
-    let owner = subject
-        .container
-        .as_ref()
-        .and_then(|id| registry.container_owner(id));
-    let places = subject
-        .path
-        .as_ref()
-        .map_or(Vec::new(), |path| registry.places(path));
+    let owner = pod.node.owner_of(subject.container.as_ref());
+    let places = Vec::from_iter(subject.path.iter().flat_map(|path| registry.places(path)));
     let is_anothers = owner.is_some_and(|owner| owner != pod.uid)
         || (!places.is_empty() && places.iter().all(|place| place.uid != *pod.uid));
     // kubelet can go on failing over what has gone.

@@ -51,14 +51,12 @@ fn open_runtime_gate(pod: &PodFacts) -> Option<Gate> {
     // A runtime that lists no running container no longer waits for a rootfs.
     let awaits_rootfs = pod.paths.rootfs_mounts().next().is_some()
         && !matches!(pod.node.runtime, Runtime::Answered(_));
+    let has_claim = pod.node.survey.claims_of(pod.uid).next().is_some();
     first_of([
         (Gate::Containers, pod.containers.are_up()),
         (Gate::Tasks, has_task(pod) || awaits_rootfs),
         (Gate::Sandbox, has_sandbox(pod)),
-        (
-            Gate::Claims,
-            pod.node.survey.claims_of(pod.uid).next().is_some(),
-        ),
+        (Gate::Claims, has_claim),
     ])
 }
 
@@ -69,18 +67,13 @@ fn open_kubelet_gate(pod: &PodFacts) -> Option<Gate> {
     let awaits_kubelet =
         deleted.is_some_and(|(object, it)| !it.grace.is_zero() || object.finalizers.is_empty());
     let has_leftovers = pod.paths.directory.is_some() && pod.life == Life::Orphaned;
+    let is_staged = pod.paths.abandoned_stagings().next().is_some();
     first_of([
         (Gate::Volumes, pod.paths.has_volumes()),
-        (
-            Gate::Cgroup,
-            pod.paths.has_cgroup() || !pod.containers.strays.is_empty(),
-        ),
+        (Gate::Cgroup, has_cgroup(pod)),
         (Gate::ApiServer, awaits_kubelet),
         (Gate::Finalizers, deleted.is_some()),
-        (
-            Gate::Cleanup,
-            has_leftovers || pod.paths.abandoned_stagings().next().is_some(),
-        ),
+        (Gate::Cleanup, has_leftovers || is_staged),
     ])
 }
 
@@ -100,21 +93,20 @@ fn failing_gate_before(pod: &PodFacts, by_state: Option<Gate>) -> Option<Gate> {
 
 pub fn phase(pod: &PodFacts) -> Option<Phase> {
     let (containers, paths) = (&pod.containers, &pod.paths);
+    let has_process = !containers.workers.is_empty() || containers.has_hidden;
     first_of([
-        (
-            Phase::Containers,
-            !containers.workers.is_empty() || containers.has_hidden,
-        ),
+        (Phase::Containers, has_process),
         (Phase::Rootfs, paths.rootfs_mounts().next().is_some()),
         (Phase::Containers, has_task(pod)),
         (Phase::Sandbox, has_sandbox(pod)),
         (Phase::Volumes, paths.has_volumes()),
-        (
-            Phase::Cgroup,
-            paths.has_cgroup() || !containers.strays.is_empty(),
-        ),
+        (Phase::Cgroup, has_cgroup(pod)),
         (Phase::PodDir, paths.directory.is_some()),
     ])
+}
+
+fn has_cgroup(pod: &PodFacts) -> bool {
+    pod.paths.has_cgroup() || !pod.containers.strays.is_empty()
 }
 
 fn has_task(pod: &PodFacts) -> bool {

@@ -18,11 +18,8 @@ pub struct Handles<'p, 'a>(pub &'p PodFacts<'a>);
 impl<'a> Handles<'_, 'a> {
     fn is_running(&self, id: &ContainerId) -> bool {
         let containers = &self.0.containers;
-        containers.has_process_of(id)
-            || containers
-                .running()
-                .any(|listed| listed.container.id == *id)
-            || containers.has_hidden
+        let is_listed = containers.running().any(|it| it.container.id == *id);
+        containers.has_process_of(id) || is_listed || containers.has_hidden
     }
 
     /// The pod's files that are open, and those that were when a call was refused.
@@ -77,11 +74,10 @@ impl<'a> Handles<'_, 'a> {
         let disks = self.0.node.inspection.windows.disks.iter();
         disks.filter_map(|disk| {
             let place = self.0.paths.place(&disk.path)?;
-            let id = match &place.area {
-                Area::Layer(id) => Some(id),
-                _ => None,
+            let is_in_use = match &place.area {
+                Area::Layer(id) => self.is_running(id),
+                _ => !self.0.containers.are_idle(),
             };
-            let is_in_use = id.map_or(!self.0.containers.are_idle(), |id| self.is_running(id));
             let via = if is_in_use {
                 Via::Teardown
             } else {

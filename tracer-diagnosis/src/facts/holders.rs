@@ -5,10 +5,10 @@
 
 use std::collections::BTreeMap;
 
-use tracer_core::model::{Fd, Holder, HolderKind, Name, NodePath, Pid, Via};
+use tracer_core::model::{Fd, Holder, HolderKind, Name, NodePath, Pid, Span, Via};
 use tracer_core::node::layout::Area;
 use tracer_core::node::mount::{Mount, MountTable};
-use tracer_core::node::observation::{Actor, DeviceUser, HeldMount, Hold, HoldOwner, Process};
+use tracer_core::node::observation::{Actor, DeviceUser, HeldMount, Hold, HoldOwner};
 use tracer_core::node::state::PodMount;
 
 use super::PodFacts;
@@ -37,47 +37,24 @@ impl Holders<'_, '_> {
     /// The mount that the runtime unmounts. Where kubelet has a mount namespace of its own, as on
     /// Talos, it sees only a slave of that, from which no umount propagates.
     fn runtime_copy<'m>(&'m self, mount: &'m Mount) -> Option<&'m Mount> {
-        let namespace = self
-            .0
-            .node
-            .runtime_process()?
-            .namespace
-            .filter(|own| *own != mount.namespace)?;
-        self.0
-            .node
-            .inspection
-            .mounts
-            .copies(mount)
-            .find(|copy| copy.namespace == namespace)
+        let node = self.0.node;
+        let namespace = node.runtime_process()?.namespace?;
+        let mut copies = node.inspection.mounts.copies(mount);
+        copies.find(|copy| copy.namespace == namespace && namespace != mount.namespace)
     }
 
     /// The holds on a mount and on the copies that its umount reaches, by index.
     fn holds_on(&self, PodMount { mount, place, .. }: &PodMount) -> BTreeMap<usize, Via> {
         let is_runtimes = matches!(place.area, Area::Rootfs(_) | Area::ImageVolume);
-        let mount = is_runtimes
-            .then(|| self.runtime_copy(mount))
-            .flatten()
-            .unwrap_or(mount);
-        let (table, all) = (
-            &self.0.node.inspection.mounts,
-            &self.0.node.inspection.holds,
-        );
+        let copy = is_runtimes.then(|| self.runtime_copy(mount)).flatten();
+        let (node, mount) = (self.0.node, copy.unwrap_or(mount));
+        let (table, all) = (&node.inspection.mounts, &node.inspection.holds);
         let mut found = BTreeMap::new();
         for (held, via) in touched(table, mount) {
-            let holds = self
-                .0
-                .node
-                .holds
-                .by_mount
-                .get(&held.id)
-                .into_iter()
-                .flatten();
+            let holds = node.holds.by_mount.get(&held.id).into_iter().flatten();
             // An id can be reused between the reading of the tables and the scan.
-            found.extend(
-                holds
-                    .filter(|at| all[**at].device == held.device)
-                    .map(|at| (*at, via)),
-            );
+            let holds = holds.filter(|at| all[**at].device == held.device);
+            found.extend(holds.map(|at| (*at, via)));
         }
         if let Some(reach) = table.reach(mount) {
             for at in &self.0.node.holds.unlisted {
@@ -105,21 +82,13 @@ impl Holders<'_, '_> {
     }
 
     pub fn all(&self) -> Vec<Holder> {
-        let mut holders = BTreeMap::new();
+        let (node, paths, mut holders) = (self.0.node, &self.0.paths, BTreeMap::new());
         for pod_mount in self.0.paths.scanned_mounts() {
             for (at, via) in self.holds_on(pod_mount) {
                 holders.insert(at, self.mount_holder(at, via, pod_mount));
             }
         }
-        let on_device = |device| {
-            self.0
-                .node
-                .holds
-                .by_device
-                .get(&device)
-                .into_iter()
-                .flatten()
-        };
+        let on_device = |device| node.holds.by_device.get(&device).into_iter().flatten();
         let all = &self.0.node.inspection.holds;
         // A volume comes before its subPaths, which show the same files.
         let mut mounts: Vec<&PodMount> = self.0.paths.scanned_mounts().collect();
@@ -131,54 +100,32 @@ impl Holders<'_, '_> {
                 continue;
             };
             for at in on_device(mount.device) {
-                let path = mount
-                    .from_fs_path(&all[*at].path)
-                    .filter(|path| path.is_within(directory));
-                if let Some(path) = path {
-                    holders
-                        .entry(*at)
-                        .or_insert_with(|| self.holder(&all[*at], path, Via::Directory));
+                let path = mount.from_fs_path(&all[*at].path);
+                if let Some(path) = path.filter(|path| path.is_within(directory)) {
+                    let holder = || self.holder(&all[*at], path, Via::Directory);
+                    holders.entry(*at).or_insert_with(holder);
                 }
             }
         }
         for pod_mount in mounts {
             for at in on_device(pod_mount.mount.device) {
                 if all[*at].path.is_within(&pod_mount.mount.root) {
-                    holders
-                        .entry(*at)
-                        .or_insert_with(|| self.mount_holder(*at, Via::OtherMount, pod_mount));
+                    let holder = || self.mount_holder(*at, Via::OtherMount, pod_mount);
+                    holders.entry(*at).or_insert_with(holder);
                 }
             }
         }
-        let nested = self
-            .0
-            .paths
-            .scanned_mounts()
-            .filter(|pod_mount| !pod_mount.is_own);
-        tidy(
-            holders
-                .into_values()
-                .chain(nested.map(|nested| mount_as_holder(nested.mount, Via::Mount)))
-                .chain(
-                    self.0
-                        .paths
-                        .own_mounts()
-                        .flat_map(|own| self.device_users(|user| user.device == own.mount.device)),
-                )
-                .collect(),
-        )
+        let nested = paths.scanned_mounts().filter(|it| !it.is_own);
+        let nested = nested.map(|it| mount_as_holder(it.mount, Via::Mount));
+        let users_of = |own: &PodMount| self.device_users(|user| user.device == own.mount.device);
+        let users = paths.own_mounts().flat_map(users_of);
+        tidy(holders.into_values().chain(nested).chain(users).collect())
     }
 
     /// Those who have a block device open, or sit on top of it. They do not keep it from being
     /// unmounted, but from being detached.
     pub fn device_users(&self, is_wanted: impl Fn(&DeviceUser) -> bool) -> Vec<Holder> {
-        let users = self
-            .0
-            .node
-            .inspection
-            .device_users
-            .iter()
-            .filter(|user| is_wanted(user));
+        let users = self.0.node.inspection.device_users.iter();
         let as_holder = |user: &DeviceUser| {
             let mut holder = Holder::new(HolderKind::Fd, user.path.clone(), Via::Device);
             match &user.owner {
@@ -189,21 +136,14 @@ impl Holders<'_, '_> {
             }
             holder
         };
-        users.map(as_holder).collect()
+        users.filter(|it| is_wanted(it)).map(as_holder).collect()
     }
 
     fn identify_owner(&self, holder: &mut Holder, pid: Pid, comm: &Name, fd: Option<Fd>) {
-        let cgroup = self
-            .same_process(pid, comm)
-            .and_then(|process| process.actor.cgroup.clone());
-        self.0.node.identify(
-            holder,
-            &Actor {
-                pid,
-                comm: comm.clone(),
-                cgroup,
-            },
-        );
+        // What the survey says of a pid is of no use if another process had it then.
+        let process = self.0.node.process(pid).filter(|it| it.actor.comm == *comm);
+        let (comm, cgroup) = (comm.clone(), process.and_then(|it| it.actor.cgroup.clone()));
+        self.0.node.identify(holder, &Actor { pid, comm, cgroup });
         holder.fd = fd;
     }
 
@@ -236,21 +176,10 @@ impl Holders<'_, '_> {
         self.holder(hold, path, via)
     }
 
-    /// What the survey says of a pid is of no use if another process had it then.
-    fn same_process(&self, pid: Pid, comm: &Name) -> Option<&Process> {
-        self.0
-            .node
-            .process(pid)
-            .filter(|found| found.actor.comm == *comm)
-    }
-
     /// Whether the process has only just started, as a helper of kubelet's would have.
     pub fn is_short_lived(&self, pid: Pid) -> bool {
-        let age = self
-            .0
-            .node
-            .process(pid)
-            .map(|found| self.0.node.now().since(found.started));
+        let node = self.0.node;
+        let age = node.process(pid).map(|it| node.now().since(it.started));
         pid != Pid::HIDDEN && age.is_none_or(|age| age < SHORT_LIVED)
     }
 
@@ -286,11 +215,7 @@ impl Holders<'_, '_> {
     /// Those who held the mount when its umount last failed, and were seen to let go.
     pub fn former_blockers(&self, point: &NodePath, failure: &Failure) -> Vec<Holder> {
         let table = &self.0.node.inspection.mounts;
-        let mount = self
-            .0
-            .paths
-            .own_mounts()
-            .find(|pod_mount| pod_mount.mount.point == *point);
+        let mount = self.0.paths.own_mount(point);
         let touched = mount.map(|pod_mount| touched(table, pod_mount.mount));
         let via = |open: &Open| match &touched {
             Some(touched) => touched
@@ -300,34 +225,19 @@ impl Holders<'_, '_> {
             // The mount has gone since, and with it what its copies were.
             None => (open.namespace == failure.namespace).then_some(Via::Mount),
         };
-        let spans_failure = |open: &&Open| {
-            open.at <= failure.last.end
-                && open
-                    .closed
-                    .is_some_and(|closed| closed >= failure.last.start)
-        };
+        let Span { start, end } = failure.last;
+        let spans_failure = |open: &&Open| open.at <= end && open.closed >= Some(start);
         let opens = self.0.history.calls.opens.iter().filter(spans_failure);
-        let traced = opens
-            .filter(|open| open.path.is_within(point))
-            .filter_map(|open| {
-                let mut holder = Holder::new(
-                    HolderKind::Fd,
-                    open.path.clone(),
-                    via(open).filter(|via| via.blocks())?,
-                );
-                self.0.node.identify(&mut holder, &open.opener);
-                holder.fd = Some(open.fd);
-                holder.since = Some(self.0.node.wall_time(open.at));
-                Some(holder)
-            });
+        let traced = opens.filter_map(|open| {
+            let via = via(open).filter(|via| via.blocks() && open.path.is_within(point))?;
+            let mut holder = Holder::new(HolderKind::Fd, open.path.clone(), via);
+            self.0.node.identify(&mut holder, &open.opener);
+            (holder.fd, holder.since) = (Some(open.fd), Some(self.0.node.wall_time(open.at)));
+            Some(holder)
+        });
         let mut holders: Vec<Holder> = traced.collect();
-        if holders.is_empty() {
-            holders.extend(
-                failure
-                    .explanation
-                    .iter()
-                    .flat_map(|earlier| earlier.culprits.clone()),
-            );
+        if let Some(earlier) = failure.explanation.as_ref().filter(|_| holders.is_empty()) {
+            holders.clone_from(&earlier.culprits);
         }
         holders.iter_mut().for_each(|holder| holder.released = true);
         tidy(holders)
@@ -355,19 +265,8 @@ fn describe_source(mount: &Mount) -> String {
 /// Blockers first. A file that is mapped many times, or is the program itself, counts once.
 fn tidy(mut holders: Vec<Holder>) -> Vec<Holder> {
     let is_program = |holder: &Holder| matches!(holder.kind, HolderKind::Exe | HolderKind::Mmap);
-    holders.sort_by(|a, b| {
-        let order = |h: &Holder| {
-            (
-                !h.blocking,
-                h.pid,
-                is_program(h),
-                h.path.clone(),
-                h.kind,
-                h.fd,
-            )
-        };
-        order(a).cmp(&order(b))
-    });
+    let owner = |it: &Holder| (!it.blocking, it.pid, is_program(it));
+    holders.sort_by_cached_key(|it| (owner(it), it.path.clone(), it.kind, it.fd));
     holders.dedup_by(|later, kept| {
         let is_same_file = (later.pid, &later.path, later.via) == (kept.pid, &kept.path, kept.via);
         later == kept || (is_same_file && is_program(later) && is_program(kept))

@@ -112,10 +112,8 @@ pub fn has_teardown_evidence(pod: &PodFacts) -> bool {
 
 /// Whether nothing but kubelet's log says that the pod is being torn down.
 pub fn is_only_logged(pod: &PodFacts) -> bool {
-    let names_container = |error: &&LoggedError| {
-        let id = error.subject.container.as_ref();
-        id.is_some_and(|id| pod.node.registry.container_owner(id) == Some(pod.uid))
-    };
+    let names_container =
+        |it: &&LoggedError| pod.node.owner_of(it.subject.container.as_ref()) == Some(pod.uid);
     let is_seen = pod.uid.is_of_node()
         || pod.object.is_some_and(|object| object.reason().is_some())
         || pod.history.timeline.sign == Sign::Certain
@@ -154,12 +152,7 @@ fn has_failing_stop(pod: &PodFacts) -> bool {
 /// Whether it has no process, and is neither starting nor between two sandboxes.
 fn has_stopped_for_good(pod: &PodFacts) -> bool {
     let containers = &pod.containers;
-    if !containers.are_idle()
-        || containers
-            .in_state(ContainerState::Created)
-            .next()
-            .is_some()
-    {
+    if !containers.are_idle() || containers.in_state(ContainerState::Created).count() > 0 {
         return false;
     }
     // Only a static pod, whose UID is a hash, can start without an object.
@@ -169,13 +162,12 @@ fn has_stopped_for_good(pod: &PodFacts) -> bool {
         (pod.history.timeline.sign != Sign::None || is_deleted) && !pod.paths.has_cgroup();
     // A live pod whose sandbox has died has no process either, until kubelet makes another.
     // kubelet keeps its exited containers meanwhile, and removes those of a deleted pod.
+    let mut exited = containers.in_state(ContainerState::Stopped);
     let may_go_on = !is_deleted
         && pod.paths.has_cgroup()
         && containers.strays.is_empty()
         && (pod.paths.has_volumes() || pod.keeps_network())
-        && containers
-            .in_state(ContainerState::Stopped)
-            .any(|it| !it.container.is_sandbox);
+        && exited.any(|it| !it.container.is_sandbox);
     (containers.has_run || !containers.strays.is_empty() || has_given_up) && !may_go_on
 }
 

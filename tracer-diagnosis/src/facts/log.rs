@@ -64,24 +64,18 @@ impl<'a> PodLog<'a> {
     fn saved(pod: &PodFacts<'a>) -> Self {
         let (logs, mut log) = (&pod.node.logs, Self::empty(pod.node));
         let uid = Some(pod.uid).filter(|uid| !uid.is_of_node());
-        let gone = logs
-            .pods
-            .get(pod.uid)
-            .filter(|it| it.has_gone)
-            .map(|it| it.gone_at);
+        let logged = logs.pods.get(pod.uid);
+        let gone = logged.filter(|it| it.has_gone).map(|it| it.gone_at);
         let errors = logs.errors.iter().filter(|error| {
             let is_later = |gone: Option<Timestamp>| gone.is_some() && error.last > gone;
             error.subject.uid.as_ref() == uid
                 && (gone.is_none_or(is_later) || error.operation == Operation::RemoveOrphan)
         });
         // Any other call ends in an error of its own if it hangs, or is not a teardown's.
-        let pending = logs.pending.iter().filter(|it| {
-            it.subject.uid.as_ref() == uid
-                && matches!(
-                    it.operation,
-                    Operation::UnmountVolume | Operation::UnstageVolume
-                )
-        });
+        let is_on_volume = |it| matches!(it, Operation::UnmountVolume | Operation::UnstageVolume);
+        let pending = logs.pending.iter();
+        let pending =
+            pending.filter(|it| it.subject.uid.as_ref() == uid && is_on_volume(it.operation));
         (log.errors, log.pending) = (errors.collect(), pending.collect());
         log
     }
@@ -112,25 +106,13 @@ impl<'a> PodLog<'a> {
     /// Not if it would have been logged again by now, or if those who failed have restarted.
     fn still_holds(&self, error: &LoggedError) -> bool {
         let node = self.node;
-        let due = error
-            .retry_at
-            .or(error.last)
-            .map(|time| node.moment_of(time));
-        let wait = if error.kind == FailureKind::Timeout {
-            OVERDUE * 2
-        } else {
-            OVERDUE
-        };
-        let driver = error
-            .subject
-            .driver
-            .as_ref()
-            .and_then(|name| node.driver_process(name));
-        due.is_none_or(|due| node.now().since(due) <= wait)
+        let (due, driver) = (error.retry_at.or(error.last), &error.subject.driver);
+        let rounds = 1 + u32::from(error.kind == FailureKind::Timeout);
+        let driver = driver.as_ref().and_then(|name| node.driver_process(name));
+        let times = driver.zip(error.last);
+        due.is_none_or(|due| node.age_of(due) <= OVERDUE * rounds)
             && self.is_since_restart(error.writer, error.last)
-            && driver
-                .zip(error.last)
-                .is_none_or(|(it, last)| it.started <= node.moment_of(last))
+            && times.is_none_or(|(it, last)| it.started <= node.moment_of(last))
     }
 
     /// The errors of one kind of operation on the whole node.
@@ -156,26 +138,18 @@ impl<'a> PodLog<'a> {
         if let Some(staged) = paths.abandoned_staging(place) {
             // kubelet logs no pod with this.
             let errors = self.node_errors(Operation::UnstageVolume);
-            return errors
-                .filter(|it| is_of_staging(staged, &it.subject))
-                .max_by_key(|it| it.last);
+            let own = errors.filter(|it| is_of_staging(staged, &it.subject));
+            return own.max_by_key(|it| it.last);
         }
-        let errors = self
-            .errors
-            .iter()
-            .copied()
-            .filter(|error| match place.area.volume_name() {
-                Some(volume) => {
-                    error.operation == Operation::UnmountVolume
-                        && volume_of(paths, &error.subject).as_ref() == Some(volume)
-                }
-                None if place.area == Area::Cgroup => error.operation == Operation::RemoveCgroup,
-                None => error
-                    .subject
-                    .path
-                    .as_ref()
-                    .is_some_and(|it| it.is_within(&place.top)),
-            });
+        let is_here = |error: &&LoggedError| match place.area.volume_name() {
+            Some(volume) => {
+                error.operation == Operation::UnmountVolume
+                    && volume_of(paths, &error.subject).as_ref() == Some(volume)
+            }
+            None if place.area == Area::Cgroup => error.operation == Operation::RemoveCgroup,
+            None => error.subject.is_within(&place.top),
+        };
+        let errors = self.errors.iter().copied().filter(is_here);
         errors.max_by_key(|error| error.last)
     }
 
@@ -217,25 +191,21 @@ impl<'a> PodLog<'a> {
 
     /// Whether it was logged within the time in which its operation is repeated.
     pub fn is_recent(&self, error: &LoggedError) -> bool {
-        let age = |time| self.node.now().since(self.node.moment_of(time));
+        let age = |time| self.node.age_of(time);
         error.last.is_some_and(|time| age(time) <= ERROR_IS_RECENT)
     }
 
     /// Whether it has been repeated for longer than a healthy teardown's errors are.
     pub fn is_repeated(&self, error: &LoggedError) -> bool {
-        let age = |time| self.node.now().since(self.node.moment_of(time));
+        let age = |time| self.node.age_of(time);
         error.count > 1 && error.first.is_some_and(|time| age(time) >= ERROR_PERSISTS)
     }
 
     /// Whether kubelet's log was read whole, and has no error that names the pod.
     pub fn is_clean(&self) -> bool {
         let coverage = self.node.logs.coverage.get(&LogWriter::Kubelet);
-        coverage.is_some_and(|it| it.is_whole)
-            && self.errors.is_empty()
-            && self
-                .lines
-                .iter()
-                .all(|line| line.writer != LogWriter::Kubelet)
+        let has_line = self.lines.iter().any(|it| it.writer == LogWriter::Kubelet);
+        coverage.is_some_and(|it| it.is_whole) && self.errors.is_empty() && !has_line
     }
 
     pub fn has(&self, writer: LogWriter) -> bool {
@@ -244,11 +214,7 @@ impl<'a> PodLog<'a> {
 }
 
 fn is_about(pod: &PodFacts, subject: &LogSubject, at: Option<Timestamp>) -> bool {
-    let owner = || {
-        pod.node
-            .registry
-            .container_owner(subject.container.as_ref()?)
-    };
+    let owner = || pod.node.owner_of(subject.container.as_ref());
     if let Some(uid) = subject.uid.as_ref().or_else(owner) {
         return uid == pod.uid;
     }
@@ -264,29 +230,15 @@ fn is_about(pod: &PodFacts, subject: &LogSubject, at: Option<Timestamp>) -> bool
 /// have only its handle.
 pub fn volume_of(paths: &Paths, subject: &LogSubject) -> Option<Name> {
     let handle = subject.volume_handle.as_ref();
-    let by_handle = || {
-        Some(
-            paths
-                .csi_volumes()
-                .find(|(.., csi)| Some(&csi.handle) == handle)?
-                .0,
-        )
-    };
-    let place = handle
-        .and_then(|_| by_handle())
-        .or_else(|| paths.place(subject.path.as_ref()?));
+    let mut own = handle.into_iter().flat_map(|_| paths.csi_volumes());
+    let by_handle = own.find_map(|(place, _, csi)| (Some(&csi.handle) == handle).then_some(place));
+    let place = by_handle.or_else(|| paths.place(subject.path.as_ref()?));
     let name = place.and_then(|place| place.area.volume_name().cloned());
     name.or_else(|| subject.volume.clone())
 }
 
 fn is_of_staging(staged: &StagedVolume, subject: &LogSubject) -> bool {
-    let directory = staged.path.parent().unwrap_or_default();
-    staged
-        .csi
-        .as_ref()
-        .is_some_and(|csi| subject.volume_handle.as_ref() == Some(&csi.handle))
-        || subject
-            .path
-            .as_ref()
-            .is_some_and(|path| path.is_within(&directory))
+    let handle = staged.csi.as_ref().map(|csi| &csi.handle);
+    (handle.is_some() && subject.volume_handle.as_ref() == handle)
+        || subject.is_within(&staged.path.parent().unwrap_or_default())
 }

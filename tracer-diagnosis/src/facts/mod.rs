@@ -11,7 +11,7 @@ mod log;
 mod paths;
 mod waiting;
 
-use tracer_core::model::{Gate, Holder, Phase, PodUid, Reason};
+use tracer_core::model::{FailedCall, Gate, Holder, NodePath, Op, Phase, PodUid, Reason};
 use tracer_core::node::observation::ApiPod;
 use tracer_core::node::os::Os;
 use tracer_core::node::state::NodeState;
@@ -99,10 +99,8 @@ impl<'a> PodFacts<'a> {
     /// Whether it has finished, and its object stays on purpose. That goes at once when it is
     /// deleted, whatever is left on the node.
     pub fn keeps_object(&self) -> bool {
-        matches!(
-            self.life.reason(),
-            Some(Reason::Completed | Reason::Evicted)
-        ) && self.has_outcome()
+        let reason = self.life.reason();
+        matches!(reason, Some(Reason::Completed | Reason::Evicted)) && self.has_outcome()
     }
 
     /// Whether the pod is deleted, and nothing shows that kubelet has begun to stop it.
@@ -117,6 +115,11 @@ impl<'a> PodFacts<'a> {
         let would_know = self.object.is_some()
             || (self.life == Life::Orphaned && !self.paths.volumes().is_empty());
         self.life.is_ending() && would_know && !self.containers.has_run && self.node.is_seen()
+    }
+
+    /// The latest attempt of a call on this path, if that was traced to fail.
+    pub fn failed_call(&self, op: Op, path: &NodePath) -> Option<FailedCall> {
+        self.history.calls.failed_call(op, path, self.node.now())
     }
 
     /// The earliest phase that has something left to do.

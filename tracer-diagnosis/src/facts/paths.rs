@@ -95,27 +95,17 @@ impl<'a> Paths<'a> {
             top: top.clone(),
         };
         let file_systems = self.volumes().iter().filter_map(move |it| {
-            let csi = it.csi.as_ref()?;
-            Some((
-                place(Area::Volume(it.volume.clone()), &it.path),
-                it.path.join("mount"),
-                csi,
-            ))
+            let own = place(Area::Volume(it.volume.clone()), &it.path);
+            Some((own, it.path.join("mount"), it.csi.as_ref()?))
         });
         let blocks = self.directory.into_iter().flat_map(|it| &it.block_volumes);
         file_systems.chain(blocks.filter_map(move |block| {
-            let links = self
-                .node
-                .registry
-                .roots
-                .pod(self.uid)
-                .join("volumeDevices/kubernetes.io~csi");
-            let (link, csi) = (links.join(&block.name), block.csi.as_ref()?);
-            Some((
-                place(Area::BlockDevice(block.name.clone()), &link),
-                link,
-                csi,
-            ))
+            let pod = self.node.registry.roots.pod(self.uid);
+            let link = pod
+                .join("volumeDevices/kubernetes.io~csi")
+                .join(&block.name);
+            let own = place(Area::BlockDevice(block.name.clone()), &link);
+            Some((own, link, block.csi.as_ref()?))
         }))
     }
 
@@ -125,11 +115,8 @@ impl<'a> Paths<'a> {
         match &place.area {
             Area::GlobalMount(_) => staged.find(|it| it.path == place.top)?.csi.as_ref(),
             area if area.is_csi() => {
-                let mut all = self.csi_volumes();
-                Some(
-                    all.find(|(own, ..)| own.area.volume_name() == area.volume_name())?
-                        .2,
-                )
+                let (mut all, name) = (self.csi_volumes(), area.volume_name());
+                all.find_map(|(own, _, csi)| (own.area.volume_name() == name).then_some(csi))
             }
             _ => None,
         }

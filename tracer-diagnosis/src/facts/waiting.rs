@@ -43,11 +43,8 @@ impl Waiting {
             return this;
         }
         let (is_stopping, arrival) = (pod.gate <= Some(Gate::Containers), arrival(pod));
-        let traced = pod
-            .history
-            .timeline
-            .progress
-            .filter(|at| Some(*at) > grace.requested);
+        let traced = pod.history.timeline.progress;
+        let traced = traced.filter(|at| Some(*at) > grace.requested);
         let progress = traced.max(arrival);
         this.arrival = arrival
             .max(pod.history.timeline.requested())
@@ -138,17 +135,10 @@ fn arrival(pod: &PodFacts) -> Option<Moment> {
 fn first_logged(pod: &PodFacts) -> Option<Moment> {
     let failed = pod.log.errors.iter().filter_map(|error| error.first);
     let started = pod.log.pending.iter().filter_map(|call| call.started);
-    let logged = pod
-        .node
-        .logs
-        .pods
-        .get(pod.uid)
-        .and_then(|it| it.wait.as_ref()?.first);
+    let logged = pod.node.logs.pods.get(pod.uid);
+    let logged = logged.and_then(|it| it.wait.as_ref()?.first);
     let unseen = started.chain(logged).filter(|_| !pod.node.is_seen());
-    failed
-        .chain(unseen)
-        .min()
-        .map(|time| pod.node.moment_of(time))
+    Some(pod.node.moment_of(failed.chain(unseen).min()?))
 }
 
 /// When kubelet's back-off after a failure on a volume ends. It may just have ended.

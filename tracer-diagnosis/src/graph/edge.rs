@@ -7,7 +7,7 @@ use tracer_core::model::{
     ResourceRef,
 };
 use tracer_core::node::layout::Place;
-use tracer_core::node::observation::{KernelWait, LoggedError, WaitingCall};
+use tracer_core::node::observation::{KernelWait, LoggedError, Process, WaitingCall};
 use tracer_core::node::state::NodeState;
 
 use super::waits::Wait;
@@ -135,12 +135,16 @@ impl<'a> Edge<'a> {
         let next = match (holder.pid, &holder.device) {
             _ if holder.released => None,
             (Some(pid), _) => Some(Node::Process(pid, Need::Exit)),
-            (None, device) => device
-                .as_ref()
-                .map(|device| Node::Device(NodePath::new(device))),
+            (None, device) => device.as_ref().map(|it| Node::Device(NodePath::new(it))),
         };
         let since = holder.since.map(|time| node.moment_of(time));
         self.toward(node.holder_culprit(holder), next).since(since)
+    }
+
+    /// The walk goes on from what that process waits for.
+    pub fn behind(self, node: &NodeState, process: &Process, need: Need) -> Self {
+        let next = Node::Process(process.actor.pid, need);
+        self.toward(node.process_culprit(process), next)
     }
 
     pub fn in_itself(mut self) -> Self {
@@ -227,12 +231,9 @@ impl<'a> Edge<'a> {
             next_attempt_in: None,
         });
         let caller = node.process_label(call.pid);
-        self.about(format!("{} {} {sleeps}", call.path, call.thread))
-            .fleeting()
-            .evidence([format!(
-                "{caller} waits in {} on {}",
-                call.waits_in, call.path
-            )])
+        let evidence = format!("{caller} waits in {} on {}", call.waits_in, call.path);
+        let subject = format!("{} {} {sleeps}", call.path, call.thread);
+        self.about(subject).fleeting().evidence([evidence])
     }
 
     pub fn debounce(mut self, debounce: Debounce) -> Self {

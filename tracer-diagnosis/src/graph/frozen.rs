@@ -17,9 +17,8 @@ impl<'a> Edge<'a> {
         device: Option<Device>,
         pace: Pace<'a>,
     ) -> Self {
-        let mut own = node
-            .mounts(uid)
-            .filter(|it| it.is_own && Some(it.mount.device) == device);
+        let mounts = node.mounts(uid);
+        let mut own = mounts.filter(|it| it.is_own && Some(it.mount.device) == device);
         let (what, culprit) = match own.find(|it| matches!(it.place.area, Area::Volume(_))) {
             Some(own) => (
                 format!("the file system of {}", own.place.area),
@@ -31,16 +30,10 @@ impl<'a> Edge<'a> {
             },
         };
         let waiter = node.process_label(waiter);
-        let edge = Self::new(Wait::FrozenFilesystem, pace, format!("{what} is frozen"))
-            .about("frozen")
-            .fleeting()
-            .evidence([format!(
-                "{waiter} waits to write to it, and no signal ends that wait"
-            )]);
-        let path = culprit.as_ref().and_then(|it| it.path.clone());
-        Self {
-            path,
-            ..edge.to(culprit)
-        }
+        let mut edge = Self::new(Wait::FrozenFilesystem, pace, format!("{what} is frozen"));
+        edge.path = culprit.as_ref().and_then(|it| it.path.clone());
+        let evidence = format!("{waiter} waits to write to it, and no signal ends that wait");
+        let edge = edge.about("frozen").fleeting();
+        edge.to(culprit).evidence([evidence])
     }
 }

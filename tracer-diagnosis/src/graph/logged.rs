@@ -38,17 +38,14 @@ impl<'a> Edge<'a> {
         let first = error.first.map(|time| node.moment_of(time));
         let run = match first.filter(|_| error.count > 1) {
             _ if !node.is_seen() => {
-                let since = error
-                    .first
-                    .map_or(String::new(), |first| format!(" since {first:.0}"));
+                let since = error.first.map(|at| format!(" since {at:.0}"));
+                let since = since.unwrap_or_default();
                 let attempts = text::count(error.count, "failed attempt");
                 format!("the log has {attempts}{since}, and no success after that")
             }
             Some(first) => {
-                format!(
-                    "every attempt of the last {} has failed",
-                    text::age(node.now().since(first))
-                )
+                let age = text::age(node.now().since(first));
+                format!("every attempt of the last {age} has failed")
             }
             None => "one attempt has failed, and the next may succeed".to_owned(),
         };
@@ -64,15 +61,10 @@ impl<'a> Edge<'a> {
 
 /// Whether the failing path is on a file system of the volume's own, and not on the node's disk.
 fn is_on_own_filesystem(error: &LoggedError) -> bool {
-    const ON_NODE: [&str; 5] = [
-        "empty-dir",
-        "secret",
-        "configmap",
-        "projected",
-        "downward-api",
-    ];
+    const ON_NODE: &str = "empty-dir secret configmap projected downward-api";
     let plugin = error.subject.volume_plugin.as_ref();
-    is_volume_operation(error) && plugin.is_some_and(|plugin| !ON_NODE.contains(&plugin.as_str()))
+    is_volume_operation(error)
+        && plugin.is_some_and(|plugin| ON_NODE.split(' ').all(|it| it != plugin.as_str()))
 }
 
 fn is_volume_operation(error: &LoggedError) -> bool {
@@ -81,17 +73,12 @@ fn is_volume_operation(error: &LoggedError) -> bool {
 
 /// The culprit is `None` where only the node can tell, such as who holds a busy mount.
 fn blame(error: &LoggedError) -> (Cause, Option<Culprit>) {
+    use CulpritKind::{Cgroup, CniPlugin, CsiDriver, DraDriver, File, Filesystem, Mount, Runtime};
     let subject = &error.subject;
     let named = |kind, name: &Option<Name>| name.as_ref().map(|name| Culprit::named(kind, name));
     let at = |kind| subject.path.as_ref().map(|path| Culprit::at(kind, path));
-    let runtime = || {
-        Some(Culprit::named(
-            CulpritKind::Runtime,
-            "the container runtime",
-        ))
-    };
-    let csi_driver =
-        named(CulpritKind::CsiDriver, &subject.driver).filter(|_| is_volume_operation(error));
+    let runtime = || Some(Culprit::named(Runtime, "the container runtime"));
+    let csi_driver = named(CsiDriver, &subject.driver).filter(|_| is_volume_operation(error));
     let is_runtimes = matches!(
         error.operation,
         StopContainer | RemoveContainer | StopSandbox | PruneContainer
@@ -109,23 +96,17 @@ fn blame(error: &LoggedError) -> (Cause, Option<Culprit>) {
             (Cause::ApiUnreachable, Some(Culprit::api_server()))
         }
         (ReachRuntime, _) => (Cause::RuntimeUnresponsive, runtime()),
-        (UnprepareClaims, _) => (
-            Cause::ClaimUnprepare,
-            named(CulpritKind::DraDriver, &subject.driver),
-        ),
+        (UnprepareClaims, _) => (Cause::ClaimUnprepare, named(DraDriver, &subject.driver)),
         (_, Io) if is_on_own_filesystem(error) && subject.path.is_some() => {
-            (Cause::BrokenMount, at(CulpritKind::Mount))
+            (Cause::BrokenMount, at(Mount))
         }
-        (_, ReadOnly | NoSpace | Io) if is_on_node_disk => {
-            (Cause::NodeDisk, at(CulpritKind::Filesystem))
-        }
+        (_, ReadOnly | NoSpace | Io) if is_on_node_disk => (Cause::NodeDisk, at(Filesystem)),
         (TearDownNetwork, _) => (
             Cause::NetworkTeardown,
-            named(CulpritKind::CniPlugin, &subject.driver)
-                .or_else(|| at(CulpritKind::Mount).filter(|_| error.kind == Busy)),
+            named(CniPlugin, &subject.driver).or_else(|| at(Mount).filter(|_| error.kind == Busy)),
         ),
-        (LoadVolumeState, _) => (Cause::VolumeStateLost, at(CulpritKind::File)),
-        (RemoveCgroup, _) => (Cause::CgroupBusy, at(CulpritKind::Cgroup)),
+        (LoadVolumeState, _) => (Cause::VolumeStateLost, at(File)),
+        (RemoveCgroup, _) => (Cause::CgroupBusy, at(Cgroup)),
         (_, Unreachable) if is_runtimes => (Cause::RuntimeUnresponsive, runtime()),
         (_, Unreachable | DriverNotRegistered) if csi_driver.is_some() => {
             (Cause::CsiUnavailable, csi_driver)
@@ -133,13 +114,10 @@ fn blame(error: &LoggedError) -> (Cause, Option<Culprit>) {
         (_, _) if message.contains("failed to detach VHD") => (Cause::VhdAttached, None),
         (UnstageVolume, Busy) if subject.other_mount.is_some() => {
             let other = subject.other_mount.as_ref();
-            (
-                Cause::SecondMount,
-                other.map(|path| Culprit::at(CulpritKind::Mount, path)),
-            )
+            (Cause::SecondMount, other.map(|it| Culprit::at(Mount, it)))
         }
         (_, Busy) => (Cause::BusyUnexplained, None),
-        (_, Disconnected) => (Cause::BrokenMount, at(CulpritKind::Mount)),
+        (_, Disconnected) => (Cause::BrokenMount, at(Mount)),
         // kubelet's own errors with a CSI volume are not the driver's.
         (_, kind) if csi_driver.is_some() && (error.is_answer || kind == Timeout) => {
             (Cause::CsiError, csi_driver)
@@ -152,9 +130,9 @@ fn blame(error: &LoggedError) -> (Cause, Option<Culprit>) {
         // The line was cut off before its reason.
         (UnmountVolume | UnstageVolume, _) if is_only_operation => (Cause::Unknown, None),
         (StopContainer | StopSandbox, _) => (Cause::RuntimeError, runtime()),
-        (_, Denied | NotEmpty) => (Cause::Undeletable, at(CulpritKind::File)),
+        (_, Denied | NotEmpty) => (Cause::Undeletable, at(File)),
         (RemoveOrphan, _) if message.starts_with("failed to rmdir") => {
-            (Cause::Undeletable, at(CulpritKind::File))
+            (Cause::Undeletable, at(File))
         }
         (_, _) if is_runtimes => (Cause::RuntimeError, runtime()),
         (_, _) => (Cause::VolumeError, None),
@@ -170,63 +148,52 @@ pub fn volume_label(subject: &LogSubject) -> String {
 fn what_failed(error: &LoggedError) -> String {
     let subject = &error.subject;
     let volume = volume_label(subject);
-    let container = subject
-        .container
-        .as_ref()
-        .map_or("a container".to_owned(), |id| {
-            format!("container {}", id.short())
-        });
+    let id = subject.container.as_ref();
+    let container = id.map_or("a container".into(), |id| {
+        format!("container {}", id.short())
+    });
     let (verb, call) = if error.operation == UnstageVolume {
         ("unstage", "NodeUnstageVolume")
     } else {
         ("unmount", "NodeUnpublishVolume")
     };
-    let by = |who: &str, name: &Option<Name>| {
-        name.as_ref()
-            .map_or(String::new(), |name| format!(" by {who} {name}"))
+    let by = |who, name: &Option<Name>| {
+        String::from_iter(name.iter().map(|it| format!(" by {who} {it}")))
     };
+    let webhook = by("the admission webhook", &subject.webhook);
     match (error.operation, &subject.driver) {
         (ReachApiServer, _) if error.kind == Denied => {
-            "kubelet and the API server do not accept each other, so it hears of no deletion"
-                .to_owned()
+            "kubelet and the API server do not accept each other, so it hears of no deletion".into()
         }
         (ReachApiServer, _) => {
             "kubelet cannot reach the API server, so it hears of no deletion and can finish none"
-                .to_owned()
+                .into()
         }
-        (ReachRuntime, _) => "kubelet gets no answer from the container runtime".to_owned(),
+        (ReachRuntime, _) => "kubelet gets no answer from the container runtime".into(),
         (StopContainer, _) if error.kind == Timeout => {
             format!("the runtime did not stop {container} in time")
         }
         (StopContainer, _) => format!("{container} cannot be stopped"),
         (RemoveContainer, _) => format!("the runtime cannot remove {container}, which has exited"),
         (PruneContainer, _) if subject.container.is_none() => {
-            "the runtime cannot remove a layer".to_owned()
+            "the runtime cannot remove a layer".into()
         }
         (PruneContainer, _) => format!("the runtime cannot remove what is left of {container}"),
         (StopSandbox, _) if error.is_of_status => {
-            "the runtime cannot tell kubelet the pod's status".to_owned()
+            "the runtime cannot tell kubelet the pod's status".into()
         }
         (StopSandbox, _) if error.kind == Timeout => {
-            "the runtime did not stop the pod's sandbox in time".to_owned()
+            "the runtime did not stop the pod's sandbox in time".into()
         }
-        (StopSandbox, _) => "the pod's sandbox cannot be stopped".to_owned(),
-        (TearDownNetwork, driver) => format!(
-            "the pod's network cannot be torn down{}",
-            by("the CNI plugin", driver)
-        ),
-        (UnprepareClaims, driver) => {
-            let claim = subject
-                .claim
-                .as_ref()
-                .map_or("the pod's resource claims".to_owned(), |claim| {
-                    format!("the resource claim {claim}")
-                });
-            format!(
-                "{claim} cannot be unprepared{}",
-                by("the DRA driver", driver)
-            )
+        (StopSandbox, _) => "the pod's sandbox cannot be stopped".into(),
+        (TearDownNetwork, driver) => {
+            let plugin = by("the CNI plugin", driver);
+            format!("the pod's network cannot be torn down{plugin}")
         }
+        (UnprepareClaims, driver) => match (&subject.claim, by("the DRA driver", driver)) {
+            (Some(claim), by) => format!("the resource claim {claim} cannot be unprepared{by}"),
+            (None, by) => format!("the pod's resource claims cannot be unprepared{by}"),
+        },
         (LoadVolumeState, _) => {
             format!("kubelet cannot read its own record of {volume}, so it does not unmount it")
         }
@@ -241,22 +208,12 @@ fn what_failed(error: &LoggedError) -> String {
             _ => format!("kubelet cannot {verb} {volume} of the CSI driver {driver}"),
         },
         (UnmountVolume | UnstageVolume, None) => format!("kubelet cannot {verb} {volume}"),
-        (AwaitUnmounts, _) => {
-            "kubelet still waits for the pod's volumes to be unmounted".to_owned()
-        }
-        (RemoveCgroup, _) => "kubelet cannot remove the pod's cgroup".to_owned(),
-        (UpdateStatus, _) => format!(
-            "kubelet's update of the pod's status is refused{}",
-            by("the admission webhook", &subject.webhook)
-        ),
-        (DeletePod, _) => format!(
-            "kubelet's final DELETE is refused{}",
-            by("the admission webhook", &subject.webhook)
-        ),
-        (RemoveOrphan, _) => "the pod has gone, and kubelet cannot remove its directory".to_owned(),
-        (PullImage | MountVolume | PreStopHook, _) => {
-            "the pod's worker reports an error".to_owned()
-        }
+        (AwaitUnmounts, _) => "kubelet still waits for the pod's volumes to be unmounted".into(),
+        (RemoveCgroup, _) => "kubelet cannot remove the pod's cgroup".into(),
+        (UpdateStatus, _) => format!("kubelet's update of the pod's status is refused{webhook}"),
+        (DeletePod, _) => format!("kubelet's final DELETE is refused{webhook}"),
+        (RemoveOrphan, _) => "the pod has gone, and kubelet cannot remove its directory".into(),
+        (PullImage | MountVolume | PreStopHook, _) => "the pod's worker reports an error".into(),
     }
 }
 

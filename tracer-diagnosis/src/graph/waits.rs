@@ -24,141 +24,16 @@ pub enum Rank {
     Seen,
 }
 
-/// Each has what its remedy needs to know, besides the edge's path and holders.
-pub enum Wait<'a> {
-    // Agents.
-    /// The gate's work needs kubelet to run.
-    Kubelet,
-    KubeletDown,
-    /// It keeps failing on something that has gone.
-    KubeletLoops,
-    /// The runtime, its back end or the pod's shim has to run.
-    Runtime,
-    RuntimeSilent,
-    LostExit(&'a RuntimeContainer),
-
-    // The API server.
-    ApiServer,
-    Webhook(Option<&'a BrokenWebhook>),
-    Finalizer(&'a Name),
-    /// Most go by themselves, so it is worth a word only to a pod that is stuck.
-    LaterFinalizer(&'a Name),
-    NodeNotReady,
-    NodeUnreachable,
-    NodeGone,
-
-    // The pod's worker and its containers.
-    /// With the hook's process, if it has one.
-    PostStart(Option<&'a Process>),
-    MountHelper(&'a Process),
-    DriverMount,
-    ImagePull,
-    PreStop,
-    /// With the container's first process, if that can be seen.
-    GracePeriod(Option<&'a Process>),
-    /// One of the pod's processes has to end.
-    Exit,
-    Strays,
-
-    // Any process.
-    Stopped,
-    Child,
-    Frozen(&'a Freeze),
-    Tracer,
-    /// The parent of a zombie in its pid namespace.
-    Reaper,
-    SignalDenied,
-    InKernel(&'a Thread),
-    FrozenFilesystem,
-
-    // Mounts.
-    Holder,
-    /// The parent of holders that come and go.
-    Spawner,
-    NfsExport(&'a NfsExport),
-    /// Whether the node itself shows the device to be the volume's.
-    DeviceUser {
-        is_certain: bool,
-    },
-    MountOnDevice(&'a Mount),
-    /// Device-mapper on top of this loop device.
-    DeviceOnDevice(NodePath),
-    /// Outermost first.
-    NestedMounts(Vec<&'a Mount>),
-    Explosion,
-    Cover(&'a Mount),
-    /// Its directory is a mount point under another path.
-    SecondPath(Vec<&'a Mount>),
-    MountedElsewhere(&'a Mount),
-    /// With a process of its namespace.
-    LeakedCopy(&'a Mount, Pid),
-    NotAttempted(Option<&'a Mount>),
-    /// A mount that has a server.
-    Release,
-    ServerHangs(&'a Mount),
-    ServerGone(&'a Mount),
-    ServerProcess,
-
-    // Files and disks.
-    LockedFiles(Vec<&'a LockedFile>),
-    /// What to move aside.
-    LeftoverFiles(NodePath),
-    OrphanedStateFile,
-    /// With the staged volume that has a copy.
-    StateFileLost(Option<&'a StagedVolume>),
-    DiskReadOnly(&'a Mount),
-    DiskFull {
-        lacks_inodes: bool,
-    },
-    DiskStalled(&'a Mount),
-    Writeback,
-
-    // Calls.
-    Removal {
-        files_per_second: u64,
-    },
-    CallHangs(&'a WaitingCall),
-    /// A call fails as busy, and no holder was found.
-    Busy,
-    Refused,
-
-    // Drivers and plugins.
-    DriverGone,
-    DriverUnreachable,
-    DriverCall,
-    ClaimDriverGone,
-    ClaimDriver,
-    CniCall,
-    CniError,
-    /// A mount keeps the plugin from writing.
-    CniBlocked,
-    CniUnconfigured,
-    CniSilent,
-
-    // Windows.
-    /// Whether it may be another of the handles that is in the way.
-    Handle {
-        is_ambiguous: bool,
-    },
-    KubeletsHandle,
-    DeletePending,
-    AttachedDisk,
-
-    // What is left.
-    /// An error that only the log shows.
-    Logged(&'a LoggedError, Cause),
-    /// A saved log has the start of a wait, and no end.
-    Unanswered(Cause),
-    Unknown,
-}
-
 /// A cause, a rank, what the waiter waits for, and what is wrong with that if the trail ends there.
 type Row = (Option<Cause>, Option<Rank>, &'static str, &'static str);
 
 impl Wait<'_> {
     /// The label of a chain that begins with it.
     pub fn cause(&self) -> Option<Cause> {
-        self.row().0
+        match self {
+            Self::Logged(_, cause) | Self::Unanswered(cause) => Some(*cause),
+            _ => self.row().0,
+        }
     }
 
     /// `None` if it explains nothing by itself.
@@ -175,86 +50,137 @@ impl Wait<'_> {
     pub fn fault(&self) -> &'static str {
         self.row().3
     }
+}
 
-    #[rustfmt::skip]
-    fn row(&self) -> Row {
-        use {Cause as C, Rank as R, Wait::*};
-        match self {
-            Kubelet => (Some(C::KubeletStalled), None, "kubelet to run", ""),
-            KubeletDown => (Some(C::KubeletStalled), Some(R::Seen), "kubelet to run", "is not running"),
-            KubeletLoops => (Some(C::KubeletStalled), Some(R::Seen), "kubelet to go on", "keeps failing on something that has gone"),
-            Runtime => (Some(C::RuntimeUnresponsive), None, "the runtime to answer", ""),
-            RuntimeSilent => (Some(C::RuntimeUnresponsive), Some(R::Seen), "the runtime to answer", "does not answer"),
-            LostExit(..) => (Some(C::RuntimeMismatch), Some(R::Deduced), "the runtime to note an exit", "lists a container whose process is gone"),
-            ApiServer => (Some(C::ApiUnreachable), Some(R::Seen), "the API server", "cannot be reached"),
-            Webhook(..) => (Some(C::WebhookRejects), Some(R::Reported), "an admission webhook", "rejects the request"),
-            Finalizer(..) => (Some(C::Finalizer), Some(R::Deduced), "a finalizer", "has not been removed"),
-            LaterFinalizer(..) => (Some(C::Finalizer), None, "a finalizer", "will keep the object"),
-            NodeNotReady => (Some(C::NodeNotReady), Some(R::Seen), "its node to be ready", ""),
-            NodeUnreachable => (Some(C::NodeUnreachable), Some(R::Seen), "its kubelet to report", "does not report"),
-            NodeGone => (Some(C::NodeUnreachable), Some(R::Seen), "the pod garbage collector", ""),
-            PostStart(..) => (Some(C::PodWorkerBusy), Some(R::AtWork), "a postStart hook to end", "has not ended"),
-            MountHelper(..) => (Some(C::PodWorkerBusy), Some(R::AtWork), "a mount to end", "has not ended"),
-            DriverMount => (Some(C::PodWorkerBusy), Some(R::AtWork), "a volume to be mounted", "has not answered"),
-            ImagePull => (Some(C::PodWorkerBusy), Some(R::AtWork), "an image pull to end", "is still being pulled"),
-            PreStop => (Some(C::PrestopHook), Some(R::AtWork), "a preStop hook to end", "runs the hook"),
-            GracePeriod(..) => (Some(C::GracePeriod), Some(R::Deduced), "a container to exit", "has not exited"),
-            Exit => (None, None, "a process to exit", ""),
-            Strays => (Some(C::CgroupBusy), Some(R::AtWork), "the cgroup to empty", "is left in the cgroup"),
-            Stopped => (None, Some(R::Seen), "", "is stopped"),
-            Child => (None, None, "its child", ""),
-            Frozen(..) => (Some(C::Unkillable), Some(R::Seen), "its cgroup to be thawed", "is frozen"),
-            Tracer => (Some(C::Unkillable), Some(R::Seen), "its tracer to detach", "traces it"),
-            Reaper => (Some(C::Unkillable), Some(R::Seen), "a zombie to be reaped", "has not reaped its child"),
-            SignalDenied => (Some(C::Unkillable), Some(R::Seen), "", "is protected from the runtime's signal"),
-            InKernel(..) => (Some(C::Unkillable), Some(R::Seen), "a call into a file system", "does not answer"),
-            FrozenFilesystem => (Some(C::FrozenFilesystem), Some(R::Seen), "a file system to be thawed", "is frozen"),
-            Holder => (Some(C::Held), Some(R::Seen), "its holder to let go", "holds it"),
-            Spawner => (Some(C::Held), Some(R::Seen), "its holders to stop coming", "keeps starting holders"),
-            NfsExport(..) => (Some(C::Held), Some(R::Seen), "an export to end", "is exported over NFS"),
-            DeviceUser { .. } => (Some(C::Held), Some(R::Seen), "its device to be closed", "has the device open"),
-            MountOnDevice(..) => (None, Some(R::Seen), "what is mounted from it", "keeps it in use"),
-            DeviceOnDevice(..) => (None, Some(R::Seen), "the device on top of it", "keeps it in use"),
-            NestedMounts(..) => (Some(C::NestedMount), Some(R::Seen), "another mount to go", "is in the way"),
-            Explosion => (Some(C::MountExplosion), Some(R::Seen), "the mounts under it to go", "is mounted again and again"),
-            Cover(..) => (Some(C::CoveredMount), Some(R::Seen), "its path to be uncovered", "covers the path"),
-            SecondPath(..) => (Some(C::SecondMount), Some(R::Seen), "a second mount to go", "keeps the directory"),
-            MountedElsewhere(..) => (Some(C::SecondMount), Some(R::Seen), "a second mount to go", "has the same volume"),
-            LeakedCopy(..) => (Some(C::LeakedMount), Some(R::Seen), "a copy of it to go", "has a copy of the mount"),
-            NotAttempted(..) => (Some(C::NotAttempted), Some(R::Deduced), "an attempt to remove it", "is not being removed"),
-            Release => (None, None, "a mount to be released", ""),
-            ServerHangs(..) => (Some(C::HungFilesystem), Some(R::Seen), "its server to answer", "does not answer"),
-            ServerGone(..) => (Some(C::BrokenMount), Some(R::Seen), "its server", "is gone"),
-            ServerProcess => (None, None, "its process to run", ""),
-            LockedFiles(..) => (Some(C::Undeletable), Some(R::Seen), "a file to be removed", "cannot be removed"),
-            LeftoverFiles(..) => (Some(C::Undeletable), Some(R::Seen), "its directory to be empty", "has files in it"),
-            OrphanedStateFile => (Some(C::Undeletable), Some(R::Seen), "its directory to be empty", "is left over"),
-            StateFileLost(..) => (Some(C::VolumeStateLost), Some(R::Seen), "its state file", "cannot be read"),
-            DiskReadOnly(..) => (Some(C::NodeDisk), Some(R::Seen), "a disk to take writes", "is read-only"),
-            DiskFull { .. } => (Some(C::NodeDisk), Some(R::Seen), "free space", "is full"),
-            DiskStalled(..) => (Some(C::NodeDisk), Some(R::Seen), "a disk to answer", "does not answer"),
-            Writeback => (Some(C::NodeDisk), Some(R::Seen), "write-back", "is slow"),
-            Removal { .. } => (Some(C::Slow), Some(R::AtWork), "its files to be removed", "has many files"),
-            CallHangs(..) => (Some(C::HungFilesystem), Some(R::Seen), "a call to return", ""),
-            Busy => (Some(C::BusyUnexplained), Some(R::Traced), "a holder that was not found", ""),
-            Refused => (Some(C::Undeletable), Some(R::Traced), "a file to be removed", "cannot be removed"),
-            DriverGone => (Some(C::CsiUnavailable), Some(R::Seen), "its driver", "is not running"),
-            DriverUnreachable => (Some(C::CsiUnavailable), Some(R::Reported), "its driver", "cannot be reached by kubelet"),
-            DriverCall => (Some(C::CsiError), Some(R::Reported), "its driver", "has not done its part"),
-            ClaimDriverGone => (Some(C::ClaimUnprepare), Some(R::Seen), "the claim's driver", "is not running"),
-            ClaimDriver => (Some(C::ClaimUnprepare), Some(R::Reported), "the claim's driver", "has not done its part"),
-            CniCall => (Some(C::NetworkTeardown), Some(R::AtWork), "CNI DEL to return", "has not returned"),
-            CniError => (Some(C::NetworkTeardown), Some(R::Reported), "CNI DEL to succeed", "fails"),
-            CniBlocked => (Some(C::NetworkTeardown), Some(R::Seen), "CNI DEL to succeed", "keeps the plugin from writing"),
-            CniUnconfigured => (Some(C::NetworkTeardown), Some(R::Reported), "CNI DEL to succeed", "has no configuration"),
-            CniSilent => (Some(C::NetworkTeardown), Some(R::Deduced), "CNI DEL to succeed", ""),
-            Handle { .. } => (Some(C::Held), Some(R::Seen), "a handle to be closed", "has it open"),
-            KubeletsHandle => (Some(C::Held), Some(R::Seen), "a handle to be closed", "has leaked a handle"),
-            DeletePending => (Some(C::DeletePending), Some(R::Seen), "a deleted file to be closed", "has it open"),
-            AttachedDisk => (Some(C::VhdAttached), Some(R::Seen), "a virtual disk to be detached", "is attached"),
-            Logged(.., cause) => (Some(*cause), Some(R::Logged), "an operation that fails", "is what the error points to"),
-            Unanswered(.., cause) => (Some(*cause), Some(R::Deduced), "something that the log does not name", "does not answer"),
-            Unknown => (Some(C::Unknown), Some(R::Deduced), "something that podhold did not find", ""),
+macro_rules! waits {
+    ($($(#[$doc:meta])* $name:ident $(($($item:ty),*))? $({$field:ident: $of:ty})? => $row:expr,)*) => {
+        /// Each has what its remedy needs to know, besides the edge's path and holders.
+        pub enum Wait<'a> { $($(#[$doc])* $name $(($($item),*))? $({$field: $of})?,)* }
+
+        impl Wait<'_> {
+            fn row(&self) -> Row {
+                use {Cause as C, Rank as R};
+                match self { $(Self::$name { .. } => $row,)* }
+            }
         }
-    }
+    };
+}
+
+waits! {
+    // Agents.
+    /// The gate's work needs kubelet to run.
+    Kubelet => (Some(C::KubeletStalled), None, "kubelet to run", ""),
+    KubeletDown => (Some(C::KubeletStalled), Some(R::Seen), "kubelet to run", "is not running"),
+    /// It keeps failing on something that has gone.
+    KubeletLoops => (Some(C::KubeletStalled), Some(R::Seen), "kubelet to go on", "keeps failing on something that has gone"),
+    /// The runtime, its back end or the pod's shim has to run.
+    Runtime => (Some(C::RuntimeUnresponsive), None, "the runtime to answer", ""),
+    RuntimeSilent => (Some(C::RuntimeUnresponsive), Some(R::Seen), "the runtime to answer", "does not answer"),
+    LostExit(&'a RuntimeContainer) => (Some(C::RuntimeMismatch), Some(R::Deduced), "the runtime to note an exit", "lists a container whose process is gone"),
+
+    // The API server.
+    ApiServer => (Some(C::ApiUnreachable), Some(R::Seen), "the API server", "cannot be reached"),
+    Webhook(Option<&'a BrokenWebhook>) => (Some(C::WebhookRejects), Some(R::Reported), "an admission webhook", "rejects the request"),
+    Finalizer(&'a Name) => (Some(C::Finalizer), Some(R::Deduced), "a finalizer", "has not been removed"),
+    /// Most go by themselves, so it is worth a word only to a pod that is stuck.
+    LaterFinalizer(&'a Name) => (Some(C::Finalizer), None, "a finalizer", "will keep the object"),
+    NodeNotReady => (Some(C::NodeNotReady), Some(R::Seen), "its node to be ready", ""),
+    NodeUnreachable => (Some(C::NodeUnreachable), Some(R::Seen), "its kubelet to report", "does not report"),
+    NodeGone => (Some(C::NodeUnreachable), Some(R::Seen), "the pod garbage collector", ""),
+
+    // The pod's worker and its containers.
+    /// With the hook's process, if it has one.
+    PostStart(Option<&'a Process>) => (Some(C::PodWorkerBusy), Some(R::AtWork), "a postStart hook to end", "has not ended"),
+    MountHelper(&'a Process) => (Some(C::PodWorkerBusy), Some(R::AtWork), "a mount to end", "has not ended"),
+    DriverMount => (Some(C::PodWorkerBusy), Some(R::AtWork), "a volume to be mounted", "has not answered"),
+    ImagePull => (Some(C::PodWorkerBusy), Some(R::AtWork), "an image pull to end", "is still being pulled"),
+    PreStop => (Some(C::PrestopHook), Some(R::AtWork), "a preStop hook to end", "runs the hook"),
+    /// With the container's first process, if that can be seen.
+    GracePeriod(Option<&'a Process>) => (Some(C::GracePeriod), Some(R::Deduced), "a container to exit", "has not exited"),
+    /// One of the pod's processes has to end.
+    Exit => (None, None, "a process to exit", ""),
+    Strays => (Some(C::CgroupBusy), Some(R::AtWork), "the cgroup to empty", "is left in the cgroup"),
+
+    // Any process.
+    Stopped => (None, Some(R::Seen), "", "is stopped"),
+    Child => (None, None, "its child", ""),
+    Frozen(&'a Freeze) => (Some(C::Unkillable), Some(R::Seen), "its cgroup to be thawed", "is frozen"),
+    Tracer => (Some(C::Unkillable), Some(R::Seen), "its tracer to detach", "traces it"),
+    /// The parent of a zombie in its pid namespace.
+    Reaper => (Some(C::Unkillable), Some(R::Seen), "a zombie to be reaped", "has not reaped its child"),
+    SignalDenied => (Some(C::Unkillable), Some(R::Seen), "", "is protected from the runtime's signal"),
+    InKernel(&'a Thread) => (Some(C::Unkillable), Some(R::Seen), "a call into a file system", "does not answer"),
+    FrozenFilesystem => (Some(C::FrozenFilesystem), Some(R::Seen), "a file system to be thawed", "is frozen"),
+
+    // Mounts.
+    Holder => (Some(C::Held), Some(R::Seen), "its holder to let go", "holds it"),
+    /// The parent of holders that come and go.
+    Spawner => (Some(C::Held), Some(R::Seen), "its holders to stop coming", "keeps starting holders"),
+    NfsExport(&'a NfsExport) => (Some(C::Held), Some(R::Seen), "an export to end", "is exported over NFS"),
+    /// Whether the node itself shows the device to be the volume's.
+    DeviceUser { is_certain: bool } => (Some(C::Held), Some(R::Seen), "its device to be closed", "has the device open"),
+    MountOnDevice(&'a Mount) => (None, Some(R::Seen), "what is mounted from it", "keeps it in use"),
+    /// Device-mapper on top of this loop device.
+    DeviceOnDevice(NodePath) => (None, Some(R::Seen), "the device on top of it", "keeps it in use"),
+    /// Outermost first.
+    NestedMounts(Vec<&'a Mount>) => (Some(C::NestedMount), Some(R::Seen), "another mount to go", "is in the way"),
+    Explosion => (Some(C::MountExplosion), Some(R::Seen), "the mounts under it to go", "is mounted again and again"),
+    Cover(&'a Mount) => (Some(C::CoveredMount), Some(R::Seen), "its path to be uncovered", "covers the path"),
+    /// Its directory is a mount point under another path.
+    SecondPath(Vec<&'a Mount>) => (Some(C::SecondMount), Some(R::Seen), "a second mount to go", "keeps the directory"),
+    MountedElsewhere(&'a Mount) => (Some(C::SecondMount), Some(R::Seen), "a second mount to go", "has the same volume"),
+    /// With a process of its namespace.
+    LeakedCopy(&'a Mount, Pid) => (Some(C::LeakedMount), Some(R::Seen), "a copy of it to go", "has a copy of the mount"),
+    NotAttempted(Option<&'a Mount>) => (Some(C::NotAttempted), Some(R::Deduced), "an attempt to remove it", "is not being removed"),
+    /// A mount that has a server.
+    Release => (None, None, "a mount to be released", ""),
+    ServerHangs(&'a Mount) => (Some(C::HungFilesystem), Some(R::Seen), "its server to answer", "does not answer"),
+    ServerGone(&'a Mount) => (Some(C::BrokenMount), Some(R::Seen), "its server", "is gone"),
+    ServerProcess => (None, None, "its process to run", ""),
+
+    // Files and disks.
+    LockedFiles(Vec<&'a LockedFile>) => (Some(C::Undeletable), Some(R::Seen), "a file to be removed", "cannot be removed"),
+    /// What to move aside.
+    LeftoverFiles(NodePath) => (Some(C::Undeletable), Some(R::Seen), "its directory to be empty", "has files in it"),
+    OrphanedStateFile => (Some(C::Undeletable), Some(R::Seen), "its directory to be empty", "is left over"),
+    /// With the staged volume that has a copy.
+    StateFileLost(Option<&'a StagedVolume>) => (Some(C::VolumeStateLost), Some(R::Seen), "its state file", "cannot be read"),
+    DiskReadOnly(&'a Mount) => (Some(C::NodeDisk), Some(R::Seen), "a disk to take writes", "is read-only"),
+    DiskFull { lacks_inodes: bool } => (Some(C::NodeDisk), Some(R::Seen), "free space", "is full"),
+    DiskStalled(&'a Mount) => (Some(C::NodeDisk), Some(R::Seen), "a disk to answer", "does not answer"),
+    Writeback => (Some(C::NodeDisk), Some(R::Seen), "write-back", "is slow"),
+
+    // Calls.
+    Removal { files_per_second: u64 } => (Some(C::Slow), Some(R::AtWork), "its files to be removed", "has many files"),
+    CallHangs(&'a WaitingCall) => (Some(C::HungFilesystem), Some(R::Seen), "a call to return", ""),
+    /// A call fails as busy, and no holder was found.
+    Busy => (Some(C::BusyUnexplained), Some(R::Traced), "a holder that was not found", ""),
+    Refused => (Some(C::Undeletable), Some(R::Traced), "a file to be removed", "cannot be removed"),
+
+    // Drivers and plugins.
+    DriverGone => (Some(C::CsiUnavailable), Some(R::Seen), "its driver", "is not running"),
+    DriverUnreachable => (Some(C::CsiUnavailable), Some(R::Reported), "its driver", "cannot be reached by kubelet"),
+    DriverCall => (Some(C::CsiError), Some(R::Reported), "its driver", "has not done its part"),
+    ClaimDriverGone => (Some(C::ClaimUnprepare), Some(R::Seen), "the claim's driver", "is not running"),
+    ClaimDriver => (Some(C::ClaimUnprepare), Some(R::Reported), "the claim's driver", "has not done its part"),
+    CniCall => (Some(C::NetworkTeardown), Some(R::AtWork), "CNI DEL to return", "has not returned"),
+    CniError => (Some(C::NetworkTeardown), Some(R::Reported), "CNI DEL to succeed", "fails"),
+    /// A mount keeps the plugin from writing.
+    CniBlocked => (Some(C::NetworkTeardown), Some(R::Seen), "CNI DEL to succeed", "keeps the plugin from writing"),
+    CniUnconfigured => (Some(C::NetworkTeardown), Some(R::Reported), "CNI DEL to succeed", "has no configuration"),
+    CniSilent => (Some(C::NetworkTeardown), Some(R::Deduced), "CNI DEL to succeed", ""),
+
+    // Windows.
+    /// Whether it may be another of the handles that is in the way.
+    Handle { is_ambiguous: bool } => (Some(C::Held), Some(R::Seen), "a handle to be closed", "has it open"),
+    KubeletsHandle => (Some(C::Held), Some(R::Seen), "a handle to be closed", "has leaked a handle"),
+    DeletePending => (Some(C::DeletePending), Some(R::Seen), "a deleted file to be closed", "has it open"),
+    AttachedDisk => (Some(C::VhdAttached), Some(R::Seen), "a virtual disk to be detached", "is attached"),
+
+    // What is left.
+    /// An error that only the log shows.
+    Logged(&'a LoggedError, Cause) => (None, Some(R::Logged), "an operation that fails", "is what the error points to"),
+    /// A saved log has the start of a wait, and no end.
+    Unanswered(Cause) => (None, Some(R::Deduced), "something that the log does not name", "does not answer"),
+    Unknown => (Some(C::Unknown), Some(R::Deduced), "something that podhold did not find", ""),
 }

@@ -6,7 +6,7 @@ use tracer_core::node::state::View;
 
 use super::prelude::*;
 
-pub const PROVIDER: Provider = Provider { needs, edges };
+pub const PROVIDER: Provider = Provider::of_gates(edges).needs(needs);
 
 const NOTHING_LEFT: &str = "no process, volume or cgroup of the pod is left";
 
@@ -25,10 +25,7 @@ fn needs(pod: &PodFacts, request: &mut Request) {
     }
 }
 
-fn edges<'a>(pod: &PodFacts<'a>, from: &Node<'a>) -> Vec<Edge<'a>> {
-    let Node::Gate(gate) = *from else {
-        return Vec::new();
-    };
+fn edges<'a>(pod: &PodFacts<'a>, gate: Gate) -> Vec<Edge<'a>> {
     let is_reached = pod.gate == Some(gate);
     let found = match (gate, &pod.node.view) {
         (Gate::PodWorker, View::ApiServer(health)) if pod.gate != Some(Gate::Finalizers) => {

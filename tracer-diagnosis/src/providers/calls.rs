@@ -6,7 +6,7 @@ use super::blind_spots;
 use super::prelude::*;
 use crate::history::calls::Failure;
 
-pub const PROVIDER: Provider = Provider { needs, edges };
+pub const PROVIDER: Provider = Provider::of_gates(edges).needs(needs);
 
 fn needs(pod: &PodFacts, request: &mut Request) {
     request.plan.wants_waiting_calls |= (pod.life.is_ending() && !pod.is_finished())
@@ -14,28 +14,18 @@ fn needs(pod: &PodFacts, request: &mut Request) {
         || pod.paths.abandoned_stagings().next().is_some();
 }
 
-fn edges<'a>(pod: &PodFacts<'a>, from: &Node<'a>) -> Vec<Edge<'a>> {
-    let Node::Gate(gate) = *from else {
-        return Vec::new();
-    };
+fn edges<'a>(pod: &PodFacts<'a>, gate: Gate) -> Vec<Edge<'a>> {
     let failures = pod.history.calls.failures.iter();
     // A scan from before a failure can have missed its reason.
     let failures =
         failures.filter(|(_, it)| it.place.area.gate() == gate && it.open_since <= pod.node.now());
     let mut edges =
         Vec::from_iter(failures.filter_map(|((op, path), it)| failed(pod, *op, path, it)));
-    let calls = pod
-        .node
-        .inspection
-        .waiting_calls
-        .iter()
-        .filter(|call| !call.awaits_server);
+    let calls = pod.node.inspection.waiting_calls.iter();
+    let calls = calls.filter(|call| !call.awaits_server);
     let calls = calls.filter_map(|call| Some((call, pod.paths.place(&call.path)?)));
-    edges.extend(
-        calls
-            .filter(|(_, it)| it.area.gate() == gate)
-            .filter_map(|(call, it)| asleep(pod, call, &it)),
-    );
+    let calls = calls.filter(|(_, it)| it.area.gate() == gate);
+    edges.extend(calls.filter_map(|(call, it)| asleep(pod, call, &it)));
     let mounts = pod
         .paths
         .own_mounts()
@@ -43,6 +33,13 @@ fn edges<'a>(pod: &PodFacts<'a>, from: &Node<'a>) -> Vec<Edge<'a>> {
     edges.extend(mounts.filter_map(|own| was_busy(pod, own)));
     edges.extend(removal(pod).filter(|_| gate == Gate::Volumes));
     edges
+}
+
+fn action(op: Option<Op>) -> &'static str {
+    match op {
+        Some(Op::Umount) => "unmounted",
+        _ => "removed",
+    }
 }
 
 fn failed<'a>(pod: &PodFacts, op: Op, path: &NodePath, failure: &Failure) -> Option<Edge<'a>> {
@@ -64,11 +61,7 @@ fn failed<'a>(pod: &PodFacts, op: Op, path: &NodePath, failure: &Failure) -> Opt
             .error_at(&pod.paths, place)
             .map_or(0, |error| error.count);
         let has_repeated = failure.attempts.max(logged) > 1 || error != Errno::BUSY;
-        let action = if op == Op::Umount {
-            "unmounted"
-        } else {
-            "removed"
-        };
+        let action = action(Some(op));
         let summary = format!("{label} cannot be {action}: it is busy, and no holder was found");
         let edge = Edge::new(
             Wait::Busy,
@@ -126,11 +119,8 @@ fn was_busy<'a>(pod: &PodFacts, PodMount { mount, place, .. }: &PodMount) -> Opt
         .log
         .error_at(&pod.paths, place)
         .filter(|it| is_volume && it.kind == FailureKind::Busy)?;
-    let is_elsewhere = error
-        .subject
-        .path
-        .as_ref()
-        .is_some_and(|it| pod.paths.place(it).is_some_and(|at| at.top != place.top));
+    let named = error.subject.path.iter().find_map(|it| pod.paths.place(it));
+    let is_elsewhere = named.is_some_and(|at| at.top != place.top);
     let mut failures = pod.history.calls.failures.values();
     let is_traced = failures.any(|it| {
         it.place.area.volume_name() == place.area.volume_name() && it.explanation.is_none()
@@ -138,10 +128,8 @@ fn was_busy<'a>(pod: &PodFacts, PodMount { mount, place, .. }: &PodMount) -> Opt
     if is_elsewhere || is_traced {
         return None;
     }
-    let summary = format!(
-        "{} was busy at kubelet's last attempt, and nothing holds it now",
-        pod.paths.label(place)
-    );
+    let label = pod.paths.label(place);
+    let summary = format!("{label} was busy at kubelet's last attempt, and nothing holds it now");
     let edge = Edge::new(Wait::Busy, Pace::Moves, summary)
         .through(place)
         .at(&mount.point);
@@ -171,23 +159,16 @@ fn asleep<'a>(pod: &PodFacts<'a>, call: &'a WaitingCall, place: &Place) -> Optio
                     .find_map(|own| own.mount.upper_dir.as_ref()),
                 _ => Some(&call.path),
             };
+            let caller = node.process_label(call.pid);
             let disk = backing.and_then(|path| node.mount_of(path));
-            let action = if call.op == Some(Op::Umount) {
-                "unmounted"
-            } else {
-                "removed"
-            };
+            let action = action(call.op);
             let summary =
                 format!("{label} is being {action}, which waits for write-back to a slow disk");
             Edge::new(Wait::Writeback, Pace::Silent, summary)
                 .at(&call.path)
                 .to(disk.map(|mount| Culprit::at(CulpritKind::Filesystem, &mount.point)))
                 .fleeting()
-                .evidence([format!(
-                    "{} waits in {}",
-                    node.process_label(call.pid),
-                    call.waits_in
-                )])
+                .evidence([format!("{caller} waits in {}", call.waits_in)])
         }
         None | Some(KernelWait::Lock) => {
             let summary = format!("{label} hangs: a call on it does not return");
@@ -202,12 +183,8 @@ fn asleep<'a>(pod: &PodFacts<'a>, call: &'a WaitingCall, place: &Place) -> Optio
 
 /// A large tree is being removed, and teardown is making progress.
 fn removal<'a>(pod: &PodFacts) -> Option<Edge<'a>> {
-    let run = pod
-        .history
-        .calls
-        .removals
-        .as_ref()
-        .filter(|run| run.goes_on(pod.node.now()))?;
+    let run = pod.history.calls.removals.as_ref();
+    let run = run.filter(|run| run.goes_on(pod.node.now()))?;
     let (top, took) = (&run.place.top, run.span.duration());
     // A cold scan traces for a moment only, in a removal that began before it.
     let is_long = run.count >= MANY_FILES || took >= LONG_REMOVAL || pod.mode == Mode::Once;
@@ -216,16 +193,9 @@ fn removal<'a>(pod: &PodFacts) -> Option<Edge<'a>> {
         return None;
     }
     let files_per_second = (f64::from(run.count) / took.as_secs_f64().max(1e-3)) as u64;
-    let summary = format!(
-        "{} is being removed, at {files_per_second} files a second",
-        run.place.area
-    );
-    let evidence = format!(
-        "{} removed {} in {}",
-        run.caller,
-        text::count(run.count, "file"),
-        text::latency(took)
-    );
+    let (area, files) = (&run.place.area, text::count(run.count, "file"));
+    let summary = format!("{area} is being removed, at {files_per_second} files a second");
+    let evidence = format!("{} removed {files} in {}", run.caller, text::latency(took));
     let edge = Edge::new(Wait::Removal { files_per_second }, Pace::Moves, summary)
         .through(&run.place)
         .at(top)

@@ -2,10 +2,7 @@
 
 use super::prelude::*;
 
-pub const PROVIDER: Provider = Provider {
-    needs: super::nothing,
-    edges,
-};
+pub const PROVIDER: Provider = Provider::new(edges);
 
 fn edges<'a>(pod: &PodFacts<'a>, from: &Node<'a>) -> Vec<Edge<'a>> {
     match *from {
@@ -19,28 +16,15 @@ fn edges<'a>(pod: &PodFacts<'a>, from: &Node<'a>) -> Vec<Edge<'a>> {
 fn child<'a>(pod: &PodFacts<'a>, parent: Pid) -> Option<Edge<'a>> {
     let node = pod.node;
     node.threads(parent).find(|it| it.waits_for_child)?;
-    let mut children = node
-        .survey
-        .processes
-        .values()
-        .filter(|it| it.parent == parent);
+    let processes = node.survey.processes.values();
+    let mut children = processes.filter(|it| it.parent == parent);
     let child = children.next().filter(|_| children.next().is_none())?;
     if node.is_system_process(parent) || child.started + TIMESTAMP_SLACK < pod.grace.requested? {
         return None;
     }
-    let edge = Edge::new(
-        Wait::Child,
-        Pace::Ordinary,
-        format!("its child {} does not end", child.actor),
-    )
-    .toward(
-        node.process_culprit(child),
-        Node::Process(child.actor.pid, Need::Work),
-    )
-    .since(child.started);
-    Some(edge.evidence([format!(
-        "{} waits for its only child, {}",
-        node.process_label(parent),
-        child.actor
-    )]))
+    let (name, actor) = (node.process_label(parent), &child.actor);
+    let summary = format!("its child {actor} does not end");
+    let edge = Edge::new(Wait::Child, Pace::Ordinary, summary).since(child.started);
+    let edge = edge.behind(node, child, Need::Work);
+    Some(edge.evidence([format!("{name} waits for its only child, {actor}")]))
 }

@@ -4,7 +4,7 @@ use tracer_core::node::os::Os;
 
 use super::prelude::*;
 
-pub const PROVIDER: Provider = Provider { needs, edges };
+pub const PROVIDER: Provider = Provider::of_gates(edges).needs(needs);
 
 fn needs(pod: &PodFacts, request: &mut Request) {
     let mut members = pod.containers.members().peekable();
@@ -17,10 +17,7 @@ fn needs(pod: &PodFacts, request: &mut Request) {
         .extend(members.map(|process| process.actor.pid));
 }
 
-fn edges<'a>(pod: &PodFacts<'a>, from: &Node<'a>) -> Vec<Edge<'a>> {
-    let Node::Gate(gate) = *from else {
-        return Vec::new();
-    };
+fn edges<'a>(pod: &PodFacts<'a>, gate: Gate) -> Vec<Edge<'a>> {
     let exit_gate = match pod.containers.strays[..] {
         [] => pod
             .gate
@@ -63,15 +60,9 @@ fn exits<'a>(pod: &PodFacts<'a>) -> Vec<Edge<'a>> {
         } else {
             "cannot exit"
         };
-        let summary = format!(
-            "{} in {} {verb}",
-            process.actor,
-            node.container_label(process.container())
-        );
-        Edge::new(Wait::Exit, Pace::Ordinary, summary).toward(
-            node.process_culprit(process),
-            Node::Process(process.actor.pid, Need::Exit),
-        )
+        let container = node.container_label(process.container());
+        let summary = format!("{} in {container} {verb}", process.actor);
+        Edge::new(Wait::Exit, Pace::Ordinary, summary).behind(node, process, Need::Exit)
     };
     processes.into_iter().map(exit).collect()
 }
@@ -82,20 +73,15 @@ fn time_left(pod: &PodFacts) -> Option<String> {
 }
 
 fn prestop_hooks<'a>(pod: &PodFacts<'a>) -> impl Iterator<Item = Edge<'a>> {
-    pod.containers
-        .due_prestop_hooks()
-        .filter_map(|(first, hook)| {
-            let (evidence, culprit) = running_hook(pod, first, hook)?;
-            let container = pod.node.container_label(first.container());
-            let outlook = time_left(pod).map_or(String::new(), |left| format!("; {left}"));
-            let summary = format!("the preStop hook of {container} is still running{outlook}");
-            Some(
-                Edge::new(Wait::PreStop, Pace::Moves, summary)
-                    .about(container)
-                    .to(culprit)
-                    .evidence([evidence]),
-            )
-        })
+    let hooks = pod.containers.due_prestop_hooks();
+    hooks.filter_map(|(first, hook)| {
+        let (evidence, culprit) = running_hook(pod, first, hook)?;
+        let container = pod.node.container_label(first.container());
+        let outlook = time_left(pod).map_or(String::new(), |left| format!("; {left}"));
+        let summary = format!("the preStop hook of {container} is still running{outlook}");
+        let edge = Edge::new(Wait::PreStop, Pace::Moves, summary).about(container);
+        Some(edge.to(culprit).evidence([evidence]))
+    })
 }
 
 /// The evidence that the hook runs, and what runs it.
@@ -113,10 +99,8 @@ fn running_hook<'a>(
             })?;
             // A hook's arguments can hold secrets.
             let (age, program) = (text::age(now.since(process.started)), command.first()?);
-            let evidence = format!(
-                "{} has run for {age}; the hook's program is {program}",
-                process.actor
-            );
+            let actor = &process.actor;
+            let evidence = format!("{actor} has run for {age}; the hook's program is {program}");
             return Some((evidence, pod.node.process_culprit(process)));
         }
         Hook::Sleep(duration) => {
@@ -152,35 +136,21 @@ fn grace_period<'a>(pod: &PodFacts<'a>) -> Option<Edge<'a>> {
     let outlook =
         time_left(pod).unwrap_or_else(|| format!("{force} follows when the grace period ends"));
     let label = |process: &Process| pod.node.container_label(process.container());
-    let summary = format!(
-        "{} {state}; {outlook}",
-        some_of(lingering.iter().copied().map(label))
-    );
+    let names = some_of(lingering.iter().copied().map(label));
+    let summary = format!("{names} {state}; {outlook}");
 
-    let describe = |Process {
-                        actor,
-                        handles_sigterm,
-                        ..
-                    }: &Process| match (pod.node.os, handles_sigterm) {
-        (Os::Windows, _) => format!("{actor} has not exited"),
-        (Os::Linux, true) => format!("{actor} has a handler for SIGTERM, and may be shutting down"),
-        (Os::Linux, false) => {
-            format!("{actor} has no handler for SIGTERM, and will not stop by itself")
-        }
+    let describe = |process: &Process| {
+        let outlook = match (pod.node.os, process.handles_sigterm) {
+            (Os::Windows, _) => "has not exited",
+            (Os::Linux, true) => "has a handler for SIGTERM, and may be shutting down",
+            (Os::Linux, false) => "has no handler for SIGTERM, and will not stop by itself",
+        };
+        format!("{} {outlook}", process.actor)
     };
-    let is_in_line = |other: &&Process| {
-        !lingering.iter().any(|it| it.actor.pid == other.actor.pid)
-            && containers
-                .spec_of(other)
-                .is_some_and(|(_, spec)| spec.is_sidecar)
-    };
-    let sidecars = some_of(
-        containers
-            .first_processes()
-            .into_iter()
-            .filter(is_in_line)
-            .map(label),
-    );
+    let mut sidecars = containers.first_processes();
+    sidecars.retain(|it| containers.spec_of(it).is_some_and(|it| it.1.is_sidecar));
+    sidecars.retain(|other| lingering.iter().all(|it| it.actor.pid != other.actor.pid));
+    let sidecars = some_of(sidecars.into_iter().map(label));
     let sidecars = (!sidecars.is_empty()).then(|| {
         format!("native sidecars that wait their turn, and have had no signal: {sidecars}")
     });
@@ -202,10 +172,8 @@ fn sandboxed<'a>(pod: &PodFacts<'a>) -> Option<Edge<'a>> {
     let container = &pod.containers.sandboxed().next()?.container;
     let label = pod.node.container_label(Some(&container.id));
     let summary = format!("{label} has not exited yet; {}", time_left(pod)?);
-    let culprit = container
-        .name
-        .as_ref()
-        .map(|name| Culprit::named(CulpritKind::Container, name));
+    let name = container.name.as_ref();
+    let culprit = name.map(|name| Culprit::named(CulpritKind::Container, name));
     let edge = Edge::new(Wait::GracePeriod(None), Pace::Moves, summary).to(culprit);
     Some(edge.evidence(["the runtime lists it as running, inside its sandbox's process"]))
 }
@@ -222,29 +190,17 @@ fn strays<'a>(pod: &PodFacts<'a>) -> Option<Edge<'a>> {
     let strays = &pod.containers.strays;
     let stray = strays.iter().find(|stray| has_failed && !stray.is_dying)?;
     let count = text::count(strays.len(), "stray process");
-    let edge = Edge::new(
-        Wait::Strays,
-        Pace::Fault,
-        format!("the pod's cgroup cannot be removed: it still has {count}"),
-    )
-    .about("strays")
-    .to(pod.node.process_culprit(stray))
-    .quotes(error)
-    .traced(failure.map(|failure| failure.as_call(Op::Unlink, pod.node.now())))
-    .fleeting()
-    .evidence([format!(
-        "in no running container: {}",
-        some_of(strays.iter().map(|it| &it.actor))
-    )]);
-    let cgroup = pod
-        .node
-        .survey
-        .cgroups
-        .get(pod.uid)
-        .and_then(|it| it.paths.first());
-    let path = failure
-        .map(|failure| &failure.place.top)
-        .or(cgroup)
-        .cloned();
+    let summary = format!("the pod's cgroup cannot be removed: it still has {count}");
+    let names = some_of(strays.iter().map(|it| &it.actor));
+    let edge = Edge::new(Wait::Strays, Pace::Fault, summary)
+        .about("strays")
+        .to(pod.node.process_culprit(stray))
+        .quotes(error)
+        .traced(failure.map(|failure| failure.as_call(Op::Unlink, pod.node.now())))
+        .fleeting()
+        .evidence([format!("in no running container: {names}")]);
+    let cgroup = pod.node.survey.cgroups.get(pod.uid);
+    let cgroup = cgroup.and_then(|it| it.paths.first());
+    let path = failure.map(|it| &it.place.top).or(cgroup).cloned();
     Some(Edge { path, ..edge })
 }

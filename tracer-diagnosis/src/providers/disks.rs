@@ -2,15 +2,9 @@
 
 use super::prelude::*;
 
-pub const PROVIDER: Provider = Provider {
-    needs: super::nothing,
-    edges,
-};
+pub const PROVIDER: Provider = Provider::new(edges);
 
-pub const STALL: Provider = Provider {
-    needs: super::nothing,
-    edges: stalled,
-};
+pub const STALL: Provider = Provider::new(stalled);
 
 fn edges<'a>(pod: &PodFacts<'a>, from: &Node<'a>) -> Vec<Edge<'a>> {
     // The runtime is the first to write to the disk, as it removes a task.

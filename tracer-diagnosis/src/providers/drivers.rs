@@ -6,27 +6,18 @@ use tracer_core::model::ResourceRef;
 
 use super::prelude::*;
 
-pub const PROVIDER: Provider = Provider { needs, edges };
+pub const PROVIDER: Provider = Provider::new(edges).needs(needs);
 
 fn needs(pod: &PodFacts, Request { plan, questions }: &mut Request) {
-    let staged = Vec::from_iter(
-        pod.paths
-            .abandoned_stagings()
-            .filter_map(|(it, _)| it.csi.as_ref()),
-    );
-    let volumes = pod
-        .paths
-        .csi_volumes()
-        .map(|(.., csi)| csi)
-        .chain(staged.iter().copied());
-    plan.csi_drivers
-        .extend(volumes.map(|csi| csi.driver.clone()));
-    plan.dra_drivers.extend(
-        pod.node
-            .survey
-            .claims_of(pod.uid)
-            .flat_map(|it| it.drivers.clone()),
-    );
+    let staged = pod.paths.abandoned_stagings();
+    let staged = Vec::from_iter(staged.filter_map(|(it, _)| it.csi.as_ref()));
+    let published = pod.paths.csi_volumes().map(|(.., csi)| csi);
+    for csi in published.chain(staged.iter().copied()) {
+        plan.csi_drivers.insert(csi.driver.clone());
+    }
+    for claim in pod.node.survey.claims_of(pod.uid) {
+        plan.dra_drivers.extend(claim.drivers.iter().cloned());
+    }
     questions.volumes.extend(staged.into_iter().cloned());
 }
 
@@ -50,22 +41,11 @@ fn edges<'a>(pod: &PodFacts<'a>, from: &Node<'a>) -> Vec<Edge<'a>> {
                     || pod.log.pending_at(&pod.paths, place).is_some()
             };
             let unstage = |(staged, place): (&StagedVolume, Place)| {
-                Some(
-                    csi_call(
-                        pod,
-                        &place,
-                        staged.csi.as_ref()?,
-                        "unstaged",
-                        "NodeUnstageVolume",
-                    )?
-                    .at(&staged.path),
-                )
+                let csi = staged.csi.as_ref()?;
+                Some(csi_call(pod, &place, csi, "unstaged", "NodeUnstageVolume")?.at(&staged.path))
             };
-            pod.paths
-                .abandoned_stagings()
-                .filter(is_left)
-                .filter_map(unstage)
-                .collect()
+            let left = pod.paths.abandoned_stagings().filter(is_left);
+            left.filter_map(unstage).collect()
         }
         _ => Vec::new(),
     }
@@ -86,22 +66,17 @@ fn csi_call<'a>(
 ) -> Option<Edge<'a>> {
     let (node, driver) = (pod.node, &csi.driver);
     let edge = |wait, pace, reason: &str| {
-        let summary = format!(
-            "{} cannot be {done}: its driver {driver} {reason}",
-            pod.paths.label(place)
-        );
-        to_driver(
-            pod,
-            Edge::new(wait, pace, summary).through(place),
-            CulpritKind::CsiDriver,
-            driver,
-        )
+        let label = pod.paths.label(place);
+        let summary = format!("{label} cannot be {done}: its driver {driver} {reason}");
+        let edge = Edge::new(wait, pace, summary).through(place);
+        to_driver(pod, edge, CulpritKind::CsiDriver, driver)
     };
     if let Some(evidence) = node.inspection.missing_drivers.get(driver) {
         let gone = edge(Wait::DriverGone, Pace::Fault, "is not running on this node");
         return Some(gone.fleeting().evidence([evidence]));
     }
     if let Some(error) = pod.log.error_at(&pod.paths, place) {
+        let fails = Pace::Fails(error);
         let failing = match error.kind {
             // kubelet's own timeout has passed.
             FailureKind::Timeout => {
@@ -110,14 +85,10 @@ fn csi_call<'a>(
             }
             FailureKind::DriverNotRegistered | FailureKind::Unreachable => edge(
                 Wait::DriverUnreachable,
-                Pace::Fails(error),
+                fails,
                 "cannot be reached by kubelet",
             ),
-            _ => edge(
-                Wait::DriverCall,
-                Pace::Fails(error),
-                &format!("fails {call}"),
-            ),
+            _ => edge(Wait::DriverCall, fails, &format!("fails {call}")),
         };
         return Some(failing.failing(node, error));
     }
@@ -126,34 +97,25 @@ fn csi_call<'a>(
         .pending_at(&pod.paths, place)
         .and_then(|it| Some(node.moment_of(it.started?)));
     let Some(started) = started.filter(|at| node.now().since(*at) >= ERROR_PERSISTS) else {
-        return Some(edge(
-            Wait::DriverCall,
-            Pace::Ordinary,
-            &format!("cannot answer {call}"),
-        ));
+        let reason = format!("cannot answer {call}");
+        return Some(edge(Wait::DriverCall, Pace::Ordinary, &reason));
     };
     // The log cannot make the pod's wait any longer than it has been.
     let pace = Pace::StandsStill(started.max(pod.wait.arrival), OVERDUE);
-    let (age, timeout) = (
-        text::age(node.now().since(started)),
+    let age = text::age(node.now().since(started));
+    let (timeout, reason) = (
         text::age(CALL_TIMEOUT),
+        format!("has not answered {call} yet"),
     );
-    let pending = edge(
-        Wait::DriverCall,
-        pace,
-        &format!("has not answered {call} yet"),
-    )
-    .basis(Basis::Logged);
+    let pending = edge(Wait::DriverCall, pace, &reason).basis(Basis::Logged);
     Some(pending.evidence([format!(
         "kubelet made the call {age} ago, and gives up on it after {timeout}"
     )]))
 }
 
 fn claims<'a>(pod: &PodFacts<'a>) -> Vec<Edge<'a>> {
-    let error = pod
-        .log
-        .errors_of(Operation::UnprepareClaims)
-        .max_by_key(|error| error.last);
+    let errors = pod.log.errors_of(Operation::UnprepareClaims);
+    let error = errors.max_by_key(|error| error.last);
     let qualified = |namespace: &Name, name: &Name| match name.as_str().contains('/') {
         true => name.clone(),
         false => Name::new(format!("{}/{}", namespace.as_str(), name.as_str())),
@@ -161,35 +123,20 @@ fn claims<'a>(pod: &PodFacts<'a>) -> Vec<Edge<'a>> {
     let mut edges = Vec::new();
     for claim in pod.node.survey.claims_of(pod.uid) {
         for driver in &claim.drivers {
-            let own = error.filter(|it| {
-                it.subject
-                    .driver
-                    .as_ref()
-                    .is_none_or(|named| named == driver)
-            });
-            edges.push(unprepare(
-                pod,
-                Some(qualified(&claim.namespace, &claim.name)),
-                driver,
-                own,
-            ));
+            let own = error.filter(|it| it.subject.driver.iter().all(|named| named == driver));
+            let name = qualified(&claim.namespace, &claim.name);
+            edges.push(unprepare(pod, Some(name), driver, own));
         }
     }
     // kubelet's checkpoint could not be read, so only the log names the driver.
     if let Some(LoggedError { subject, .. }) = error.filter(|_| edges.is_empty())
         && let Some(driver) = &subject.driver
     {
-        let name = subject
-            .claim
-            .as_ref()
-            .or(pod.object.and_then(|it| it.resource_claims.first()));
+        let by_spec = pod.object.and_then(|it| it.resource_claims.first());
         let namespace = pod.node.registry.pod(pod.uid).namespace;
-        edges.push(unprepare(
-            pod,
-            namespace.zip(name).map(|(at, name)| qualified(&at, name)),
-            driver,
-            error,
-        ));
+        let claim = namespace.zip(subject.claim.as_ref().or(by_spec));
+        let name = claim.map(|(at, name)| qualified(&at, name));
+        edges.push(unprepare(pod, name, driver, error));
     }
     edges
 }
@@ -216,16 +163,13 @@ fn unprepare<'a>(
         Some(_) => (Wait::ClaimDriverGone, Pace::Fault),
         None => (Wait::ClaimDriver, error.map_or(Pace::Ordinary, Pace::Fails)),
     };
-    let edge = Edge::new(
-        wait,
-        pace,
-        format!("{label} cannot be unprepared: its driver {driver} {reason}"),
-    )
-    .about(format!("{label} {driver}"))
-    .fleeting()
-    .quotes(error)
-    .evidence(missing)
-    .evidence(["kubelet releases the pod's volumes only after its claims"]);
+    let summary = format!("{label} cannot be unprepared: its driver {driver} {reason}");
+    let edge = Edge::new(wait, pace, summary)
+        .about(format!("{label} {driver}"))
+        .fleeting()
+        .quotes(error)
+        .evidence(missing)
+        .evidence(["kubelet releases the pod's volumes only after its claims"]);
     let resource = ResourceRef {
         claim,
         driver: Some(driver.clone()),

@@ -2,7 +2,7 @@
 
 use super::prelude::*;
 
-pub const PROVIDER: Provider = Provider { needs, edges };
+pub const PROVIDER: Provider = Provider::new(edges).needs(needs);
 
 fn needs(pod: &PodFacts, request: &mut Request) {
     request.plan.has_served_mounts |= pod.paths.mounts.iter().any(|it| it.mount.has_server());
@@ -11,54 +11,29 @@ fn needs(pod: &PodFacts, request: &mut Request) {
 fn edges<'a>(pod: &PodFacts<'a>, from: &Node<'a>) -> Vec<Edge<'a>> {
     match *from {
         Node::Gate(gate) => {
-            let served = pod
-                .paths
-                .mounts
-                .iter()
-                .filter(|it| it.mount.has_server() && it.place.area.gate() == gate);
+            let mounts = pod.paths.mounts.iter();
+            let served = mounts.filter(|it| it.mount.has_server() && it.place.area.gate() == gate);
             served.map(|it| release(pod, it)).collect()
         }
         Node::Mount(mount) if mount.has_server() => {
             Vec::from_iter(gone(pod, mount).or_else(|| hangs(pod, mount)))
         }
         Node::Server(device) => Vec::from_iter(pod.node.fuse_server(device).map(|server| {
-            Edge::new(
-                Wait::ServerProcess,
-                Pace::Ordinary,
-                format!("{} serves it", server.actor),
-            )
-            .toward(
-                pod.node.process_culprit(server),
-                Node::Process(server.actor.pid, Need::Work),
-            )
+            let summary = format!("{} serves it", server.actor);
+            let edge = Edge::new(Wait::ServerProcess, Pace::Ordinary, summary);
+            edge.behind(pod.node, server, Need::Work)
         })),
         _ => Vec::new(),
     }
 }
 
-fn release<'a>(
-    pod: &PodFacts,
-    PodMount {
-        mount,
-        place,
-        is_own,
-    }: &PodMount<'a>,
-) -> Edge<'a> {
-    let nesting = if *is_own {
-        ""
-    } else {
-        ": another mount is under it"
-    };
-    Edge::new(
-        Wait::Release,
-        Pace::Ordinary,
-        format!("{} cannot be released{nesting}", pod.paths.label(place)),
-    )
-    .through(place)
-    .toward(
-        Culprit::at(CulpritKind::Mount, &mount.point),
-        Node::Mount(mount),
-    )
+fn release<'a>(pod: &PodFacts, served: &PodMount<'a>) -> Edge<'a> {
+    let PodMount { mount, place, .. } = *served;
+    let mut summary = format!("{} cannot be released", pod.paths.label(place));
+    summary.extend((!served.is_own).then_some(": another mount is under it"));
+    let culprit = Culprit::at(CulpritKind::Mount, &mount.point);
+    let edge = Edge::new(Wait::Release, Pace::Ordinary, summary);
+    edge.through(place).toward(culprit, Node::Mount(mount))
 }
 
 fn hangs<'a>(pod: &PodFacts<'a>, mount: &'a Mount) -> Option<Edge<'a>> {
@@ -69,12 +44,10 @@ fn hangs<'a>(pod: &PodFacts<'a>, mount: &'a Mount) -> Option<Edge<'a>> {
         return None;
     }
     let backlog = match pod.node.inspection.fuse.get(&mount.device) {
-        Some(FuseState::Connected {
-            waiting: waiting @ 1..,
-        }) => Some(format!(
-            "the kernel has {} waiting for it",
-            text::count(*waiting, "request")
-        )),
+        Some(FuseState::Connected { waiting }) if *waiting > 0 => {
+            let requests = text::count(*waiting, "request");
+            Some(format!("the kernel has {requests} waiting for it"))
+        }
         _ => None,
     };
     // One scan cannot tell a long request from a dead server, but the pod's own wait can.
@@ -82,13 +55,10 @@ fn hangs<'a>(pod: &PodFacts<'a>, mount: &'a Mount) -> Option<Edge<'a>> {
         .wait
         .since
         .map_or(Pace::Fault, |since| Pace::StandsStill(since, REACTION_TIME));
-    let edge = Edge::new(
-        Wait::ServerHangs(mount),
-        pace,
-        format!("its {} server does not answer", mount.fs_type),
-    )
-    .at(&mount.point)
-    .toward(pod.node.server_culprit(mount), Node::Server(mount.device));
+    let summary = format!("its {} server does not answer", mount.fs_type);
+    let edge = Edge::new(Wait::ServerHangs(mount), pace, summary)
+        .at(&mount.point)
+        .toward(pod.node.server_culprit(mount), Node::Server(mount.device));
     Some(edge.sleeping(pod.node, calls.next()?).evidence(backlog))
 }
 
@@ -98,11 +68,7 @@ fn gone<'a>(pod: &PodFacts<'a>, mount: &'a Mount) -> Option<Edge<'a>> {
         .find(|((_, path), it)| it.error.is_disconnection() && path.is_within(&mount.point));
     let is_aborted = pod.node.inspection.fuse.get(&mount.device) == Some(&FuseState::Aborted);
     let error = pod.log.errors.iter().copied().find(|error| {
-        let is_inside = error
-            .subject
-            .path
-            .as_ref()
-            .is_some_and(|path| path.is_within(&mount.point));
+        let is_inside = error.subject.is_within(&mount.point);
         error.kind == FailureKind::Disconnected && is_inside && pod.log.is_repeated(error)
     });
     let pace = if is_aborted || failure.is_some() {
@@ -114,13 +80,10 @@ fn gone<'a>(pod: &PodFacts<'a>, mount: &'a Mount) -> Option<Edge<'a>> {
         true => "the kernel has closed the FUSE connection, so calls fail with ENOTCONN",
         false => "calls into the mount fail because its server no longer has it",
     };
-    let edge = Edge::new(
-        Wait::ServerGone(mount),
-        pace,
-        format!("its {} server is gone", mount.fs_type),
-    )
-    .at(&mount.point)
-    .to(pod.node.server_culprit(mount))
-    .traced(failure.map(|((op, _), failure)| failure.as_call(*op, pod.node.now())));
+    let summary = format!("its {} server is gone", mount.fs_type);
+    let edge = Edge::new(Wait::ServerGone(mount), pace, summary)
+        .at(&mount.point)
+        .to(pod.node.server_culprit(mount))
+        .traced(failure.map(|((op, _), failure)| failure.as_call(*op, pod.node.now())));
     Some(edge.evidence([evidence]))
 }

@@ -7,18 +7,13 @@ use tracer_core::node::layout::STATE_FILE;
 
 use super::prelude::*;
 
-pub const PROVIDER: Provider = Provider { needs, edges };
+pub const PROVIDER: Provider = Provider::of_gates(edges).needs(needs);
 
 fn needs(pod: &PodFacts, Request { plan, .. }: &mut Request) {
     let calls = &pod.history.calls;
-    let is_being_removed = calls
-        .removals
-        .as_ref()
-        .is_some_and(|run| pod.node.now().since(run.span.end) < LONG_REMOVAL);
-    let was_refused = calls
-        .failures
-        .values()
-        .any(|failure| failure.error.is_refusal());
+    let (run, mut failures) = (calls.removals.as_ref(), calls.failures.values());
+    let is_being_removed = run.is_some_and(|run| pod.node.now().since(run.span.end) < LONG_REMOVAL);
+    let was_refused = failures.any(|failure| failure.error.is_refusal());
     if pod.paths.directory.is_some() && (was_refused || !is_being_removed) {
         plan.trees.push(pod.node.registry.roots.pod(pod.uid));
     }
@@ -29,22 +24,14 @@ fn needs(pod: &PodFacts, Request { plan, .. }: &mut Request) {
     }
 }
 
-fn edges<'a>(pod: &PodFacts<'a>, from: &Node<'a>) -> Vec<Edge<'a>> {
-    let Node::Gate(gate) = *from else {
-        return Vec::new();
-    };
+fn edges<'a>(pod: &PodFacts<'a>, gate: Gate) -> Vec<Edge<'a>> {
     let mut edges = locked_files(pod, gate);
     if gate == Gate::Volumes {
-        edges.extend(
-            pod.paths
-                .volumes()
-                .iter()
-                .filter_map(|volume| lost_state(pod, volume)),
-        );
+        let volumes = pod.paths.volumes().iter();
+        edges.extend(volumes.filter_map(|volume| lost_state(pod, volume)));
         for (volume, place) in pod.paths.unmounted_volumes() {
-            edges.extend(
-                leftover_files(pod, volume, &place).or_else(|| orphaned_state(pod, &place)),
-            );
+            let edge = leftover_files(pod, volume, &place);
+            edges.extend(edge.or_else(|| orphaned_state(pod, &place)));
         }
     }
     edges
@@ -63,44 +50,29 @@ fn undeletable<'a>(
             && it.error != Errno::BUSY
             && !it.error.is_disconnection()
     });
-    Edge::new(
-        wait,
-        Pace::Fault,
-        format!("{} cannot be removed: {reason}", pod.paths.label(place)),
-    )
-    .through(place)
-    .at(path)
-    .about(&place.top)
-    .to(Culprit::at(CulpritKind::File, path))
-    .traced(refusal.map(|(_, failure)| failure.as_call(Op::Unlink, pod.node.now())))
+    let summary = format!("{} cannot be removed: {reason}", pod.paths.label(place));
+    Edge::new(wait, Pace::Fault, summary)
+        .through(place)
+        .at(path)
+        .about(&place.top)
+        .to(Culprit::at(CulpritKind::File, path))
+        .traced(refusal.map(|(_, failure)| failure.as_call(Op::Unlink, pod.node.now())))
 }
 
 fn locked_files<'a>(pod: &PodFacts<'a>, gate: Gate) -> Vec<Edge<'a>> {
     let mut by_area: BTreeMap<NodePath, (Place, Vec<&LockedFile>)> = BTreeMap::new();
     for file in &pod.node.inspection.locked_files {
-        if let Some(place) = pod
-            .paths
-            .place(&file.path)
-            .filter(|it| it.area.gate() == gate)
-        {
-            by_area
-                .entry(place.top.clone())
-                .or_insert((place, Vec::new()))
-                .1
-                .push(file);
+        let place = pod.paths.place(&file.path);
+        if let Some(place) = place.filter(|it| it.area.gate() == gate) {
+            let entry = by_area.entry(place.top.clone());
+            entry.or_insert((place, Vec::new())).1.push(file);
         }
     }
     let edge = |(place, files): (Place, Vec<&'a LockedFile>)| {
         let (LockedFile { path, lock }, above) = (files[0], place.top.parent());
-        let names = some_of(
-            files
-                .iter()
-                .map(|file| file.path.relative_text(above.as_ref())),
-        );
-        let reason = format!(
-            "{names} {} {lock}",
-            if files.len() == 1 { "is" } else { "are" }
-        );
+        let names = files.iter().map(|it| it.path.relative_text(above.as_ref()));
+        let verb = if files.len() == 1 { "is" } else { "are" };
+        let reason = format!("{} {verb} {lock}", some_of(names));
         undeletable(pod, Wait::LockedFiles(files), &place, path, &reason)
             .evidence([format!("{path} is {lock}, which binds root too")])
     };
@@ -123,24 +95,15 @@ fn leftover_files<'a>(
             listing(&place.top).filter(|name| !matches!(name.as_str(), "mount" | STATE_FILE));
         files.extend(strangers.map(|name| place.top.join(name)));
     }
-    files.retain(|file| {
-        !pod.paths
-            .mounts
-            .iter()
-            .any(|it| it.mount.point.is_within(file))
-    });
+    let mounts = &pod.paths.mounts;
+    files.retain(|file| !mounts.iter().any(|it| it.mount.point.is_within(file)));
     let parent = files.first()?.parent()?;
     let names = some_of(files.iter().map(|file| Name::new(file.file_name())));
     let reason = format!("it is not mounted, but files are left in its directory ({names})");
-    let wait = Wait::LeftoverFiles(if parent == point {
-        point
-    } else {
-        files.swap_remove(0)
-    });
-    Some(
-        undeletable(pod, wait, place, &parent, &reason)
-            .evidence([format!("kubelet removes {parent} only when it is empty")]),
-    )
+    let is_whole = parent == point;
+    let wait = Wait::LeftoverFiles(if is_whole { point } else { files.remove(0) });
+    let edge = undeletable(pod, wait, place, &parent, &reason);
+    Some(edge.evidence([format!("kubelet removes {parent} only when it is empty")]))
 }
 
 /// kubelet's sweep for orphans takes its own state file for a user's data ([source]).
@@ -151,32 +114,21 @@ fn orphaned_state<'a>(pod: &PodFacts<'a>, place: &Place) -> Option<Edge<'a>> {
     let is_alone =
         matches!(&names[..], [only] if only.as_str() == STATE_FILE) && place.area.is_csi();
     // While kubelet still tries to release the volume, it needs the file.
-    let mut operations = pod
-        .log
-        .errors
-        .iter()
-        .map(|it| it.operation)
-        .chain(pod.log.pending.iter().map(|it| it.operation));
+    let failed = pod.log.errors.iter().map(|it| it.operation);
+    let mut operations = failed.chain(pod.log.pending.iter().map(|it| it.operation));
     let is_needed =
         operations.any(|it| matches!(it, Operation::UnmountVolume | Operation::LoadVolumeState));
     // kubelet logs the first of all orphans only.
-    let sweep_fails = pod
-        .log
-        .node_errors(Operation::RemoveOrphan)
-        .any(|error| pod.log.is_repeated(error));
+    let mut sweeps = pod.log.node_errors(Operation::RemoveOrphan);
+    let sweep_fails = sweeps.any(|error| pod.log.is_repeated(error));
     if pod.life != Life::Orphaned || !is_alone || is_needed || !sweep_fails {
         return None;
     }
     let reason = format!("kubelet's own {STATE_FILE} is left in its directory");
-    let edge = undeletable(
-        pod,
-        Wait::OrphanedStateFile,
-        place,
-        &place.top.join(STATE_FILE),
-        &reason,
-    )
-    .fleeting()
-    .quotes(pod.log.errors_of(Operation::RemoveOrphan).next());
+    let file = place.top.join(STATE_FILE);
+    let edge = undeletable(pod, Wait::OrphanedStateFile, place, &file, &reason)
+        .fleeting()
+        .quotes(pod.log.errors_of(Operation::RemoveOrphan).next());
     Some(edge.evidence([
         "kubelet removes an orphaned pod's volume directories only when they are empty",
     ]))
@@ -186,16 +138,9 @@ fn orphaned_state<'a>(pod: &PodFacts<'a>, place: &Place) -> Option<Edge<'a>> {
 ///
 /// [source]: https://github.com/kubernetes/kubernetes/blob/v1.32.0/pkg/volume/csi/csi_plugin.go
 fn lost_state<'a>(pod: &PodFacts<'a>, volume: &VolumeDirectory) -> Option<Edge<'a>> {
-    let (fault, place, name) = (
-        volume.state_fault?,
-        pod.paths.place(&volume.path)?,
-        &volume.volume.name,
-    );
-    let mount = pod
-        .paths
-        .own_mounts()
-        .find(|own| own.place.top == place.top)
-        .map(|own| own.mount);
+    let (fault, name) = (volume.state_fault?, &volume.volume.name);
+    let (place, mut mounts) = (pod.paths.place(&volume.path)?, pod.paths.own_mounts());
+    let mount = mounts.find_map(|own| (own.place.top == place.top).then_some(own.mount));
     let mut errors = pod.log.errors_of(Operation::LoadVolumeState);
     let error = errors.find(|error| volume_of(&pod.paths, &error.subject).as_ref() == Some(name));
     // The file is written just after the directory is made, and removed just before it.
@@ -205,10 +150,8 @@ fn lost_state<'a>(pod: &PodFacts<'a>, volume: &VolumeDirectory) -> Option<Edge<'
         return None;
     }
     let (file, staged) = (volume.path.join(STATE_FILE), staging_of(pod, mount, error));
-    let summary = format!(
-        "{} cannot be released: kubelet's {STATE_FILE} for it is {fault}",
-        place.area
-    );
+    let area = &place.area;
+    let summary = format!("{area} cannot be released: kubelet's {STATE_FILE} for it is {fault}");
     let edge = Edge::new(Wait::StateFileLost(staged), Pace::Fault, summary)
         .through(&place)
         .at(&file)
@@ -232,16 +175,12 @@ fn staging_of<'a>(
 ) -> Option<&'a StagedVolume> {
     let handle = error.and_then(|error| error.subject.volume_handle.as_ref());
     let mut candidates = pod.node.survey.staged_volumes.iter().filter(|staged| {
-        let source = pod
-            .node
-            .mount_of(&staged.path)
-            .filter(|source| source.point == staged.path);
-        let has_same_files = mount
-            .zip(source)
-            .map(|(own, it)| (own.device, &own.root) == (it.device, &it.root));
-        let has_same_handle = handle
-            .zip(staged.csi.as_ref())
-            .map(|(handle, csi)| csi.handle == *handle);
+        let source = pod.node.mount_of(&staged.path);
+        let mounts = mount.zip(source.filter(|source| source.point == staged.path));
+        let has_same_files =
+            mounts.map(|(own, it)| (own.device, &own.root) == (it.device, &it.root));
+        let handles = handle.zip(staged.csi.as_ref());
+        let has_same_handle = handles.map(|(handle, csi)| csi.handle == *handle);
         staged.csi.is_some()
             && has_same_files.or(has_same_handle) == Some(true)
             && has_same_handle != Some(false)

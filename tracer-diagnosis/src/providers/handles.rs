@@ -8,7 +8,7 @@ use tracer_core::node::layout::STATE_FILE;
 use super::prelude::*;
 use crate::history::calls::Failure;
 
-pub const PROVIDER: Provider = Provider { needs, edges };
+pub const PROVIDER: Provider = Provider::of_gates(edges).needs(needs);
 
 fn needs(pod: &PodFacts, request: &mut Request) {
     let (plan, directories) = (&mut request.plan.windows, pod.node.registry.tops(pod.uid));
@@ -20,10 +20,7 @@ fn needs(pod: &PodFacts, request: &mut Request) {
         .extend(refusals(pod).map(|(_, path, _)| path.clone()));
 }
 
-fn edges<'a>(pod: &PodFacts<'a>, from: &Node<'a>) -> Vec<Edge<'a>> {
-    let Node::Gate(gate) = *from else {
-        return Vec::new();
-    };
+fn edges<'a>(pod: &PodFacts<'a>, gate: Gate) -> Vec<Edge<'a>> {
     let is_here = |place: &Place| place.area.gate() == gate;
     let handles = Handles(pod);
     let disks = handles
@@ -46,9 +43,8 @@ fn edges<'a>(pod: &PodFacts<'a>, from: &Node<'a>) -> Vec<Edge<'a>> {
             && !is_known
             && failure.open_since <= pod.node.now()
         {
-            edges.push(
-                delete_pending(pod, &failure.place, path).evidence(["its holder was not found"]),
-            );
+            let edge = delete_pending(pod, &failure.place, path);
+            edges.push(edge.evidence(["its holder was not found"]));
         }
     }
     let open = blockers_by_area(pod, |it| is_here(&it.place) && !is_deleted(it));
@@ -60,11 +56,8 @@ fn edges<'a>(pod: &PodFacts<'a>, from: &Node<'a>) -> Vec<Edge<'a>> {
 type Refusal<'a> = (Op, &'a NodePath, &'a Failure);
 
 fn refusals<'a>(pod: &PodFacts<'a>) -> impl Iterator<Item = Refusal<'a>> + use<'a> {
-    pod.history
-        .calls
-        .failures
-        .iter()
-        .map(|((op, path), failure)| (*op, path, failure))
+    let failures = pod.history.calls.failures.iter();
+    failures.map(|((op, path), failure)| (*op, path, failure))
 }
 
 /// Whether having `held` open could be why the call was refused.
@@ -86,11 +79,8 @@ fn blockers_by_area<'a>(
 ) -> Vec<Vec<FileHolder<'a>>> {
     let was_refused = |held: &FileHolder| {
         refusals(pod).any(|refusal| {
-            is_in_the_way(&held.file.path, &refusal)
-                && held
-                    .file
-                    .closed
-                    .is_none_or(|closed| closed >= refusal.2.last.start)
+            let was_open = held.file.closed.is_none_or(|at| at >= refusal.2.last.start);
+            was_open && is_in_the_way(&held.file.path, &refusal)
         })
     };
     let mut areas: BTreeMap<NodePath, Vec<FileHolder>> = BTreeMap::new();
@@ -106,23 +96,16 @@ fn blockers_by_area<'a>(
         }
         holders.sort_by_key(|held| {
             let is_doubtful = held.file.sharing != Sharing::DeniesDelete;
-            (
-                !was_refused(held),
-                is_doubtful,
-                held.holder.pid,
-                held.holder.handle,
-            )
+            let Holder { pid, handle, .. } = held.holder;
+            (!was_refused(held), is_doubtful, pid, handle)
         });
     }
     areas.into_values().collect()
 }
 
 fn held<'a>(pod: &PodFacts, holders: &[FileHolder]) -> Edge<'a> {
-    let first @ FileHolder {
-        holder,
-        place,
-        file,
-    } = &holders[0];
+    let first = &holders[0];
+    let (holder, place, file) = (&first.holder, &first.place, first.file);
     let (label, call) = (pod.paths.label(place), refused_for(pod, &holder.path));
     let is_rival =
         |other: &FileHolder| other.holder.path == holder.path && other.holder.pid != holder.pid;
@@ -235,10 +218,8 @@ fn attached<'a>(
             let summary = format!(
                 "the scratch disk of {label} is still attached, so its layer cannot be removed"
             );
-            (
-                summary,
-                Some(format!("container {} is not running", id.short())),
-            )
+            let evidence = format!("container {} is not running", id.short());
+            (summary, Some(evidence))
         }
         area => (
             format!("{area} cannot be removed: a virtual disk in it is attached"),
@@ -251,10 +232,8 @@ fn attached<'a>(
         } else {
             "the attach was not traced; the disk was created"
         };
-        format!(
-            "{what} {} ago, at {time:.0}",
-            text::age(pod.node.now().since(since))
-        )
+        let age = text::age(pod.node.now().since(since));
+        format!("{what} {age} ago, at {time:.0}")
     });
     Edge::new(Wait::AttachedDisk, Pace::Fault, summary)
         .through(place)

@@ -5,19 +5,14 @@ use std::collections::BTreeMap;
 use super::prelude::*;
 use crate::history::PastHolder;
 
-pub const PROVIDER: Provider = Provider { needs, edges };
+pub const PROVIDER: Provider = Provider::of_gates(edges).needs(needs);
 
 fn needs(pod: &PodFacts, request: &mut Request) {
-    request
-        .plan
-        .mounts
-        .extend(pod.paths.scanned_mounts().map(|it| it.mount.id));
+    let mounts = pod.paths.scanned_mounts().map(|it| it.mount.id);
+    request.plan.mounts.extend(mounts);
 }
 
-fn edges<'a>(pod: &PodFacts<'a>, from: &Node<'a>) -> Vec<Edge<'a>> {
-    let Node::Gate(gate) = *from else {
-        return Vec::new();
-    };
+fn edges<'a>(pod: &PodFacts<'a>, gate: Gate) -> Vec<Edge<'a>> {
     let mut targets: BTreeMap<&NodePath, (&Place, Vec<Holder>)> = BTreeMap::new();
     let mounts = pod
         .paths
@@ -40,12 +35,8 @@ fn edges<'a>(pod: &PodFacts<'a>, from: &Node<'a>) -> Vec<Edge<'a>> {
     let held = targets
         .into_iter()
         .filter(|(_, (_, holders))| !holders.is_empty());
-    let exports = pod
-        .node
-        .inspection
-        .nfs_exports
-        .iter()
-        .filter_map(|it| exported(pod, gate, it));
+    let exports = pod.node.inspection.nfs_exports.iter();
+    let exports = exports.filter_map(|it| exported(pod, gate, it));
     held.map(|(point, (place, holders))| self::held(pod, point, place, holders))
         .chain(exports)
         .collect()
@@ -94,12 +85,8 @@ fn held<'a>(pod: &PodFacts<'a>, point: &NodePath, place: &Place, holders: Vec<Ho
     // whenever it measures or refreshes it.
     let may_pass = (matches!(place.area, Area::Rootfs(_)) && pod.life.reason().is_none())
         || are_all(&|pid| is_kubelet(pid) || Holders(pod).is_short_lived(pid));
-    let evidence = match pod
-        .paths
-        .mounts
-        .iter()
-        .find(|own| own.mount.point == *point)
-    {
+    let mut mounts = pod.paths.mounts.iter();
+    let evidence = match mounts.find(|own| own.mount.point == *point) {
         Some(own) => format!("{} is mounted at {point}", own.mount.fs_type),
         None => format!("the umount of {point} failed as busy"),
     };
@@ -110,7 +97,7 @@ fn held<'a>(pod: &PodFacts<'a>, point: &NodePath, place: &Place, holders: Vec<Ho
         } else {
             Debounce::Brief
         })
-        .traced(pod.history.calls.failed_call(Op::Umount, point, node.now()))
+        .traced(pod.failed_call(Op::Umount, point))
         .evidence([evidence])
         .holders(holders)
 }
@@ -123,20 +110,14 @@ fn exported<'a>(pod: &PodFacts<'a>, gate: Gate, export: &'a NfsExport) -> Option
             && export.path.is_within(&own.mount.point)
     })?;
     let NfsExport { path, client } = export;
-    let summary = format!(
-        "{} cannot be unmounted: the node exports it over NFS",
-        pod.paths.label(place)
-    );
+    let label = pod.paths.label(place);
+    let summary = format!("{label} cannot be unmounted: the node exports it over NFS");
     let edge = Edge::new(Wait::NfsExport(export), Pace::Fault, summary)
         .through(place)
         .at(&mount.point)
         .about(format!("export {client}:{path}"))
         .to(Culprit::at(CulpritKind::File, path))
-        .traced(
-            pod.history
-                .calls
-                .failed_call(Op::Umount, &mount.point, pod.node.now()),
-        );
+        .traced(pod.failed_call(Op::Umount, &mount.point));
     Some(edge.evidence([format!(
         "the kernel's NFS server exports {path} to {client}"
     )]))
@@ -145,24 +126,16 @@ fn exported<'a>(pod: &PodFacts<'a>, gate: Gate, export: &'a NfsExport) -> Option
 /// The process that keeps replacing a path's holders: all of them are young, and an earlier scan
 /// found one that had the same ancestor and has gone.
 fn spawner<'a>(pod: &PodFacts<'a>, point: &NodePath, holders: &[Holder]) -> Option<&'a Process> {
-    if !holders
-        .iter()
-        .all(|holder| holder.pid.is_some_and(|pid| is_young(pod, pid)))
-    {
+    let is_new = |holder: &Holder| holder.pid.is_some_and(|pid| is_young(pod, pid));
+    if !holders.iter().all(is_new) {
         return None;
     }
     let has_gone = |past: &&PastHolder| {
-        holders.iter().all(|holder| holder.pid != Some(past.pid))
-            && pod
-                .node
-                .process(past.pid)
-                .is_none_or(|process| !process.is_alive())
+        let is_alive = pod.node.process(past.pid).is_some_and(Process::is_alive);
+        !is_alive && holders.iter().all(|holder| holder.pid != Some(past.pid))
     };
-    let earlier = pod
-        .history
-        .past_holders
-        .iter()
-        .filter(|past| past.point == *point);
+    let earlier = pod.history.past_holders.iter();
+    let earlier = earlier.filter(|past| past.point == *point);
     let gone: Vec<&PastHolder> = earlier.filter(has_gone).collect();
     let pairs = holders
         .iter()

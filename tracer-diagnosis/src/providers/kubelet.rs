@@ -5,10 +5,7 @@ use tracer_core::node::os::Os;
 
 use super::prelude::*;
 
-pub const PROVIDER: Provider = Provider {
-    needs: super::nothing,
-    edges,
-};
+pub const PROVIDER: Provider = Provider::new(edges);
 
 fn edges<'a>(pod: &PodFacts<'a>, from: &Node<'a>) -> Vec<Edge<'a>> {
     let Some(gate) = pod.gate.filter(|gate| *from == Node::Gate(*gate)) else {

@@ -7,15 +7,15 @@ use tracer_core::node::mount::Device;
 
 use super::prelude::*;
 
-pub const PROVIDER: Provider = Provider { needs, edges };
+pub const PROVIDER: Provider = Provider::of_gates(edges).needs(needs);
 
 fn needs(pod: &PodFacts, request: &mut Request) {
     request.plan.wants_all_mounts |= pod.life.is_ending();
 }
 
-fn edges<'a>(pod: &PodFacts<'a>, from: &Node<'a>) -> Vec<Edge<'a>> {
+fn edges<'a>(pod: &PodFacts<'a>, gate: Gate) -> Vec<Edge<'a>> {
     // The devices are looked up once, and each edge says which gate it belongs to.
-    if *from != Node::Gate(Gate::Cleanup) {
+    if gate != Gate::Cleanup {
         return Vec::new();
     }
     let edges = devices(pod).into_iter().filter_map(|(device, path)| {
@@ -82,17 +82,13 @@ fn devices(pod: &PodFacts) -> BTreeMap<Device, NodePath> {
     let homes = [root.join("pods"), root.join("plugins")]
         .map(|home| survey.mounts.containing(survey.namespace, &home));
     // A copy shows where the volume was mounted, even after the node has unmounted it.
-    let copies = table
-        .iter()
-        .filter(|mount| mount.is_on_block_device())
-        .filter_map(|mount| {
-            let device = table.parent(mount)?.device;
-            let home = homes.iter().flatten().find(|home| home.device == device)?;
-            Some((
-                mount.device,
-                home.from_fs_path(&table.site(mount)?).filter(is_volume)?,
-            ))
-        });
+    let on_devices = table.iter().filter(|mount| mount.is_on_block_device());
+    let copies = on_devices.filter_map(|mount| {
+        let device = table.parent(mount)?.device;
+        let home = homes.iter().flatten().find(|home| home.device == device)?;
+        let point = home.from_fs_path(&table.site(mount)?);
+        Some((mount.device, point.filter(is_volume)?))
+    });
     let remembered = pod.history.devices.iter().filter(|(device, (source, _))| {
         table
             .iter()
@@ -105,13 +101,8 @@ fn devices(pod: &PodFacts) -> BTreeMap<Device, NodePath> {
 
 fn is_removed_by_teardown(pod: &PodFacts, mount: &Mount) -> bool {
     let table = &pod.node.inspection.mounts;
-    let own_namespaces: BTreeSet<_> = pod
-        .containers
-        .workers
-        .iter()
-        .chain(&pod.containers.sandbox)
-        .filter_map(|member| member.namespace)
-        .collect();
+    let members = pod.containers.workers.iter().chain(&pod.containers.sandbox);
+    let own_namespaces = BTreeSet::from_iter(members.filter_map(|member| member.namespace));
     let mut on_device = pod
         .paths
         .mounts

@@ -5,15 +5,9 @@ use std::collections::BTreeSet;
 
 use super::prelude::*;
 
-pub const PROVIDER: Provider = Provider {
-    needs: super::nothing,
-    edges,
-};
+pub const PROVIDER: Provider = Provider::of_gates(edges);
 
-fn edges<'a>(pod: &PodFacts<'a>, from: &Node<'a>) -> Vec<Edge<'a>> {
-    let Node::Gate(gate) = *from else {
-        return Vec::new();
-    };
+fn edges<'a>(pod: &PodFacts<'a>, gate: Gate) -> Vec<Edge<'a>> {
     let mut errors = pod.log.errors.clone();
     errors.retain(|error| gate_of(pod, error) == Some(gate) && is_relevant(pod, error));
     // One failed request is logged at several layers, and the innermost says most.
@@ -29,13 +23,11 @@ fn edge<'a>(pod: &PodFacts<'a>, error: &'a LoggedError) -> Edge<'a> {
     edge.part = volume_of(&pod.paths, subject).map(Part::Volume);
     if pod.uid.is_of_node() {
         edge.part = Some(Part::Named(format!("{subject:?}")));
-        let name = subject.pod.as_ref();
-        return edge.evidence(name.map(|it| {
-            format!(
-                "the pod is {}/{}; no line gives its UID",
-                it.namespace, it.name
-            )
-        }));
+        let names = subject
+            .pod
+            .iter()
+            .map(|it| format!("{}/{}", it.namespace, it.name));
+        return edge.evidence(names.map(|it| format!("the pod is {it}; no line gives its UID")));
     }
     // The node shows that nothing is left for which a deletion waits.
     if pod.gate == Some(Gate::Cleanup) && pod.node.is_seen() {
@@ -71,12 +63,8 @@ fn is_relevant(pod: &PodFacts, error: &LoggedError) -> bool {
         };
     }
     let mut stops = pod.log.errors_of(Operation::StopContainer);
-    let is_on_volume = |it: &&LoggedError| {
-        matches!(
-            it.operation,
-            Operation::UnmountVolume | Operation::LoadVolumeState
-        )
-    };
+    let on_volume = [Operation::UnmountVolume, Operation::LoadVolumeState];
+    let is_on_volume = |it: &&LoggedError| on_volume.contains(&it.operation);
     match error.operation {
         _ if error.kind == FailureKind::Webhook => true,
         _ if pod.life == Life::Running && !error.is_for_restart => false,

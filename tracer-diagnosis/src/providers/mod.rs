@@ -22,6 +22,7 @@ mod runtime;
 mod saved_logs;
 mod worker;
 
+use tracer_core::model::Gate;
 use tracer_core::node::observation::{ClusterQuestions, Plan};
 use tracer_core::node::os::Os;
 use tracer_core::node::state::{NodeState, View};
@@ -36,9 +37,42 @@ pub struct Request {
     pub questions: ClusterQuestions,
 }
 
+type OfNode = for<'a> fn(&PodFacts<'a>, &Node<'a>) -> Vec<Edge<'a>>;
+type OfGate = for<'a> fn(&PodFacts<'a>, Gate) -> Vec<Edge<'a>>;
+
 pub struct Provider {
     pub needs: fn(&PodFacts, &mut Request),
-    pub edges: for<'a> fn(&PodFacts<'a>, &Node<'a>) -> Vec<Edge<'a>>,
+    of_node: OfNode,
+    of_gate: OfGate,
+}
+
+impl Provider {
+    /// It makes do with the survey, unless it says what it needs.
+    const fn new(of_node: OfNode) -> Self {
+        Self {
+            needs: |_, _| {},
+            of_node,
+            of_gate: |_, _| Vec::new(),
+        }
+    }
+
+    /// Its edges all begin at a gate.
+    const fn of_gates(of_gate: OfGate) -> Self {
+        let none = Self::new(|_, _| Vec::new());
+        Self { of_gate, ..none }
+    }
+
+    const fn needs(self, needs: fn(&PodFacts, &mut Request)) -> Self {
+        Self { needs, ..self }
+    }
+
+    pub fn edges<'a>(&self, pod: &PodFacts<'a>, from: &Node<'a>) -> Vec<Edge<'a>> {
+        let mut edges = (self.of_node)(pod, from);
+        if let Node::Gate(gate) = from {
+            edges.extend((self.of_gate)(pod, *gate));
+        }
+        edges
+    }
 }
 
 const ANY_NODE: &[Provider] = &[
@@ -81,17 +115,11 @@ pub fn of(node: &NodeState) -> impl Iterator<Item = &'static Provider> + use<> {
     own.iter().chain(common)
 }
 
-/// For a provider that makes do with the survey.
-fn nothing(_: &PodFacts, _: &mut Request) {}
-
 /// What podhold could not look at, where a holder may be.
 fn blind_spots(node: &NodeState) -> impl Iterator<Item = String> {
-    let gaps = node
-        .inspection
-        .gaps
-        .iter()
-        .filter(|gap| gap.may_hide_holders());
-    gaps.map(|gap| format!("not checked: {gap}"))
+    let gaps = node.inspection.gaps.iter();
+    let hiding = gaps.filter(|gap| gap.may_hide_holders());
+    hiding.map(|gap| format!("not checked: {gap}"))
 }
 
 /// What every provider speaks of.

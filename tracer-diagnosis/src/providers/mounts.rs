@@ -3,24 +3,18 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use tracer_core::model::Command;
+use tracer_core::model::{Command, FailedCall};
 use tracer_core::node::runtimes::RootfsUmount;
 
 use super::prelude::*;
 
-pub const PROVIDER: Provider = Provider {
-    needs: super::nothing,
-    edges,
-};
+pub const PROVIDER: Provider = Provider::of_gates(edges);
 
 /// An explosion's edge counts the rest.
 const MAX_LISTED: usize = 16;
 const MAX_DESCRIBED: usize = 3;
 
-fn edges<'a>(pod: &PodFacts<'a>, from: &Node<'a>) -> Vec<Edge<'a>> {
-    let Node::Gate(gate) = *from else {
-        return Vec::new();
-    };
+fn edges<'a>(pod: &PodFacts<'a>, gate: Gate) -> Vec<Edge<'a>> {
     let own = pod
         .paths
         .own_mounts()
@@ -37,29 +31,25 @@ fn edges<'a>(pod: &PodFacts<'a>, from: &Node<'a>) -> Vec<Edge<'a>> {
 /// The mount above one of the pod's own that hides it, so that no umount can reach it.
 fn cover<'a>(pod: &PodFacts<'a>, own: &PodMount) -> Option<&'a Mount> {
     let is_awaited = own.place.area.holds_up_deletion() && pod.paths.can_be_busy(&own.place.area);
-    is_awaited.then(|| {
-        pod.node
-            .mount_of(&own.mount.point)
-            .filter(|top| top.point != own.mount.point)
-    })?
+    let top = is_awaited.then(|| pod.node.mount_of(&own.mount.point))?;
+    top.filter(|top| top.point != own.mount.point)
 }
 
 fn covered<'a>(pod: &PodFacts<'a>, own: &PodMount) -> Option<Edge<'a>> {
     let (cover, point) = (cover(pod, own)?, &own.mount.point);
-    let summary = format!(
-        "{} cannot be unmounted: another mount covers its path",
-        pod.paths.label(own.place)
-    );
+    let (label, top) = (pod.paths.label(own.place), &cover.point);
+    let summary = format!("{label} cannot be unmounted: another mount covers its path");
     let edge = Edge::new(Wait::Cover(cover), Pace::Fault, summary)
         .through(own.place)
         .at(point)
         .about(&cover.point)
         .to(Culprit::at(CulpritKind::Mount, &cover.point))
         .holders(vec![mount_as_holder(cover, Via::Mount)]);
-    Some(edge.evidence([format!(
-        "{} is mounted at {}, over the way to {point}",
-        cover.fs_type, cover.point
-    )]))
+    let evidence = format!(
+        "{} is mounted at {top}, over the way to {point}",
+        cover.fs_type
+    );
+    Some(edge.evidence([evidence]))
 }
 
 /// The mounts that teardown does not expect, by the top of their area, outermost first.
@@ -67,19 +57,12 @@ fn intruders<'p, 'a>(
     pod: &'p PodFacts<'a>,
     gate: Gate,
 ) -> BTreeMap<&'a NodePath, Vec<&'p PodMount<'a>>> {
-    let calls = &pod.history.calls;
     // kubelet unmounts an emptyDir only if it is in memory, and removes any other.
     let is_removed_unawares = |point: &NodePath| {
-        calls
-            .failure(Op::Unlink, point)
-            .is_some_and(|failure| failure.error == Errno::BUSY)
-            && calls.failure(Op::Umount, point).is_none()
+        busy(pod, Op::Unlink, point).is_some() && pod.failed_call(Op::Umount, point).is_none()
     };
-    let mounts = pod
-        .paths
-        .mounts
-        .iter()
-        .filter(|it| it.place.area.gate() == gate);
+    let mounts = pod.paths.mounts.iter();
+    let mounts = mounts.filter(|it| it.place.area.gate() == gate);
     let mounts = mounts.filter(|it| {
         (!it.is_own || is_removed_unawares(&it.mount.point)) && is_in_the_way(pod, it)
     });
@@ -89,14 +72,9 @@ fn intruders<'p, 'a>(
         let covers = covers.get_or_insert_with(|| {
             Vec::from_iter(pod.paths.own_mounts().filter_map(|own| cover(pod, own)))
         });
-        if !covers
-            .iter()
-            .any(|cover| intruder.mount.point.is_within(&cover.point))
-        {
-            groups
-                .entry(&intruder.place.top)
-                .or_default()
-                .push(intruder);
+        let PodMount { mount, place, .. } = intruder;
+        if !covers.iter().any(|it| mount.point.is_within(&it.point)) {
+            groups.entry(&place.top).or_default().push(intruder);
         }
     }
     groups
@@ -105,16 +83,17 @@ fn intruders<'p, 'a>(
     groups
 }
 
+fn busy(pod: &PodFacts, op: Op, path: &NodePath) -> Option<FailedCall> {
+    let call = pod.failed_call(op, path);
+    call.filter(|call| call.error == Some(Errno::BUSY))
+}
+
 fn is_in_the_way(pod: &PodFacts, intruder: &PodMount) -> bool {
     let PodMount { place, .. } = intruder;
     let release = || pod.node.runtime_version.as_ref()?.release();
-    let is_recursive = || {
-        pod.node
-            .runtime_kind
-            .is_some_and(|kind| match kind.rootfs_umount {
-                RootfsUmount::Strict { recursive_since } => release() >= Some(recursive_since),
-                RootfsUmount::Lazy => true,
-            })
+    let is_recursive = || match pod.node.runtime_kind.map(|kind| &kind.rootfs_umount) {
+        Some(RootfsUmount::Strict { recursive_since }) => release() >= Some(*recursive_since),
+        other => other.is_some(),
     };
     match place.area {
         // A lazy umount takes the mounts under it along.
@@ -132,43 +111,21 @@ fn is_in_the_way(pod: &PodFacts, intruder: &PodMount) -> bool {
 }
 
 fn nested<'a>(pod: &PodFacts<'a>, intruders: &[&PodMount<'a>]) -> Edge<'a> {
-    let PodMount {
-        mount: first,
-        place,
-        is_own,
-    } = *intruders[0];
-    let host = place
-        .mount_point()
-        .filter(|point| !is_own && pod.paths.own_mount(point).is_some());
-    let action = if host.is_some() {
-        "unmounted"
-    } else {
-        "removed"
-    };
+    let (first, place, is_own) = (intruders[0].mount, intruders[0].place, intruders[0].is_own);
+    let (label, point) = (pod.paths.label(place), place.mount_point());
+    let is_on_top = point.as_ref() == Some(&first.point);
+    let host = point.filter(|point| !is_own && pod.paths.own_mount(point).is_some());
+    let action = host.as_ref().map_or("removed", |_| "unmounted");
     let what = match intruders.len() {
         1 => "another mount is".to_owned(),
         count => format!("{} are", text::count(count, "other mount")),
     };
-    let side = if place.mount_point().as_ref() == Some(&first.point) {
-        "on top of"
-    } else {
-        "under"
-    };
-    let summary = format!(
-        "{} cannot be {action}: {what} {side} it",
-        pod.paths.label(place)
-    );
+    let side = if is_on_top { "on top of" } else { "under" };
+    let summary = format!("{label} cannot be {action}: {what} {side} it");
 
-    let busy = |op, path| {
-        let call = pod.history.calls.failed_call(op, path, pod.node.now());
-        call.filter(|call| call.error == Some(Errno::BUSY))
-    };
-    let call = host.iter().find_map(|point| busy(Op::Umount, point));
-    let call = call.or_else(|| {
-        intruders
-            .iter()
-            .find_map(|it| busy(Op::Unlink, &it.mount.point))
-    });
+    let call = host.iter().find_map(|point| busy(pod, Op::Umount, point));
+    let mut points = intruders.iter().map(|it| &it.mount.point);
+    let call = call.or_else(|| points.find_map(|point| busy(pod, Op::Unlink, point)));
     let listed = || intruders.iter().take(MAX_LISTED);
     let blockers = listed().flat_map(|intruder| Holders(pod).blockers(intruder));
     let mut users =
@@ -176,33 +133,22 @@ fn nested<'a>(pod: &PodFacts<'a>, intruders: &[&PodMount<'a>]) -> Edge<'a> {
     users.dedup();
     let holders = Vec::from_iter(listed().map(|it| mount_as_holder(it.mount, Via::Mount)));
     let entries = holders.iter().take(MAX_DESCRIBED);
-    let entries = entries.map(|it| {
-        format!(
-            "{} is mounted at {}",
-            it.device.clone().unwrap_or_default(),
-            it.path
-        )
-    });
+    let entries =
+        entries.flat_map(|it| Some(format!("{} is mounted at {}", it.device.as_ref()?, it.path)));
+    let users = (!users.is_empty()).then(|| some_of(users));
+    let culprit = Culprit::at(CulpritKind::Mount, &first.point);
     // The innermost have to go first.
     let innermost = intruders[intruders.len().saturating_sub(MAX_LISTED)..].iter();
-    Edge::new(
-        Wait::NestedMounts(innermost.map(|it| it.mount).collect()),
-        Pace::Fault,
-        summary,
-    )
-    .through(place)
-    .at(host.as_ref().unwrap_or(&first.point))
-    .about(&place.top)
-    .toward(
-        Culprit::at(CulpritKind::Mount, &first.point),
-        Node::Mount(first),
-    )
-    .traced(call)
-    .evidence(entries)
-    .evidence(
-        (!users.is_empty()).then(|| format!("that mount is itself in use by {}", some_of(users))),
-    )
-    .holders(holders)
+    let wait = Wait::NestedMounts(innermost.map(|it| it.mount).collect());
+    Edge::new(wait, Pace::Fault, summary)
+        .through(place)
+        .at(host.as_ref().unwrap_or(&first.point))
+        .about(&place.top)
+        .toward(culprit, Node::Mount(first))
+        .traced(call)
+        .evidence(entries)
+        .evidence(users.map(|users| format!("that mount is itself in use by {users}")))
+        .holders(holders)
 }
 
 /// The same thing is mounted again and again, as when a container with bidirectional propagation
@@ -212,15 +158,12 @@ fn explosion<'a>(pod: &PodFacts, intruders: &[&PodMount]) -> Option<Edge<'a>> {
     for PodMount { mount, .. } in intruders {
         *repeats.entry((mount.device, &mount.root)).or_insert(0) += 1;
     }
-    let most = repeats
-        .into_values()
-        .max()
-        .filter(|most| *most >= EXPLOSION_REPEATS)?;
+    let most = repeats.into_values().max();
+    let most = most.filter(|most| *most >= EXPLOSION_REPEATS)?;
     let PodMount { mount, place, .. } = intruders[0];
-    let (label, count) = (
-        pod.paths.label(place),
-        text::count(intruders.len(), "mount"),
-    );
+    let label = pod.paths.label(place);
+    let count = text::count(intruders.len(), "mount");
+    let findmnt = String::from(Command::new("findmnt -R").arg(&mount.point));
     let summary =
         format!("mounts multiply on {label}: it has {count} that teardown does not expect");
     let total = pod.node.survey.mounts.shared().len();
@@ -231,10 +174,7 @@ fn explosion<'a>(pod: &PodFacts, intruders: &[&PodMount]) -> Option<Edge<'a>> {
         .evidence([format!(
             "{most} of them are the same directory; kubelet's namespace has {total} mounts in all"
         )])
-        .evidence([format!(
-            "to list them: {}",
-            String::from(Command::new("findmnt -R").arg(&mount.point))
-        )]);
+        .evidence([format!("to list them: {findmnt}")]);
     Some(Edge {
         revision: intruders.len().ilog2().into(),
         ..edge
@@ -247,26 +187,12 @@ fn second_paths<'a>(pod: &PodFacts<'a>, gate: Gate) -> Vec<Edge<'a>> {
     let table = &pod.node.survey.mounts;
     let mut by_place: BTreeMap<NodePath, (Place, &NodePath, Vec<&Mount>)> = BTreeMap::new();
     for (copy, path) in pod.node.second_mounts(pod.uid) {
-        let originals = pod
-            .paths
-            .mounts
-            .iter()
-            .filter(|own| own.mount.point == *path);
-        let goes_too = || {
-            originals
-                .filter_map(|own| table.reach(own.mount))
-                .any(|it| table.is_reached(copy, &it))
-        };
-        if let Some(place) = pod
-            .paths
-            .place(path)
-            .filter(|it| it.area.gate() == gate && !goes_too())
-        {
-            by_place
-                .entry(place.top.clone())
-                .or_insert((place, path, Vec::new()))
-                .2
-                .push(copy);
+        let originals = pod.paths.mounts.iter().filter(|it| it.mount.point == *path);
+        let mut reaches = originals.filter_map(|own| table.reach(own.mount));
+        let place = pod.paths.place(path).filter(|it| it.area.gate() == gate);
+        if let Some(place) = place.filter(|_| !reaches.any(|it| table.is_reached(copy, &it))) {
+            let entry = by_place.entry(place.top.clone());
+            entry.or_insert((place, path, Vec::new())).2.push(copy);
         }
     }
     let edge = |(place, path, copies): (Place, &NodePath, Vec<&'a Mount>)| {
@@ -278,21 +204,13 @@ fn second_paths<'a>(pod: &PodFacts<'a>, gate: Gate) -> Vec<Edge<'a>> {
             "the same directory has a mount on it at {}, which no umount of kubelet's propagates to",
             some_of(copies.iter().map(|copy| &copy.point))
         );
+        let holders = copies.iter().map(|it| mount_as_holder(it, Via::Mount));
         Edge::new(Wait::SecondPath(copies.clone()), Pace::Fault, summary)
             .through(&place)
             .at(path)
             .to(Culprit::at(CulpritKind::Mount, &copies[0].point))
-            .traced(
-                pod.history
-                    .calls
-                    .failed_call(Op::Unlink, path, pod.node.now()),
-            )
-            .holders(
-                copies
-                    .iter()
-                    .map(|copy| mount_as_holder(copy, Via::Mount))
-                    .collect(),
-            )
+            .traced(pod.failed_call(Op::Unlink, path))
+            .holders(holders.collect())
             .evidence([evidence])
     };
     by_place.into_values().map(edge).collect()

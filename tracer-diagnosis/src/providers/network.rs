@@ -4,7 +4,7 @@
 
 use super::prelude::*;
 
-pub const PROVIDER: Provider = Provider { needs, edges };
+pub const PROVIDER: Provider = Provider::of_gates(edges).needs(needs);
 
 const CANNOT: &str = "the pod's network cannot be taken down";
 
@@ -19,24 +19,15 @@ fn is_due(pod: &PodFacts) -> bool {
     pod.life.is_ending() && !pod.is_finished() && !pod.has_outcome()
 }
 
-fn edges<'a>(pod: &PodFacts<'a>, from: &Node<'a>) -> Vec<Edge<'a>> {
+fn edges<'a>(pod: &PodFacts<'a>, gate: Gate) -> Vec<Edge<'a>> {
     // One request to the runtime goes through the gates before this one too.
-    if Some(from)
-        != pod
-            .gate
-            .map(|gate| Node::Gate(gate.min(Gate::Sandbox)))
-            .as_ref()
-        || !is_due(pod)
-    {
+    if Some(gate) != pod.gate.map(|gate| gate.min(Gate::Sandbox)) || !is_due(pod) {
         return Vec::new();
     }
     let errors = pod.log.errors_of(Operation::TearDownNetwork);
     let error = errors.max_by_key(|it| {
-        (
-            it.kind != FailureKind::Timeout,
-            it.writer == LogWriter::Kubelet,
-            it.last,
-        )
+        let is_answer = it.kind != FailureKind::Timeout;
+        (is_answer, it.writer == LogWriter::Kubelet, it.last)
     });
     let call = oldest_call(pod)
         .filter(|it| error.is_none() || pod.node.now().since(it.started) >= ERROR_PERSISTS);
@@ -45,21 +36,16 @@ fn edges<'a>(pod: &PodFacts<'a>, from: &Node<'a>) -> Vec<Edge<'a>> {
     let edge = match (call, error) {
         (Some(call), _) => running(pod, call),
         (None, Some(error)) => failing(pod, error),
-        (None, None) if has_failed_unseen => Edge::new(
-            Wait::CniSilent,
-            Pace::Fault,
-            format!("{CANNOT}: CNI DEL has not succeeded"),
-        )
-        .fleeting()
-        .evidence(["the sandbox has stopped but keeps its network, and no plugin is running"]),
+        (None, None) if has_failed_unseen => {
+            let summary = format!("{CANNOT}: CNI DEL has not succeeded");
+            let edge = Edge::new(Wait::CniSilent, Pace::Fault, summary).fleeting();
+            edge.evidence([
+                "the sandbox has stopped but keeps its network, and no plugin is running",
+            ])
+        }
         (None, None) => return Vec::new(),
     };
-    let networks = some_of(
-        pod.node
-            .survey
-            .networks_of(pod.uid)
-            .map(|network| &network.name),
-    );
+    let networks = some_of(pod.node.survey.networks_of(pod.uid).map(|it| &it.name));
     let on_file = (!networks.is_empty())
         .then(|| format!("CNI networks that it is still attached to: {networks}"));
     vec![edge.shuts(Gate::Sandbox).evidence(on_file)]
@@ -67,86 +53,51 @@ fn edges<'a>(pod: &PodFacts<'a>, from: &Node<'a>) -> Vec<Edge<'a>> {
 
 fn oldest_call<'a>(pod: &PodFacts<'a>) -> Option<&'a CniDeletion> {
     let calls = pod.node.inspection.cni_deletions.iter().filter(|call| {
-        let owner = call
-            .sandbox
-            .as_ref()
-            .and_then(|id| pod.node.registry.container_owner(id));
+        let owner = pod.node.owner_of(call.sandbox.as_ref());
         call.uid.as_ref().or(owner) == Some(pod.uid)
     });
     calls.min_by_key(|call| (call.started, call.pid))
 }
 
 fn running<'a>(pod: &PodFacts, call: &CniDeletion) -> Edge<'a> {
-    let name = pod
-        .node
-        .process(call.pid)
-        .map_or(Name::new("plugin"), |it| it.actor.comm.clone());
-    let plugin = Culprit {
-        pid: Some(call.pid),
-        ..Culprit::named(CulpritKind::CniPlugin, &name)
-    };
-    let evidence = format!(
-        "{plugin} has run for {}",
-        text::age(pod.node.now().since(call.started))
-    );
+    let name = pod.node.process(call.pid).map(|it| it.actor.comm.as_str());
+    let mut plugin = Culprit::named(CulpritKind::CniPlugin, name.unwrap_or("plugin"));
+    plugin.pid = Some(call.pid);
+    let age = text::age(pod.node.now().since(call.started));
     let pace = Pace::StandsStill(pod.wait.silent_since, OVERDUE);
-    let edge = Edge::new(
-        Wait::CniCall,
-        pace,
-        format!("{CANNOT}: CNI DEL has not returned"),
-    )
-    .toward(plugin, Node::Process(call.pid, Need::Work))
-    .since(call.started);
+    let summary = format!("{CANNOT}: CNI DEL has not returned");
+    let edge = Edge::new(Wait::CniCall, pace, summary)
+        .evidence([format!("{plugin} has run for {age}")])
+        .toward(plugin, Node::Process(call.pid, Need::Work))
+        .since(call.started);
     Edge {
         revision: 1,
-        ..edge.fleeting().evidence([evidence])
+        ..edge.fleeting()
     }
 }
 
 fn failing<'a>(pod: &PodFacts<'a>, error: &'a LoggedError) -> Edge<'a> {
-    let edge = Edge::logged(pod.node, error);
-    if let Some(mount) = error
-        .subject
-        .path
-        .as_ref()
-        .and_then(|path| mount_behind(pod, path))
-    {
+    let (mut edge, path) = (Edge::logged(pod.node, error), error.subject.path.as_ref());
+    edge.wait = Wait::CniError;
+    if let Some(mount) = path.and_then(|path| mount_behind(pod, path)) {
         let state = if mount.is_read_only { "read-only " } else { "" };
-        let edge = edge
-            .to(Culprit::at(CulpritKind::Mount, &mount.point))
-            .evidence([format!(
-                "{} is mounted {state}at {}",
-                mount.fs_type, mount.point
-            )]);
-        let pace = Pace::StandsStill(pod.wait.arrival, ERROR_PERSISTS);
-        return Edge {
-            wait: Wait::CniBlocked,
-            pace,
-            ..edge
-        };
+        let evidence = format!("{} is mounted {state}at {}", mount.fs_type, mount.point);
+        edge.wait = Wait::CniBlocked;
+        edge.pace = Pace::StandsStill(pod.wait.arrival, ERROR_PERSISTS);
+        let culprit = Culprit::at(CulpritKind::Mount, &mount.point);
+        return edge.to(culprit).evidence([evidence]);
     }
     // containerd says this while its CNI configuration directory has no valid file:
     // https://github.com/containerd/containerd/blob/301026e58c619e63d09c0ec411012e54c0124b03/vendor/github.com/containerd/go-cni/errors.go#L24
-    if error
-        .message
-        .as_str()
-        .contains("cni plugin not initialized")
-    {
+    let message = error.message.as_str();
+    if message.contains("cni plugin not initialized") {
         let network = pod.node.survey.networks_of(pod.uid).next();
-        let edge = edge
-            .to(network.map(|it| Culprit::named(CulpritKind::CniPlugin, &it.name)))
-            .evidence([
-                "the runtime has no CNI configuration file, usually kept in /etc/cni/net.d",
-            ]);
-        return Edge {
-            wait: Wait::CniUnconfigured,
-            ..edge
-        };
+        let plugin = network.map(|it| Culprit::named(CulpritKind::CniPlugin, &it.name));
+        let evidence = "the runtime has no CNI configuration file, usually kept in /etc/cni/net.d";
+        edge.wait = Wait::CniUnconfigured;
+        return edge.to(plugin).evidence([evidence]);
     }
-    Edge {
-        wait: Wait::CniError,
-        ..edge
-    }
+    edge
 }
 
 /// The mount that keeps the plugin from writing or removing a path.

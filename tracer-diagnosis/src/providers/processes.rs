@@ -4,7 +4,7 @@ use tracer_core::node::mount::Device;
 
 use super::prelude::*;
 
-pub const PROVIDER: Provider = Provider { needs, edges };
+pub const PROVIDER: Provider = Provider::new(edges).needs(needs);
 
 fn needs(pod: &PodFacts, request: &mut Request) {
     let tracers = pod.containers.members().filter_map(|it| it.tracer);
@@ -64,15 +64,9 @@ impl<'a> Waiter<'_, 'a> {
             "{} is {state}, and its TracerPid is {}",
             process.actor, tracer.actor.pid
         );
-        let edge = Edge::new(
-            Wait::Tracer,
-            Pace::Fault,
-            format!("{} traces it", tracer.actor),
-        )
-        .toward(
-            pod.node.process_culprit(tracer),
-            Node::Process(tracer.actor.pid, Need::Work),
-        );
+        let summary = format!("{} traces it", tracer.actor);
+        let edge =
+            Edge::new(Wait::Tracer, Pace::Fault, summary).behind(pod.node, tracer, Need::Work);
         Some(edge.about("tracer").fleeting().evidence([evidence]))
     }
 
@@ -101,21 +95,14 @@ impl<'a> Waiter<'_, 'a> {
     }
 
     fn denied(&self) -> Option<Edge<'a>> {
-        let sender = self
-            .pod
-            .history
-            .calls
-            .denied_kills
-            .get(&self.process.actor.pid)?;
-        let edge = Edge::new(
-            Wait::SignalDenied,
-            Pace::Fault,
-            format!("{sender} is denied the signal"),
-        )
-        .in_itself()
-        .about("denied")
-        .quotes(self.pod.log.errors_of(Operation::StopContainer).next())
-        .evidence(["its kill call failed with EPERM or EACCES"]);
+        let calls = &self.pod.history.calls;
+        let sender = calls.denied_kills.get(&self.process.actor.pid)?;
+        let summary = format!("{sender} is denied the signal");
+        let edge = Edge::new(Wait::SignalDenied, Pace::Fault, summary)
+            .in_itself()
+            .about("denied")
+            .quotes(self.pod.log.errors_of(Operation::StopContainer).next())
+            .evidence(["its kill call failed with EPERM or EACCES"]);
         Some(edge.basis(Basis::Observed).debounce(Debounce::None))
     }
 
@@ -129,13 +116,9 @@ impl<'a> Waiter<'_, 'a> {
                 // A snapshot freezes a volume for a moment, and the grace period may outlast that.
                 let has_time = self.is_own && !thread.is_dying && self.pod.life != Life::Running;
                 let pace = if has_time { Pace::Moves } else { Pace::Fault };
-                return Some(Edge::frozen_filesystem(
-                    self.pod.node,
-                    self.pod.uid,
-                    thread.pid,
-                    thread.device,
-                    pace,
-                ));
+                let (node, uid) = (self.pod.node, self.pod.uid);
+                let edge = Edge::frozen_filesystem(node, uid, thread.pid, thread.device, pace);
+                return Some(edge);
             }
             Some(KernelWait::Reaping) if survives => self.unreaped()?,
             _ if survives => self.in_kernel(thread),
@@ -144,27 +127,19 @@ impl<'a> Waiter<'_, 'a> {
             }
             _ => return None,
         };
-        Some(
-            edge.about(thread.id)
-                .fleeting()
-                .evidence([self.describe(thread)]),
-        )
+        let evidence = self.describe(thread);
+        Some(edge.about(thread.id).fleeting().evidence([evidence]))
     }
 
     /// Whether one thread's wait keeps another's process from doing what is needed of it. Its
     /// other threads may be getting on with their work.
     fn holds_up(&self, thread: &Thread) -> bool {
-        let is_on_pod = || {
-            self.pod
-                .paths
-                .mounts
-                .iter()
-                .any(|it| Some(it.mount.device) == thread.device)
-        };
+        let mut mounts = self.pod.paths.mounts.iter();
+        let is_on_pod = mounts.any(|it| Some(it.mount.device) == thread.device);
         // kubelet and the runtime go on with the rest, and the mount has an edge of its own.
         let is_agent = self.pod.node.is_system_process(thread.pid);
         !self.is_own
-            && (self.need == Need::Exit || self.process.thread_count == 1 || is_on_pod())
+            && (self.need == Need::Exit || self.process.thread_count == 1 || is_on_pod)
             && !is_agent
     }
 
@@ -188,11 +163,7 @@ impl<'a> Waiter<'_, 'a> {
     fn in_kernel(&self, thread: &'a Thread) -> Edge<'a> {
         let (node, wait) = (self.pod.node, &self.pod.wait);
         let device = thread.device.or_else(|| self.sole_network_device(thread));
-        let mut mounts = node
-            .survey
-            .mounts
-            .iter()
-            .chain(node.inspection.mounts.iter());
+        let mut mounts = self.mounts();
         let mount = device.and_then(|device| mounts.find(|mount| mount.device == device));
         let server = mount.filter(|mount| mount.has_server());
         // Every exit sleeps in the kernel for a moment, and for longer on a slow node.
@@ -210,39 +181,32 @@ impl<'a> Waiter<'_, 'a> {
         } else {
             Pace::Asleep(node.asleep_since(thread.id))
         };
-        let edge = Edge::new(
-            Wait::InKernel(thread),
-            pace,
-            format!("it waits for {awaited}"),
-        );
-        let edge = match (
-            server,
-            device.and_then(|device| node.filesystem_culprit(device)),
-        ) {
+        let summary = format!("it waits for {awaited}");
+        let edge = Edge::new(Wait::InKernel(thread), pace, summary);
+        let filesystem = device.and_then(|device| node.filesystem_culprit(device));
+        let edge = match (server, filesystem) {
             (Some(mount), _) => edge.toward(node.server_culprit(mount), Node::Server(mount.device)),
             (None, Some(filesystem)) => edge.to(filesystem),
             (None, None) => edge.in_itself(),
         };
         let place = mount.map(|it| {
-            format!(
-                "it waits on {} {}, which is mounted at {}",
-                it.fs_type, it.source, it.point
-            )
+            let (kind, source, point) = (&it.fs_type, &it.source, &it.point);
+            format!("it waits on {kind} {source}, which is mounted at {point}")
         });
         edge.evidence(place).evidence(self.fuse_connections(thread))
     }
 
+    fn mounts(&self) -> impl Iterator<Item = &'a Mount> {
+        let (survey, inspection) = (&self.pod.node.survey, &self.pod.node.inspection);
+        survey.mounts.iter().chain(inspection.mounts.iter())
+    }
+
     fn fuse_connections(&self, thread: &Thread) -> Option<String> {
-        let stalled = self
-            .pod
-            .node
-            .inspection
-            .fuse
-            .iter()
-            .filter(|(device, state)| {
-                matches!(state, FuseState::Connected { waiting: 1.. })
-                    && thread.device.is_none_or(|own| own == **device)
-            });
+        let connections = self.pod.node.inspection.fuse.iter();
+        let stalled = connections.filter(|(device, state)| {
+            matches!(state, FuseState::Connected { waiting: 1.. })
+                && thread.device.is_none_or(|own| own == **device)
+        });
         let connections = some_of(stalled.map(|(device, _)| device.minor));
         (thread.waits_for == Some(KernelWait::FuseServer) && !connections.is_empty()).then(|| {
             format!(
@@ -255,13 +219,7 @@ impl<'a> Waiter<'_, 'a> {
     /// A thread that flushes a file as it closes it has given up the descriptor, so nothing says
     /// where the file is. It must be on the one network file system in reach, if there is only one.
     fn sole_network_device(&self, thread: &Thread) -> Option<Device> {
-        let node = self.pod.node;
-        let mounts = || {
-            node.survey
-                .mounts
-                .iter()
-                .chain(node.inspection.mounts.iter())
-        };
+        let mounts = || self.mounts();
         // A process that exits has left its namespace, and a hostPath can have led it anywhere.
         let namespace = self
             .process
@@ -281,31 +239,16 @@ impl<'a> Waiter<'_, 'a> {
     /// outside stays in it until its own parent has reaped it.
     fn unreaped(&self) -> Option<Edge<'a>> {
         let (node, init) = (self.pod.node, self.process.actor.pid);
-        let left = node
-            .inspection
-            .unreaped
-            .get(&init)?
-            .iter()
-            .filter_map(|pid| node.process(*pid));
+        let left = node.inspection.unreaped.get(&init)?;
+        let left = left.iter().filter_map(|pid| node.process(*pid));
         // One whose parent is the first process itself waits for something else, such as a tracer.
         let mut zombies = left.filter(|it| it.state == RunState::Zombie && it.parent != init);
         let (zombie, parent) = zombies.find_map(|it| Some((it, node.process(it.parent)?)))?;
-        let summary = format!(
-            "{} has not reaped a zombie in its pid namespace",
-            parent.actor
-        );
-        let edge = Edge::new(
-            Wait::Reaper,
-            Pace::StandsStill(self.pod.wait.silent_since, REACTION_TIME),
-            summary,
-        )
-        .toward(
-            node.process_culprit(parent),
-            Node::Process(parent.actor.pid, Need::Work),
-        );
-        Some(edge.evidence([format!(
-            "{} is a zombie, and its parent is outside the container",
-            zombie.actor
-        )]))
+        let (reaper, zombie) = (&parent.actor, &zombie.actor);
+        let summary = format!("{reaper} has not reaped a zombie in its pid namespace");
+        let evidence = format!("{zombie} is a zombie, and its parent is outside the container");
+        let pace = Pace::StandsStill(self.pod.wait.silent_since, REACTION_TIME);
+        let edge = Edge::new(Wait::Reaper, pace, summary);
+        Some(edge.behind(node, parent, Need::Work).evidence([evidence]))
     }
 }

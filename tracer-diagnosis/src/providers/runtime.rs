@@ -4,14 +4,12 @@ use tracer_core::model::ContainerId;
 
 use super::prelude::*;
 
-pub const PROVIDER: Provider = Provider { needs, edges };
+pub const PROVIDER: Provider = Provider::new(edges).needs(needs);
 
 fn needs(pod: &PodFacts, request: &mut Request) {
     // Only its arguments tell whose a shim is.
-    request
-        .plan
-        .processes
-        .extend(pod.node.stopped_shims().map(|shim| shim.actor.pid));
+    let shims = pod.node.stopped_shims().map(|shim| shim.actor.pid);
+    request.plan.processes.extend(shims);
 }
 
 fn edges<'a>(pod: &PodFacts<'a>, from: &Node<'a>) -> Vec<Edge<'a>> {
@@ -23,31 +21,24 @@ fn edges<'a>(pod: &PodFacts<'a>, from: &Node<'a>) -> Vec<Edge<'a>> {
         return Vec::new();
     }
     let node = pod.node;
-    let runs = |role: &str, process: &Process, who: Culprit| {
+    let runs = |role: &str, process: &Process| {
         let summary = format!("{role}, {}, does not answer", process.actor);
         Edge::new(Wait::Runtime, Pace::Ordinary, summary)
             .about(process.actor.pid)
-            .toward(who, Node::Process(process.actor.pid, Need::Work))
+            .behind(node, process, Need::Work)
     };
     let shims = node.stopped_shims().filter(|shim| serves(pod, shim));
-    let mut edges =
-        Vec::from_iter(shims.map(|it| runs("the pod's shim", it, node.process_culprit(it))));
+    let mut edges = Vec::from_iter(shims.map(|it| runs("the pod's shim", it)));
     let names = node.runtime_kind.map_or(&[][..], |kind| kind.back_ends);
     let is_back_end =
         |it: &&Process| it.actor.cgroup.is_none() && names.contains(&it.actor.comm.as_str());
-    let back_ends = node
-        .survey
-        .processes
-        .values()
-        .take_while(|_| !names.is_empty())
-        .filter(is_back_end);
-    edges.extend(back_ends.map(|it| runs("the runtime's back end", it, node.process_culprit(it))));
+    let processes = node.survey.processes.values();
+    let candidates = processes.take_while(|_| !names.is_empty());
+    let back_ends = candidates.filter(is_back_end);
+    edges.extend(back_ends.map(|it| runs("the runtime's back end", it)));
     if let Runtime::Silent { endpoint, reason } = &node.runtime {
-        edges.push(
-            silent(pod)
-                .at(endpoint)
-                .evidence([format!("{endpoint}: {reason}")]),
-        );
+        let evidence = format!("{endpoint}: {reason}");
+        edges.push(silent(pod).at(endpoint).evidence([evidence]));
     }
     edges.extend(lost_exits(pod));
     edges
@@ -55,14 +46,13 @@ fn edges<'a>(pod: &PodFacts<'a>, from: &Node<'a>) -> Vec<Edge<'a>> {
 
 fn serves(pod: &PodFacts, shim: &Process) -> bool {
     let arguments = pod.node.inspection.arguments.get(&shim.actor.pid);
-    let mut ids = arguments
-        .into_iter()
-        .flatten()
-        .filter_map(ContainerId::parse);
-    pod.containers
-        .members()
-        .any(|member| member.parent == shim.actor.pid)
-        || ids.any(|id| pod.node.registry.container_owner(&id) == Some(pod.uid))
+    let words = arguments.into_iter().flatten();
+    let (mut ids, mut members) = (
+        words.filter_map(ContainerId::parse),
+        pod.containers.members(),
+    );
+    members.any(|member| member.parent == shim.actor.pid)
+        || ids.any(|id| pod.node.owner_of(Some(&id)) == Some(pod.uid))
 }
 
 fn silent<'a>(pod: &PodFacts<'a>) -> Edge<'a> {
@@ -114,27 +104,19 @@ fn lost_exits<'a>(pod: &PodFacts<'a>) -> Vec<Edge<'a>> {
         let id = &listed.container.id;
         let label = pod.node.container_label(Some(id));
         let summary = format!("the runtime reports {label} as running, but its process is gone");
-        let evidence = format!(
-            "pid {pid} does not exist, and the pod's cgroup has no process of {}",
-            id.short()
-        );
+        let short = id.short();
+        let evidence =
+            format!("pid {pid} does not exist, and the pod's cgroup has no process of {short}");
         let gate = if listed.container.is_sandbox {
             Gate::Sandbox
         } else {
             Gate::Tasks
         };
-        let edge = Edge::new(Wait::LostExit(listed), Pace::Fault, summary)
-            .shuts(gate)
-            .about(id);
-        Some(
-            edge.to(pod.node.runtime_culprit())
-                .fleeting()
-                .evidence([evidence]),
-        )
+        let edge = Edge::new(Wait::LostExit(listed), Pace::Fault, summary).shuts(gate);
+        let edge = edge.about(id).to(pod.node.runtime_culprit());
+        Some(edge.fleeting().evidence([evidence]))
     };
-    let running = pod
-        .containers
-        .running()
-        .filter(|it| !pod.containers.has_process(it));
+    let running = pod.containers.running();
+    let running = running.filter(|it| !pod.containers.has_process(it));
     running.filter_map(lost).collect()
 }

@@ -5,26 +5,17 @@ use tracer_core::model::{Cause, LogQuote};
 
 use super::prelude::*;
 
-pub const PROVIDER: Provider = Provider {
-    needs: super::nothing,
-    edges,
-};
+pub const PROVIDER: Provider = Provider::of_gates(edges);
 
-fn edges<'a>(pod: &PodFacts<'a>, from: &Node<'a>) -> Vec<Edge<'a>> {
-    let Node::Gate(gate) = *from else {
-        return Vec::new();
-    };
+fn edges<'a>(pod: &PodFacts<'a>, gate: Gate) -> Vec<Edge<'a>> {
     let has_failed = |subject: &LogSubject| {
         let mut failed = pod.log.errors.iter().map(|error| &error.subject);
         failed.any(|it| {
             (&it.volume_label, &it.volume_handle) == (&subject.volume_label, &subject.volume_handle)
         })
     };
-    let calls = pod
-        .log
-        .pending
-        .iter()
-        .filter(|it| it.operation.gate() == gate && !has_failed(&it.subject));
+    let calls = pod.log.pending.iter();
+    let calls = calls.filter(|it| it.operation.gate() == gate && !has_failed(&it.subject));
     let calls = calls.map(|call| unanswered(pod, call));
     calls
         .chain(repeated_wait(pod, gate))
@@ -39,30 +30,19 @@ fn unanswered<'a>(pod: &PodFacts, call: &PendingOperation) -> Edge<'a> {
     } else {
         "unmount"
     };
-    let summary = format!(
-        "kubelet began to {verb} {}, and logged no result",
-        volume_label(subject)
-    );
+    let volume = volume_label(subject);
+    let summary = format!("kubelet began to {verb} {volume}, and logged no result");
     let started = call.started.map_or(now, |time| pod.node.moment_of(time));
-    let mut edge = Edge::new(
-        Wait::Unanswered(Cause::Unknown),
-        Pace::StandsStill(started, OVERDUE),
-        summary,
-    )
-    .about(volume_label(subject))
-    .naming(subject)
-    .basis(Basis::Logged)
-    .evidence([format!(
-        "the log goes on for {} after that",
-        text::age(now.since(started))
-    )]);
-    edge.part = Some(Part::Named(volume_label(subject)));
+    let (pace, age) = (Pace::StandsStill(started, OVERDUE), now.since(started));
+    let mut edge = Edge::new(Wait::Unanswered(Cause::Unknown), pace, summary)
+        .about(&volume)
+        .naming(subject)
+        .basis(Basis::Logged)
+        .evidence([format!("the log goes on for {} after that", text::age(age))]);
+    edge.part = Some(Part::Named(volume));
 
-    let is_nfs = subject
-        .volume_plugin
-        .iter()
-        .chain(&subject.driver)
-        .any(|it| it.as_str().contains("nfs"));
+    let mut names = subject.volume_plugin.iter().chain(&subject.driver);
+    let is_nfs = names.any(|it| it.as_str().contains("nfs"));
     let servers = Vec::from_iter(silent_servers(pod).filter(|_| is_nfs));
     if servers.is_empty() {
         return edge;
@@ -76,16 +56,12 @@ fn unanswered<'a>(pod: &PodFacts, call: &PendingOperation) -> Edge<'a> {
 
 /// From verbosity 3 on, kubelet keeps saying what a deleted pod waits for.
 fn repeated_wait<'a>(pod: &PodFacts, gate: Gate) -> Option<Edge<'a>> {
-    let logged = pod
-        .node
-        .logs
-        .pods
-        .get(pod.uid)
-        .filter(|it| !it.has_gone && pod.log.pending.is_empty())?;
+    let logged = pod.node.logs.pods.get(pod.uid).filter(|it| !it.has_gone)?;
+    let is_quiet = pod.log.pending.is_empty() && pod.log.errors.is_empty();
     let wait = logged
         .wait
         .as_ref()
-        .filter(|wait| wait.gate == gate && pod.log.errors.is_empty())?;
+        .filter(|it| is_quiet && it.gate == gate)?;
     let moment = |time: Option<_>| time.map_or(pod.node.now(), |time| pod.node.moment_of(time));
     let span = moment(wait.last).since(moment(wait.first));
     // The containers may have a grace period of any length.
@@ -115,30 +91,19 @@ fn repeated_wait<'a>(pod: &PodFacts, gate: Gate) -> Option<Edge<'a>> {
 fn kernel_line<'a>(pod: &PodFacts, gate: Gate) -> Vec<Edge<'a>> {
     let edge = |cause, summary: String, line: &Name| {
         let edge = Edge::new(Wait::Unanswered(cause), Pace::Threatens, summary).about(line);
-        let part = Some(Part::Named(line.to_string()));
-        Edge {
-            part,
-            ..edge.basis(Basis::Logged).evidence([kernel_logged(line)])
-        }
+        let mut edge = edge.basis(Basis::Logged).evidence([kernel_logged(line)]);
+        edge.part = Some(Part::Named(line.to_string()));
+        edge
     };
     let server = |(server, line)| {
         let summary = format!("the NFS server {} does not answer", text::printable(server));
         edge(Cause::HungFilesystem, summary, line)
             .to(Culprit::named(CulpritKind::FileServer, server))
     };
-    let denial = |line| {
-        edge(
-            Cause::Unkillable,
-            "AppArmor does not let the runtime kill containers".into(),
-            line,
-        )
-    };
-    let denials = pod
-        .node
-        .logs
-        .kernel
-        .iter()
-        .filter(|line| line.as_str().starts_with("apparmor="));
+    let denied = "AppArmor does not let the runtime kill containers";
+    let denial = |line| edge(Cause::Unkillable, denied.into(), line);
+    let lines = pod.node.logs.kernel.iter();
+    let denials = lines.filter(|line| line.as_str().starts_with("apparmor="));
     match gate {
         _ if !pod.uid.is_of_node() => Vec::new(),
         Gate::Volumes => silent_servers(pod).map(server).collect(),
@@ -151,13 +116,8 @@ fn kernel_line<'a>(pod: &PodFacts, gate: Gate) -> Vec<Edge<'a>> {
 fn silent_servers<'a>(pod: &PodFacts<'a>) -> impl Iterator<Item = (&'a str, &'a Name)> {
     let lines = pod.node.logs.kernel.iter();
     lines.filter_map(|line| {
-        Some((
-            line.as_str()
-                .strip_prefix("nfs: server ")?
-                .split(' ')
-                .next()?,
-            line,
-        ))
+        let rest = line.as_str().strip_prefix("nfs: server ")?;
+        Some((rest.split(' ').next()?, line))
     })
 }
 

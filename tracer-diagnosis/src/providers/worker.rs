@@ -3,14 +3,14 @@
 
 use super::prelude::*;
 
-pub const PROVIDER: Provider = Provider { needs, edges };
+pub const PROVIDER: Provider = Provider::of_gates(edges).needs(needs);
 
 fn needs(pod: &PodFacts, request: &mut Request) {
     request.plan.wants_mount_helpers |= pod.never_started();
 }
 
-fn edges<'a>(pod: &PodFacts<'a>, from: &Node<'a>) -> Vec<Edge<'a>> {
-    if *from != Node::Gate(Gate::PodWorker) || pod.grace.requested.is_none() || pod.has_outcome() {
+fn edges<'a>(pod: &PodFacts<'a>, gate: Gate) -> Vec<Edge<'a>> {
+    if gate != Gate::PodWorker || pod.grace.requested.is_none() || pod.has_outcome() {
         return Vec::new();
     }
     let work = post_start(pod).or_else(|| mount_helper(pod));
@@ -30,10 +30,8 @@ fn busy<'a>(pod: &PodFacts, wait: Wait<'a>, with: &str) -> Edge<'a> {
 }
 
 fn busy_with<'a>(pod: &PodFacts, wait: Wait<'a>, with: &str, process: &Process) -> Edge<'a> {
-    let node = Node::Process(process.actor.pid, Need::Exit);
-    busy(pod, wait, with)
-        .toward(pod.node.process_culprit(process), node)
-        .since(process.started)
+    let edge = busy(pod, wait, with).since(process.started);
+    edge.behind(pod.node, process, Need::Exit)
 }
 
 /// kubelet runs the hook as part of the container's start, with no timeout ([source]).
@@ -53,10 +51,8 @@ fn post_start<'a>(pod: &PodFacts<'a>) -> Option<Edge<'a>> {
         };
         // A script's arguments are its interpreter's, so it is known by being the first to enter.
         let is_hook = |process: &&Process| containers.runs(process, command) || !spec.has_started;
-        let hook = containers
-            .exec_processes(first)
-            .filter(is_hook)
-            .min_by_key(|it| it.started)?;
+        let hooks = containers.exec_processes(first).filter(is_hook);
+        let hook = hooks.min_by_key(|it| it.started)?;
         let age = text::age(pod.node.now().since(hook.started));
         let evidence = format!("the hook's process, {}, has run for {age}", hook.actor);
         Some(busy_with(pod, Wait::PostStart(Some(hook)), &with, hook).evidence([evidence]))
@@ -65,83 +61,51 @@ fn post_start<'a>(pod: &PodFacts<'a>) -> Option<Edge<'a>> {
 
 fn mount_helper<'a>(pod: &PodFacts<'a>) -> Option<Edge<'a>> {
     let helpers = pod.node.inspection.mount_helpers.iter();
-    helpers
-        .filter(|it| !it.is_umount && pod.never_started())
-        .find_map(|MountHelper { pid, target, .. }| {
-            let (place, process) = (pod.paths.place(target)?, pod.node.process(*pid)?);
-            let age = text::age(pod.node.now().since(process.started));
-            let edge = busy_with(
-                pod,
-                Wait::MountHelper(process),
-                &format!("the mount of {}", place.area),
-                process,
-            );
-            Some(edge.at(target).evidence([format!(
-                "{} has been mounting {target} for {age}",
-                process.actor
-            )]))
-        })
+    let mut mounts = helpers.filter(|it| !it.is_umount && pod.never_started());
+    mounts.find_map(|MountHelper { pid, target, .. }| {
+        let (place, process) = (pod.paths.place(target)?, pod.node.process(*pid)?);
+        let age = text::age(pod.node.now().since(process.started));
+        let evidence = format!("{} has been mounting {target} for {age}", process.actor);
+        let with = format!("the mount of {}", place.area);
+        let edge = busy_with(pod, Wait::MountHelper(process), &with, process);
+        Some(edge.at(target).evidence([evidence]))
+    })
 }
 
 fn csi_mount<'a>(pod: &PodFacts<'a>) -> Option<Edge<'a>> {
     let mut pending = pod.log.pending.iter().filter(|_| pod.never_started());
-    let subject = &pending
-        .find(|it| it.operation == Operation::MountVolume)?
-        .subject;
+    let PendingOperation { subject, .. } =
+        pending.find(|it| it.operation == Operation::MountVolume)?;
     let volume = subject.volume.as_ref().or(subject.volume_label.as_ref())?;
     let driver = pod
         .node
         .driver_culprit(CulpritKind::CsiDriver, subject.driver.as_ref()?);
     let evidence = format!("kubelet has asked {driver} to mount it, and has logged no result");
     let node = driver.pid.map(|pid| Node::Process(pid, Need::Work));
-    let edge = busy(
-        pod,
-        Wait::DriverMount,
-        &format!("the mount of volume \"{volume}\""),
-    );
+    let with = format!("the mount of volume \"{volume}\"");
+    let mut edge = busy(pod, Wait::DriverMount, &with).toward(driver, node);
     // kubelet gives up on the call by itself.
-    Some(Edge {
-        pace: Pace::Silent,
-        ..edge
-            .toward(driver, node)
-            .basis(Basis::Logged)
-            .evidence([evidence])
-    })
+    edge.pace = Pace::Silent;
+    Some(edge.basis(Basis::Logged).evidence([evidence]))
 }
 
 fn image_pull<'a>(pod: &PodFacts<'a>) -> Option<Edge<'a>> {
-    let Containers {
-        sandbox, workers, ..
-    } = &pod.containers;
+    let (sandbox, workers) = (&pod.containers.sandbox, &pod.containers.workers);
     if sandbox.is_empty() || !workers.is_empty() || sandbox.iter().any(|it| it.is_dying) {
         return None;
     }
     let is_being_pulled = |spec: &&ApiContainer| {
-        let pulls = pod
-            .log
-            .node_pending()
-            .filter(|it| it.operation == Operation::PullImage);
-        let mut images = pulls.filter_map(|pull| pull.subject.image.as_ref());
+        let pulls = pod.log.node_pending();
+        let pulls = pulls.filter(|it| it.operation == Operation::PullImage);
+        let images = pulls.filter_map(|pull| pull.subject.image.as_ref());
+        let mut tags = images.filter_map(|it| it.as_str().strip_prefix(spec.image.as_str()));
         // kubelet adds the tag `latest` where the spec has none.
-        !spec.has_started
-            && images.any(|it| {
-                matches!(
-                    it.as_str().strip_prefix(spec.image.as_str()),
-                    Some("" | ":latest")
-                )
-            })
+        !spec.has_started && tags.any(|tag| matches!(tag, "" | ":latest"))
     };
     let image = &pod.object?.containers.iter().find(is_being_pulled)?.image;
     let evidence = "the sandbox is up, no container runs, and the runtime has logged the start of \
                     the pull but no end";
-    let edge = busy(
-        pod,
-        Wait::ImagePull,
-        &format!("the pull of the image {image}"),
-    );
-    Some(
-        edge.to(Culprit::named(CulpritKind::Image, image))
-            .basis(Basis::Logged)
-            .evidence([evidence]),
-    )
+    let with = format!("the pull of the image {image}");
+    let edge = busy(pod, Wait::ImagePull, &with).to(Culprit::named(CulpritKind::Image, image));
+    Some(edge.basis(Basis::Logged).evidence([evidence]))
 }

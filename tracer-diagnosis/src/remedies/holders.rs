@@ -6,7 +6,7 @@ use tracer_core::model::{
     Command, Culprit, Holder, HolderKind, Name, NextStep, NodePath, Pid, PodRef, VolumeType,
 };
 use tracer_core::node::layout::Area;
-use tracer_core::node::observation::{RunState, is_unnamed};
+use tracer_core::node::observation::{Controller, RunState, is_unnamed};
 
 use super::Remedy;
 use super::steps::{Steps, Umount};
@@ -35,12 +35,8 @@ pub fn release(steps: &Steps, edge: &Edge, culprit: &Culprit) -> Remedy {
 /// With what device-mapper has on top of it.
 pub fn detach_loop(steps: &Steps, device: &NodePath) -> NextStep {
     let detach = Command::new("losetup -d").arg(device);
-    let stack = steps
-        .node
-        .inspection
-        .device_stacks
-        .get(device)
-        .map_or(&[][..], Vec::as_slice);
+    let stack = steps.node.inspection.device_stacks.get(device);
+    let stack = stack.map_or(&[][..], Vec::as_slice);
     let step = match stack {
         [] => NextStep::destroys("detach the loop device", detach),
         _ => NextStep::destroys(
@@ -80,13 +76,8 @@ fn of_process(steps: &Steps, edge: &Edge, pid: Pid, culprit: &Culprit) -> Remedy
     } else if node.is_system_process(pid) {
         let list =
             Command::new("ls -l").args([format!("/proc/{pid}/cwd"), format!("/proc/{pid}/fd")]);
-        (
-            NextStep::reads(
-                "the node depends on this process, so do not end it; see what it has open",
-                list,
-            ),
-            None,
-        )
+        let advice = "the node depends on this process, so do not end it; see what it has open";
+        (NextStep::reads(advice, list), None)
     } else if let Some(pod) = other_pod {
         let restarter = restarter(steps, pod);
         let owner = restarter
@@ -103,28 +94,18 @@ fn of_process(steps: &Steps, edge: &Edge, pid: Pid, culprit: &Culprit) -> Remedy
             ),
             None => end_processes(steps, edge, pid),
         });
-        (
-            step,
-            keep_out(
-                &owner,
-                ": exclude them in its configuration, or narrow its hostPath volume",
-            ),
-        )
+        let how = ": exclude them in its configuration, or narrow its hostPath volume";
+        (step, keep_out(&owner, how))
     } else if let Some(service) = service {
         let advice = format!(
             "killing or restarting it does not help, since its service comes back and can open \
              the path again; {gently} stop the service until the pod has gone"
         );
         let stop = NextStep::destroys(advice, Command::new("systemctl stop").arg(service));
-        let step = steps.unless(
-            steps.bystanders().of_stop(service),
-            &format!("stop {service}"),
-            stop,
-        );
-        (
-            step,
-            keep_out(service, " in its configuration, and then start it again"),
-        )
+        let harmed = steps.bystanders().of_stop(service);
+        let step = steps.unless(harmed, &format!("stop {service}"), stop);
+        let how = " in its configuration, and then start it again";
+        (step, keep_out(service, how))
     } else {
         (end_processes(steps, edge, pid), None)
     };
@@ -137,11 +118,9 @@ fn of_process(steps: &Steps, edge: &Edge, pid: Pid, culprit: &Culprit) -> Remedy
 /// Frees the pod from a holder that nothing can end.
 pub fn pass_by(steps: &Steps, chain: &Chain) -> Option<NextStep> {
     let held = Some(chain.first()).filter(|edge| matches!(edge.wait, Wait::Holder))?;
-    detach(
-        steps,
-        held,
-        "ending the holder may not work while it waits for that server, which has to be restored",
-    )
+    let outcome =
+        "ending the holder may not work while it waits for that server, which has to be restored";
+    detach(steps, held, outcome)
 }
 
 /// Frees the pod and leaves the holder alone. A disk must not leave the node while it is open, so
@@ -149,14 +128,9 @@ pub fn pass_by(steps: &Steps, chain: &Chain) -> Option<NextStep> {
 fn detach(steps: &Steps, edge: &Edge, outcome: &str) -> Option<NextStep> {
     let paths = &steps.pod.paths;
     let own = paths.own_mount(edge.path.as_ref()?)?;
-    let stays = match paths
-        .volumes()
-        .iter()
-        .find(|it| Some(&it.volume.name) == own.place.area.volume_name())
-    {
-        Some(left) => {
-            left.volume.kind.is_deleted_as_tree() || left.volume.kind == VolumeType::Local
-        }
+    let mut volumes = paths.volumes().iter().map(|it| &it.volume);
+    let stays = match volumes.find(|it| Some(&it.name) == own.place.area.volume_name()) {
+        Some(volume) => volume.kind.is_deleted_as_tree() || volume.kind == VolumeType::Local,
         None => matches!(own.place.area, Area::Rootfs(_) | Area::ImageVolume),
     };
     let advice = format!("detach the mount, and the teardown goes on; {outcome}");
@@ -178,24 +152,14 @@ fn gently(edge: &Edge) -> &'static str {
 fn restarter(steps: &Steps, pod: &PodRef) -> Option<(Command, String)> {
     let object = steps.node.api.pod(&pod.uid)?;
     let (namespace, name) = (&object.name.namespace, &object.name.name);
-    let get = Command::new("kubectl -n")
-        .arg(namespace)
-        .words("get -o yaml");
+    let kubectl = Command::new("kubectl -n").arg(namespace);
     if object.mirror_uid.is_some() {
-        return Some((
-            get.words("pod").arg(name),
-            format!("the static pod manifest of {pod}"),
-        ));
+        let owner = format!("the static pod manifest of {pod}");
+        return Some((kubectl.words("get -o yaml pod").arg(name), owner));
     }
-    let name = &object
-        .controller
-        .as_ref()
-        .filter(|owner| owner.kind.as_str() == "DaemonSet")?
-        .name;
-    Some((
-        get.words("daemonset").arg(name),
-        format!("the DaemonSet {namespace}/{name}"),
-    ))
+    let Controller { kind, name } = object.controller.as_ref()?;
+    let get = kubectl.words("get -o yaml daemonset").arg(name);
+    (kind.as_str() == "DaemonSet").then(|| (get, format!("the DaemonSet {namespace}/{name}")))
 }
 
 /// Ends this process, and with it the other holders that neither a pod nor a service stands for.
@@ -212,11 +176,7 @@ fn end_processes(steps: &Steps, edge: &Edge, pid: Pid) -> NextStep {
     others.retain(|it| {
         *it != pid && !node.is_system_process(*it) && steps.bystanders().of_process(*it).is_none()
     });
-    let action = if others.is_empty() {
-        "end the process"
-    } else {
-        "end the processes"
-    };
+    let plural = if others.is_empty() { "" } else { "es" };
     // SIGTERM does nothing to a stopped or frozen process, nor to an interactive shell.
     let ignores_term = node.process(pid).is_some_and(|it| {
         it.state == RunState::Stopped
@@ -224,11 +184,9 @@ fn end_processes(steps: &Steps, edge: &Edge, pid: Pid) -> NextStep {
             || (it.handles_sigterm && is_shell(&it.actor.comm))
     });
     let kill = Command::new(if ignores_term { "kill -KILL" } else { "kill" });
-    steps.end(
-        &format!("{} {action}", gently(edge)),
-        kill,
-        &Vec::from_iter([pid].into_iter().chain(others)),
-    )
+    let advice = format!("{} end the process{plural}", gently(edge));
+    let pids = Vec::from_iter([pid].into_iter().chain(others));
+    steps.end(&advice, kill, &pids)
 }
 
 fn is_shell(comm: &Name) -> bool {
@@ -239,27 +197,15 @@ fn is_shell(comm: &Name) -> bool {
 pub fn end_unless_needed(steps: &Steps, pid: Pid, task: &str) -> NextStep {
     if steps.node.is_system_process(pid) {
         let stack = Command::new("cat").arg(format!("/proc/{pid}/stack"));
-        return NextStep::reads(
-            "the node depends on it, so do not end it; see what it waits for",
-            stack,
-        );
+        let advice = "the node depends on it, so do not end it; see what it waits for";
+        return NextStep::reads(advice, stack);
     }
-    steps.end(
-        &format!("make it {task}, or end it"),
-        Command::new("kill"),
-        &[pid],
-    )
+    let advice = format!("make it {task}, or end it");
+    steps.end(&advice, Command::new("kill"), &[pid])
 }
 
 pub fn end_strays(steps: &Steps) -> NextStep {
-    let pids = Vec::from_iter(
-        steps
-            .pod
-            .containers
-            .strays
-            .iter()
-            .map(|stray| stray.actor.pid),
-    );
+    let pids = Vec::from_iter(steps.pod.containers.strays.iter().map(|it| it.actor.pid));
     match pids.iter().find(|pid| steps.node.is_system_process(**pid)) {
         Some(pid) => NextStep::reads(
             "the node depends on one of them, so move it out of the cgroup; to see where it is",
@@ -273,11 +219,8 @@ pub fn end_strays(steps: &Steps) -> NextStep {
 pub fn release_handle(steps: &Steps, holder: &Holder) -> NextStep {
     let pid = holder.pid.unwrap_or(Pid::SYSTEM);
     let may_be_ended = |comm: &&Name| !steps.node.os.is_system_program(comm) && !is_unnamed(comm);
-    match (
-        holder.comm.as_ref().filter(may_be_ended),
-        &holder.pod,
-        &holder.unit,
-    ) {
+    let comm = holder.comm.as_ref().filter(may_be_ended);
+    match (comm, &holder.pod, &holder.unit) {
         _ if holder.released => steps.await_retry(),
         _ if pid == Pid::SYSTEM => NextStep::reads(
             "a driver has it open, such as a virus scanner's or the SMB server; to list the file system filters",
@@ -287,20 +230,13 @@ pub fn release_handle(steps: &Steps, holder: &Holder) -> NextStep {
         (Some(_), None, Some(service)) => {
             let advice = "make it close the file, or restart its service";
             let restart = NextStep::destroys(advice, (steps.os.restart_service)(service));
-            steps.unless(
-                steps.bystanders().of_restart(service),
-                &format!("restart {service}"),
-                restart,
-            )
+            let harmed = steps.bystanders().of_restart(service);
+            steps.unless(harmed, &format!("restart {service}"), restart)
         }
         (Some(comm), pod, _) => {
             let end = steps.end_process("make it close the file, or end the process", pid, comm);
-            steps.unless(
-                pod.as_ref()
-                    .and_then(|pod| steps.bystanders().pod(&pod.uid)),
-                "end it",
-                end,
-            )
+            let harmed = pod.iter().find_map(|pod| steps.bystanders().pod(&pod.uid));
+            steps.unless(harmed, "end it", end)
         }
     }
 }

@@ -15,16 +15,9 @@ pub fn nested<'a>(steps: &Steps<'_, 'a>, edge: &Edge, mounts: &[&'a Mount]) -> N
             steps.on_node(Command::new("findmnt").arg(&mounts[0].point)),
         );
     }
-    let advice = if mounts.len() == 1 {
-        "unmount it"
-    } else {
-        "unmount them"
-    };
-    steps.unmount(
-        advice,
-        &Vec::from_iter(mounts.iter().rev().copied()),
-        Umount::Plain,
-    )
+    let what = if mounts.len() == 1 { "it" } else { "them" };
+    let innermost_first = Vec::from_iter(mounts.iter().rev().copied());
+    steps.unmount(&format!("unmount {what}"), &innermost_first, Umount::Plain)
 }
 
 pub fn cover<'a>(steps: &Steps<'_, 'a>, cover: &'a Mount) -> NextStep {
@@ -45,11 +38,8 @@ pub fn second_path<'a>(steps: &Steps<'_, 'a>, copies: &[&'a Mount]) -> Remedy {
             parent.point
         )
     });
-    let step = steps.unmount(
-        "unmount it there, and kubelet does the rest",
-        copies,
-        Umount::Plain,
-    );
+    let advice = "unmount it there, and kubelet does the rest";
+    let step = steps.unmount(advice, copies, Umount::Plain);
     Remedy {
         lasting_fix,
         ..step.into()
@@ -58,12 +48,7 @@ pub fn second_path<'a>(steps: &Steps<'_, 'a>, copies: &[&'a Mount]) -> Remedy {
 
 pub fn leaked<'a>(steps: &Steps<'_, 'a>, edge: &Edge, copy: &'a Mount, resident: Pid) -> NextStep {
     let is_csi = edge.place.as_ref().is_some_and(|place| place.area.is_csi());
-    if is_csi
-        && edge
-            .path
-            .as_ref()
-            .is_some_and(|path| steps.pod.paths.is_mounted(path))
-    {
+    if is_csi && edge.path.iter().any(|it| steps.pod.paths.is_mounted(it)) {
         return NextStep::reads(
             "restart what has the copy, and give its mount HostToContainer propagation; to see the copy",
             Command::new("findmnt -N")
@@ -76,33 +61,17 @@ pub fn leaked<'a>(steps: &Steps<'_, 'a>, edge: &Edge, copy: &'a Mount, resident:
     let umount = Command::new("umount -c -N")
         .arg(resident.to_string())
         .arg(&copy.point);
-    let step = NextStep::destroys(
-        "unmount that copy, and give its mount HostToContainer propagation",
-        umount,
-    );
-    steps.unless(
-        steps.bystanders().of_umount(&[copy], false).err(),
-        "unmount it",
-        step,
-    )
+    let advice = "unmount that copy, and give its mount HostToContainer propagation";
+    let harmed = steps.bystanders().of_umount(&[copy], false).err();
+    steps.unless(harmed, "unmount it", NextStep::destroys(advice, umount))
 }
 
 /// The step that shows the log of the driver whose mount this is.
 fn drivers_log(steps: &Steps, mount: &Mount) -> Option<NextStep> {
-    let paths = &steps.pod.paths;
-    let csi = paths.csi_of(
-        paths
-            .own_mount(&mount.point)
-            .filter(|own| own.mount.id == mount.id)?
-            .place,
-    )?;
-    Some(
-        steps.read_log_of(
-            &steps
-                .node
-                .driver_culprit(CulpritKind::CsiDriver, &csi.driver),
-        ),
-    )
+    let (node, paths) = (steps.node, &steps.pod.paths);
+    let own = paths.own_mount(&mount.point);
+    let csi = paths.csi_of(own.filter(|own| own.mount.id == mount.id)?.place)?;
+    Some(steps.read_log_of(&node.driver_culprit(CulpritKind::CsiDriver, &csi.driver)))
 }
 
 pub fn abort<'a>(steps: &Steps<'_, 'a>, mount: &'a Mount) -> NextStep {

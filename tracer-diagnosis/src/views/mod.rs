@@ -3,7 +3,8 @@
 mod api_server;
 mod saved_logs;
 
-use tracer_core::model::{Clock, Name, NodePath, PodUid, Verdict};
+use jiff::Timestamp;
+use tracer_core::model::{Name, NodePath, PodUid, Verdict};
 use tracer_core::node::layout::Roots;
 use tracer_core::node::state::{NodeState, View};
 
@@ -14,16 +15,10 @@ use super::history::PodHistory;
 use super::walk;
 
 /// A node of which nothing has been read.
-fn unseen(name: Name, view: View, clock: Clock) -> NodeState {
-    let nowhere = NodePath::new("/nonexistent");
-    let mut node = NodeState::new(
-        name,
-        Roots {
-            kubelet: nowhere.clone(),
-            pod_logs: nowhere,
-        },
-    );
-    (node.view, node.survey.clock) = (view, clock);
+fn unseen(name: Name, view: View, now: Timestamp) -> NodeState {
+    let [kubelet, pod_logs] = ["/nonexistent"; 2].map(NodePath::new);
+    let mut node = NodeState::new(name, Roots { kubelet, pod_logs });
+    (node.view, node.survey.clock.wall) = (view, now);
     node
 }
 

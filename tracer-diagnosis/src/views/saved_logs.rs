@@ -2,31 +2,21 @@
 
 use tracer_core::model::record::SCHEMA;
 use tracer_core::model::{
-    Candidate, Cause, Clock, Finding, Gap, Gate, LogWriter, Name, PodUid, Report, SelectError,
-    State, Verdict, select,
+    Candidate, Cause, Finding, Gap, Gate, LogWriter, Name, PodUid, Report, SelectError, State,
+    Verdict, select,
 };
 use tracer_core::node::observation::LogDigest;
 use tracer_core::node::state::View;
 
 /// On the selected pod, or else on each that the logs leave in a teardown. It is as of their end.
 pub fn by_logs(digest: &LogDigest, selector: Option<&str>) -> Result<Report<Verdict>, SelectError> {
-    let end = digest
-        .coverage
-        .values()
-        .filter_map(|coverage| coverage.last)
-        .max();
-    let clock = Clock {
-        wall: end.unwrap_or_default(),
-        ..Clock::default()
-    };
-    let mut node = super::unseen(Name::default(), View::Logs, clock);
+    let end = digest.coverage.values().filter_map(|it| it.last).max();
+    let mut node = super::unseen(Name::default(), View::Logs, end.unwrap_or_default());
     node.logs = digest.clone();
-    for (uid, name) in digest
-        .pods
-        .iter()
-        .filter_map(|(uid, pod)| Some((uid, pod.name.as_ref()?)))
-    {
-        node.registry.learn_name(uid, name);
+    for (uid, pod) in &digest.pods {
+        if let Some(name) = &pod.name {
+            node.registry.learn_name(uid, name);
+        }
     }
     let candidate = |uid| Candidate {
         pod: node.registry.pod(uid),
@@ -55,11 +45,8 @@ pub fn by_logs(digest: &LogDigest, selector: Option<&str>) -> Result<Report<Verd
     node_findings.retain(|finding| match selected {
         // Only the node's own troubles bear on a pod that is still being torn down.
         Some(_) => {
-            is_waiting
-                && matches!(
-                    finding.cause,
-                    Cause::ApiUnreachable | Cause::RuntimeUnresponsive
-                )
+            let of_node = [Cause::ApiUnreachable, Cause::RuntimeUnresponsive];
+            is_waiting && of_node.contains(&finding.cause)
         }
         // What would block a pod is no news where it does.
         None => {
@@ -81,16 +68,14 @@ pub fn by_logs(digest: &LogDigest, selector: Option<&str>) -> Result<Report<Verd
             reason: "it was not given".to_owned(),
         });
     }
+    let kernel = digest.kernel.iter();
+    let notes = kernel.map(|line| format!("The kernel logged: {line}"));
     Ok(Report {
         schema: SCHEMA,
         lost_events: 0,
         pods_on_node: digest.pods.len(),
         gaps,
-        notes: digest
-            .kernel
-            .iter()
-            .map(|line| format!("The kernel logged: {line}"))
-            .collect(),
+        notes: notes.collect(),
         pods,
         node_findings,
         node_holders: Vec::new(),
@@ -100,10 +85,9 @@ pub fn by_logs(digest: &LogDigest, selector: Option<&str>) -> Result<Report<Verd
 fn with_doubts(digest: &LogDigest, mut verdict: Verdict) -> Verdict {
     if verdict.status.state == State::Running {
         let doubt = "no line shows a deletion, so the pod may be meant to run";
-        verdict
-            .findings
-            .iter_mut()
-            .for_each(|finding| finding.evidence.push(doubt.to_owned()));
+        for finding in &mut verdict.findings {
+            finding.evidence.push(doubt.to_owned());
+        }
     } else {
         verdict.status.gaps = gaps(digest, &verdict.findings, verdict.status.state);
     }
@@ -118,26 +102,22 @@ fn gaps(digest: &LogDigest, findings: &[Finding], state: State) -> Vec<Gap> {
     };
     let Some(first) = findings.first() else {
         let unexplained = of_node("what it waits for, such as its grace period or a finalizer");
-        return (state == State::TearingDown)
-            .then_some(unexplained)
-            .into_iter()
-            .collect();
+        return Vec::from_iter((state == State::TearingDown).then_some(unexplained));
     };
-    let mut gaps = match (first.cause, first.gate) {
-        (Cause::BusyUnexplained | Cause::VhdAttached, _) => vec![of_node("who holds it")],
-        (Cause::CgroupBusy, _) => vec![of_node("which processes are left in the cgroup")],
-        (Cause::Unkillable, _) => vec![of_node("what protects or blocks the process")],
+    let unseen = match (first.cause, first.gate) {
+        (Cause::BusyUnexplained | Cause::VhdAttached, _) => "who holds it",
+        (Cause::CgroupBusy, _) => "which processes are left in the cgroup",
+        (Cause::Unkillable, _) => "what protects or blocks the process",
         (Cause::CsiError | Cause::CsiUnavailable | Cause::ClaimUnprepare, _) => {
-            vec![of_node("whether the driver runs, and in which pod")]
+            "whether the driver runs, and in which pod"
         }
-        (Cause::Unknown, Some(Gate::Volumes | Gate::Cleanup)) => {
-            vec![of_node("which call hangs, and on what")]
+        (Cause::Unknown, Some(Gate::Volumes | Gate::Cleanup)) => "which call hangs, and on what",
+        (Cause::Unknown, _) => {
+            "whether a process is frozen or blocked in the kernel, or the shim has stopped"
         }
-        (Cause::Unknown, _) => vec![of_node(
-            "whether a process is frozen or blocked in the kernel, or the shim has stopped",
-        )],
-        _ => Vec::new(),
+        _ => return Vec::new(),
     };
+    let mut gaps = vec![of_node(unseen)];
     if first.cause == Cause::Unknown
         && first.gate <= Some(Gate::Sandbox)
         && !digest.coverage.contains_key(&LogWriter::Runtime)

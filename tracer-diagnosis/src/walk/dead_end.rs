@@ -27,18 +27,11 @@ pub fn of<'a>(pod: &PodFacts<'a>, found: &[(Effect, Chain)]) -> Option<Chain<'a>
 /// Something was found, but has not lasted. So nothing is ruled out, and nothing blocks.
 pub fn in_doubt<'a>(pod: &PodFacts) -> Option<Chain<'a>> {
     let gate = pod.gate.filter(|_| pod.life.is_ending())?;
-    let edge = Edge::new(
-        Wait::Unknown,
-        Pace::Moves,
-        format!("the pod waits for {}", gate.awaits()),
-    )
-    .evidence([
-        "the last scan found something in the way that the one before did not, which may pass",
-    ]);
-    Some(Chain {
-        gate,
-        edges: vec![edge],
-    })
+    let summary = format!("the pod waits for {}", gate.awaits());
+    let doubt =
+        "the last scan found something in the way that the one before did not, which may pass";
+    let edges = vec![Edge::new(Wait::Unknown, Pace::Moves, summary).evidence([doubt])];
+    Some(Chain { gate, edges })
 }
 
 fn silence<'a>(pod: &PodFacts<'a>, gate: Gate) -> Edge<'a> {
@@ -61,11 +54,8 @@ fn silence<'a>(pod: &PodFacts<'a>, gate: Gate) -> Edge<'a> {
         ),
         (false, false) => format!("the pod waits for {awaited}"),
     };
-    let gaps = if is_overdue {
-        pod.node.gaps()
-    } else {
-        Vec::new()
-    };
+    let gaps = Vec::from_iter(is_overdue.then(|| pod.node.gaps()).into_iter().flatten());
+    let hearsay = "only kubelet's log says that the pod is deleted";
     let slow = "the node is tearing down many pods, or is short of CPU or I/O, so it is slow at everything";
     let left = pod
         .wait
@@ -76,10 +66,7 @@ fn silence<'a>(pod: &PodFacts<'a>, gate: Gate) -> Edge<'a> {
         .quotes(error)
         .evidence([format!("traced as far as {}", owner(pod, gate, None))])
         .evidence(what_is_left(pod, gate))
-        .evidence(
-            pod.is_only_logged
-                .then_some("only kubelet's log says that the pod is deleted"),
-        )
+        .evidence(pod.is_only_logged.then_some(hearsay))
         .evidence(ruled_out(pod, gate))
         .evidence(gaps.iter().map(|gap| format!("not checked: {gap}")))
         .evidence(pod.wait.is_in_slow_drain().then_some(slow))
@@ -90,24 +77,18 @@ fn silence<'a>(pod: &PodFacts<'a>, gate: Gate) -> Edge<'a> {
 fn what_is_left(pod: &PodFacts, gate: Gate) -> Option<String> {
     let left = match gate {
         _ if pod.never_started() && gate <= Gate::Sandbox => {
-            return Some(
-                "the pod never started, and kubelet finishes with its start first".to_owned(),
-            );
+            let reason = "the pod never started, and kubelet finishes with its start first";
+            return Some(reason.to_owned());
         }
         Gate::Containers => some_of(pod.containers.workers.iter().map(|worker| &worker.actor)),
         Gate::Tasks => {
-            let containers = pod
-                .paths
-                .rootfs_mounts()
-                .map(|(id, _)| pod.node.container_label(Some(id)));
-            some_of(containers.map(|container| format!("the rootfs of {container}")))
+            let ids = pod.paths.rootfs_mounts().map(|(id, _)| Some(id));
+            some_of(ids.map(|id| format!("the rootfs of {}", pod.node.container_label(id))))
         }
-        Gate::Claims => some_of(
-            pod.node
-                .survey
-                .claims_of(pod.uid)
-                .map(|it| format!("the claim {}/{}", it.namespace, it.name)),
-        ),
+        Gate::Claims => {
+            let claims = pod.node.survey.claims_of(pod.uid);
+            some_of(claims.map(|it| format!("the claim {}/{}", it.namespace, it.name)))
+        }
         Gate::Volumes => some_of(pod.paths.volumes().iter().map(|left| &left.volume)),
         _ => String::new(),
     };
@@ -122,36 +103,23 @@ fn ruled_out(pod: &PodFacts, gate: Gate) -> Option<String> {
     let is_read = !gaps.clone().any(|gap| matches!(gap, Gap::Unread { .. }));
     let sees_all = !gaps.any(|gap| *gap == Gap::PidNamespace) && !pod.containers.has_hidden;
     let is_up = |process: &Process| process.state != RunState::Stopped && !process.is_dying;
-    let checks = [
-        (
-            matches!(gate, Gate::Tasks | Gate::Volumes)
-                && pod.paths.own_mounts().count() > 0
-                && is_read
-                && sees_all,
-            "an open file, a mapping or a working directory that keeps a mount busy",
-        ),
-        (
-            gate == Gate::Sandbox && is_read && sees_all && inspection.cni_deletions.is_empty(),
-            "a CNI plugin that is still running",
-        ),
-        (
-            gate == Gate::Cgroup && is_read && sees_all && pod.containers.strays.is_empty(),
-            "a process in its cgroup",
-        ),
-        (
-            gate == Gate::ApiServer && is_read,
-            "a container, volume or cgroup left on the node",
-        ),
-        (
-            pod.node.kubelet().is_some_and(is_up),
-            "a kubelet that has exited",
-        ),
-        (
-            pod.log.is_clean(),
-            "an error in kubelet's log that names the pod",
-        ),
-    ];
-    let clean = checks.into_iter().filter(|(is_clean, _)| *is_clean);
-    let clean = Vec::from_iter(clean.map(|(_, what)| what));
+    let is_whole = is_read && sees_all;
+    let of_gate = match gate {
+        Gate::Tasks | Gate::Volumes if is_whole && pod.paths.own_mounts().count() > 0 => {
+            Some("an open file, a mapping or a working directory that keeps a mount busy")
+        }
+        Gate::Sandbox if is_whole && inspection.cni_deletions.is_empty() => {
+            Some("a CNI plugin that is still running")
+        }
+        Gate::Cgroup if is_whole && pod.containers.strays.is_empty() => {
+            Some("a process in its cgroup")
+        }
+        Gate::ApiServer if is_read => Some("a container, volume or cgroup left on the node"),
+        _ => None,
+    };
+    let (has_kubelet, is_quiet) = (pod.node.kubelet().is_some_and(is_up), pod.log.is_clean());
+    let kubelet = has_kubelet.then_some("a kubelet that has exited");
+    let log = is_quiet.then_some("an error in kubelet's log that names the pod");
+    let clean = Vec::from_iter([of_gate, kubelet, log].into_iter().flatten());
     (!clean.is_empty()).then(|| format!("ruled out: {}", clean.join("; ")))
 }

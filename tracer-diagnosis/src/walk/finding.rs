@@ -20,9 +20,9 @@ pub fn all(pod: &PodFacts, judged: Vec<(Effect, Chain)>) -> Vec<Finding> {
     for (effect, chain) in &judged {
         let finding = of(pod, chain, *effect, outlook);
         // Two trails can come to the same thing.
-        if !findings
+        if findings
             .iter()
-            .any(|earlier| earlier.identity() == finding.identity())
+            .all(|it| it.identity() != finding.identity())
         {
             findings.push(finding);
         }
@@ -34,10 +34,8 @@ pub fn all(pod: &PodFacts, judged: Vec<(Effect, Chain)>) -> Vec<Finding> {
 fn of(pod: &PodFacts, chain: &Chain, effect: Effect, outlook: Outlook) -> Finding {
     let (main, place) = (&chain.edges[chain.labelled()], chain.first().place.as_ref());
     let (links, gate) = (links::of(pod, chain), chain.shut_gate());
-    let culprit = links
-        .last()
-        .filter(|end| end.waits_for.is_none())
-        .map(|end| end.who.clone());
+    let end = links.last().filter(|end| end.waits_for.is_none());
+    let culprit = end.map(|end| end.who.clone());
     let remedy = remedies::of(pod, chain, &links, effect, outlook);
     let cause = main.wait.cause().unwrap_or(Cause::Unknown);
     let mut finding = Finding::new(cause, gate, summary(chain, &links), remedy.step).effect(effect);
@@ -50,10 +48,10 @@ fn of(pod: &PodFacts, chain: &Chain, effect: Effect, outlook: Outlook) -> Findin
     evidence.extend(staged.iter().flat_map(|it| &it.claim).map(|claim| {
         format!("it is the volume of the claim {claim}, and no pod on this node has it any more")
     }));
-    let grace_left = pod
-        .grace
-        .end
-        .map(|end| Nanoseconds(end.since(pod.node.now())));
+    let is_in_grace = matches!(main.wait, Wait::PreStop | Wait::GracePeriod(_));
+    let grace_end = pod.grace.end.filter(|_| is_in_grace);
+    let quote = edges().find_map(|edge| edge.quote.clone());
+    let call = || edges().find_map(|edge| edge.call.clone());
     Finding {
         phase: place.map_or(gate.phase(), |place| place.area.phase()),
         basis: policy::basis(pod, chain),
@@ -61,19 +59,13 @@ fn of(pod: &PodFacts, chain: &Chain, effect: Effect, outlook: Outlook) -> Findin
         culprit,
         chain: links,
         resource: staged.or_else(|| edges().find_map(|edge| edge.resource.clone())),
-        logged: edges()
-            .find_map(|edge| edge.quote.clone())
-            .or(at_place.map(LoggedError::quote)),
-        call: main
-            .call
-            .clone()
-            .or_else(|| edges().find_map(|edge| edge.call.clone())),
+        logged: quote.or(at_place.map(LoggedError::quote)),
+        call: main.call.clone().or_else(call),
         holders: main.holders.clone(),
         evidence,
         lasting_fix: remedy.lasting_fix,
         warning: remedy.warning,
-        grace_left: grace_left
-            .filter(|_| matches!(main.wait, Wait::PreStop | Wait::GracePeriod(_))),
+        grace_left: grace_end.map(|end| Nanoseconds(end.since(pod.node.now()))),
         files_per_second: match main.wait {
             Wait::Removal { files_per_second } => Some(files_per_second),
             _ => None,
@@ -87,27 +79,17 @@ fn of(pod: &PodFacts, chain: &Chain, effect: Effect, outlook: Outlook) -> Findin
 
 /// Up to the first thing that is wrong, and then what is at the end.
 fn summary(chain: &Chain, links: &[Link]) -> String {
-    let first_wrong = chain
-        .edges
-        .iter()
-        .position(|edge| !matches!(edge.pace, Pace::Ordinary));
-    let mut told = chain.labelled().max(first_wrong.unwrap_or(0)) + 1;
-    told += usize::from(matches!(
-        chain.edges[told..],
-        [Edge {
-            to: Target::Itself,
-            ..
-        }]
-    ));
+    let is_wrong = |edge: &Edge| !matches!(edge.pace, Pace::Ordinary);
+    let first_wrong = chain.edges.iter().position(is_wrong).unwrap_or(0);
+    let mut told = chain.labelled().max(first_wrong) + 1;
+    let rest = &chain.edges[told..];
+    told += usize::from(matches!(rest, [end] if matches!(end.to, Target::Itself)));
     let clauses = chain.edges[..told].iter().map(|edge| edge.summary.as_str());
     let summary = Vec::from_iter(clauses).join(": ");
-    match links.last().filter(|_| told < chain.edges.len()) {
-        Some(Link {
-            who,
-            fault: Some(fault),
-            ..
-        }) => format!("{summary}; behind that, {who} {fault}"),
-        _ => summary,
+    let end = links.last().filter(|_| told < chain.edges.len());
+    match end.and_then(|end| Some((&end.who, end.fault.as_ref()?))) {
+        Some((who, fault)) => format!("{summary}; behind that, {who} {fault}"),
+        None => summary,
     }
 }
 
@@ -123,14 +105,10 @@ fn staged_resource(
         Area::GlobalMount(name) if !pod.uid.is_of_node() => Some(name),
         _ => error.and_then(|error| error.subject.volume.as_ref()),
     };
-    Some(
-        staged
-            .csi
-            .as_ref()
-            .map_or_else(ResourceRef::default, |csi| {
-                pod.paths.csi_resource(name, csi)
-            }),
-    )
+    let csi = staged.csi.as_ref();
+    Some(csi.map_or_else(ResourceRef::default, |csi| {
+        pod.paths.csi_resource(name, csi)
+    }))
 }
 
 /// An error that names a pod that is late is quoted, where nothing has a better explanation.

@@ -10,12 +10,11 @@ use crate::graph::{Chain, Edge, Target};
 /// Who has to act for the pod to pass a gate, or to get along the edge `first` there.
 pub fn owner(pod: &PodFacts, gate: Gate, first: Option<&Edge>) -> Culprit {
     let node = pod.node;
-    let (target, place) = (
-        first.and_then(Edge::target),
-        first.and_then(|edge| edge.place.as_ref()),
-    );
+    let target = first.and_then(Edge::target);
+    let place = first.and_then(|edge| edge.place.as_ref());
+    let cause = first.and_then(|it| it.wait.cause());
     let is_agent = matches!(
-        first.and_then(|it| it.wait.cause()),
+        cause,
         Some(Cause::KubeletStalled | Cause::RuntimeUnresponsive)
     );
     let is_driver =
@@ -31,11 +30,8 @@ pub fn owner(pod: &PodFacts, gate: Gate, first: Option<&Edge>) -> Culprit {
         (Gate::PreStop | Gate::Containers, _) if node.is_seen() => container(pod, target),
         (Gate::Containers | Gate::Tasks | Gate::Sandbox, _) => Some(node.runtime_culprit()),
         (Gate::Claims, _) => {
-            let first = node
-                .survey
-                .claims_of(pod.uid)
-                .flat_map(|claim| &claim.drivers)
-                .next();
+            let mut claims = node.survey.claims_of(pod.uid);
+            let first = claims.find_map(|claim| claim.drivers.first());
             first.map(|name| node.driver_culprit(CulpritKind::DraDriver, name))
         }
         (Gate::Volumes | Gate::Cleanup, Some(place)) => pod.paths.csi_of(place).map(driver),
@@ -58,20 +54,13 @@ pub fn owner(pod: &PodFacts, gate: Gate, first: Option<&Edge>) -> Culprit {
 fn container(pod: &PodFacts, target: Option<&Culprit>) -> Option<Culprit> {
     let containers = &pod.containers;
     let inside = target.and_then(|who| pod.node.process(who.pid?)?.container());
-    let own = containers
-        .first_processes()
-        .into_iter()
-        .find(|it| inside.is_some() && it.container() == inside);
-    let first = own.or_else(|| containers.due_to_exit().into_iter().next());
-    let sandboxed = || {
-        Some(Culprit::named(
-            CulpritKind::Container,
-            containers.sandboxed().next()?.container.name.as_ref()?,
-        ))
-    };
-    first
-        .map(|first| containers.culprit(first))
-        .or_else(sandboxed)
+    let mut firsts = containers.first_processes().into_iter();
+    let own = firsts.find(|it| inside.is_some() && it.container() == inside);
+    if let Some(first) = own.or_else(|| containers.due_to_exit().into_iter().next()) {
+        return Some(containers.culprit(first));
+    }
+    let name = containers.sandboxed().next()?.container.name.as_ref()?;
+    Some(Culprit::named(CulpritKind::Container, name))
 }
 
 pub fn is_same(one: &Culprit, other: &Culprit) -> bool {
@@ -92,29 +81,19 @@ pub fn of(pod: &PodFacts, chain: &Chain) -> Vec<Link> {
         since: edge.since.map(|since| pod.node.wall_time(since)),
     };
     let mut current = link(owner(pod, gate, Some(first)), first);
-    current.since = pod
-        .wait
-        .since
-        .map(|since| pod.node.wall_time(since))
-        .or(current.since);
+    let at_gate = pod.wait.since.map(|since| pod.node.wall_time(since));
+    current.since = at_gate.or(current.since);
     let mut links = Vec::new();
     let is_on_its_own = |who: &Culprit| first.target().is_some_and(|target| is_same(target, who));
-    if let Some(place) = first
-        .place
-        .as_ref()
-        .filter(|_| !is_on_its_own(&current.who))
-    {
+    let place = first.place.as_ref();
+    if let Some(place) = place.filter(|_| !is_on_its_own(&current.who)) {
         current.waits_for = Some(pod.paths.label(place));
-        links.push(std::mem::replace(
-            &mut current,
-            link(path_of(pod, place), first),
-        ));
+        links.push(current);
+        current = link(path_of(pod, place), first);
     }
     for edge in &chain.edges {
-        let (awaited, fault) = (
-            edge.wait.awaited(),
-            Some(edge.wait.fault()).filter(|it| !it.is_empty()),
-        );
+        let awaited = edge.wait.awaited();
+        let fault = Some(edge.wait.fault()).filter(|it| !it.is_empty());
         let reached = match &edge.to {
             Target::Known(who, _) => (**who).clone(),
             Target::Itself => current.who.clone(),
@@ -123,19 +102,13 @@ pub fn of(pod: &PodFacts, chain: &Chain) -> Vec<Link> {
                 break;
             }
         };
-        let reached = Link {
-            fault: fault.map(str::to_owned),
-            ..link(reached, edge)
-        };
+        let mut reached = link(reached, edge);
+        reached.fault = fault.map(str::to_owned);
         let waiter = std::mem::replace(&mut current, reached);
         if is_same(&waiter.who, &current.who) {
             current.since = current.since.or(waiter.since);
         } else {
-            let since = if links.is_empty() {
-                waiter.since
-            } else {
-                current.since.or(waiter.since)
-            };
+            let since = current.since.filter(|_| !links.is_empty()).or(waiter.since);
             links.push(Link {
                 waits_for: Some(awaited.to_owned()),
                 fault: None,

@@ -37,15 +37,13 @@ pub fn findings(pod: &PodFacts) -> Vec<Finding> {
 
 /// What can be said of a pod while its findings have yet to be confirmed.
 pub fn findings_in_doubt(pod: &PodFacts) -> Vec<Finding> {
-    finding::all(
-        pod,
-        Vec::from_iter(dead_end::in_doubt(pod).map(|chain| (Effect::Delays, chain))),
-    )
+    let doubt = dead_end::in_doubt(pod).map(|chain| (Effect::Delays, chain));
+    finding::all(pod, Vec::from_iter(doubt))
 }
 
 /// Each trail that begins at `from`. `path` has the nodes before it.
 fn trails<'a>(pod: &PodFacts<'a>, from: Node<'a>, path: &mut Vec<Node<'a>>) -> Vec<Vec<Edge<'a>>> {
-    let edges = providers::of(pod.node).flat_map(|provider| (provider.edges)(pod, &from));
+    let edges = providers::of(pod.node).flat_map(|provider| provider.edges(pod, &from));
     let edges = Vec::from_iter(edges);
     path.push(from);
     let trails = edges
@@ -96,31 +94,22 @@ fn is_stuck(pod: &PodFacts, trail: &[Edge]) -> bool {
 
 /// The first that is stuck and gets furthest.
 fn best<'a>(pod: &PodFacts, trails: Vec<Vec<Edge<'a>>>) -> Option<Vec<Edge<'a>>> {
-    let worth = |trail: &Vec<Edge>| {
-        (
-            is_stuck(pod, trail),
-            trail.last().is_some_and(|end| end.target().is_some()),
-        )
-    };
+    let is_named = |trail: &[Edge]| trail.last().is_some_and(|end| end.target().is_some());
+    let worth = |trail: &Vec<Edge>| (is_stuck(pod, trail), is_named(trail));
     trails.into_iter().rev().max_by_key(worth)
 }
 
 /// Leaves out each chain that another accounts for.
 fn strongest<'a>(pod: &PodFacts, chains: Vec<Chain<'a>>) -> Vec<Chain<'a>> {
     // The pod's processes mostly wait for each other, or for the same thing.
-    let (exits, mut chains): (Vec<_>, Vec<_>) = chains
-        .into_iter()
-        .partition(|it| matches!(it.first().wait, Wait::Exit));
+    let is_exit = |it: &Chain| matches!(it.first().wait, Wait::Exit);
+    let (exits, mut chains): (Vec<_>, Vec<_>) = chains.into_iter().partition(is_exit);
     let gate = exits.first().map(|chain| chain.gate);
     let exit = best(pod, exits.into_iter().map(|chain| chain.edges).collect());
     chains.extend(gate.zip(exit).map(|(gate, edges)| Chain { gate, edges }));
 
-    let is_kept = Vec::from_iter(
-        chains
-            .iter()
-            .map(|chain| !chains.iter().any(|it| accounts_for(it, chain))),
-    );
-    let mut is_kept = is_kept.into_iter();
+    let is_needed = |chain: &Chain| !chains.iter().any(|it| accounts_for(it, chain));
+    let mut is_kept = Vec::from_iter(chains.iter().map(is_needed)).into_iter();
     chains.retain(|_| is_kept.next() == Some(true));
     chains
 }
@@ -149,10 +138,6 @@ fn has_same_end(one: &Chain, other: &Chain) -> bool {
 }
 
 fn has_victim(chain: &Chain) -> bool {
-    let is_outsider = !matches!(chain.first().wait, Wait::Exit);
-    is_outsider
-        && chain
-            .edges
-            .iter()
-            .any(|it| matches!(it.wait, Wait::InKernel(_)))
+    let is_asleep = |it: &Edge| matches!(it.wait, Wait::InKernel(_));
+    !matches!(chain.first().wait, Wait::Exit) && chain.edges.iter().any(is_asleep)
 }

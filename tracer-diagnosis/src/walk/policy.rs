@@ -42,18 +42,10 @@ fn stands_in_saved_log(pod: &PodFacts, error: &LoggedError) -> bool {
         && error.kind != FailureKind::Denied)
         || error.message.as_str().starts_with("stop signal");
     // A log that began well before the deletion is no excerpt, and would show an earlier failure.
-    let began = pod
-        .node
-        .logs
-        .coverage
-        .get(&error.writer)
-        .and_then(|it| it.first);
-    let is_whole = began
-        .zip(pod.grace.heard)
-        .is_some_and(|(began, heard)| pod.node.moment_of(began) + OVERDUE < heard);
-    let is_fresh = error
-        .last
-        .is_some_and(|at| pod.node.now().since(pod.node.moment_of(at)) < REACTION_TIME);
+    let (node, coverage) = (pod.node, pod.node.logs.coverage.get(&error.writer));
+    let began = coverage.and_then(|it| Some(node.moment_of(it.first?)));
+    let is_whole = began.is_some_and(|began| Some(began + OVERDUE) < pod.grace.heard);
+    let is_fresh = error.last.is_some_and(|at| node.age_of(at) < REACTION_TIME);
     error.count > 1 || !(is_routine || (is_whole && is_fresh))
 }
 
@@ -67,11 +59,8 @@ pub fn effect_of_silence(pod: &PodFacts) -> Effect {
 
 /// The chains that are worth a finding, each with its effect.
 pub fn judge<'a>(pod: &PodFacts, chains: Vec<Chain<'a>>) -> Vec<(Effect, Chain<'a>)> {
-    let mut judged = Vec::from_iter(
-        chains
-            .into_iter()
-            .filter_map(|it| Some((effect(pod, &it)?, it))),
-    );
+    let with_effect = |chain| Some((effect(pod, &chain)?, chain));
+    let mut judged = Vec::from_iter(chains.into_iter().filter_map(with_effect));
     if judged.iter().all(|(effect, _)| *effect != Effect::Blocks) {
         judged.retain(|(_, chain)| !matches!(chain.first().wait, Wait::LaterFinalizer(_)));
     }

@@ -10,16 +10,20 @@ use crate::facts::{Life, PodFacts};
 pub fn status(pod: &PodFacts, findings: &[Finding]) -> Status {
     let (state, timeline) = (state(pod, findings), &pod.history.timeline);
     let is_under_way = !matches!(state, State::Running | State::Done);
+    let by_object = || Some(pod.grace.deadline? - pod.grace.period?);
+    let lacks_handler = || {
+        pod.containers
+            .first_processes()
+            .iter()
+            .any(|it| !it.handles_sigterm)
+    };
     let start = match timeline.start() {
         // Of a teardown that began unseen, only the API server knows the start.
         Some((start, _)) => {
             (!pod.history.began_untraced || timeline.requested().is_some()).then_some(start)
         }
         None if pod.node.is_seen() => None,
-        None => pod
-            .grace
-            .heard
-            .or_else(|| Some(pod.grace.deadline? - pod.grace.period?)),
+        None => pod.grace.heard.or_else(by_object),
     };
     let start = start.filter(|_| is_under_way);
     let gate = gate_status(pod, findings).filter(|_| is_under_way);
@@ -35,13 +39,7 @@ pub fn status(pod: &PodFacts, findings: &[Finding]) -> Status {
         gate,
         reason: pod.life.reason(),
         never_started: pod.never_started(),
-        ignores_sigterm: state == State::Running
-            && pod.node.os == Os::Linux
-            && pod
-                .containers
-                .first_processes()
-                .iter()
-                .any(|first| !first.handles_sigterm),
+        ignores_sigterm: state == State::Running && pod.node.os == Os::Linux && lacks_handler(),
         started_at: start.map(|start| pod.node.wall_time(start)),
         elapsed: start.map(|start| Nanoseconds(pod.node.now().since(start))),
         gaps: Vec::new(),
@@ -49,11 +47,7 @@ pub fn status(pod: &PodFacts, findings: &[Finding]) -> Status {
 }
 
 pub fn state(pod: &PodFacts, findings: &[Finding]) -> State {
-    let actual = || {
-        findings
-            .iter()
-            .filter(|finding| pod.life.is_affected_by(finding))
-    };
+    let actual = || findings.iter().filter(|it| pod.life.is_affected_by(it));
     let is_past_all_gates = pod.node.is_seen() && pod.gate.is_none_or(|gate| gate == Gate::Cleanup);
     match pod.life {
         Life::Orphaned if pod.is_finished() && findings.is_empty() => State::Done,
@@ -70,25 +64,17 @@ pub fn state(pod: &PodFacts, findings: &[Finding]) -> State {
 fn gate_status(pod: &PodFacts, findings: &[Finding]) -> Option<GateStatus> {
     let in_the_way = || findings.iter().filter(|finding| finding.is_in_the_way());
     let by_facts = pod.gate.filter(|_| pod.node.is_seen());
-    let name = in_the_way()
-        .filter_map(|finding| finding.gate)
-        .chain(by_facts)
-        .min()?;
+    let by_findings = in_the_way().filter_map(|finding| finding.gate);
+    let name = by_findings.chain(by_facts).min()?;
     let usual = owner(pod, name, None);
-    let first = in_the_way()
-        .filter(|it| it.gate == Some(name))
-        .find_map(|it| it.chain.first());
+    let first = in_the_way().find_map(|it| it.chain.first().filter(|_| it.gate == Some(name)));
+    let other = first.filter(|it| !is_same(&it.who, &usual));
+    let next_attempt = pod.wait.next_attempt.filter(|_| name != Gate::PodWorker);
     Some(GateStatus {
         name,
-        owner: first
-            .filter(|it| !is_same(&it.who, &usual))
-            .map_or(usual, |it| it.who.clone()),
+        owner: other.map_or(usual, |it| it.who.clone()),
         since: pod.wait.since.map(|at| pod.node.wall_time(at)),
-        next_attempt_at: pod
-            .wait
-            .next_attempt
-            .filter(|_| name != Gate::PodWorker)
-            .map(|at| pod.node.wall_time(at)),
+        next_attempt_at: next_attempt.map(|at| pod.node.wall_time(at)),
     })
 }
 

@@ -58,7 +58,7 @@ impl Scene {
     }
 
     fn success(&self) -> String {
-        klog(&format!("UnmountVolume.TearDown succeeded {}", self.names))
+        klog(&format!("UnmountVolume.TearDown succeeded {}", self.names)).replacen('E', "I", 1)
     }
 
     /// Makes it kubelet's standard error.

@@ -181,6 +181,13 @@ pub struct LogSubject {
     pub other_mount: Option<NodePath>,
 }
 
+impl LogSubject {
+    /// Whether it names a path in this directory.
+    pub fn is_within(&self, top: &NodePath) -> bool {
+        self.path.as_ref().is_some_and(|path| path.is_within(top))
+    }
+}
+
 /// One operation on one subject that has failed, once or again and again.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct LoggedError {

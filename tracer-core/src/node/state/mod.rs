@@ -5,12 +5,13 @@ mod processes;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
+use std::time::Duration;
 
 use jiff::Timestamp;
 
 use super::pod_objects::PodObjects;
 use super::registry::PodRegistry;
-use crate::model::{Gap, Moment, Name, NodePath, Pid, PodUid};
+use crate::model::{ContainerId, Gap, Moment, Name, NodePath, Pid, PodUid};
 use crate::node::layout::{Area, Place, Roots};
 use crate::node::mount::{Device, Mount, MountId};
 use crate::node::observation::{
@@ -354,6 +355,15 @@ impl NodeState {
 
     pub fn moment_of(&self, time: Timestamp) -> Moment {
         self.survey.clock.moment_of(time)
+    }
+
+    pub fn age_of(&self, time: Timestamp) -> Duration {
+        self.now().since(self.moment_of(time))
+    }
+
+    /// The pod of a container that something may name.
+    pub fn owner_of(&self, container: Option<&ContainerId>) -> Option<&PodUid> {
+        self.registry.container_owner(container?)
     }
 
     pub fn wall_time(&self, moment: Moment) -> Timestamp {

@@ -86,14 +86,8 @@ impl<'a> Containers<'a> {
 
     /// The preStop hook of each container that has not been signalled, with its first process.
     pub fn due_prestop_hooks(&self) -> impl Iterator<Item = (&'a Process, &'a Hook)> {
-        let is_signalled = |first: &&Process| {
-            first.is_dying
-                || self
-                    .history
-                    .timeline
-                    .awaited()
-                    .contains_key(&first.actor.pid)
-        };
+        let awaited = self.history.timeline.awaited();
+        let is_signalled = |it: &&Process| it.is_dying || awaited.contains_key(&it.actor.pid);
         let waiting = self
             .first_processes()
             .into_iter()

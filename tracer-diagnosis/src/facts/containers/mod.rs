@@ -138,11 +138,9 @@ impl<'a> Containers<'a> {
 
     /// Whether a container that the runtime lists has a process, or needs none.
     pub fn has_process(&self, listed: &RuntimeContainer) -> bool {
-        let needs_none = listed.container.is_sandbox
-            && self
-                .node
-                .runtime_kind
-                .is_some_and(|kind| !kind.has_pause_process);
+        let kind = self.node.runtime_kind;
+        let needs_none =
+            listed.container.is_sandbox && kind.is_some_and(|it| !it.has_pause_process);
         needs_none
             || self.has_process_of(&listed.container.id)
             || self.has_live_pid(listed)
@@ -196,12 +194,10 @@ impl<'a> Containers<'a> {
         let name = id.and_then(|id| self.node.registry.container_name(id));
         let name = name.or(self.spec_of(first).map(|(_, spec)| &spec.name));
         let name = name.map(Name::as_str).or(id.map(ContainerId::short));
+        let name = name.unwrap_or(first.actor.comm.as_str());
         Culprit {
             pid: Some(first.actor.pid),
-            ..Culprit::named(
-                CulpritKind::Container,
-                name.unwrap_or(first.actor.comm.as_str()),
-            )
+            ..Culprit::named(CulpritKind::Container, name)
         }
     }
 }

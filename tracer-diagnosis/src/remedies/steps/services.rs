@@ -36,11 +36,8 @@ impl Steps<'_, '_> {
     pub fn service_name(&self, service: Service) -> Option<Name> {
         let (survey, row) = (&self.node.survey, self.distribution());
         if service == Service::Kubelet {
-            let seen = survey
-                .windows
-                .kubelet_service
-                .clone()
-                .or_else(|| unit_of(self.node.kubelet()));
+            let of_windows = survey.windows.kubelet_service.clone();
+            let seen = of_windows.or_else(|| unit_of(self.node.kubelet()));
             let installed = seen.or_else(|| survey.installation.kubelet_unit.clone());
             return installed.or_else(|| row?.kubelet_service.map(Name::new));
         }
@@ -103,18 +100,9 @@ impl Steps<'_, '_> {
             .filter(|row| row.manager == ServiceManager::Systemd)?;
         self.node.runtime_kind?;
         let command = (self.os.command)(row.crictl);
-        Some(
-            match self
-                .node
-                .runtime_endpoint()
-                .filter(|path| !path.is_windows())
-            {
-                Some(socket) => command
-                    .words("-r")
-                    .arg([b"unix://", socket.as_bytes()].concat()),
-                None => command,
-            },
-        )
+        let socket = self.node.runtime_endpoint().filter(|it| !it.is_windows());
+        let url = socket.map(|socket| [b"unix://", socket.as_bytes()].concat());
+        Some(command.args(url.into_iter().flat_map(|url| [b"-r".to_vec(), url])))
     }
 
     /// The last lines of a service's log that have a word in them, or of all its lines.
