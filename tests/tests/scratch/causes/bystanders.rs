@@ -57,9 +57,9 @@ fn an_umount_is_kept_from_propagating_out_of_the_pod() {
     for kept in [&disk, &theirs] {
         assert!(kept.join("archive/table").exists(), "{kept:?}");
     }
-    assert_eq!(mounts::under(&own), [own.clone()]);
+    assert_eq!(mounts::under(&own), [own.as_path()]);
     let aliased = alias.join(own.strip_prefix(&case.node.root).unwrap());
-    assert_eq!(mounts::under(&aliased), [aliased.clone()]);
+    assert_eq!(mounts::under(&aliased), [aliased.as_path()]);
     case.kubelet.unmount(&own).unwrap();
     case.kubelet.remove(&own).unwrap();
 }

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use podhold_tests::{Actor, Json, Listing, Response, Watch, fetch, releases};
+use podhold_tests::{Actor, Json, Listing, Response, Watch, eventually, fetch, releases};
 use serde_json::{Value, json};
 
 use super::Site;
@@ -76,9 +76,13 @@ fn every_json_field_route_and_metric_is_kept() {
         listing.add(format!("HEAD /v1/why gives {header}"));
     }
 
+    // A teardown's record has the time of that only if the daemon has heard of it by then.
+    api.remove(&pod);
+    eventually("the daemon to hear that the object has gone", || {
+        (daemon.pod(&pod.uid)["state"] == "leftover").then_some(())
+    });
     drop(container);
     site.kubelet.tear_down(&pod);
-    api.remove(&pod);
     let query = format!("pod_uid={}&after=0&format=json", pod.uid);
     Watch::follow(&mut daemon.request(&format!("/v1/stream?{query}")))
         .wait_for(json!({"type": "teardown"}));
