@@ -88,7 +88,7 @@ impl Unresolved<'_> {
         digest
     }
 
-    /// Those of the last minutes.
+    /// Those of the last minutes that no success has followed.
     pub fn add_error_lines(&self, all: &ErrorLines, digest: &mut LogDigest) {
         let is_recent = |at: &When| {
             self.now
@@ -100,6 +100,11 @@ impl Unresolved<'_> {
             .values_mut()
             .for_each(|it| it.is_whole = is_whole);
         let mut recent = Vec::from_iter(all.lines.values().filter(|it| is_recent(&it.last)));
+        recent.retain(|line| {
+            let failed = line.failed.as_ref();
+            let attempts = failed.and_then(|(it, about)| self.operations.attempts(*it, about));
+            !attempts.is_some_and(|it| self.is_later(it.succeeded, line.last))
+        });
         recent.sort_by_key(|it| (it.last.position, order(&self.subject_of(&it.about))));
         let line = |repeats: &Repeats| {
             let message = error_lines::message(&repeats.text);

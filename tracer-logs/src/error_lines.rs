@@ -3,6 +3,9 @@
 use std::collections::HashMap;
 use std::hash::{BuildHasher, RandomState};
 
+use tracer_core::model::PodUid;
+use tracer_core::node::observation::Operation;
+
 use super::fact::{self, About};
 use super::operations::{When, keep_ends, keep_latest};
 use super::record::{Format, Record};
@@ -22,6 +25,8 @@ pub struct Repeats {
     pub text: String,
     pub count: u32,
     pub last: When,
+    /// The operation that the latest is a failure of, if a table knows it.
+    pub failed: Option<(Operation, About)>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -33,7 +38,7 @@ pub struct ErrorLines {
 }
 
 impl ErrorLines {
-    pub fn read(&mut self, record: &Record, when: When) {
+    pub fn read(&mut self, record: &Record, failed: Option<&(Operation, About)>, when: When) {
         if !is_error(record) {
             return;
         }
@@ -48,7 +53,9 @@ impl ErrorLines {
                 text: String::new(),
                 count: 0,
                 last: when,
+                failed: None,
             });
+            repeats.failed = failed.cloned();
             (repeats.count, repeats.last) = (repeats.count.saturating_add(1), when);
             keep_ends(&record.text, &mut repeats.text);
         }
@@ -90,11 +97,8 @@ fn subjects(text: &str) -> Vec<About> {
             32 => About::uid(word),
             _ => About::uid(uuid_in(word).unwrap_or_default()),
         };
-        let is_id = about.container.is_some()
-            || about
-                .uid
-                .as_ref()
-                .is_some_and(tracer_core::model::PodUid::is_generated);
+        let is_id =
+            about.container.is_some() || about.uid.as_ref().is_some_and(PodUid::is_generated);
         if is_id && !found.contains(&about) && found.len() < MOST_UIDS {
             found.push(about);
         }

@@ -49,10 +49,11 @@ impl Reading {
             position: self.position,
             writer,
         };
-        let (mut has_facts, mut retry_at) = (false, None);
+        let (mut has_facts, mut retry_at, mut failed) = (false, None, None);
         let sink = &mut |about: &About, fact: Fact<'_>| {
             has_facts = true;
-            if let Fact::Failed(_, failure) = fact {
+            if let Fact::Failed(operation, failure) = fact {
+                failed = self.now.map(|_| (operation, about.clone()));
                 retry_at = failure.retry_at;
             }
             self.operations.apply(about, fact, when, &self.calendar);
@@ -63,7 +64,7 @@ impl Reading {
             Format::Bare => self.description.read(text, header.sender != 0, sink),
         }
         if self.now.is_some() {
-            self.error_lines.read(record, when);
+            self.error_lines.read(record, failed.as_ref(), when);
         }
         if let Some((time, retry_at)) = header.wall_time.zip(retry_at) {
             self.calendar.learn_from_retry(time, retry_at);

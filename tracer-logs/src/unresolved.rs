@@ -109,7 +109,7 @@ impl Unresolved<'_> {
                 .map_or_else(|| end.is_some_and(is_beyond), |now| now > due)
     }
 
-    fn is_later(&self, fact: Option<When>, than: When) -> bool {
+    pub fn is_later(&self, fact: Option<When>, than: When) -> bool {
         fact.is_some_and(|fact| fact.order(self.calendar) > than.order(self.calendar))
     }
 

@@ -317,6 +317,9 @@ mod tests {
             assert_eq!(replayed, stored.len());
             assert_eq!(json!(past.last_seq), stored[replayed - 1]["seq"]);
 
+            // This one has teardowns under way.
+            let directory = directory.with_file_name("stuck-daemon");
+            let past = Past::read(&directory);
             let changes = lines(&directory.join("pods.state"));
             assert!(
                 past.checkpoints
