@@ -10,7 +10,8 @@ use crate::facts::{Life, PodFacts};
 pub fn status(pod: &PodFacts, findings: &[Finding]) -> Status {
     let (state, timeline) = (state(pod, findings), &pod.history.timeline);
     let is_under_way = !matches!(state, State::Running | State::Done);
-    let by_object = || Some(pod.grace.deadline? - pod.grace.period?);
+    let deletion = pod.object.and_then(|object| object.deletion);
+    let by_object = || deletion.map(|it| pod.node.moment_of(it.deadline) - it.grace);
     let lacks_handler = || {
         pod.containers
             .first_processes()
