@@ -3,8 +3,8 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use super::basis::Basis;
 use super::culprit::Culprit;
-use super::finding::Basis;
 use super::lenient::or_default;
 
 /// One thing on a chain of waits. Each link waits for the next, and the last is the culprit.

@@ -5,6 +5,7 @@ use std::collections::HashSet;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use super::basis::Basis;
 use super::call::{Errno, Op};
 use super::chain::Link;
 use super::culprit::Culprit;
@@ -86,18 +87,6 @@ open_enum! {
         Delays,
         /// The pod goes, and something stays behind on the node.
         Leaks,
-    }
-}
-
-open_enum! {
-    /// The evidence that a finding rests on.
-    pub enum Basis {
-        /// The call was traced.
-        Observed,
-        /// It follows from present state.
-        Inferred,
-        /// kubelet or the runtime wrote the error to its log.
-        Logged,
     }
 }
 

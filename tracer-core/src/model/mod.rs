@@ -1,5 +1,6 @@
 //! What everything else speaks: ids, paths, time, holders, findings, verdicts and records.
 
+mod basis;
 mod call;
 mod chain;
 mod credentials;
@@ -29,6 +30,7 @@ mod verdict;
 mod volume;
 mod workload;
 
+pub use self::basis::Basis;
 pub use self::call::*;
 pub use self::chain::*;
 pub use self::credentials::mask_credentials;
