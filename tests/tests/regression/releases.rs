@@ -12,8 +12,8 @@ use serde_json::{Value, json};
 
 fn records(recording: &Path) -> Value {
     let text = fs::read_to_string(recording).unwrap();
-    let parse = |line| serde_json::from_str::<Value>(line).unwrap();
-    text.lines().map(parse).collect()
+    let values = serde_json::Deserializer::from_str(&text).into_iter::<Value>();
+    values.map(Result::unwrap).collect()
 }
 
 #[test]

@@ -53,7 +53,7 @@ impl Store {
         let remove_drafts = || [&draft, &link].map(|path| fs::remove_file(path).is_ok());
         // A daemon that was killed may have left them.
         remove_drafts();
-        let saved = self.write_draft(&draft, write).and_then(|()| {
+        let saved = self.write_draft(write).and_then(|()| {
             pods.iter().try_for_each(|uid| {
                 fs::hard_link(&draft, &link).or_else(|_| fs::copy(&draft, &link).map(drop))?;
                 fs::rename(&link, self.directory.join(file_name(uid)))
@@ -63,12 +63,11 @@ impl Store {
         saved.and(self.trim())
     }
 
-    fn write_draft(
-        &self,
-        draft: &Path,
-        write: impl FnOnce(&mut dyn Write) -> io::Result<()>,
-    ) -> io::Result<()> {
-        let file = platform::create_private_file(draft)?;
+    fn write_draft(&self, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> io::Result<()> {
+        // Only its owner can read it on Linux. On Windows it inherits the directory's ACL.
+        let mut builder = tempfile::Builder::new();
+        let draft = builder.prefix(DRAFT).rand_bytes(0);
+        let (file, _) = draft.tempfile_in(&self.directory)?.keep()?;
         let mut out = BufWriter::new(GzEncoder::new(file, Compression::new(3)));
         write(&mut out)?;
         let file = out.into_inner()?.finish()?;
